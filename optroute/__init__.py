@@ -1,0 +1,49 @@
+"""Search a compiler's knobs within a budget, and deliver the fastest result that is still accurate."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from optroute.api.minimizing import minimize
+    from optroute.api.tuning import finish, resume, tune
+    from optroute.errors import AccuracyFailed, BuildFailed, InputError, MachineFault
+    from optroute.space import Knob, Space
+    from optroute.study.result import Result
+
+__all__ = [
+    "AccuracyFailed",
+    "BuildFailed",
+    "InputError",
+    "Knob",
+    "MachineFault",
+    "Result",
+    "Space",
+    "finish",
+    "minimize",
+    "resume",
+    "tune",
+]
+
+# Every worker process imports this package, so a name is loaded only when it is asked for.
+_HOMES = {
+    "errors": ("AccuracyFailed", "BuildFailed", "InputError", "MachineFault"),
+    "space": ("Knob", "Space"),
+    "study.result": ("Result",),
+    "api.minimizing": ("minimize",),
+    "api.tuning": ("finish", "resume", "tune"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"optroute.{module}"), name)
+    raise AttributeError(f"module 'optroute' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,3 @@
+from optroute.cli.app import main
+
+main()
