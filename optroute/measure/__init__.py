@@ -1,0 +1,1 @@
+"""Timing, statistics, accuracy metrics, objectives and device telemetry."""

@@ -1,0 +1,139 @@
+"""What a study optimises: one goal or several, each a weighted sum of metrics, under limits."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from optroute.errors import Crashed, InputError, LimitExceeded
+from optroute.text import suggestion
+from optroute.units import parse_size
+
+Metrics = Mapping[str, float]
+
+BARE = "value"
+"""The name of a result that came as a bare number. It also answers to `latency`."""
+_HIGHER_IS_BETTER = {"throughput"}
+_NAME = r"[A-Za-z_][\w./]*"
+_NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
+_TERM = rf"\s*([-+]?)\s*(?:({_NUMBER})\s*\*\s*)?({_NAME})\s*"
+
+
+class MissingMetric(Crashed):
+    """The run did not report a metric that the objective needs."""
+
+
+@dataclass(frozen=True)
+class Goal:
+    """A weighted sum of metrics. With no weights, whatever single figure the run reports."""
+
+    weights: tuple[tuple[str, float], ...] = ()
+    maximise: bool = False
+
+    @property
+    def name(self) -> str:
+        terms = (name if weight == 1 else f"{weight:g}*{name}" for name, weight in self.weights)
+        return "+".join(terms).replace("+-", "-")
+
+    @property
+    def sign(self) -> int:
+        return -1 if self.maximise else 1
+
+    def cost(self, metrics: Metrics) -> float:
+        """Lower is better, so a goal to maximise is negated."""
+        if not self.weights:
+            return _metric(metrics, _main_metric(metrics))
+        return self.sign * sum(weight * _metric(metrics, name) for name, weight in self.weights)
+
+
+@dataclass(frozen=True)
+class Limit:
+    metric: str
+    relation: str
+    bound: float
+
+    def __str__(self) -> str:
+        return f"{self.metric}{self.relation}{self.bound:.12g}"
+
+    def check(self, metrics: Metrics) -> None:
+        value = _metric(metrics, self.metric)
+        inside = value < self.bound if self.relation.startswith("<") else value > self.bound
+        if not inside and not (value == self.bound and self.relation.endswith("=")):
+            raise LimitExceeded(f"{self.metric} is {value:.6g}, outside the limit {self}")
+
+
+@dataclass(frozen=True)
+class Objective:
+    goals: tuple[Goal, ...] = (Goal(),)
+    limits: tuple[Limit, ...] = ()
+
+    @classmethod
+    def parse(cls, goals: Iterable[str] = (), limits: Iterable[str] = ()) -> Objective:
+        """From goals such as `latency`, `max:score` or `latency+0.5*energy`, and limits such as `memory<=2GiB`."""
+        parsed = tuple(_parse_goal(part) for text in goals for part in text.split(","))
+        if len(set(parsed)) < len(parsed):
+            raise InputError("The same objective is given twice. Name each once.")
+        return cls(parsed or (Goal(),), tuple(map(_parse_limit, limits)))
+
+    @property
+    def metrics(self) -> frozenset[str]:
+        """The metrics that it names."""
+        in_goals = (name for goal in self.goals for name, _ in goal.weights)
+        return frozenset((*in_goals, *(limit.metric for limit in self.limits)))
+
+    def costs(self, metrics: Metrics) -> tuple[float, ...]:
+        return tuple(goal.cost(metrics) for goal in self.goals)
+
+    def check_limits(self, metrics: Metrics) -> None:
+        for limit in self.limits:
+            limit.check(metrics)
+
+    def to_json(self) -> dict[str, list[str]]:
+        """The arguments with which `parse` gives this objective again."""
+        goals = [f"{'max' if goal.maximise else 'min'}:{goal.name}" for goal in self.goals if goal.weights]
+        return {"goals": goals, "limits": [str(limit) for limit in self.limits]}
+
+
+def _main_metric(metrics: Metrics) -> str:
+    reported = [name for name in metrics if name != "size"] or list(metrics)
+    return reported[0] if len(reported) == 1 else "latency"
+
+
+def _metric(metrics: Metrics, name: str) -> float:
+    value = metrics.get(name, metrics.get(BARE) if name == "latency" else None)
+    if value is None:
+        raise MissingMetric(f"The run reports no metric {name!r}; set the objective. {suggestion(name, metrics)}")
+    if not math.isfinite(value):
+        raise Crashed(f"the run reported {name} as {value}")
+    return value
+
+
+def _parse_goal(text: str) -> Goal:
+    direction, _, formula = (part.strip() for part in text.rpartition(":"))
+    terms = re.findall(_TERM, formula)
+    joined = all(sign for sign, _, _ in terms[1:]) and not re.sub(_TERM, "", formula)
+    if direction not in ("", "min", "max") or not terms or not joined:
+        raise InputError(f"Cannot read the objective {text!r}. Write it like latency, max:score or latency+0.5*energy.")
+    weights = tuple((name, float(f"{sign}{number or 1}")) for sign, number, name in terms)
+    if direction:
+        return Goal(weights, direction == "max")
+    wants_more = {(name in _HIGHER_IS_BETTER) == (weight > 0) for name, weight in weights}
+    if len(wants_more) > 1 and any(name in _HIGHER_IS_BETTER for name, _ in weights):
+        raise InputError(f"{text!r} adds a metric to raise to one to lower. Subtract it, or start with min: or max:.")
+    return Goal(weights, wants_more == {True} and weights[0][0] in _HIGHER_IS_BETTER)
+
+
+def _parse_limit(text: str) -> Limit:
+    match = re.fullmatch(rf"\s*({_NAME})\s*(<=|>=|<|>|=)\s*(.+?)\s*", text)
+    if not match:
+        raise InputError(f"Cannot read the limit {text!r}. Write it like memory<=2GiB or throughput>=500.")
+    name, relation, bound = match.groups()
+    if relation == "=":
+        relation = ">=" if name in _HIGHER_IS_BETTER else "<="
+    if re.fullmatch(rf"[-+]?{_NUMBER}", bound):
+        return Limit(name, relation, float(bound))
+    if name not in ("memory", "size"):
+        raise InputError(f"The limit {text!r} needs a plain number, in the metric's own unit (ms for latency).")
+    return Limit(name, relation, parse_size(bound))

@@ -1,0 +1,62 @@
+"""The gain of one thing over another, from paired timings."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Speedup:
+    """A ratio with its interval. Above 1 is better than the default."""
+
+    estimate: float
+    low: float
+    high: float
+
+
+NO_SPEEDUP = Speedup(1.0, 1.0, 1.0)
+_UNBOUNDED = math.log(1000)  # JSON has no infinity.
+
+
+def log_gain(before: float, after: float) -> float:
+    """How much lower a cost became. Where zero or a change of sign leaves no ratio, the relative difference."""
+    if before * after > 0:
+        return math.log(before / after) if before > 0 else math.log(after / before)
+    return 0.0 if before == after else (before - after) / max(abs(before), abs(after))
+
+
+def paired_speedup(before: Sequence[float], after: Sequence[float], alpha: float = 0.05) -> Speedup:
+    """The Hodges-Lehmann estimate with Wilcoxon's exact two-sided interval, which a rare spike does not move.
+
+    With too few pairs for ranks to reach `alpha`, it is Student's interval.
+    """
+    gains = np.array([log_gain(*pair) for pair in zip(before, after, strict=True)])
+    rows, columns = np.triu_indices(len(gains))
+    averages = np.sort((gains[rows] + gains[columns]) / 2)
+    if outside := int(np.searchsorted(_signed_rank_cdf(len(gains)), alpha / 2, side="right")):
+        bounds = float(np.median(averages)), averages[outside - 1], averages[-outside]
+    else:
+        centre, margin = float(gains.mean()), _student_margin(gains, alpha)
+        bounds = centre, centre - margin, centre + margin
+    return Speedup(*map(math.exp, bounds))
+
+
+def _student_margin(gains: np.ndarray, alpha: float) -> float:
+    from scipy.special import stdtrit
+
+    if len(gains) < 2:
+        return _UNBOUNDED + abs(float(gains[0]))
+    return min(_UNBOUNDED, float(stdtrit(len(gains) - 1, 1 - alpha / 2) * gains.std(ddof=1) / math.sqrt(len(gains))))
+
+
+@cache
+def _signed_rank_cdf(pairs: int) -> np.ndarray:
+    chances = np.ones(1)
+    for rank in range(1, pairs + 1):
+        chances = (np.pad(chances, (0, rank)) + np.pad(chances, (rank, 0))) / 2
+    return np.cumsum(chances)

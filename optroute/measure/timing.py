@@ -1,0 +1,84 @@
+"""The timing protocol: warm up until timings settle, then measure."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+Launch = Callable[[int], Sequence[float]]
+"""Runs the work that many times, and gives the milliseconds of each run."""
+Statistic = Literal["median", "mean", "p99"]
+
+_BLOCK_MS = 10.0
+_MAX_BLOCK_RUNS = 200
+_SETTLED_BLOCKS = 3
+_SETTLED_WITHIN = 0.02
+_LONGEST_WARM_UP = 5.0
+_RUNS_FOR_P99 = 300
+
+
+@dataclass(frozen=True)
+class TimingOptions:
+    statistic: Statistic = "median"
+    copies: bool = False
+    cuda_graph: bool = True
+    warm_up: float = 0.05
+    """The least warm-up, in seconds."""
+    duration: float = 0.25
+    """The least measuring time for each shape, in seconds."""
+    min_runs: int = 5
+
+
+@dataclass(frozen=True)
+class Timing:
+    milliseconds: Sequence[float]
+    warm_up_seconds: float
+    settled: bool
+    cut_short: bool
+
+    def summary(self) -> dict[str, float]:
+        names = ("min", "p10", "median", "p90", "p99", "max")
+        percentiles = np.percentile(self.milliseconds, [0, 10, 50, 90, 99, 100]).tolist()
+        return {**dict(zip(names, percentiles, strict=True)), "mean": float(np.mean(self.milliseconds))}
+
+
+def time_steadily(
+    launch: Launch,
+    options: TimingOptions,
+    give_up_above: float | None = None,
+    clock: Callable[[], float] = time.monotonic,
+) -> Timing:
+    """Time `launch`. Work that has settled above `give_up_above` milliseconds gets one block of runs only."""
+    started = clock()
+    latency, settled = _warm_up(launch, options.warm_up, clock)
+    warm = clock()
+    runs = _runs_per_block(latency)
+    least_runs = max(options.min_runs, _RUNS_FOR_P99 if options.statistic == "p99" else 1)
+    milliseconds = list(launch(max(runs, min(3, least_runs))))
+    cut_short = give_up_above is not None and min(milliseconds) > give_up_above
+    while not cut_short and (len(milliseconds) < least_runs or clock() - warm < options.duration):
+        milliseconds += launch(runs)
+    return Timing(milliseconds, warm - started, settled, cut_short)
+
+
+def _warm_up(launch: Launch, least_seconds: float, clock: Callable[[], float]) -> tuple[float, bool]:
+    """Run blocks until several in a row set no new low. Gives the latency and whether it settled."""
+    started = clock()
+    lowest, calm_blocks = launch(1)[0], 0
+    while True:
+        latency = float(np.median(launch(_runs_per_block(lowest))))
+        if latency < lowest * (1 - _SETTLED_WITHIN):
+            lowest, calm_blocks = latency, 0
+        else:
+            calm_blocks += 1
+        settled, elapsed = calm_blocks >= _SETTLED_BLOCKS, clock() - started
+        if elapsed >= least_seconds and (settled or elapsed >= _LONGEST_WARM_UP):
+            return latency, settled
+
+
+def _runs_per_block(latency: float) -> int:
+    return int(np.clip(_BLOCK_MS / max(latency, 1e-6), 1, _MAX_BLOCK_RUNS))

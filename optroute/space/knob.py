@@ -1,0 +1,88 @@
+"""One setting and the values that it can take."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from optroute.errors import InputError
+
+Value = str | int | float | bool
+
+MAX_VALUES = 10_000
+_SWITCH_WORDS = {True: ("true", "on", "yes", "1"), False: ("false", "off", "no", "0")}
+
+
+@dataclass(frozen=True, init=False)
+class Knob:
+    """A setting to search. Without a `default`, the first value is the default.
+
+    Args:
+        help: One line on what the knob does.
+        prior: How likely the knob is to matter, relative to 1. It shifts the search and rules nothing out.
+        numerics: Whether the knob can change results.
+        group: A name under which the record reports this knob's share of the gain.
+    """
+
+    name: str
+    values: tuple[Value, ...]
+    default: Value
+    help: str
+    prior: float
+    numerics: bool
+    group: str
+
+    def __init__(
+        self,
+        name: str,
+        values: Iterable[Value],
+        default: Value | None = None,
+        *,
+        help: str = "",
+        prior: float = 1.0,
+        numerics: bool = False,
+        group: str = "",
+    ) -> None:
+        if not isinstance(name, str) or not name:
+            raise InputError(f"A knob's name must be text that is not empty, not {name!r}.")
+        if not 0 < prior < math.inf:
+            raise InputError(f"The prior of knob {name!r} is {prior!r}. Give a number above zero.")
+        choices = _checked(name, values)
+        if default is not None and default not in choices:
+            raise InputError(f"The default {default!r} of knob {name!r} is not among {list(choices)}. Add it there.")
+        start = choices[0 if default is None else choices.index(default)]
+        vars(self).update(name=name, values=choices, default=start, help=help, prior=prior)
+        vars(self).update(numerics=numerics, group=group)
+
+    def find(self, wanted: Value) -> int:
+        """The position of a value, given as itself or as typed on a command line."""
+        if wanted in self.values:
+            return self.values.index(wanted)
+        typed = str(wanted).strip().lower()
+        for position, value in enumerate(self.values):
+            if typed in (_SWITCH_WORDS[value] if isinstance(value, bool) else (str(value).lower(),)):
+                return position
+        raise InputError(f"Knob {self.name!r} has no value {wanted!r}. Choose from {list(self.values[:20])}.")
+
+    def replace(self, **changes: Any) -> Knob:
+        return Knob(**{**vars(self), **changes})
+
+
+def _checked(name: str, values: Iterable[Value]) -> tuple[Value, ...]:
+    if isinstance(values, str | bytes | set | frozenset) or not isinstance(values, Iterable):
+        raise InputError(f"The values of knob {name!r} must be a list, not {values!r}.")
+    choices: dict[Value, None] = {}
+    for given in values:
+        value = given.item() if hasattr(given, "item") else given  # NumPy's scalars cannot be stored.
+        if not isinstance(value, Value) or (isinstance(value, float) and not math.isfinite(value)):
+            raise InputError(f"Knob {name!r} has the value {value!r}. Use str, int, bool or a finite float.")
+        if value in choices:
+            raise InputError(f"Knob {name!r} has two values equal to {value!r}. List each once.")
+        if len(choices) == MAX_VALUES:
+            raise InputError(f"Knob {name!r} has over {MAX_VALUES:,} values. Use a coarser step.")
+        choices[value] = None
+    if not choices:
+        raise InputError(f"Knob {name!r} has no values. Give it at least one.")
+    return tuple(choices)

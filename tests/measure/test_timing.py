@@ -1,0 +1,38 @@
+import itertools
+
+import numpy as np
+import pytest
+
+from optroute.measure.timing import TimingOptions, time_steadily
+
+
+class Machine:
+    """A synthetic device with a clock of its own."""
+
+    def __init__(self, latencies):
+        self.latencies, self.now = latencies, 0.0
+
+    def launch(self, runs):
+        milliseconds = list(itertools.islice(self.latencies, runs))
+        self.now += sum(milliseconds) / 1000
+        return milliseconds
+
+    def time(self, give_up_above=None, **options):
+        return time_steadily(self.launch, TimingOptions(**options), give_up_above, lambda: self.now)
+
+
+def test_warm_up_lasts_until_timings_settle():
+    timing = Machine(itertools.chain(np.geomspace(8, 1, 120), itertools.repeat(1.0))).time()
+    assert timing.settled
+    assert timing.warm_up_seconds > 0.4
+    assert timing.summary()["max"] == pytest.approx(1.0)
+
+
+def test_clearly_slow_work_stops_early():
+    slow, full = (Machine(itertools.repeat(1.0)).time(limit) for limit in (0.5, 2.0))
+    assert (slow.cut_short, full.cut_short) == (True, False)
+    assert len(slow.milliseconds) * 10 < len(full.milliseconds)
+
+
+def test_p99_gets_enough_runs():
+    assert len(Machine(itertools.repeat(20.0)).time(statistic="p99").milliseconds) >= 300
