@@ -1,0 +1,1 @@
+"""Backends list knobs, build a route and run the result."""

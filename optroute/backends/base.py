@@ -1,0 +1,90 @@
+"""The contract between the study loop and a compiler."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar, Literal
+
+from optroute.space import Route, Space
+
+Exclusive = Callable[[], AbstractContextManager[object]]
+"""Inside this context, nothing else of the study runs on the device."""
+Check = Literal["none", "search", "final"]
+
+
+@dataclass(frozen=True)
+class Description:
+    """What a backend finds on one device."""
+
+    space: Space
+    identity: dict[str, str] = field(default_factory=dict)
+    """What must stay the same for timings to be comparable, by names that a user can read."""
+    environment: dict[str, Any] = field(default_factory=dict)
+    first: tuple[Route, ...] = ()
+    """Routes that are worth trying before any other."""
+    metrics: frozenset[str] | None = None
+    """The metrics that it can measure, where that is known before a run."""
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Built:
+    fingerprint: str | None = None
+    """Equal for two builds only if they must run alike."""
+    details: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Request:
+    route: Route
+    artifact: Path
+    check: Check = "search"
+    metrics: frozenset[str] = frozenset()
+    """The metrics that the objective names. Costly ones are measured only if they are here."""
+    give_up_above: float | None = None
+    """A latency beyond which a rough timing will do."""
+
+
+@dataclass(frozen=True)
+class Measurement:
+    metrics: dict[str, float] = field(default_factory=dict)
+    accuracy: dict[str, Any] | None = None
+    details: dict[str, Any] = field(default_factory=dict)
+    """For the record. Its `warnings` are shown to the user."""
+    check_seconds: float = 0.0
+    """How much of the job the accuracy check took, which later timings do not repeat."""
+
+
+class Backend(ABC):
+    """A backend is pickled and sent to a fresh worker for each call but `deliver`."""
+
+    name: ClassVar[str]
+    latency_in_ms: ClassVar[bool] = False
+
+    @property
+    @abstractmethod
+    def artifact_name(self) -> str | None:
+        """The file that a build makes, or None where nothing is built."""
+
+    @classmethod  # noqa: B027 (optional)
+    def warm_up(cls, building: bool) -> None:
+        """The slow start-up that a worker can do before it knows its job."""
+
+    @abstractmethod
+    def describe(self) -> Description: ...
+
+    @abstractmethod
+    def build(self, route: Route, artifact: Path, caches: Path | None = None) -> Built:
+        """Write `artifact` in its empty folder, or raise `BuildFailed`. Without `caches`, build cold."""
+
+    @abstractmethod
+    def measure(self, request: Request, exclusive: Exclusive) -> Measurement:
+        """Check the artifact, raising `AccuracyFailed`, and time it inside `exclusive()`."""
+
+    def deliver(self, route: Route, details: dict[str, Any], folder: Path) -> dict[str, Any]:
+        """What a user needs to deploy a build that has these details. It may add files to `folder`."""
+        return details

@@ -1,0 +1,1 @@
+"""Any compiler, through the commands of a study file."""

@@ -1,0 +1,130 @@
+"""ONNX Runtime's session settings and named graph optimisers, as knobs."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import psutil
+
+from optroute.measure.host import usable_cores
+from optroute.space import Knob, Route
+
+_LEVELS = {
+    "all": "ORT_ENABLE_ALL",
+    "extended": "ORT_ENABLE_EXTENDED",
+    "basic": "ORT_ENABLE_BASIC",
+    "none": "ORT_DISABLE_ALL",
+}
+_ATTRIBUTES = ("intra_op_num_threads", "inter_op_num_threads", "enable_mem_pattern", "enable_cpu_mem_arena")
+_ENTRIES = {
+    "allow_spinning": "session.intra_op.allow_spinning",
+    "disable_prepacking": "session.disable_prepacking",
+    "denormal_as_zero": "session.set_denormal_as_zero",
+    "dynamic_block_base": "session.dynamic_block_base",
+}
+_PREFIX = "optimizer:"
+# Each optimiser, with the operators that it rewrites.
+_OPTIMIZERS = {
+    "ConstantFolding": "",
+    "ConstantSharing": "",
+    "CommonSubexpressionElimination": "",
+    "TransposeOptimizer": "Transpose",
+    "ReshapeFusion": "Reshape",
+    "GatherToSliceFusion": "Gather",
+    "DivMulFusion": "Div",
+    "Pad_Fusion": "Pad",
+    "MatMulAddFusion": "MatMul",
+    "MatMulScaleFusion": "MatMul",
+    "MatmulTransposeFusion": "MatMul",
+    "GemmActivationFusion": "Gemm MatMul",
+    "GemmSumFusion": "Gemm",
+    "GemmTransposeFusion": "Gemm",
+    "ConvAddFusion": "Conv",
+    "ConvMulFusion": "Conv",
+    "ConvBNFusion": "BatchNormalization",
+    "ConvActivationFusion": "Conv",
+    "ConvAddActivationFusion": "Conv",
+    "NchwcTransformer": "Conv",
+    "GeluFusionL1": "Erf",
+    "GeluFusionL2": "Erf",
+    "BiasGeluFusion": "Erf Gelu",
+    "FastGeluFusion": "Tanh",
+    "QuickGeluFusion": "Sigmoid",
+    "LayerNormFusionL1": "ReduceMean",
+    "LayerNormFusionL2": "ReduceMean",
+    "SimplifiedLayerNormFusion": "ReduceMean",
+    "SkipLayerNormFusion": "ReduceMean LayerNormalization",
+    "EmbedLayerNormFusion": "ReduceMean LayerNormalization",
+    "AttentionFusion": "Softmax",
+    "DynamicQuantizeMatMulFusion": "DynamicQuantizeLinear",
+    "MatMulIntegerToFloatFusion": "MatMulInteger",
+}
+
+
+def list_knobs(operators: frozenset[str] | None = None) -> list[Knob]:
+    """An optimiser with nothing to rewrite among `operators` is less likely to be tried."""
+    cores = usable_cores()
+    physical = min(cores, psutil.cpu_count(logical=False) or cores)
+    threads = sorted({cores, physical, *(2**power for power in range(cores.bit_length()))})
+    settings = [
+        Knob("graph_optimization_level", list(_LEVELS), help="Which tiers of graph rewrites run", prior=2),
+        Knob("intra_op_num_threads", threads, physical, help="Threads that share one operator", prior=4),
+        Knob("execution_mode", ["sequential", "parallel"], help="Whether independent operators overlap", prior=2),
+        Knob("inter_op_num_threads", threads, physical, help="Threads that run operators, in parallel mode"),
+        Knob("enable_mem_pattern", [True, False], help="Plan one block of memory from an earlier run", prior=2),
+        Knob("enable_cpu_mem_arena", [True, False], help="Keep freed memory for the next run", prior=2),
+        Knob("allow_spinning", [True, False], help="Idle threads spin instead of sleeping", prior=2),
+        Knob("disable_prepacking", [False, True], help="Leave weights in the model's own layout"),
+        Knob("dynamic_block_base", [0, 2, 4], help="Split parallel loops into shrinking blocks; 0 is off", prior=2),
+        Knob("denormal_as_zero", [False, True], help="Flush the tiniest floats to zero", numerics=True),
+        Knob("gelu_approximation", [False, True], help="Compute GELU through tanh", numerics=True),
+    ]
+    return settings + [
+        Knob(_PREFIX + name, [True, False], help="Whether this graph rewrite runs", prior=_prior(needs, operators))
+        for name, needs in _OPTIMIZERS.items()
+    ]
+
+
+def _prior(needs: str, operators: frozenset[str] | None) -> float:
+    return 1.0 if operators is None or not needs or operators.intersection(needs.split()) else 0.1
+
+
+def disabled_optimizers(route: Route) -> list[str]:
+    return [name.removeprefix(_PREFIX) for name, on in route.items() if name.startswith(_PREFIX) and not on]
+
+
+def rewriting_options(route: Route) -> Any:
+    """The options that turn the user's model into the artifact."""
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    level = _LEVELS[str(route["graph_optimization_level"])]
+    options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, level)
+    options.intra_op_num_threads = 1
+    options.log_severity_level = 3
+    options.add_session_config_entry("optimization.enable_gelu_approximation", str(int(route["gelu_approximation"])))
+    return options
+
+
+def session_settings(route: Route) -> dict[str, Any]:
+    """The settings that the artifact runs with. Its graph is rewritten already."""
+    parallel = route["execution_mode"] == "parallel"
+    return {
+        "graph_optimization_level": "ORT_DISABLE_ALL",
+        "execution_mode": "ORT_PARALLEL" if parallel else "ORT_SEQUENTIAL",
+        **{name: route[name] for name in _ATTRIBUTES if parallel or name != "inter_op_num_threads"},
+        "config_entries": {entry: str(int(route[name])) for name, entry in _ENTRIES.items()},
+    }
+
+
+def session_options(settings: dict[str, Any]) -> Any:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, settings["graph_optimization_level"])
+    options.execution_mode = getattr(onnxruntime.ExecutionMode, settings["execution_mode"])
+    for name in settings.keys() & _ATTRIBUTES:
+        setattr(options, name, settings[name])
+    for entry, value in settings["config_entries"].items():
+        options.add_session_config_entry(entry, value)
+    return options

@@ -1,0 +1,63 @@
+"""One ONNX Runtime session."""
+
+from __future__ import annotations
+
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import psutil
+
+from optroute.backends.model import Runner, Timer
+from optroute.backends.onnxruntime.knobs import session_options
+from optroute.measure.accuracy import Tensors
+from optroute.measure.timing import TimingOptions
+
+PROVIDERS = ["CPUExecutionProvider"]
+
+
+class SessionRunner(Runner):
+    def __init__(self, model: Path, settings: dict[str, Any]) -> None:
+        import onnxruntime
+
+        self._process = psutil.Process()
+        self._resident_before = self._resident_peak = self._process.memory_info().rss
+        self._session = onnxruntime.InferenceSession(str(model), session_options(settings), providers=PROVIDERS)
+        self._outputs = [output.name for output in self._session.get_outputs()]
+
+    def run(self, inputs: Tensors) -> dict[str, np.ndarray]:
+        outputs = self._session.run(self._outputs, dict(inputs))
+        self._resident_peak = max(self._resident_peak, self._process.memory_info().rss)
+        return dict(zip(self._outputs, outputs, strict=True))
+
+    def timer(self, inputs: Tensors, options: TimingOptions) -> Timer:
+        feed = dict(inputs)
+        self.run(feed)
+
+        def once() -> float:
+            started = time.perf_counter()
+            self._session.run(self._outputs, feed)
+            return (time.perf_counter() - started) * 1000
+
+        return Timer(lambda runs: [once() for _ in range(runs)], {"method": "wall clock"})
+
+    def memory(self) -> int:
+        return self._resident_peak - self._resident_before
+
+    def close(self) -> None:
+        del self._session
+
+
+def runs_a_model() -> str:
+    """Run the smallest model, and give ONNX Runtime's version."""
+    import onnxruntime
+    from onnx import parser
+
+    model = parser.parse_model(
+        '<ir_version: 8, opset_import: ["" : 17]> g (float[1] x) => (float[1] y) { y = Relu(x) }'
+    )
+    onnxruntime.InferenceSession(model.SerializeToString(), providers=PROVIDERS).run(
+        None, {"x": np.ones(1, np.float32)}
+    )
+    return onnxruntime.__version__

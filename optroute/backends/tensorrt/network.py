@@ -1,0 +1,64 @@
+"""An ONNX file as a TensorRT network with its profiles."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from optroute.backends.tensorrt import library
+from optroute.backends.tensorrt.binding import type_name
+from optroute.backends.tensorrt.profiles import Profile
+from optroute.backends.tensorrt.settings import Flag
+from optroute.errors import BuildFailed
+from optroute.workload import tensors
+from optroute.workload.workload import Workload
+
+
+class Network:
+    def __init__(self, model: Path) -> None:
+        self.definition = library.new_network()
+        # The parser owns the weights, so it must outlive the build.
+        self._parser = library.tensorrt().OnnxParser(self.definition, library.logger())
+        if not self._parser.parse_from_file(str(model)):
+            errors = (str(self._parser.get_error(index)) for index in range(self._parser.num_errors))
+            raise BuildFailed(f"TensorRT cannot parse {model.name}: {' '.join(errors)}")
+        self._inputs = [self.definition.get_input(index) for index in range(self.definition.num_inputs)]
+        self._outputs = [self.definition.get_output(index) for index in range(self.definition.num_outputs)]
+
+    def tensor_types(self) -> dict[str, dict[str, str]]:
+        """The types that the engine takes and gives, which may differ from the model's."""
+        sides = {"inputs": self._inputs, "outputs": self._outputs}
+        return {side: {tensor.name: type_name(tensor.dtype) for tensor in found} for side, found in sides.items()}
+
+    def flags_for_own_types(self, config: Any) -> list[Flag]:
+        """Before TensorRT 11, a model's own FP16 tensors or Q/DQ layers need the matching flag."""
+        layers = [self.definition.get_layer(index) for index in range(self.definition.num_layers)]
+        produced = (layer.get_output(index) for layer in layers for index in range(layer.num_outputs))
+        types = {tensor.dtype.name for tensor in (*self._inputs, *produced) if tensor is not None}
+        needed = {"FP16": "HALF" in types, "BF16": "BF16" in types, "FP8": "FP8" in types}
+        needed["INT8"] = "FP8" not in types and any(layer.type.name in ("QUANTIZE", "DEQUANTIZE") for layer in layers)
+        return [Flag(name) for name, needs in needed.items() if needs and Flag(name).exists(config)]
+
+    def add_profiles(self, config: Any, profiles: Sequence[Profile], workload: Workload) -> None:
+        dynamic = [tensor for tensor in self._inputs if -1 in tuple(tensor.shape)]
+        shape_values = {t.name: _value_range(t.name, workload) for t in self._inputs if t.is_shape_tensor}
+        if not dynamic and not shape_values:
+            return
+        for profile in profiles:
+            added = library.builder().create_optimization_profile()
+            for name in (tensor.name for tensor in dynamic):
+                added.set_shape(name, profile.smallest[name], profile.tuned_for[name], profile.largest[name])
+            for name, values in shape_values.items():
+                added.set_shape_input(name, *values)
+            if config.add_optimization_profile(added) < 0:
+                raise library.failure(BuildFailed, "TensorRT refused a profile")
+
+
+def _value_range(name: str, workload: Workload) -> tuple[list[int], list[int], list[int]]:
+    """The least, usual and greatest values of a shape tensor, as the samples have them."""
+    files = (workload.traffic[0].inputs, *(case.inputs for case in workload.cases))
+    values = np.array([tensors.load(file)[name].reshape(-1) for file in files])
+    return values.min(axis=0).tolist(), values[0].tolist(), values.max(axis=0).tolist()

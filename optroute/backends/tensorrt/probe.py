@@ -1,0 +1,53 @@
+"""Whether TensorRT can run engines here. This runs in a worker."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from optroute.backends.tensorrt import cuda, library
+from optroute.errors import MachineFault, OptrouteError
+from optroute.measure.telemetry import Telemetry
+
+
+@dataclass(frozen=True)
+class Probe:
+    version: str | None
+    gpu: str | None
+    obstacle: str | None
+    """Why engines cannot run here, or None if they can."""
+
+
+def probe() -> Probe:
+    version = gpu = None
+    try:
+        version = library.version()
+        gpu = cuda.describe_gpu()["gpu"]
+        # RTX loads beside any GPU, and refuses some only when an engine arrives.
+        if library.is_rtx() and not runs_an_engine():
+            return Probe(version, gpu, f"TensorRT {version} refuses to run engines on {gpu}")
+    except OptrouteError as error:
+        return Probe(version, gpu, str(error))
+    return Probe(version, gpu, None)
+
+
+def runs_an_engine() -> bool:
+    """Build the smallest network, and load it."""
+    trt, builder = library.tensorrt(), library.builder()
+    network = library.new_network()
+    layer = network.add_activation(network.add_input("x", trt.float32, (1, 8)), trt.ActivationType.RELU)
+    network.mark_output(layer.get_output(0))
+    engine = builder.build_serialized_network(network, builder.create_builder_config())
+    loaded = engine and library.runtime().deserialize_cuda_engine(engine)
+    return loaded is not None and loaded.create_execution_context() is not None
+
+
+def describe_machine() -> tuple[dict[str, Any], bool]:
+    """The versions of everything under an engine, and whether the GPU counts its energy."""
+    environment: dict[str, Any] = {"tensorrt": library.version()}
+    try:
+        environment |= cuda.describe_gpu()
+    except MachineFault:
+        return environment, False  # RTX builds without a GPU.
+    telemetry = Telemetry(cuda.gpu_uuid())
+    return {**environment, "driver": telemetry.driver()}, telemetry.joules() is not None

@@ -1,0 +1,1 @@
+"""A model's signature, shapes, samples and reference outputs."""

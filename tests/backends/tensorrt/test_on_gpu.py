@@ -1,0 +1,112 @@
+from contextlib import closing, nullcontext
+
+import numpy as np
+import pytest
+
+from optroute.backends.base import Request
+from optroute.errors import AccuracyFailed
+from optroute.workload import tensors
+from tests.support import models
+from tests.support.program import optroute, record_of
+from tests.support.workloads import tensorrt_for
+
+pytestmark = pytest.mark.gpu
+
+
+def built(backend, folder, **changes):
+    route = {**backend.describe().space.default, **changes}
+    backend.build(route, folder / "model.engine")
+    return route, folder / "model.engine"
+
+
+def measure(backend, folder, metrics=frozenset(), **changes):
+    return backend.measure(Request(*built(backend, folder, **changes), "final", metrics), nullcontext)
+
+
+def samples(folder, *arrays):
+    for index, sample in enumerate(arrays):
+        np.savez(folder / f"{index}.npz", **sample)
+    return [folder / f"{index}.npz" for index in range(len(arrays))]
+
+
+@pytest.mark.parametrize("cuda_graph", [True, False])
+def test_timing_says_whether_it_used_a_graph(model, tmp_path, cuda_graph):
+    measured = measure(tensorrt_for(model, tmp_path, cuda_graph=cuda_graph, copies=not cuda_graph), tmp_path)
+    (shape,) = measured.details["shapes"]
+    assert shape["cuda_graph"] is cuda_graph
+    assert 0 < shape["min"] <= measured.metrics["latency"] <= shape["p99"]
+
+
+def test_wrong_outputs_fail(model, tmp_path):
+    backend = tensorrt_for(model, tmp_path)
+    case = backend.workload.cases[0]
+    tensors.save(case.reference, {"y": -tensors.load(case.reference)["y"]})
+    with pytest.raises(AccuracyFailed, match="'y'"):
+        measure(backend, tmp_path)
+
+
+def test_each_shape_runs_on_its_own_profile(tmp_path):
+    rng = np.random.default_rng(0)
+    inputs = samples(tmp_path, *({"x": rng.normal(size=(rows, 32)).astype(np.float32)} for rows in (8, 1, 8, 32, 8)))
+    backend = tensorrt_for(models.perceptron(tmp_path / "m.onnx", "n"), tmp_path, inputs=inputs, profiles=2)
+    shapes = measure(backend, tmp_path, **{"profile:exact:8x32": True}).details["shapes"]
+    assert {shape["label"]: shape["profile"] for shape in shapes} == {"8x32": 1, "1x32": 0, "32x32": 0}
+
+
+def test_an_output_whose_size_depends_on_the_data_is_timed_without_a_graph(tmp_path):
+    backend = tensorrt_for(models.nonzero(tmp_path / "m.onnx"), tmp_path)
+    route, engine = built(backend, tmp_path)
+    (shape,) = backend.measure(Request(route, engine, "final"), nullcontext).details["shapes"]
+    assert shape["cuda_graph"] is False
+    with closing(backend.open(route, engine)) as runner:
+        for x in (-np.ones((4, 32)), np.eye(4, 32), np.ones((4, 32))):
+            np.testing.assert_array_equal(runner.run({"x": x.astype(np.float32)})["where"], np.nonzero(x > 0))
+
+
+def test_a_shape_tensor_reshapes_the_output(tmp_path):
+    x = np.arange(24, dtype=np.float32).reshape(4, 6)
+    inputs = samples(tmp_path, *({"x": x, "shape": np.array([rows, -1])} for rows in (3, 2, 8)))
+    backend = tensorrt_for(models.reshaper(tmp_path / "m.onnx"), tmp_path, inputs=inputs)
+    with closing(backend.open(*built(backend, tmp_path))) as runner:
+        for rows in (2, 8):
+            np.testing.assert_array_equal(runner.run({"x": x, "shape": np.array([rows, -1])})["y"], x.reshape(rows, -1))
+
+
+def test_energy_comes_from_the_counter(model, tmp_path):
+    backend = tensorrt_for(model, tmp_path)
+    if "energy" not in backend.describe().metrics:
+        pytest.skip("this GPU has no energy counter")
+    assert measure(backend, tmp_path, frozenset({"energy"})).metrics["energy"] > 0
+
+
+def test_a_timing_cache_is_shared_only_where_it_hides_nothing(model, tmp_path):
+    backend, caches = tensorrt_for(model, tmp_path), tmp_path / "caches"
+    default = backend.describe().space.default
+
+    def used_cache(**changes):
+        return backend.build({**default, **changes}, tmp_path / "model.engine", caches).details["used_timing_cache"]
+
+    assert [used_cache(), used_cache(max_aux_streams=0), used_cache(avg_timing_iterations=4)] == [False, True, False]
+    for file in caches.iterdir():
+        file.write_bytes(b"not a cache" * 100)
+    assert not used_cache()
+
+
+def test_a_study_chooses_tensorrt_and_delivers_an_engine(model, tmp_path):
+    output = optroute(
+        "tune",
+        model,
+        "--study",
+        tmp_path / "s",
+        "--trials",
+        3,
+        "--duration",
+        "20ms",
+        "--pin",
+        "builder_optimization_level=1",
+    )
+    record = record_of(tmp_path / "s")
+    assert "Backend: tensorrt" in output
+    assert record["verdict"] in ("faster", "no-gain")
+    assert record["artifact"]["path"] == "model.engine"
+    assert record["environment"]["gpu"]

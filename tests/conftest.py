@@ -1,0 +1,40 @@
+from contextlib import closing
+from functools import cache
+
+import pytest
+from hypothesis import settings
+
+from optroute.api.backend_choice import probe_tensorrt
+from optroute.workers.local import LocalDevice
+from tests.support import models
+
+settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("quick")
+
+
+@cache
+def gpu_obstacle():
+    with closing(LocalDevice()) as device:
+        return probe_tensorrt(device).obstacle
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and (obstacle := gpu_obstacle()):
+        pytest.skip(obstacle)
+
+
+@pytest.fixture
+def device():
+    with closing(LocalDevice()) as local:
+        yield local
+
+
+@pytest.fixture
+def model(tmp_path):
+    return models.perceptron(tmp_path / "model.onnx")
+
+
+@pytest.fixture
+def without_gpu():
+    """The environment of a machine with no GPU."""
+    return {"CUDA_VISIBLE_DEVICES": ""}

@@ -1,0 +1,41 @@
+"""Jobs for workers, which must be importable there."""
+
+import os
+import subprocess
+import time
+from pathlib import Path
+
+from optroute.errors import BuildFailed
+
+
+def sign(file):
+    with file.open("a") as log:
+        print(os.getpid(), file=log)
+
+
+def complain():
+    print("\n".join(f"line {number}" for number in range(100_000)))
+    raise BuildFailed("no")
+
+
+def fill_disk():
+    Path("/dev/full").write_bytes(b"x")
+
+
+def leave_a_daemon():
+    return subprocess.Popen(["sleep", "600"], start_new_session=True).pid
+
+
+def tick(file, count):
+    with file.open("w", buffering=1) as log:
+        for _ in range(count):
+            print(time.time(), file=log)
+            time.sleep(0.02)
+
+
+def hold(exclusive):
+    with exclusive():
+        time.sleep(0.05)  # A signal takes a moment to arrive.
+        started = time.time()
+        time.sleep(0.3)
+        return started, time.time()

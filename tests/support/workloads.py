@@ -1,0 +1,15 @@
+"""Backends for a model, in the test's own process."""
+
+from optroute.api.accuracy_setup import prepare_gate
+from optroute.api.tensorrt_setup import tensorrt_backend
+from optroute.api.tuning import settings_for
+from optroute.api.workload_setup import prepare_workload
+from optroute.workload.reference import write_references
+
+
+def tensorrt_for(model, folder, **given):
+    settings, scratch = settings_for(model, {"duration": "20ms", **given}), folder / "scratch"
+    scratch.mkdir()
+    workload = prepare_workload(settings, scratch)
+    write_references(workload)
+    return tensorrt_backend(settings, workload, prepare_gate(settings, workload), settings.timing_options())
