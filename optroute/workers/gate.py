@@ -1,0 +1,80 @@
+"""Who may use a device. A timing has it to itself."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from optroute.errors import Cancelled
+
+POLL_SECONDS = 0.05
+
+
+class Gate:
+    """With `drain`, a timing waits for running jobs to end. Without, it goes ahead and its caller pauses them.
+
+    While draining, no new build starts as long as a measuring job is under way. Builds and timings then come in
+    waves; otherwise each timing would wait for a build of its own.
+    """
+
+    def __init__(self, drain: bool) -> None:
+        self._drain = drain
+        self._changed = threading.Condition()
+        self._sharing: set[object] = set()
+        self._measuring: set[object] = set()
+        self._holder: object | None = None
+
+    @contextmanager
+    def admitted(self, measuring: bool, cancel: threading.Event | None) -> Iterator[object]:
+        """Share the device. Gives the ticket with which to seize it."""
+        ticket = object()
+        try:
+            with self._changed:
+                if measuring:
+                    self._measuring.add(ticket)
+                self._wait(lambda: self._holder is None if measuring else self._open_to_builds(), cancel)
+                self._sharing.add(ticket)
+            yield ticket
+        finally:
+            self.release(ticket)
+
+    @contextmanager
+    def admitted_if_free(self) -> Iterator[bool]:
+        ticket = object()
+        try:
+            with self._changed:
+                if free := not self._drain or self._open_to_builds():
+                    self._sharing.add(ticket)
+            yield free
+        finally:
+            self.release(ticket)
+
+    def seize(self, ticket: object, cancel: threading.Event | None) -> None:
+        with self._changed:
+            self._sharing.discard(ticket)
+            self._changed.notify_all()
+            self._wait(lambda: self._holder is None and not (self._drain and self._sharing), cancel)
+            self._holder = ticket
+
+    def unseize(self, ticket: object) -> None:
+        with self._changed:
+            if self._holder is ticket:
+                self._holder = None
+            self._changed.notify_all()
+
+    def release(self, ticket: object) -> None:
+        with self._changed:
+            self._sharing.discard(ticket)
+            self._measuring.discard(ticket)
+            self.unseize(ticket)
+
+    def _open_to_builds(self) -> bool:
+        return self._holder is None and not (self._drain and self._measuring)
+
+    def _wait(self, ready: Callable[[], bool], cancel: threading.Event | None) -> None:
+        while not (cancel and cancel.is_set()):
+            if ready():
+                return
+            self._changed.wait(POLL_SECONDS)
+        raise Cancelled

@@ -1,0 +1,88 @@
+"""The study's handle on one supervised worker process."""
+
+from __future__ import annotations
+
+import json
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from multiprocessing import Pipe
+from pathlib import Path
+from typing import Any
+
+from optroute.errors import Crashed, MachineFault, OutOfMemory, RouteFailed
+
+_SUPERVISOR = Path(__file__).with_name("supervisor.py")
+_EXIT_SECONDS = 20
+
+
+class WorkerProcess:
+    def __init__(self, warm_up: Callable[[], None] | None, environment: Mapping[str, str]) -> None:
+        self.paused = False
+        self._report: dict[str, Any] | None = None
+        search_path = [str(Path(entry).absolute()) for entry in sys.path]
+        try:
+            self.channel, theirs = Pipe()
+            with theirs:
+                self._supervisor = subprocess.Popen(
+                    [sys.executable, "-u", str(_SUPERVISOR), str(theirs.fileno()), json.dumps(search_path)],
+                    stdin=subprocess.PIPE,
+                    stdout=subprocess.PIPE,
+                    pass_fds=[theirs.fileno()],
+                    env={**os.environ, **environment},
+                    start_new_session=True,
+                )
+            assert self._supervisor.stdout
+            self._group = int(self._supervisor.stdout.readline())
+        except (OSError, ValueError) as error:
+            raise MachineFault(f"A worker process does not start: {error}") from error
+        self.send(warm_up)
+
+    def send(self, message: object) -> None:
+        with suppress(BrokenPipeError, ConnectionResetError):  # The next read finds out how it died.
+            self.channel.send(message)
+
+    def pause(self) -> None:
+        self.paused = True
+        self._signal(signal.SIGSTOP)
+
+    def resume(self) -> None:
+        self._signal(signal.SIGCONT)
+        self.paused = False
+
+    def dismiss(self) -> None:
+        """Have the worker and all its descendants killed, without waiting."""
+        if self._supervisor.stdin:
+            self._supervisor.stdin.close()
+            self._supervisor.stdin = None
+
+    def end(self) -> str:
+        """Kill the worker and all its descendants, and give the tail of their output."""
+        if self._report is None:
+            self._report = {"status": -signal.SIGKILL, "log": ""}
+            self.dismiss()
+            with suppress(subprocess.TimeoutExpired, ValueError):
+                self._report = json.loads(self._supervisor.communicate(timeout=_EXIT_SECONDS)[0])
+            self.channel.close()
+        return self._report["log"]
+
+    def cause_of_death(self) -> RouteFailed:
+        self.end()
+        assert self._report
+        return death(self._report["status"])
+
+    def _signal(self, number: int) -> None:
+        if self._report is None:
+            with suppress(ProcessLookupError):
+                os.killpg(self._group, number)
+
+
+def death(status: int) -> RouteFailed:
+    if status == -signal.SIGKILL:
+        return OutOfMemory("the worker was killed by SIGKILL, as the kernel does when memory runs out")
+    if status < 0:
+        return Crashed(f"the worker died of signal {-status} ({signal.strsignal(-status)})")
+    return Crashed(f"the worker exited with status {status} before it had finished")

@@ -1,0 +1,53 @@
+"""The worker's side of the channel: warm up, do one job, and say how it went."""
+
+from __future__ import annotations
+
+import errno
+import faulthandler
+import resource
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from multiprocessing.connection import Connection
+
+from optroute.errors import Crashed, MachineFault, OptrouteError, OutOfMemory
+
+MACHINE_ERRNOS = (errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.EROFS, errno.ESTALE)
+
+
+def serve(descriptor: int) -> None:
+    faulthandler.enable()
+    channel = Connection(descriptor)
+    try:
+        if warm_up := channel.recv():
+            warm_up()
+        call, role = channel.recv()
+        value = call(partial(_exclusive, channel)) if role == "measure" else call()
+        channel.send(("done", (value, _peak_memory())))
+    except Exception as error:
+        with suppress(OSError):
+            channel.send(("raised", _sorted_by_blame(error)))
+
+
+@contextmanager
+def _exclusive(channel: Connection) -> Iterator[None]:
+    channel.send(("seize", None))
+    channel.recv()
+    yield
+    channel.send(("release", None))
+
+
+def _sorted_by_blame(error: Exception) -> OptrouteError:
+    if isinstance(error, OptrouteError):
+        return error
+    if isinstance(error, MemoryError):
+        return OutOfMemory("the worker ran out of memory")
+    if isinstance(error, OSError) and error.errno in MACHINE_ERRNOS:
+        return MachineFault(str(error))
+    traceback.print_exc()
+    return Crashed(f"{type(error).__name__}: {error}")
+
+
+def _peak_memory() -> int:
+    return 1024 * sum(resource.getrusage(who).ru_maxrss for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
