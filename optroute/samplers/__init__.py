@@ -1,0 +1,45 @@
+"""History in, next route out. Each sampler is also an Optuna sampler."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from optroute.errors import InputError
+from optroute.text import suggestion
+
+if TYPE_CHECKING:
+    from optuna.samplers import BaseSampler
+
+    from optroute.samplers.base import RouteSampler
+
+DEFAULT = "tpe"
+# Loaded on demand, since Optuna and SciPy take a second to import.
+_CLASSES = {
+    "tpe": ("stock", "TpeSampler"),
+    "cma": ("cma", "CmaSampler"),
+    "genetic": ("stock", "GeneticSampler"),
+    "random": ("base", "RandomSampler"),
+}
+NAMES = tuple(_CLASSES)
+
+
+def check_name(name: str) -> str:
+    if name not in _CLASSES:
+        raise InputError(f"There is no sampler {name!r}. {suggestion(str(name), NAMES)}")
+    return name
+
+
+def make_sampler(sampler: str | BaseSampler, seed: int | None = None) -> RouteSampler:
+    """A sampler by its name, or any Optuna sampler made fit for the study loop."""
+    from optuna.samplers import BaseSampler
+
+    from optroute.samplers.base import RouteSampler
+    from optroute.samplers.stock import WrappedSampler
+
+    if isinstance(sampler, RouteSampler):
+        return sampler
+    if isinstance(sampler, BaseSampler):
+        return WrappedSampler(sampler, seed)
+    module, name = _CLASSES[check_name(sampler)]
+    return getattr(import_module(f"{__name__}.{module}"), name)(seed)

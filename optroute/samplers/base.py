@@ -1,0 +1,82 @@
+"""What all samplers share: no route twice, repeatable randomness, and Optuna's interface."""
+
+from __future__ import annotations
+
+import secrets
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import Any
+
+import numpy as np
+from optuna import Study
+from optuna.distributions import BaseDistribution
+from optuna.samplers import BaseSampler
+from optuna.trial import FrozenTrial
+
+from optroute.samplers import optuna_bridge
+from optroute.samplers.history import History
+from optroute.space import Key, Space
+
+_RANDOM_DRAWS = 200
+
+
+class RouteSampler(BaseSampler):
+    """A new sampler implements `candidates`."""
+
+    fills_space = True
+    """Whether untried routes at random follow once its candidates run out. Otherwise the search ends there."""
+
+    def __init__(self, seed: int | None = None) -> None:
+        self.seed = secrets.randbits(32) if seed is None else seed
+
+    @abstractmethod
+    def candidates(self, history: History, rng: np.random.Generator) -> Iterable[Key]:
+        """A finite run of routes, the most wanted first. Those already tried or forbidden are skipped."""
+
+    def propose(self, history: History) -> Key | None:
+        """An allowed route that is neither tried nor pending, the default first. None when there is no more to try."""
+        return next(filter(history.is_new, self._in_order(history)), None)
+
+    def rank(self, history: History) -> list[int]:
+        """The positions of the observations that did not fail, the one to recommend first."""
+        costs = {position: seen.cost for position, seen in enumerate(history.observations) if seen.cost is not None}
+        return sorted(costs, key=costs.__getitem__)
+
+    def infer_relative_search_space(self, study: Study, trial: FrozenTrial) -> dict[str, BaseDistribution]:
+        return optuna_bridge.search_space(study)
+
+    def sample_relative(
+        self, study: Study, trial: FrozenTrial, search_space: dict[str, BaseDistribution]
+    ) -> dict[str, Any]:
+        if not search_space:
+            return {}
+        key = self.propose(optuna_bridge.history_of(study, trial, search_space))
+        return {} if key is None else optuna_bridge.params_of(key, search_space)
+
+    def sample_independent(
+        self, study: Study, trial: FrozenTrial, param_name: str, param_distribution: BaseDistribution
+    ) -> Any:
+        return optuna_bridge.draw(self.seed, study, trial, param_name, param_distribution)
+
+    def _in_order(self, history: History) -> Iterator[Key]:
+        # The stream depends on how far the study is, so a resumed run does not replay its start.
+        rng = np.random.default_rng([self.seed % 2**64, len(history.observations), len(history.pending)])
+        yield history.space.default_key
+        yield from self.candidates(history, rng)
+        if self.fills_space:
+            yield from islice(random_keys(history.space, rng), _RANDOM_DRAWS)
+            yield from history.space.allowed_keys()
+
+
+class RandomSampler(RouteSampler):
+    """Every knob drawn uniformly."""
+
+    def candidates(self, history: History, rng: np.random.Generator) -> Iterable[Key]:
+        return islice(random_keys(history.space, rng), _RANDOM_DRAWS)
+
+
+def random_keys(space: Space, rng: np.random.Generator) -> Iterator[Key]:
+    sizes = np.array([len(knob.values) for knob in space], dtype=int)
+    while True:
+        yield tuple(rng.integers(sizes).tolist())

@@ -1,0 +1,87 @@
+"""Optuna's own samplers, fed through a study in memory in which a failure counts as the worst result."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Iterator
+
+import numpy as np
+import optuna
+from optuna.distributions import BaseDistribution, CategoricalDistribution
+from optuna.samplers import BaseSampler, NSGAIISampler, TPESampler
+from optuna.trial import TrialState
+
+from optroute.samplers.base import RouteSampler
+from optroute.samplers.history import History
+from optroute.space import Key
+
+_ASKS = 10
+
+
+class StockSampler(RouteSampler):
+    def __init__(self, seed: int | None = None) -> None:
+        super().__init__(seed)
+        self._mirror: optuna.Study | None = None
+        self._asked: dict[Key, int] = {}
+        self._told = 0
+
+    @abstractmethod
+    def optuna_sampler(self, seed: int) -> BaseSampler: ...
+
+    def candidates(self, history: History, rng: np.random.Generator) -> Iterator[Key]:
+        space: dict[str, BaseDistribution] = {
+            knob.name: CategoricalDistribution(range(len(knob.values))) for knob in history.space
+        }
+        mirror = self._catch_up(history, space, rng)
+        for _ in range(_ASKS):
+            trial = mirror.ask(space)
+            key = tuple(trial.params[name] for name in space)
+            if history.is_new(key):
+                self._asked[key] = trial.number
+                yield key
+            mirror.tell(trial, state=TrialState.FAIL)
+
+    def _catch_up(self, history: History, space: dict[str, BaseDistribution], rng: np.random.Generator) -> optuna.Study:
+        if self._mirror is None or self._told > len(history.observations):
+            self._mirror = quiet_study(self.optuna_sampler(int(rng.integers(2**31))))
+            self._asked, self._told = {}, 0
+        for seen in history.observations[self._told :]:
+            value = np.inf if seen.cost is None else seen.cost
+            if seen.key in self._asked:
+                self._mirror.tell(self._asked.pop(seen.key), value)
+            else:
+                params = dict(zip(space, seen.key, strict=True))
+                self._mirror.add_trial(optuna.create_trial(params=params, distributions=space, value=value))
+        self._told = len(history.observations)
+        return self._mirror
+
+
+class TpeSampler(StockSampler):
+    def optuna_sampler(self, seed: int) -> BaseSampler:
+        return TPESampler(seed=seed)
+
+
+class GeneticSampler(StockSampler):
+    def optuna_sampler(self, seed: int) -> BaseSampler:
+        return NSGAIISampler(seed=seed, population_size=12)
+
+
+class WrappedSampler(StockSampler):
+    """The user's own Optuna sampler."""
+
+    def __init__(self, sampler: BaseSampler, seed: int | None = None) -> None:
+        super().__init__(seed)
+        self._sampler = sampler
+
+    def optuna_sampler(self, seed: int) -> BaseSampler:
+        return self._sampler
+
+
+def quiet_study(sampler: BaseSampler) -> optuna.Study:
+    """`optuna.create_study` would log a line about a study that the user never sees."""
+    verbosity = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(max(verbosity, optuna.logging.WARNING))
+    try:
+        return optuna.create_study(sampler=sampler)
+    finally:
+        optuna.logging.set_verbosity(verbosity)
