@@ -1,0 +1,1 @@
+"""The loop, budget, store, confirmation and record."""

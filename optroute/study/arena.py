@@ -1,0 +1,127 @@
+"""Where the confirmation builds and times its contenders, one at a time, in the time that is left."""
+
+from __future__ import annotations
+
+import math
+import statistics
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from optroute.backends.base import Check, Measurement
+from optroute.errors import Cancelled, RouteFailed
+from optroute.measure.contest import OutOfTime
+from optroute.space import Key
+from optroute.study import pacing
+from optroute.study.bench import Measured
+from optroute.study.shelf import Build
+from optroute.study.state import Study
+from optroute.study.trial import Trial
+
+MOST_FUNCTION_CALLS = 200
+_OVERRUN_SECONDS = 2.0
+_SPARES = 4
+_Result = TypeVar("_Result")
+
+
+@dataclass(eq=False)
+class Contender:
+    build: Build
+    trial: Trial | None = None
+    accuracy: dict[str, Any] | None = None
+    measurements: list[Measurement] = field(default_factory=list)
+    costs: list[float] = field(default_factory=list)
+
+
+class Withdrawn(Exception):
+    """A contender failed while it was being timed."""
+
+    def __init__(self, contender: Contender, failure: RouteFailed) -> None:
+        super().__init__(str(failure))
+        self.contender = contender
+
+
+class Arena:
+    def __init__(self, study: Study, goal: int) -> None:
+        self._study, self._goal = study, goal
+        self._cancel = threading.Event()
+        self._bench = study.bench(study.devices[0], self._cancel)
+        self._seconds = [pacing.timing_seconds(study)]
+        self._calls = 0
+        self._made: list[Build] = []
+        self._end = time.monotonic() + (study.budget.left() if study.plan.search else math.inf)
+
+    @contextmanager
+    def opened(self) -> Iterator[None]:
+        """Afterwards, the builds made here are gone unless the caller has kept them."""
+        alarm = threading.Timer(
+            min(self._seconds_left() + _OVERRUN_SECONDS, threading.TIMEOUT_MAX / 2), self._cancel.set
+        )
+        alarm.daemon = True
+        alarm.start()
+        try:
+            for device in self._study.devices:
+                self._study.bench(device).keep_ready("build", int(device is self._bench.device))
+            self._bench.keep_ready("measure", min(_SPARES, self._bench.device.capacity(0)))
+            yield
+        finally:
+            alarm.cancel()
+            for build in self._made:
+                if build not in self._study.shelf.of(build.key):
+                    self._study.shelf.discard(build)
+
+    def timings_left(self) -> float:
+        by_time = self._seconds_left() / max(self._timing_seconds(), 1e-9)
+        return by_time if self._study.builds_artifacts else min(by_time, MOST_FUNCTION_CALLS - self._calls)
+
+    def can_build(self, seconds: float) -> bool:
+        """Whether a build of that length leaves enough for a fair comparison."""
+        return 1.1 * seconds + 1.5 * pacing.LEAST_TIMINGS * self._timing_seconds() < self._seconds_left()
+
+    def build(self, key: Key) -> Build:
+        return self.adopt(self._in_time(lambda: self._bench.build(key, alone=True)))
+
+    def adopt(self, build: Build) -> Build:
+        self._made.append(build)
+        return build
+
+    def admit(self, build: Build, trial: Trial | None) -> Contender:
+        """Check the build on every sample, the held-out ones included. Raises `RouteFailed`."""
+        contender = Contender(build, trial)
+        measurement = self._measure(contender, "final").measurement
+        self._study.plan.objective.check_limits(measurement.metrics)
+        contender.accuracy = measurement.accuracy
+        return contender
+
+    def time(self, arm: Contender) -> float:
+        try:
+            return self._measure(arm, "none").costs[self._goal]
+        except RouteFailed as failure:
+            raise Withdrawn(arm, failure) from failure
+
+    def _measure(self, contender: Contender, check: Check) -> Measured:
+        if self.timings_left() < (0 if self._study.builds_artifacts else 1):
+            raise OutOfTime
+        started = time.monotonic()
+        self._calls += 1
+        measured = self._in_time(lambda: self._bench.measure(contender.build, check))
+        self._seconds.append(time.monotonic() - started)
+        contender.measurements.append(measured.measurement)
+        contender.costs.append(measured.costs[self._goal])
+        return measured
+
+    def _timing_seconds(self) -> float:
+        return statistics.median(self._seconds[-7:])
+
+    def _seconds_left(self) -> float:
+        return self._end - time.monotonic()
+
+    @staticmethod
+    def _in_time(work: Callable[[], _Result]) -> _Result:
+        try:
+            return work()
+        except Cancelled as error:
+            raise OutOfTime from error

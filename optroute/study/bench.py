@@ -1,0 +1,77 @@
+"""Building one route and measuring one build, on a device."""
+
+from __future__ import annotations
+
+import shutil
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from optroute.backends.base import Backend, Built, Check, Measurement, Request
+from optroute.errors import MachineFault, RouteFailed
+from optroute.measure.objective import Objective
+from optroute.space import Key, Space
+from optroute.study.shelf import Build, Shelf, hash_files
+from optroute.workers.device import Device, Job, Role
+
+_FULL_DISK_BYTES = 4 * 2**20
+_FULL_DISK_SIGNS = ("No space left on device", "Disk quota exceeded")
+
+
+@dataclass(frozen=True)
+class Measured:
+    measurement: Measurement
+    costs: tuple[float, ...]
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Bench:
+    backend: Backend
+    space: Space
+    objective: Objective
+    shelf: Shelf
+    caches: Path | None
+    device: Device
+    timeout: float | None = None
+    cancel: threading.Event | None = None
+
+    def keep_ready(self, role: Role, count: int) -> None:
+        self.device.keep_ready(role, partial(type(self.backend).warm_up, role == "build"), count)
+
+    def build(self, key: Key, alone: bool = False, cached: bool = False) -> Build:
+        """The caller keeps or discards the build on the shelf."""
+        if self.backend.artifact_name is None:
+            return Build(key)
+        folder = self.shelf.new_folder()
+        artifact = folder / self.backend.artifact_name
+        call = partial(self.backend.build, self.space.decode(key), artifact, self.caches if cached else None)
+        try:
+            with _blaming_a_full_disk(folder):
+                done = self.device.run(Job(call, "build", self.timeout, writes=folder), self.cancel)
+            built: Built = done.value
+            files = hash_files(folder)
+        except BaseException:
+            shutil.rmtree(folder, ignore_errors=True)
+            raise
+        return Build(key, folder.name, files, built.fingerprint, done.seconds, done.peak_memory, alone, built.details)
+
+    def measure(self, build: Build, check: Check = "none", give_up_above: float | None = None) -> Measured:
+        artifact = self.shelf.folder(build) / (self.backend.artifact_name or "")
+        request = Request(self.space.decode(build.key), artifact, check, self.objective.metrics, give_up_above)
+        done = self.device.run(Job(partial(self.backend.measure, request), "measure", self.timeout), self.cancel)
+        return Measured(done.value, self.objective.costs(done.value.metrics), done.seconds)
+
+
+@contextmanager
+def _blaming_a_full_disk(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except RouteFailed as failure:
+        told = any(sign in f"{failure}{failure.log}" for sign in _FULL_DISK_SIGNS)
+        if told or shutil.disk_usage(folder).free < _FULL_DISK_BYTES:
+            raise MachineFault(f"The disk is full: {failure}") from failure
+        raise

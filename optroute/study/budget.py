@@ -1,0 +1,63 @@
+"""GPU time: elapsed time multiplied by the devices held."""
+
+from __future__ import annotations
+
+import math
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+_HEARTBEAT_SECONDS = 0.5
+
+
+class Budget:
+    """`started` and `deadline` are readings of `time.monotonic`."""
+
+    def __init__(self, total: float | None, spent: float, devices: int, started: float, deadline: float | None) -> None:
+        self.total = total
+        self._deadline = deadline
+        self._account = spent, started, devices
+        self.span = min(
+            math.inf if total is None else total / devices, math.inf if deadline is None else deadline - started
+        )
+        """The wall time that the study has in all."""
+
+    @property
+    def devices(self) -> int:
+        return self._account[2]
+
+    def spent(self) -> float:
+        before, since, devices = self._account
+        return before + (time.monotonic() - since) * devices
+
+    def left(self) -> float:
+        """Wall seconds until the budget or the deadline is reached."""
+        by_budget = math.inf if self.total is None else (self.total - self.spent()) / self.devices
+        return by_budget if self._deadline is None else min(by_budget, self._deadline - time.monotonic())
+
+    def lose_device(self) -> None:
+        self._account = self.spent(), time.monotonic(), max(1, self.devices - 1)
+
+    @contextmanager
+    def reported_to(self, write: Callable[[float], None]) -> Iterator[None]:
+        """Write the spent time often, so that a killed run is charged too."""
+        stop = threading.Event()
+
+        def report() -> None:
+            with suppress(OSError):  # A full disk is noticed where it matters more.
+                write(self.spent())
+
+        def beat() -> None:
+            report()
+            while not stop.wait(_HEARTBEAT_SECONDS):
+                report()
+
+        heart = threading.Thread(target=beat, daemon=True)
+        heart.start()
+        try:
+            yield
+        finally:
+            stop.set()
+            heart.join()
+            report()

@@ -1,0 +1,41 @@
+"""How a study tells of its progress."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from optroute.study.trial import Trial
+
+
+@dataclass(frozen=True)
+class Status:
+    phase: str
+    spent: float
+    budget: float | None
+    trials: int
+    trial_limit: int | None
+    failures: dict[str, int]
+    running: int
+    best: Trial | None
+    gain: float | None
+    """The best trial against the default, unconfirmed."""
+
+
+class Listener:
+    """This one writes to the `optroute` logger. The command line has its own."""
+
+    _log = logging.getLogger("optroute")
+
+    def note(self, text: str) -> None:
+        self._log.info("%s", text)
+
+    def warn(self, text: str) -> None:
+        self._log.warning("%s", text)
+
+    def trial(self, trial: Trial) -> None:
+        self._log.debug("%r", trial)
+
+    def follow(self, status: Callable[[], Status]) -> None:
+        """Receive a function that gives the study's status, and may be called from any thread."""

@@ -1,0 +1,102 @@
+"""Who enters the confirmation."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from contextlib import suppress
+
+from optroute.errors import InputError, RouteFailed
+from optroute.measure.contest import OutOfTime
+from optroute.measure.stats import log_gain
+from optroute.space import Key
+from optroute.study import ranking
+from optroute.study.arena import Arena, Contender
+from optroute.study.shelf import Build
+from optroute.study.state import Study
+from optroute.study.trial import Trial
+
+_WITHIN_OF_BEST = math.log(1.15)
+_WITHIN_OF_DEFAULT = math.log(1.15)
+_MOST_CANDIDATES = 48
+
+
+def picked_trial(study: Study) -> Trial | None:
+    if study.plan.pick is None:
+        return None
+    if trial := next((trial for trial in ranking.eligible(study.trials) if trial.number == study.plan.pick), None):
+        return trial
+    front = ", ".join(str(trial.number) for trial in ranking.front(study.trials))
+    raise InputError(f"Trial {study.plan.pick} does not exist or failed. Pick one of the best: {front}.")
+
+
+class Entries:
+    """Admits contenders, and remembers who was turned away and why."""
+
+    def __init__(self, study: Study, arena: Arena) -> None:
+        self._study, self._arena = study, arena
+        self.rejected: list[dict[str, object]] = []
+
+    def admit(self, build: Build, trial: Trial | None) -> Contender | None:
+        try:
+            return self._arena.admit(build, trial)
+        except RouteFailed as failure:
+            self.reject(trial, failure.failure, str(failure))
+            return None
+
+    def reject(self, trial: Trial | None, failure: str, message: str) -> None:
+        self.rejected.append({"trial": trial.number if trial else None, "failure": failure, "message": message})
+        self._study.warn(f"{f'Trial {trial.number}' if trial else 'A contender'} failed in the confirmation: {message}")
+
+    def enter(self, key: Key, trial: Trial | None, seconds: float, rebuild: bool = False) -> Contender | None:
+        """Admit a route's build. One is made if there is none or `rebuild` asks, and `seconds` can be spared."""
+        if not rebuild and (builds := self._study.builds_of(key)):
+            return self.admit(builds[0], trial)
+        if not self._arena.can_build(seconds):
+            return None
+        try:
+            return self.admit(self._arena.build(key), trial)
+        except RouteFailed as failure:
+            self.reject(trial, failure.failure, str(failure))
+            return None
+
+    def defaults(self) -> list[Contender]:
+        default = self._study.default
+        if default is None or default.failure:
+            return []
+        builds = self._study.builds_of(default.key) or [self._arena.build(default.key)]
+        return [contender for build in builds if (contender := self.admit(build, default))]
+
+    def incumbent(self) -> Contender | None:
+        if (incumbent := self._study.plan.prior.incumbent) is None:
+            return None
+        build = self._arena.adopt(incumbent.copied_to(self._study.shelf)) if incumbent.build.files else incumbent.build
+        if not self._study.shelf.is_intact(build):
+            self._study.warn("The older study's artifact has changed since it was delivered, so it is left out.")
+            return None
+        return self.admit(build, None)
+
+    def challengers(self, default_stands: bool) -> Iterator[Contender]:
+        """Finalists in order of merit, checked only as they are asked for. One that fails gives way to the next."""
+        lead: float | None = None
+        with suppress(OutOfTime):
+            for trial in self._candidates(default_stands):
+                if lead is not None and log_gain(trial.costs[0], lead) > _WITHIN_OF_BEST:
+                    return
+                if contender := self.enter(trial.key, trial, trial.build_seconds):
+                    lead = trial.costs[0] if lead is None else lead
+                    yield contender
+
+    def _candidates(self, default_stands: bool) -> list[Trial]:
+        study, default = self._study, self._study.default
+        assert default
+        picked = picked_trial(study)
+        ranked = [picked] if picked else [*study.recommended()[:1], *ranking.leaders(study.trials, _MOST_CANDIDATES)]
+        distinct: dict[object, Trial] = {default.fingerprint or default.number: default}
+        for trial in ranked:
+            if picked or not default_stands or log_gain(trial.costs[0], default.costs[0]) < _WITHIN_OF_DEFAULT:
+                name = trial.fingerprint or trial.number
+                twin = distinct.setdefault(name, trial)
+                if twin is not default and len(trial.changes) <= len(twin.changes):
+                    distinct[name] = trial
+        return list(distinct.values())[1:]

@@ -1,0 +1,101 @@
+"""A study's folder: what lies where, and who may write."""
+
+from __future__ import annotations
+
+import fcntl
+import json
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from optroute.errors import InputError
+from optroute.files import recover_folder, write_atomically
+from optroute.study.database import Database
+from optroute.study.store import FORMAT, Header
+
+RECORD = "record.json"
+
+
+class StudyFolder:
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path).expanduser().absolute()
+        self.database = self.path / "study.db"
+        self.best = self.path / "best"
+        self.builds = self.path / "builds"
+        self.caches = self.path / "caches"
+        self._spent = self.path / "spent"
+        self._lock = self.path / ".lock"
+
+    def exists(self) -> bool:
+        return self.database.exists()
+
+    def open(self, check: bool = False) -> Database:
+        if not self.exists():
+            raise InputError(f"There is no study in {self.path}. Check the path, or start one with `optroute tune`.")
+        return Database(self.database, check)
+
+    def header(self) -> Header:
+        with closing(self.open()) as store:
+            return store.header
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Be the only writer. The kernel holds the lock, so it goes when its process does."""
+        if self.exists():
+            self.header()  # A study that cannot be read must not even get a lock file.
+        elif taken := [entry.name for entry in (self.best, self.builds, self.caches, self._spent) if entry.exists()]:
+            raise InputError(f"{self.path} holds no study, but has its own {taken[0]!r}. Give an empty --study folder.")
+        is_new = not self.path.exists()
+        lock = FileLock(self._lock, timeout=0.5)
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock.acquire()
+        except Timeout as error:
+            raise InputError(
+                f"Another optroute is running the study in {self.path}. Wait for it, or stop it."
+            ) from error
+        except OSError as error:
+            raise InputError(f"Cannot write to {self.path}: {error.strerror}. Give another --study folder.") from error
+        try:
+            recover_folder(self.best)
+            yield
+        finally:
+            if not self.exists():
+                self._lock.unlink(missing_ok=True)
+            lock.release()
+            if is_new:
+                with suppress(OSError):
+                    self.path.rmdir()
+
+    def is_running(self) -> bool:
+        try:
+            with self._lock.open("rb") as file:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
+        return False
+
+    def read_spent(self) -> float:
+        with suppress(OSError, ValueError):
+            return float(self._spent.read_text())
+        return 0.0
+
+    def write_spent(self, seconds: float) -> None:
+        write_atomically(self._spent, f"{seconds:.3f}\n".encode())
+
+    def read_record(self) -> dict[str, Any] | None:
+        return read_record(self.best) if (self.best / RECORD).exists() else None
+
+
+def read_record(best: Path) -> dict[str, Any]:
+    try:
+        record = json.loads((best / RECORD).read_bytes())
+        newer = record["format"] > FORMAT
+    except (OSError, ValueError, LookupError, TypeError) as error:
+        raise InputError(f"Cannot read {best / RECORD} ({error}). Write it again with `optroute finish`.") from error
+    if newer:
+        raise InputError(f"{best / RECORD} has format {record['format']}, newer than this optroute. Upgrade optroute.")
+    return record

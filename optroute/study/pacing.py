@@ -1,0 +1,79 @@
+"""When the search must end, so that the confirmation still fits."""
+
+from __future__ import annotations
+
+import math
+from datetime import datetime, timedelta
+
+from optroute.study import ranking
+from optroute.study.state import Study
+from optroute.units import format_duration
+
+LEAST_TIMINGS = 16
+"""Enough to check a finalist and the default, and to compare them in seven pairs."""
+_WANTED_TIMINGS = 36
+_PROCESS_SECONDS = 0.3
+_MOST_OF_BUDGET = 0.35
+_USEFUL_TRIALS = 10
+
+
+def timing_seconds(study: Study) -> float:
+    """One timing in a fresh process."""
+    return study.store.state.get("timing_seconds", 0.0) + (_PROCESS_SECONDS if study.builds_artifacts else 0.0)
+
+
+def reserve(study: Study) -> float:
+    """The wall time to leave for the confirmation, with a second build of the winner if that fits."""
+    best = ranking.best(study.trials)
+    if not study.plan.confirm or best is None:
+        return 0.0
+    timing, most = timing_seconds(study), _MOST_OF_BUDGET * study.budget.span
+    wanted = _WANTED_TIMINGS * timing + 1.1 * best.build_seconds
+    return max(
+        wanted if wanted <= most else min(most, _WANTED_TIMINGS * timing), min(LEAST_TIMINGS * timing, 1.7 * most)
+    )
+
+
+def search_seconds_left(study: Study) -> float:
+    left = study.budget.left()
+    return left if math.isinf(left) else left - reserve(study)
+
+
+def reason_to_stop(study: Study, pending: int) -> str | None:
+    """Why no further trial may start, or None if one may."""
+    limits = study.plan.limits
+    if limits.trials is not None and len(study.trials) + pending >= limits.trials:
+        return "it has all its trials"
+    queueing = pending / len(study.devices) * timing_seconds(study)  # Timings take turns.
+    if search_seconds_left(study) <= study.trial_seconds() + queueing:
+        return "no further trial fits in its time"
+    if limits.patience is None and limits.target is None:
+        return None
+    best = ranking.best(study.trials)
+    if (
+        limits.patience is not None
+        and study.trials
+        and study.trials[-1].number - (best.number if best else 0) >= limits.patience
+    ):
+        return f"the last {limits.patience} trials brought nothing better"
+    if limits.target is not None and (ranking.gain(study.default, best) or 0) >= limits.target:
+        return f"it reached the target of {limits.target:g}×"
+    return None
+
+
+def announce_outlook(study: Study, width: int) -> None:
+    """Say when the study will end, and whether its time is too short to learn anything."""
+    if not study.builds_artifacts:
+        return
+    seconds = study.budget.left()
+    if (trials := study.plan.limits.trials) is not None:
+        waves = math.ceil(max(0, trials - len(study.trials)) / width)
+        seconds = min(seconds, waves * study.trial_seconds() + reserve(study))
+    end = datetime.now() + timedelta(seconds=max(0.0, seconds))
+    study.listener.note(f"Expected to finish at {end:%Y-%m-%d %H:%M:%S}, in {format_duration(max(0.0, seconds))}.")
+    if len(study.trials) == 1 and trials != 1 and search_seconds_left(study) <= 1.5 * study.trial_seconds():
+        needed = math.ceil(_USEFUL_TRIALS / width + 1) * study.trial_seconds() + _WANTED_TIMINGS * timing_seconds(study)
+        study.warn(
+            f"The time given is too small for a search and its confirmation. About {_USEFUL_TRIALS} trials need "
+            f"--budget {format_duration(study.budget.spent() + 1.5 * needed * study.budget.devices)}."
+        )

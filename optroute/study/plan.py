@@ -1,0 +1,58 @@
+"""Everything that one run of a study is given."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from optroute.backends.base import Backend
+from optroute.measure.objective import Objective
+from optroute.space import Route, Space
+from optroute.study.prior import Prior
+from optroute.workers.device import Device
+
+if TYPE_CHECKING:
+    from optuna.samplers import BaseSampler
+
+
+@dataclass(frozen=True)
+class Limits:
+    """When the search ends. Times are in seconds."""
+
+    budget: float | None = None
+    trials: int | None = None
+    deadline: float | None = None
+    """Wall time from the start of this run."""
+    trial_timeout: float | None = None
+    patience: int | None = None
+    target: float | None = None
+    """A speed-up over the default, as the search sees it."""
+    jobs: int | None = None
+
+
+@dataclass(frozen=True)
+class Plan:
+    backend: Backend
+    devices: Sequence[Device]
+    space: Space
+    objective: Objective
+    limits: Limits
+    sampler: str | BaseSampler
+    seed: int | None = None
+    first: Sequence[Route] = ()
+    confirm: bool = True
+    search: bool = True
+    """False to confirm and deliver what the study has, whatever is left of its budget."""
+    pick: int | None = None
+    """The one trial to confirm, such as a point of the Pareto front."""
+    prior: Prior = field(default_factory=Prior)
+    identity: dict[str, str] = field(default_factory=dict)
+    """What must be the same for the study to be resumed, by names that a user can read."""
+    settings: dict[str, Any] = field(default_factory=dict)
+    context: dict[str, Any] = field(default_factory=dict)
+    """Sections for the record, such as the environment and the workload."""
+    single_build: Sequence[str] = ()
+    """The command that builds one route and searches nothing, less the `--pin` of each knob."""
+    started: float = field(default_factory=time.monotonic)

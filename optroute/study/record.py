@@ -1,0 +1,183 @@
+"""`best/`: the very files that were timed, and the record of the evidence."""
+
+from __future__ import annotations
+
+import math
+import shutil
+import statistics
+from collections import Counter
+from dataclasses import asdict
+from datetime import datetime, timezone
+from pathlib import Path
+from typing import Any
+
+import optroute
+from optroute.errors import MachineFault
+from optroute.files import flush, replace_folder, sha256, to_json
+from optroute.study import ranking
+from optroute.study.arena import Contender
+from optroute.study.confirmation import Outcome
+from optroute.study.folder import RECORD
+from optroute.study.state import Study
+from optroute.study.store import FORMAT
+
+DEFAULT_FOLDER = "default"
+
+
+def deliver(study: Study, outcome: Outcome, record: dict[str, Any], best: Path) -> None:
+    """Replace `best` in one step. The backend adds what a deployment needs to the folder and the record."""
+    fresh = best.with_name(f".{best.name}.partial")
+    shutil.rmtree(fresh, ignore_errors=True)
+    fresh.mkdir()
+    if outcome.winner:
+        _copy(study, outcome.winner, fresh)
+        route = study.space.decode(outcome.winner.build.key)
+        record["deploy"] = study.plan.backend.deliver(route, outcome.winner.build.details, fresh)
+    if outcome.default and outcome.default is not outcome.winner:
+        _copy(study, outcome.default, fresh / DEFAULT_FOLDER)
+    (fresh / RECORD).write_text(to_json(record, indent=2) + "\n", encoding="utf-8")
+    for entry in (*fresh.rglob("*"), fresh):
+        flush(entry)
+    replace_folder(fresh, best)
+
+
+def compose(study: Study, outcome: Outcome, search_seconds: float) -> dict[str, Any]:
+    winner = _describe(study, outcome.winner, "")
+    default = winner if outcome.default is outcome.winner else _describe(study, outcome.default, f"{DEFAULT_FOLDER}/")
+    for measurement in outcome.winner.measurements[-1:] if outcome.winner else ():
+        for warning in measurement.details.get("warnings", ()):
+            study.warn(warning)
+    return {
+        "format": FORMAT,
+        "verdict": outcome.verdict,
+        "speedup": asdict(outcome.speedup) if outcome.speedup else dict.fromkeys(("estimate", "low", "high")),
+        "route": winner and winner["route"],
+        "artifact": winner and winner["artifact"],
+        "route_credited": outcome.second_build is not None and outcome.second_build.low > 1,
+        "rebuild": _rebuild_command(study, winner),
+        "backend": study.plan.backend.name,
+        "objective": {
+            **study.plan.objective.to_json(),
+            "confirmed": study.plan.objective.goals[outcome.goal].name or None,
+        },
+        "winner": winner,
+        "default": default,
+        "confirmation": _confirmation(study, outcome),
+        "gains": {
+            group: {
+                "speedup": asdict(share.speedup),
+                "without": {
+                    "changes": study.space.changes(share.without.build.key),
+                    "speedup": asdict(share.speedup_without),
+                },
+            }
+            for group, share in outcome.shares.items()
+        },
+        "front": _front(study),
+        "study": _search(study, search_seconds, winner, default),
+        **study.plan.context,
+        "warnings": study.warnings,
+        "optroute": optroute.__version__,
+        "written": datetime.now(timezone.utc).isoformat(timespec="seconds"),
+    }
+
+
+def _rebuild_command(study: Study, winner: dict[str, Any] | None) -> list[str] | None:
+    if not winner or not study.plan.single_build:
+        return None
+    return [*study.plan.single_build, *(f"--pin={name}={value}" for name, value in winner["changes"].items())]
+
+
+def _describe(study: Study, contender: Contender | None, prefix: str) -> dict[str, Any] | None:
+    if contender is None:
+        return None
+    build, name = contender.build, study.plan.backend.artifact_name
+    changes = study.space.changes(build.key)
+    metrics = [measurement.metrics for measurement in contender.measurements]
+    details = [
+        {k: v for k, v in measurement.details.items() if k != "warnings"} for measurement in contender.measurements
+    ]
+    return {
+        "trial": contender.trial.number if contender.trial else None,
+        "route": study.space.decode(build.key),
+        "changes": changes,
+        "changes_numerics": [knob for knob in changes if study.space[knob].numerics],
+        "artifact": name and {"path": prefix + name, "sha256": build.files[name], "files": build.files},
+        "metrics": _typical(metrics) if metrics else contender.trial and contender.trial.metrics,
+        "timing": _typical(details) if details else {},
+        "accuracy": contender.accuracy,
+        "build": {
+            "fingerprint": build.fingerprint,
+            "seconds": build.seconds,
+            "alone": build.alone,
+            "details": build.details,
+        },
+    }
+
+
+def _typical(repeats: list[Any]) -> Any:
+    """The median of each number over several measurements of one form. Other things come from the last."""
+    last = repeats[-1]
+    if isinstance(last, dict):
+        return {key: _typical([r[key] for r in repeats if isinstance(r, dict) and key in r]) for key in last}
+    if isinstance(last, list) and all(isinstance(r, list) and len(r) == len(last) for r in repeats):
+        return [_typical(list(items)) for items in zip(*repeats, strict=True)]
+    if all(isinstance(r, int | float) and not isinstance(r, bool) for r in repeats):
+        return statistics.median_low(repeats) if isinstance(last, int) else statistics.median(repeats)
+    return last
+
+
+def _confirmation(study: Study, outcome: Outcome) -> dict[str, Any]:
+    duel, challenger = outcome.duel, outcome.challenger
+    sign = study.plan.objective.goals[outcome.goal].sign
+    return {
+        "complete": outcome.complete,
+        "pairs": duel.rounds if duel else 0,
+        "alpha": duel and duel.alpha,
+        "default": [sign * cost for cost in duel.costs[0]] if duel else [],
+        "challenger": duel
+        and challenger
+        and {
+            "trial": challenger.trial.number if challenger.trial else None,
+            "changes": study.space.changes(challenger.build.key),
+            "speedup": asdict(duel.speedup()),
+            "values": [sign * cost for cost in duel.costs[1]],
+        },
+        "second_build": outcome.second_build and asdict(outcome.second_build),
+        "kept_older_result": outcome.kept_incumbent,
+        "rejected": outcome.rejected,
+    }
+
+
+def _front(study: Study) -> list[dict[str, Any]]:
+    trials = ranking.front(study.trials) if len(study.plan.objective.goals) > 1 else []
+    return [{"trial": trial.number, "values": list(trial.values), "changes": trial.changes} for trial in trials]
+
+
+def _search(
+    study: Study, search_seconds: float, winner: dict[str, Any] | None, default: dict[str, Any] | None
+) -> dict[str, Any]:
+    spent, payback = study.budget.spent(), None
+    if study.plan.backend.latency_in_ms and winner and default:
+        saved_ms = default["metrics"]["latency"] - winner["metrics"]["latency"]
+        payback = math.ceil(1000 * spent / saved_ms) if saved_ms > 0 else None
+    return {
+        "sampler": study.store.state["sampler"],
+        "seed": study.sampler.seed,
+        "trials": len(study.trials),
+        "failures": dict(Counter(trial.failure for trial in study.trials if trial.failure)),
+        "devices": [device.name for device in study.devices],
+        "budget_seconds": study.budget.total,
+        "spent_seconds": spent,
+        "confirmation_seconds": spent - search_seconds,
+        "inferences_to_pay_back": payback,
+        "identity": study.store.header.identity,
+    }
+
+
+def _copy(study: Study, contender: Contender, folder: Path) -> None:
+    for name, digest in contender.build.files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy2(study.shelf.folder(contender.build) / name, folder / name)
+        if sha256(folder / name) != digest:
+            raise MachineFault(f"{name} changed on disk between its build and its delivery, so it was not delivered.")

@@ -1,0 +1,127 @@
+"""One run of a study: open or create it, search, confirm and deliver."""
+
+from __future__ import annotations
+
+import os
+import secrets
+from contextlib import closing, nullcontext
+from pathlib import Path
+
+from optroute.errors import InputError, MachineFault
+from optroute.samplers import make_sampler
+from optroute.study import record as records
+from optroute.study.arena import Arena
+from optroute.study.budget import Budget
+from optroute.study.confirmation import Confirmation, goal_to_confirm
+from optroute.study.database import Database
+from optroute.study.events import Listener
+from optroute.study.folder import StudyFolder
+from optroute.study.plan import Plan
+from optroute.study.result import Result
+from optroute.study.search import Search
+from optroute.study.shelf import Shelf
+from optroute.study.state import Study
+from optroute.study.store import Header, Store
+from optroute.units import format_duration
+from optroute.workers.worker import MACHINE_ERRNOS
+
+
+def run_study(plan: Plan, folder: StudyFolder | None, listener: Listener) -> Result:
+    """The caller holds the folder's lock."""
+    try:
+        with closing(_open_store(plan, folder)) as store:
+            return _run(_assemble(plan, store, folder, listener), folder)
+    except OSError as error:
+        if error.errno in MACHINE_ERRNOS and plan.backend.artifact_name is not None:
+            raise MachineFault(str(error)) from error
+        raise
+
+
+def check_identity(stored: dict[str, str], current: dict[str, str], folder: StudyFolder) -> None:
+    """Refuse to go on with a study whose timings would not compare with new ones."""
+    differences = [
+        f"{name} ({_short(stored.get(name))} then, {_short(current.get(name))} now)"
+        for name in {**stored, **current}
+        if stored.get(name) != current.get(name)
+    ]
+    if differences:
+        raise InputError(
+            f"The study in {folder.path} cannot go on, because of a change in {'; '.join(differences)}. "
+            f"Start a new study from what it has learnt: give another --study folder and --from {folder.path}"
+        )
+
+
+def _short(text: str | None) -> str:
+    is_hash = text is not None and len(text) == 64 and text.isalnum()
+    return "none" if not text else f"hash {text[:12]}" if is_hash else text if len(text) < 200 else f"{text[:200]}..."
+
+
+def _open_store(plan: Plan, folder: StudyFolder | None) -> Store:
+    header = Header(plan.space, plan.objective, plan.backend.name, plan.identity)
+    if folder is None:
+        return Store(header)
+    if not folder.exists():
+        return Database.create(folder.database, header, settings=plan.settings)
+    store = folder.open(check=True)
+    try:
+        check_identity(store.header.identity, plan.identity, folder)
+    except InputError:
+        store.close()
+        raise
+    return store
+
+
+def _assemble(plan: Plan, store: Store, folder: StudyFolder | None, listener: Listener) -> Study:
+    seed = store.state.get("seed", secrets.randbits(32)) if plan.seed is None else plan.seed
+    sampler = make_sampler(plan.sampler, seed)
+    name = plan.sampler if isinstance(plan.sampler, str) else type(plan.sampler).__name__
+    store.put(settings=plan.settings, context=plan.context, sampler=name, seed=seed)
+    spent = max(folder.read_spent() if folder else 0.0, store.trials[-1].spent if store.trials else 0.0)
+    deadline = None if plan.limits.deadline is None else plan.started + plan.limits.deadline
+    budget = Budget(plan.limits.budget, spent, len(plan.devices), plan.started, deadline)
+    shelf, caches = (Shelf(folder.builds), folder.caches) if folder else (Shelf(Path(os.devnull)), None)
+    return Study(plan, store, shelf, caches, budget, sampler, listener, list(plan.devices))
+
+
+def _run(study: Study, folder: StudyFolder | None) -> Result:
+    search, path = Search(study), folder.path if folder else None
+    study.listener.follow(study.status)
+    has_work = study.plan.search and search.has_work()
+    if study.plan.search and not has_work and study.trials:
+        record = folder.read_record() if folder and study.plan.confirm else None
+        is_current = record and record["study"]["trials"] == len(study.trials)
+        if record and is_current and (record["confirmation"]["complete"] or study.budget.left() <= 0):
+            study.listener.note(f"Nothing ran: {search.reason_to_stop()}. To search on, raise --budget or --trials.")
+            return Result.from_record(record, study.store.header, study.trials, path)
+    with study.budget.reported_to(folder.write_spent) if folder else nullcontext():
+        if has_work:
+            search.run()
+            study.listener.note(f"The search ended: {search.reason_to_stop() or 'its time is up'}.")
+        if not study.trials:
+            raise _nothing_measured(study)
+        if not study.plan.confirm:
+            return Result(next(iter(study.recommended()), None), folder=path, trials=tuple(study.trials))
+        return _confirm(study, folder)
+
+
+def _confirm(study: Study, folder: StudyFolder | None) -> Result:
+    study.phase, search_seconds = "confirming", study.budget.spent()
+    study.listener.note("Confirming: the finalists and the default are timed afresh, in turn.")
+    goal = goal_to_confirm(study)
+    arena = Arena(study, goal)
+    with arena.opened():
+        outcome = Confirmation(study, arena, goal).run()
+        record = records.compose(study, outcome, search_seconds)
+        if folder:
+            records.deliver(study, outcome, record, folder.best)
+    return Result.from_record(record, study.store.header, study.trials, folder.path if folder else None)
+
+
+def _nothing_measured(study: Study) -> InputError:
+    if not study.plan.search:
+        return InputError("The study has no trial yet, so there is nothing to deliver. Run `optroute resume` first.")
+    spent = study.budget.spent()
+    return InputError(
+        f"The time given is too small: after {format_duration(spent)} the default route had not been built and timed. "
+        f"Resume with at least --budget {format_duration(max(60.0, 10 * spent))}."
+    )

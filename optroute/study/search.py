@@ -1,0 +1,272 @@
+"""The search loop. One thread proposes and stores, and each attempt waits for its workers in a thread of its own."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections import deque
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+
+from optroute.errors import DeviceLost, MachineFault, OutOfMemory
+from optroute.space import Key
+from optroute.study import pacing, ranking
+from optroute.study.attempt import Attempt, Order
+from optroute.study.faults import FaultWatch, was_crowded
+from optroute.study.lane import Lane
+from optroute.study.ledger import Ledger
+from optroute.study.shelf import Build
+from optroute.study.state import Study
+
+_TICK_SECONDS = 0.1
+_CLEARLY_SLOW = 1.5
+_MOST_SPARES = 4
+_MOST_THREADS = 1024
+_REBUILD_SHARE = 0.1
+
+
+class Search:
+    def __init__(self, study: Study) -> None:
+        self._study = study
+        self._lanes = [Lane(device, study.plan.limits.jobs) for device in study.devices]
+        self._ledger = Ledger(study)
+        self._faults = FaultWatch(study)
+        self._first = deque(map(study.space.encode, study.plan.first))
+        self._orders: deque[Order] = deque()
+        self._running: dict[Future[None], Attempt] = {}
+        self._cancel = threading.Event()
+        self._is_open = False
+        self._is_exhausted = False
+        self._upcoming: Key | None = None
+
+    def reason_to_stop(self) -> str | None:
+        reason = pacing.reason_to_stop(self._study, len(self._pending()))
+        return reason or ("there is no route left to try" if self._is_exhausted else None)
+
+    def has_work(self) -> bool:
+        if self.reason_to_stop() is None and self._study.trials:
+            self._upcoming = self._propose()
+        return self.reason_to_stop() is None
+
+    def run(self) -> None:
+        study, default_key = self._study, self._study.space.default_key
+        if study.default is None:
+            self._orders.append(Order(default_key, alone=True))
+        elif not study.default.failure and not study.builds_of(default_key):
+            self._orders.append(Order(default_key, "baseline", alone=True))
+        with ThreadPoolExecutor(_MOST_THREADS) as threads:
+            try:
+                while self._step(threads):
+                    pass
+            finally:
+                self._cancel.set()
+                wait(self._running)
+                self._salvage()
+
+    def _step(self, threads: ThreadPoolExecutor) -> bool:
+        """Start what fits and settle what has ended. Gives whether the search goes on."""
+        if not self._is_open and not self._running and not self._orders:
+            self._open()
+        if pacing.search_seconds_left(self._study) <= 0 and self._study.builds_artifacts:
+            return False
+        for lane in self._lanes:
+            while not self._faults.is_backing_off and (order := self._next_order(lane)):
+                self._start(order, lane, threads)
+                if not self._study.builds_artifacts:
+                    break
+        self._study.running = len(self._pending())
+        if not self._running:
+            if self.reason_to_stop() and not (self._orders and self._fits(self._orders[0])):
+                return False
+            time.sleep(_TICK_SECONDS)
+        for future in wait(self._running, _TICK_SECONDS, FIRST_COMPLETED).done:
+            self._settle(future)
+        return True
+
+    def _open(self) -> None:
+        """The default is known, so the lanes can widen."""
+        study, self._is_open = self._study, True
+        for lane in self._lanes:
+            lane.width.open_up(self._capacity(lane))
+            self._keep_spares(lane)
+        width = sum(lane.width.now for lane in self._lanes)
+        if self._baseline() and study.store.state.get("default_builds", 1) < 2 and not self.reason_to_stop():
+            affordable = study.trial_seconds() / width < _REBUILD_SHARE * pacing.search_seconds_left(study)
+            self._orders.extend([Order(study.space.default_key, "baseline")] if affordable else [])
+        pacing.announce_outlook(study, width)
+
+    def _next_order(self, lane: Lane) -> Order | None:
+        here = [attempt for attempt in self._running.values() if attempt.lane is lane]
+        if any(attempt.order.alone for attempt in here):
+            return None
+        if self._is_open and self._baseline() and not self.reason_to_stop():
+            retiming = any(attempt.order.purpose == "retime" for attempt in here)
+            if lane.drift.is_due and not retiming:
+                return Order(self._study.space.default_key, "retime")
+            if not lane.drift.is_known:
+                return None
+        if sum(attempt.order.purpose != "retime" for attempt in here) >= lane.width.now:
+            return None
+        while self._orders and not self._fits(self._orders[0]):
+            self._orders.popleft()
+        if self._orders:
+            return None if self._orders[0].alone and here else self._orders.popleft()
+        if not self._is_open or self.reason_to_stop():
+            return None
+        with lane.device.idle_host() as idle:
+            key = self._propose() if idle else None
+        return None if key is None else Order(key)
+
+    def _fits(self, order: Order) -> bool:
+        return not self._is_open or self._study.trial_seconds() < pacing.search_seconds_left(self._study)
+
+    def _propose(self) -> Key | None:
+        study, pending = self._study, self._pending()
+        if self._upcoming is not None:
+            key, self._upcoming = self._upcoming, None
+            return key
+        limit = study.plan.limits.trials
+        width = sum(lane.width.now for lane in self._lanes)
+        history = study.history(
+            pending,
+            None if limit is None else limit - len(study.trials) - len(pending),
+            pacing.search_seconds_left(study) * width,
+        )
+        while self._first:
+            if history.is_new(first := self._first.popleft()):
+                return first
+        proposed = study.sampler.propose(history)
+        self._is_exhausted = proposed is None
+        return proposed
+
+    def _start(self, order: Order, lane: Lane, threads: ThreadPoolExecutor) -> None:
+        bench = self._study.bench(lane.device, self._cancel)
+        attempt = Attempt(order, lane, bench, self._ledger.claims, self._baseline(), self._clearly_slow(lane))
+        attempt.builds_finished_before = lane.finished_builds
+        building = [a for a in (*self._running.values(), attempt) if a.lane is lane and a.order.purpose != "retime"]
+        for neighbour in building:
+            neighbour.neighbours = max(neighbour.neighbours, len(building) - 1)
+        if self._study.builds_artifacts:
+            future = threads.submit(attempt.run)
+        else:
+            attempt.run()  # A function is called in the caller's own thread.
+            future = Future()
+            future.set_result(None)
+        self._running[future] = attempt
+
+    def _settle(self, future: Future[None]) -> None:
+        attempt = self._running.pop(future)
+        try:
+            future.result()
+        except MachineFault as fault:
+            self._requeue(attempt)
+            self._blame_machine(fault, attempt.lane)
+        else:
+            self._accept(attempt)
+        self._orders.extend(twin.order for twin in self._ledger.resolve_twins())
+        self._is_exhausted = False  # A sweep may have more to propose, now that it knows more.
+
+    def _accept(self, attempt: Attempt) -> None:
+        study, lane, purpose = self._study, attempt.lane, attempt.order.purpose
+        if was_crowded(attempt):
+            lane.width.crowded(attempt.neighbours + 1)
+            self._requeue(
+                attempt, alone=isinstance(attempt.failure, OutOfMemory) or lane.width.now == study.plan.limits.jobs
+            )
+            study.listener.note(f"Parallel builds crowded {lane.device.name}. Going on with {lane.width.now} at once.")
+            return
+        if purpose == "trial":
+            self._accept_trial(attempt)
+        elif purpose == "retime":
+            assert attempt.measured and study.default
+            lane.drift.observe(attempt.measured.costs, study.default.costs, attempt.measured.seconds)
+        else:
+            self._accept_default_build(attempt)
+        lane.finished_builds += attempt.build is not None
+
+    def _accept_trial(self, attempt: Attempt) -> None:
+        study, lane = self._study, attempt.lane
+        self._ledger.enter(attempt)
+        self._faults.saw_success()
+        if attempt.order.key == study.space.default_key:
+            if attempt.failure:
+                study.warn(
+                    f"The default route fails ({attempt.failure.failure}): {attempt.failure}. "
+                    "No speed-up will be claimed."
+                )
+            elif attempt.measured:
+                lane.drift.observe(attempt.measured.costs, attempt.measured.costs, attempt.measured.seconds)
+        elif not attempt.failure and study.builds_artifacts:
+            lane.width.finished(attempt.seconds, self._capacity(lane))
+            self._keep_spares(lane)
+        if self._faults.wants_canary():
+            self._orders.appendleft(Order(study.space.default_key, "canary"))
+
+    def _accept_default_build(self, attempt: Attempt) -> None:
+        study, known = self._study, self._study.shelf.of(attempt.order.key)
+        is_new = attempt.build and all(attempt.build.files != build.files for build in known)
+        if attempt.build and is_new and attempt.order.purpose == "baseline" and not attempt.failure:
+            study.shelf.keep(attempt.build)
+        else:
+            self._ledger.drop(attempt)
+        if attempt.order.purpose == "baseline":
+            study.store.put(default_builds=study.store.state.get("default_builds", 1) + 1)
+        if attempt.failure and (attempt.order.purpose == "canary" or not known):
+            raise self._faults.canary_died(attempt)
+
+    def _requeue(self, attempt: Attempt, alone: bool = False) -> None:
+        self._ledger.drop(attempt)
+        if attempt.order.purpose != "retime":
+            self._orders.append(Order(attempt.order.key, attempt.order.purpose, alone or attempt.order.alone))
+
+    def _blame_machine(self, fault: MachineFault, lane: Lane) -> None:
+        if lane not in self._lanes:
+            return
+        try:
+            if isinstance(fault, DeviceLost):
+                raise fault
+            self._faults.saw_fault(fault)
+        except MachineFault:
+            if len(self._lanes) == 1:
+                raise
+            self._lanes.remove(lane)
+            self._study.devices.remove(lane.device)
+            self._study.budget.lose_device()
+            self._faults.saw_success()
+            self._study.warn(f"Lost {lane.device.name}, and going on without it: {fault}")
+
+    def _salvage(self) -> None:
+        """Store the trials that ended just as the search did, and drop the rest."""
+        for future, attempt in self._running.items():
+            if future.exception() is None and attempt.order.purpose == "trial" and not attempt.failure:
+                self._ledger.enter(attempt)
+            else:
+                self._ledger.drop(attempt)
+        self._running.clear()
+        self._ledger.resolve_twins()
+        self._study.running = 0
+
+    def _pending(self) -> list[Key]:
+        orders = (*(attempt.order for attempt in (*self._running.values(), *self._ledger.twins)), *self._orders)
+        return [order.key for order in orders if order.purpose == "trial"]
+
+    def _baseline(self) -> Build | None:
+        default = self._study.default
+        builds = self._study.shelf.of(default.key) if default and not default.failure else []
+        return builds[0] if builds else None
+
+    def _capacity(self, lane: Lane) -> int:
+        baseline = self._baseline()
+        return lane.device.capacity(baseline.peak_memory if baseline else 0)
+
+    def _keep_spares(self, lane: Lane) -> None:
+        bench = self._study.bench(lane.device)
+        bench.keep_ready("build", min(lane.width.now, _MOST_SPARES))
+        bench.keep_ready("measure", min(lane.width.now, _MOST_SPARES) // 2 + 1)
+
+    def _clearly_slow(self, lane: Lane) -> float | None:
+        objective = self._study.plan.objective
+        if not self._study.plan.backend.latency_in_ms or not objective.metrics - {"memory", "size"} <= {"latency"}:
+            return None
+        best = ranking.best(self._study.trials)
+        by_latency = [goal.name for goal in objective.goals] in ([""], ["latency"]) and not objective.goals[0].maximise
+        return _CLEARLY_SLOW * best.costs[0] * lane.drift.scale() if best and by_latency else None

@@ -1,0 +1,90 @@
+"""The builds that are still in the running, on disk."""
+
+from __future__ import annotations
+
+import json
+import secrets
+import shutil
+from collections.abc import Container
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from optroute.files import sha256, to_json, write_atomically
+from optroute.space import Key
+
+
+@dataclass(frozen=True)
+class Build:
+    key: Key
+    name: str = ""
+    """Its folder on the shelf. Empty where the backend builds nothing."""
+    files: dict[str, str] = field(default_factory=dict)
+    """The hash of each file in that folder."""
+    fingerprint: str | None = None
+    seconds: float = 0.0
+    peak_memory: int = 0
+    alone: bool = False
+    details: dict[str, Any] = field(default_factory=dict)
+
+
+def hash_files(folder: Path) -> dict[str, str]:
+    return {str(file.relative_to(folder)): sha256(file) for file in sorted(folder.rglob("*")) if file.is_file()}
+
+
+class Shelf:
+    """A build counts once its note is written beside its folder. Whatever else a kill left there is removed."""
+
+    def __init__(self, root: Path) -> None:
+        self._root = root
+        self._builds: list[Build] = []
+        for note in root.glob("*.json"):
+            with suppress(OSError, ValueError, TypeError, KeyError):
+                fields = json.loads(note.read_bytes())
+                build = Build(**{**fields, "key": tuple(fields["key"])})
+                if self.is_intact(build):
+                    self._builds.append(build)
+        kept = {build.name for build in self._builds}
+        for entry in root.glob("*"):
+            if entry.name.removesuffix(".json") not in kept:
+                _remove(entry)
+
+    def folder(self, build: Build) -> Path:
+        return self._root / build.name
+
+    def new_folder(self) -> Path:
+        folder = self._root / secrets.token_hex(6)
+        folder.mkdir(parents=True)
+        return folder
+
+    def is_intact(self, build: Build) -> bool:
+        files = {self.folder(build) / name: digest for name, digest in build.files.items()}
+        return all(file.is_file() and sha256(file) == digest for file, digest in files.items())
+
+    def of(self, key: Key) -> list[Build]:
+        """The builds of one route, those made alone first."""
+        return sorted((build for build in self._builds if build.key == key), key=lambda build: not build.alone)
+
+    def keep(self, build: Build) -> None:
+        if build.name:
+            write_atomically(self._root / f"{build.name}.json", to_json(asdict(build)).encode())
+            self._builds = [*self._builds, build]
+
+    def discard(self, build: Build) -> None:
+        if build.name:
+            self._builds = [other for other in self._builds if other.name != build.name]
+            _remove(self._root / f"{build.name}.json")
+            _remove(self.folder(build))
+
+    def keep_only(self, keys: Container[Key]) -> None:
+        for build in self._builds:
+            if build.key not in keys:
+                self.discard(build)
+
+
+def _remove(entry: Path) -> None:
+    if entry.is_dir():
+        shutil.rmtree(entry, ignore_errors=True)
+    else:
+        entry.unlink(missing_ok=True)

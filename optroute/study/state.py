@@ -1,0 +1,153 @@
+"""One run's view of a study, which the search and the confirmation share."""
+
+from __future__ import annotations
+
+import math
+import statistics
+import threading
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from optroute.samplers.base import RouteSampler
+from optroute.samplers.history import History, Observation
+from optroute.space import Key, Space
+from optroute.study import ranking
+from optroute.study.bench import Bench
+from optroute.study.budget import Budget
+from optroute.study.events import Listener, Status
+from optroute.study.plan import Plan
+from optroute.study.shelf import Build, Shelf
+from optroute.study.store import Store
+from optroute.study.trial import Trial
+from optroute.workers.device import Device
+
+KEPT_LEADERS = 6
+_KEPT_OF_FRONT = 8
+_FIRST_TIMEOUT = 2 * 3600.0
+_LEAST_TIMEOUT = 20.0
+_TIMEOUT_FACTOR = 10
+_RECENT_TRIALS = 20
+
+
+@dataclass
+class Study:
+    plan: Plan
+    store: Store
+    shelf: Shelf
+    caches: Path | None
+    budget: Budget
+    sampler: RouteSampler
+    listener: Listener
+    devices: list[Device]
+    """Those that have not been lost."""
+    phase: str = "searching"
+    running: int = 0
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def space(self) -> Space:
+        return self.store.header.space
+
+    @property
+    def trials(self) -> Sequence[Trial]:
+        return self.store.trials
+
+    @property
+    def default(self) -> Trial | None:
+        return self.trials[0] if self.trials else None
+
+    @property
+    def builds_artifacts(self) -> bool:
+        return self.plan.backend.artifact_name is not None
+
+    def warn(self, text: str) -> None:
+        """Tell the user once, and keep it for the record."""
+        if text not in self.warnings:
+            self.warnings.append(text)
+            self.listener.warn(text)
+
+    def bench(self, device: Device, cancel: threading.Event | None = None) -> Bench:
+        plan = self.plan
+        return Bench(plan.backend, self.space, plan.objective, self.shelf, self.caches, device, self._timeout(), cancel)
+
+    def builds_of(self, key: Key) -> list[Build]:
+        return self.shelf.of(key) if self.builds_artifacts else [Build(key)]
+
+    def trial_seconds(self) -> float:
+        """What the next trial can be expected to take."""
+        recent = [
+            trial.seconds for trial in self.trials[-_RECENT_TRIALS:] if not trial.failure and trial.same_as is None
+        ]
+        return statistics.median(recent or [trial.seconds for trial in self.trials] or [0.0])
+
+    def history(
+        self, pending: Sequence[Key] = (), trials_left: int | None = None, seconds_left: float = math.inf
+    ) -> History:
+        """For a proposal. With several objectives, each proposal sees its own mix of them."""
+        costs = None
+        if len(self.plan.objective.goals) > 1:
+            rng = np.random.default_rng([self.sampler.seed % 2**64, len(self.trials), len(pending)])
+            costs = ranking.scalarised(self.trials, rng)
+        seconds = None if math.isinf(seconds_left) else seconds_left
+        return History(
+            self.space, observations(self.trials, costs), pending, trials_left, seconds, self.plan.prior.observations
+        )
+
+    def recommended(self) -> list[Trial]:
+        """The trials that did not fail, in the sampler's order of merit on the first objective."""
+        history = History(self.space, observations(self.trials), prior=self.plan.prior.observations)
+        return [self.trials[position] for position in self.sampler.rank(history)]
+
+    def tidy(self) -> None:
+        """Drop the builds that are out of the running."""
+        if not self.builds_artifacts:
+            return
+        wanted = ranking.leaders(self.trials, KEPT_LEADERS)
+        for group in {knob.group for knob in self.space if knob.group}:
+            wanted += ranking.leaders(self.trials_without(group), 1)
+        if len(self.plan.objective.goals) > 1:
+            front = ranking.front(self.trials)
+            wanted += front[:: math.ceil(len(front) / _KEPT_OF_FRONT) or 1]
+        self.shelf.keep_only({self.space.default_key, *(trial.key for trial in wanted)})
+
+    def trials_without(self, group: str) -> list[Trial]:
+        """The trials that leave a group of knobs alone."""
+        held = [(at, self.space.default_key[at]) for at, knob in enumerate(self.space) if knob.group == group]
+        return [trial for trial in self.trials if all(trial.key[at] == default for at, default in held)]
+
+    def status(self) -> Status:
+        trials = list(self.trials)
+        best = ranking.best(trials)
+        return Status(
+            phase=self.phase,
+            spent=self.budget.spent(),
+            budget=self.budget.total,
+            trials=len(trials),
+            trial_limit=self.plan.limits.trials,
+            failures=dict(Counter(trial.failure for trial in trials if trial.failure)),
+            running=self.running,
+            best=best,
+            gain=ranking.gain(self.default, best),
+        )
+
+    def _timeout(self) -> float:
+        if self.plan.limits.trial_timeout is not None:
+            return self.plan.limits.trial_timeout
+        yardstick = next((trial for trial in self.trials if trial.failure in (None, "accuracy", "limit")), None)
+        return _FIRST_TIMEOUT if yardstick is None else max(_LEAST_TIMEOUT, _TIMEOUT_FACTOR * yardstick.seconds)
+
+
+def observations(trials: Sequence[Trial], costs: Sequence[float | None] | None = None) -> list[Observation]:
+    """Trials as samplers see them, by their first objective unless `costs` are given."""
+    costs = [trial.costs[0] if trial.costs else None for trial in trials] if costs is None else costs
+    keys = {trial.number: trial.key for trial in trials}
+    return [
+        Observation(
+            trial.key, cost, trial.failure, trial.seconds, None if trial.same_as is None else keys[trial.same_as]
+        )
+        for trial, cost in zip(trials, costs, strict=True)
+    ]

@@ -1,0 +1,47 @@
+"""What a study remembers, here in memory only."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from optroute.measure.objective import Objective
+from optroute.space import Space
+from optroute.study.trial import Trial
+
+FORMAT = 1
+"""Of the study and the record. Raising it takes a migration and a new fixture under tests/fixtures."""
+
+
+@dataclass(frozen=True)
+class Header:
+    """What never changes in a study."""
+
+    space: Space
+    objective: Objective
+    backend: str
+    identity: dict[str, str] = field(default_factory=dict)
+
+
+class Store:
+    def __init__(self, header: Header) -> None:
+        self.header = header
+        self.trials: list[Trial] = []
+        self.state: dict[str, Any] = {}
+        """Small facts that may change, such as the latest settings. Write them with `put`."""
+
+    def next_number(self) -> int:
+        return len(self.trials)
+
+    def add(self, trial: Trial, log: str = "") -> None:
+        self.trials.append(trial)
+
+    def retract(self, count: int) -> None:
+        """Forget the last trials, whose failures turned out to be the machine's."""
+        del self.trials[len(self.trials) - count :]
+
+    def put(self, **facts: Any) -> None:
+        self.state.update(facts)
+
+    def close(self) -> None:
+        pass
