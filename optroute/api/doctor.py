@@ -1,0 +1,89 @@
+"""What is installed, what works, and how to mend the rest."""
+
+from __future__ import annotations
+
+import platform
+import shutil
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
+from importlib.metadata import PackageNotFoundError, version
+
+import optroute
+from optroute.api.backend_choice import probe_tensorrt
+from optroute.api.devices import open_devices
+from optroute.api.settings import Settings
+from optroute.api.setup import in_worker
+from optroute.backends.onnxruntime.runner import runs_a_model
+from optroute.backends.tensorrt.probe import describe_machine, runs_an_engine
+from optroute.errors import OptrouteError
+from optroute.measure.host import available_memory, usable_cores
+from optroute.text import counted
+from optroute.units import format_size
+from optroute.workers.device import Device
+
+
+@dataclass(frozen=True)
+class Finding:
+    part: str
+    works: bool
+    detail: str
+    cure: str = ""
+    essential: bool = False
+
+
+def examine() -> Iterator[Finding]:
+    machine = f"{counted(usable_cores(), 'core')}, {format_size(available_memory())} free"
+    yield Finding("optroute", True, f"{optroute.__version__} on Python {platform.python_version()}, {machine}")
+    yield _package("optuna", "pip install optuna", essential=True)
+    with ExitStack() as stack:
+        (device,) = open_devices(stack, Settings(), "gpu")
+        yield _onnxruntime(device)
+        yield _package("cuda-bindings", "pip install 'optroute[cuda]'")
+        yield from _tensorrt(device)
+    yield _package("ray", "For --ray only: pip install 'optroute[ray]'")
+    for compiler in ("nvcc", "gcc"):
+        path = shutil.which(compiler)
+        yield Finding(compiler, bool(path), path or "not on PATH", "" if path else "Only its command studies need it.")
+
+
+def _package(name: str, cure: str, essential: bool = False) -> Finding:
+    try:
+        return Finding(name, True, version(name))
+    except PackageNotFoundError:
+        return Finding(name, False, "not installed", cure, essential)
+
+
+def _onnxruntime(device: Device) -> Finding:
+    try:
+        return Finding(
+            "ONNX Runtime", True, f"{in_worker(device, runs_a_model, 'running a model')} runs a model in a worker"
+        )
+    except OptrouteError as error:
+        return Finding("ONNX Runtime", False, str(error), "pip install --force-reinstall onnxruntime", essential=True)
+
+
+def _tensorrt(device: Device) -> Iterator[Finding]:
+    found = probe_tensorrt(device)
+    if found.version is None:
+        yield Finding("TensorRT", False, found.obstacle or "", "With an NVIDIA GPU: pip install 'optroute[tensorrt]'")
+        return
+    yield Finding("TensorRT", True, found.version)
+    if found.obstacle:
+        cure = "Install a TensorRT that supports it." if found.gpu else "Check nvidia-smi and CUDA_VISIBLE_DEVICES."
+        yield Finding("GPU", False, found.obstacle, f"{cure} Until then, models are tuned on ONNX Runtime.")
+        return
+    try:
+        works = in_worker(device, runs_an_engine, "building an engine")
+        environment, counts_energy = in_worker(device, describe_machine, "asking the GPU")
+    except OptrouteError as error:
+        yield Finding("GPU", False, str(error), "Install the TensorRT that matches this driver's CUDA.")
+        return
+    detail = f"{found.gpu}, CUDA {environment['cuda']}, {'builds and loads' if works else 'cannot load'} an engine"
+    yield Finding("GPU", works, detail, "" if works else "Install a TensorRT that supports it.")
+    if environment["driver"]:
+        yield Finding(
+            "NVML", True, f"driver {environment['driver']}, {'with' if counts_energy else 'no'} energy counter"
+        )
+    else:
+        yield Finding("NVML", False, "not available", "For clocks and energy: pip install nvidia-ml-py")

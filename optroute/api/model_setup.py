@@ -1,0 +1,64 @@
+"""Setting up a model study."""
+
+from __future__ import annotations
+
+from contextlib import ExitStack
+from dataclasses import asdict
+from functools import partial
+
+from optroute.api.accuracy_setup import prepare_gate, provide_references
+from optroute.api.backend_choice import choose_backend
+from optroute.api.settings import Settings, flag_of
+from optroute.api.settings.tensorrt import TensorRTSettings
+from optroute.api.setup import Setup, describe
+from optroute.api.tensorrt_setup import tensorrt_backend, tensorrt_identity
+from optroute.api.workload_setup import prepare_workload, workload_identity, workload_record
+from optroute.backends.model import ModelBackend
+from optroute.backends.onnxruntime.backend import OnnxRuntimeBackend
+from optroute.errors import InputError
+from optroute.files import to_json
+from optroute.study.events import Listener
+from optroute.workers.scratch import private_folder
+
+
+def set_up_model(stack: ExitStack, settings: Settings, listener: Listener, runs: bool = True) -> Setup:
+    """Without `runs`, input is checked and knobs are listed, and nothing is built."""
+    scratch = stack.enter_context(private_folder())
+    workload, timing = prepare_workload(settings, scratch), settings.timing_options()
+    gate = prepare_gate(settings, workload)
+    choice = choose_backend(stack, settings, runs)
+    listener.note(f"Backend: {choice.backend}, because {choice.reason}.")
+    backend: ModelBackend
+    if choice.backend == "tensorrt":
+        backend = tensorrt_backend(settings, workload, gate, timing)
+    else:
+        _refuse_tensorrt_settings(settings)
+        backend = OnnxRuntimeBackend(workload, gate, timing)
+    for device in choice.devices:  # One for the description and one for the default. They start during the references.
+        device.keep_ready("build", partial(type(backend).warm_up, True), 1 + runs)
+        device.keep_ready("measure", partial(type(backend).warm_up, False), int(runs))
+    description = describe(backend, choice.devices)
+    accuracy, notes = provide_references(settings, backend, description, choice.devices[0], scratch, runs)
+    for note in (*workload.notes, *notes):
+        listener.warn(note)
+    identity = {
+        **workload_identity(settings, workload),
+        **tensorrt_identity(settings),
+        "tolerance": to_json(accuracy),
+        "timing": to_json([timing.statistic, timing.copies, timing.cuda_graph]),
+    }
+    context = {
+        "workload": {**workload_record(workload), "notes": [*workload.notes, *notes]},
+        "accuracy": accuracy,
+        "method": asdict(timing),
+    }
+    return Setup(backend, choice.devices, description, identity, context)
+
+
+def _refuse_tensorrt_settings(settings: Settings) -> None:
+    given = {**settings.given([TensorRTSettings]), "profiles": settings.profiles}
+    if names := [name for name, value in given.items() if value and value != ["fp32"]]:
+        cure = "give a model of that precision instead" if names[0] == "precision" else "tune where TensorRT runs"
+        raise InputError(
+            f"{flag_of(names[0])} is for TensorRT, and the backend is ONNX Runtime. Leave it out, or {cure}."
+        )

@@ -1,0 +1,54 @@
+"""What a study would do, with nothing built."""
+
+from __future__ import annotations
+
+import math
+from contextlib import ExitStack
+
+from optroute.api.backend_choice import choose_backend
+from optroute.api.planning import make_plan
+from optroute.api.settings import Settings
+from optroute.api.setup import in_worker
+from optroute.api.tuning import set_up
+from optroute.backends.onnxruntime.knobs import list_knobs
+from optroute.backends.tensorrt.backend import installed_knobs
+from optroute.space import Space
+from optroute.study.events import Listener
+from optroute.study.folder import StudyFolder
+from optroute.study.stored import StoredStudy
+from optroute.text import counted
+from optroute.units import format_duration
+
+
+def space_of(settings: Settings, folder: StudyFolder | None, listener: Listener) -> Space:
+    """Check all input, and give the space that would be searched. With no model, the backend's own knobs."""
+    if settings.model or settings.command:
+        with set_up(settings, listener, runs=False) as setup:
+            return make_plan(settings, setup, folder, listener).space
+    with ExitStack() as stack:
+        choice = choose_backend(stack, settings, runs=False)
+        listener.note(f"Backend: {choice.backend}, because {choice.reason}.")
+        if choice.backend == "onnxruntime":
+            return Space(list_knobs())
+        return Space(in_worker(choice.devices[0], installed_knobs, "listing TensorRT's knobs"))
+
+
+def outlook(settings: Settings, space: Space, folder: StudyFolder | None) -> list[str]:
+    """What can be told of the cost before any build."""
+    size = space.size
+    routes = counted(size, "route") if size < 10**9 else f"about 10^{math.floor(math.log10(size))} routes"
+    lines = [f"The space has {counted(sum(len(knob.values) > 1 for knob in space), 'knob')} to search, and {routes}."]
+    if settings.trials:
+        lines.append(f"The search stops at {counted(min(settings.trials, size), 'trial')}.")
+    if settings.budget:
+        wall = format_duration(settings.budget / max(1, len(settings.devices)))
+        lines.append(f"The budget is {format_duration(settings.budget)} of device time, or {wall} of wall time.")
+    known = [StudyFolder(path) for path in (folder and folder.path, settings.from_) if path]
+    trials = next((StoredStudy(other.path).trials for other in known if other.exists()), [])
+    if not trials:
+        return [*lines, "What a trial costs is known only once the default has been built."]
+    seconds = max(1e-3, sum(trial.seconds for trial in trials) / len(trials))
+    fits = (
+        f", so the budget holds about {settings.budget / seconds:,.0f} if built one by one" if settings.budget else ""
+    )
+    return [*lines, f"Earlier trials took {format_duration(seconds)} each{fits}."]

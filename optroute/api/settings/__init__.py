@@ -1,0 +1,77 @@
+"""Every setting of a study, from a study file, flags or keyword arguments."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from optroute.api.settings.accuracy import AccuracySettings
+from optroute.api.settings.command import CommandSettings
+from optroute.api.settings.devices import DeviceSettings
+from optroute.api.settings.fields import File, Section
+from optroute.api.settings.model import ModelSettings
+from optroute.api.settings.study import BudgetSettings, SearchSettings
+from optroute.api.settings.tensorrt import TensorRTSettings
+from optroute.api.settings.timing import TimingSettings
+from optroute.errors import InputError
+from optroute.text import suggestion
+
+MODEL_SECTIONS: tuple[type[Section], ...] = (ModelSettings, TensorRTSettings, AccuracySettings, TimingSettings)
+SECTIONS: tuple[type[Section], ...] = (BudgetSettings, SearchSettings, DeviceSettings, *MODEL_SECTIONS, CommandSettings)
+
+
+def flag_of(field: str) -> str:
+    return f"--{field.rstrip('_').replace('_', '-')}"
+
+
+class Settings(
+    BudgetSettings,
+    SearchSettings,
+    DeviceSettings,
+    ModelSettings,
+    TensorRTSettings,
+    AccuracySettings,
+    TimingSettings,
+    CommandSettings,
+):
+    study_file: File | None = None
+
+    @classmethod
+    def read(
+        cls, given: Mapping[str, Any], folder: Path | None = None, name: Callable[[str], str] = flag_of
+    ) -> Settings:
+        """Paths are relative to `folder`. An error calls each field by its `name`."""
+        if unknown := [key for key in given if key not in cls.model_fields]:
+            raise InputError(f"There is no setting {unknown[0]!r}. {suggestion(unknown[0], cls.model_fields)}")
+        try:
+            return cls.model_validate(dict(given), context={"folder": folder or Path.cwd()})
+        except ValidationError as error:
+            problems = sorted(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
+            raise InputError(_explain(problems[0], name)) from error
+
+    def given(self, sections: Iterable[type[Section]] | None = None) -> dict[str, Any]:
+        """What the user set, in a form that JSON holds and `read` takes back."""
+        fields = None if sections is None else {field for section in sections for field in section.model_fields}
+        return self.model_dump(mode="json", exclude_unset=True, include=fields)
+
+    def updated(self, changes: Mapping[str, Any]) -> Settings:
+        """A change of None is none."""
+        return self.read({**self.given(), **{name: value for name, value in changes.items() if value is not None}})
+
+
+def _explain(problem: Any, name: Callable[[str], str]) -> str:
+    field, *inner = problem["loc"]
+    where = ".".join([name(field), *(part for part in inner if isinstance(part, str) and part not in _UNION_TAGS)])
+    if problem["type"] == "value_error":
+        return f"{where}: {problem['ctx']['error']}"
+    if problem["type"] == "extra_forbidden":
+        return f"{where} is not a known key. Correct or remove it."
+    if problem["type"] == "missing":
+        return f"{where} is missing. Add it."
+    return f"{where} is {repr(problem['input'])[:80]}. {problem['msg'].replace('Input should', 'It should')}."
+
+
+_UNION_TAGS = ("str", "int", "float", "bool")

@@ -1,0 +1,61 @@
+"""The pieces from which settings are declared. One field gives a study file's key, a flag and a keyword argument."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated, Any, ClassVar
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo
+
+from optroute.errors import InputError
+from optroute.units import parse_duration
+
+
+class Table(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+
+class Section(Table):
+    """Fields have the same name everywhere, so no two sections may share one."""
+
+    table: ClassVar[str]
+    """Its table in a study file. If empty, each field is a table of its own."""
+    title: ClassVar[str] = ""
+    """Its heading in `--help`."""
+    keys: ClassVar[dict[str, str]] = {}
+    """Keys of the study file that differ from their field's name."""
+
+
+def option(default: Any, help: str, metavar: str | None = None, **constraints: Any) -> Any:
+    """A field that is a flag too. Without a `metavar` it is a switch, and with a list or dict as default it repeats."""
+    return Field(default, description=help, json_schema_extra={"metavar": metavar}, **constraints)
+
+
+def _not_a_switch(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise InputError(f"Give a number, not {str(value).lower()}.")
+    return value
+
+
+def _located(path: Path, info: ValidationInfo) -> Path:
+    if "\0" in str(path):
+        raise InputError("A path cannot hold a null character. Correct it.")
+    return ((info.context or {}).get("folder", Path.cwd()) / path.expanduser()).absolute()
+
+
+def listed(value: Any) -> Any:
+    """One value stands for a list of one."""
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def split_at_commas(value: Any) -> list[str]:
+    return [part.strip() for text in listed(value) for part in str(text).split(",") if part.strip()]
+
+
+Duration = Annotated[float, BeforeValidator(parse_duration)]
+Whole = Annotated[int, BeforeValidator(_not_a_switch)]
+Count = Annotated[Whole, Field(ge=1)]
+File = Annotated[Path, AfterValidator(_located)]
+Files = Annotated[list[File], BeforeValidator(listed)]
+Texts = Annotated[list[str], BeforeValidator(listed)]
+Words = Annotated[list[str], BeforeValidator(split_at_commas)]

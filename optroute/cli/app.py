@@ -1,0 +1,85 @@
+"""The `optroute` program: its commands and its exit statuses."""
+
+from __future__ import annotations
+
+import pkgutil
+import signal
+import sys
+from collections.abc import Callable
+from functools import wraps
+from importlib import import_module
+from typing import Annotated, Any, NoReturn
+
+import typer
+
+import optroute
+from optroute.cli import commands
+from optroute.errors import InputError, MachineFault
+from optroute.text import printable
+
+BAD_INPUT, RESUMABLE, INTERRUPTED = 2, 75, 130
+_TO_RESUME = "Finished trials are kept, and `optroute resume` goes on."
+
+
+class Terminated(BaseException):
+    """SIGTERM or SIGHUP arrived."""
+
+
+def main() -> None:
+    signal.signal(signal.SIGINT, _raising(KeyboardInterrupt))
+    signal.signal(signal.SIGTERM, _raising(Terminated))
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup ignores it.
+        signal.signal(signal.SIGHUP, _raising(Terminated))
+    _with_exit_status(lambda: make_app(sys.argv[1:2])(prog_name="optroute"))()
+
+
+def make_app(wanted: list[str]) -> typer.Typer:
+    """Only the wanted command is loaded, if there is one of that name, so that it starts quickly."""
+    app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+    app.callback()(_root)
+    names = [module.name for module in pkgutil.iter_modules(commands.__path__)]
+    for name in [name for name in wanted if name in names] or names:
+        module = import_module(f"{commands.__name__}.{name}")
+        app.command(name, **getattr(module, "OPTIONS", {}))(_with_exit_status(module.command))
+    return app
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(optroute.__version__)
+        raise typer.Exit
+
+
+def _root(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """Search a compiler's knobs within a budget, and deliver the fastest result that is still accurate."""
+
+
+def _raising(exception: type[BaseException]) -> Callable[..., None]:
+    def handler(*_: object) -> None:
+        raise exception
+
+    return handler
+
+
+def _with_exit_status(command: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(command)
+    def run(*arguments: Any, **options: Any) -> None:
+        try:
+            command(*arguments, **options)
+        except InputError as error:
+            _leave(f"Error: {error}", BAD_INPUT)
+        except MachineFault as fault:
+            _leave(f"Stopped by a fault of the machine: {fault}\n{_TO_RESUME}", RESUMABLE)
+        except Terminated:
+            _leave(f"Stopped by a signal. {_TO_RESUME}", RESUMABLE)
+        except KeyboardInterrupt:
+            _leave(f"Interrupted. {_TO_RESUME}", INTERRUPTED)
+
+    return run
+
+
+def _leave(message: str, status: int) -> NoReturn:
+    print(printable(message), file=sys.stderr)
+    sys.exit(status)

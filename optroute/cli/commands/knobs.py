@@ -1,0 +1,39 @@
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from optroute.api.preview import space_of
+from optroute.api.settings import ModelSettings, Settings, TensorRTSettings
+from optroute.api.tuning import settings_for
+from optroute.cli.arguments import AsJson
+from optroute.cli.flags import with_settings
+from optroute.cli.output import knob_table
+from optroute.files import to_json
+from optroute.study.events import Listener
+from optroute.text import printable
+
+
+class _Aside(Listener):
+    """Keeps standard output for the knobs."""
+
+    def note(self, text: str) -> None:
+        print(printable(text), file=sys.stderr)
+
+    def warn(self, text: str) -> None:
+        self.note(text)
+
+
+@with_settings([ModelSettings, TensorRTSettings])
+def command(
+    settings: dict[str, Any],
+    source: Annotated[Path | None, typer.Argument(metavar="[MODEL.onnx|STUDY.toml]", show_default=False)] = None,
+    as_json: AsJson = False,
+) -> None:
+    """List a backend's knobs, or those of a model or a study file."""
+    space = space_of(settings_for(source, settings) if source else Settings.read(settings), None, _Aside())
+    if as_json:
+        print(to_json(space.to_json(), indent=2))
+    else:
+        knob_table(space)

@@ -1,0 +1,54 @@
+from collections import Counter
+
+from optroute.cli.arguments import AsJson, StudyPath
+from optroute.cli.output import changes_text, failures_text, say, table, values_text
+from optroute.cli.verdict import print_verdict
+from optroute.files import to_json
+from optroute.study import ranking
+from optroute.study.stored import StoredStudy
+from optroute.text import counted
+from optroute.units import format_duration
+
+_LEADERS = 5
+_CAUSES = 5
+
+
+def command(study: StudyPath, as_json: AsJson = False) -> None:
+    """Print a study's state. It may be running."""
+    stored = StoredStudy(study)
+    summary = stored.summary()
+    if as_json:
+        print(to_json(summary, indent=2))
+        return
+    budget = f" of {format_duration(summary['budget_seconds'])}" if summary["budget_seconds"] else ""
+    say(f"{stored.folder.path}: {summary['status']}", "bold")
+    say(f"Backend {summary['backend']}, sampler {summary['sampler']}, {counted(summary['knobs'], 'knob')}.")
+    say(
+        f"{counted(summary['trials'], 'trial')}, {failures_text(summary['failures'])}, "
+        f"spent {format_duration(stored.spent)}{budget}."
+    )
+    _print_leaders(stored)
+    causes = Counter((trial.failure, " ".join(trial.message.split())[:120]) for trial in stored.trials if trial.failure)
+    if causes:
+        table(
+            ("Failure", "Trials", "Cause"), ((kind, count, why) for (kind, why), count in causes.most_common(_CAUSES))
+        )
+    if stored.record:
+        if stored.record["study"]["trials"] != len(stored.trials):
+            say(f"This result dates from when the study had {counted(stored.record['study']['trials'], 'trial')}:")
+        print_verdict(stored.record, stored.folder.path)
+    elif summary["status"] == "stopped" and summary["backend"] != "function":
+        say("There is no result yet. `optroute resume` goes on, and `optroute finish` confirms and delivers now.")
+
+
+def _print_leaders(stored: StoredStudy) -> None:
+    leaders = ranking.leaders(stored.trials, _LEADERS)
+    if stored.default and not stored.default.failure and stored.default not in leaders:
+        leaders.append(stored.default)
+    gains = (ranking.gain(stored.default, trial) for trial in leaders)
+    rows = [
+        (trial.number, values_text(trial.values), f"{gain:.3f}×" if gain else "", changes_text(trial.changes))
+        for trial, gain in zip(leaders, gains, strict=True)
+    ]
+    if rows:
+        table(("Trial", "Value", "Unconfirmed", "Changes"), rows)

@@ -1,0 +1,69 @@
+"""A running study: a live line on a terminal, and plain lines anywhere else."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+
+from rich.console import Group, RenderableType
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.text import Text
+
+from optroute.cli.output import changes_text, console, failures_text, say, values_text
+from optroute.study.events import Listener, Status
+from optroute.study.trial import Trial
+from optroute.text import counted
+from optroute.units import format_duration
+
+
+class Progress(Listener):
+    def __init__(self) -> None:
+        self._status: Callable[[], Status] | None = None
+
+    @contextmanager
+    def shown(self) -> Iterator[Progress]:
+        is_live = console.is_terminal and not console.is_dumb_terminal
+        with (
+            Live(console=console, get_renderable=self._draw, refresh_per_second=2, transient=True)
+            if is_live
+            else nullcontext()
+        ):
+            yield self
+
+    def note(self, text: str) -> None:
+        say(text)
+
+    def warn(self, text: str) -> None:
+        say(f"Note: {text}", "yellow")
+
+    def trial(self, trial: Trial) -> None:
+        if trial.failure:
+            outcome = f"failed ({trial.failure}: {' '.join(trial.message.split())[:160]})"
+        else:
+            outcome = values_text(trial.values) + ("" if trial.same_as is None else f" (same as trial {trial.same_as})")
+        state = f" | {_summary(self._status())}" if self._status and not console.is_terminal else ""
+        line = f"Trial {trial.number}: {outcome} in {format_duration(trial.seconds)}, {changes_text(trial.changes)}"
+        say(line + state, "dim" if trial.failure else "")
+
+    def follow(self, status: Callable[[], Status]) -> None:
+        self._status = status
+
+    def _draw(self) -> RenderableType:
+        if self._status is None:
+            return Text("Setting up")
+        status = self._status()
+        done = max(status.spent / status.budget if status.budget else 0, status.trials / (status.trial_limit or 1e18))
+        building = f", {status.running} in progress" if status.running else ""
+        return Group(
+            ProgressBar(1, min(1, done), width=60), Text(f"\n{status.phase.capitalize()}: {_summary(status)}{building}")
+        )
+
+
+def _summary(status: Status) -> str:
+    spent = format_duration(status.spent) + (f" of {format_duration(status.budget)}" if status.budget else "")
+    parts = [f"spent {spent}", counted(status.trials, "trial"), failures_text(status.failures)]
+    if status.best:
+        gain = f" ({status.gain:.3f}×, unconfirmed)" if status.gain else ""
+        parts.append(f"best {values_text(status.best.values)}{gain}")
+    return ", ".join(parts)

@@ -1,0 +1,36 @@
+"""What `tune`, `resume` and `finish` share."""
+
+from __future__ import annotations
+
+import typer
+
+from optroute.api import tuning
+from optroute.api.planning import require_an_end
+from optroute.api.settings import Settings
+from optroute.cli import STARTED
+from optroute.cli.output import knob_table, say
+from optroute.cli.progress import Progress
+from optroute.cli.verdict import print_verdict
+from optroute.study.folder import StudyFolder
+from optroute.study.result import Result
+
+
+def run_and_tell(settings: Settings, folder: StudyFolder, search: bool = True, pick: int | None = None) -> Result:
+    """Exits with 1 if nothing was eligible."""
+    with Progress().shown() as progress:
+        result = tuning.run(settings, folder, progress, STARTED, search, pick)
+    assert result.record
+    print_verdict(result.record, folder.path)
+    if result.best is None:
+        raise typer.Exit(1)
+    return result
+
+
+def dry_run(settings: Settings, folder: StudyFolder | None) -> None:
+    from optroute.api import preview  # It loads both model backends, which a command study can do without.
+
+    require_an_end(settings)
+    space = preview.space_of(settings, folder, Progress())
+    knob_table(space)
+    for line in (*preview.outlook(settings, space, folder), "The input is in order. Nothing was built."):
+        say(line)
