@@ -48,5 +48,5 @@ def test_a_changed_route_builds_and_says_how(model, tmp_path):
 def test_an_operator_that_tensorrt_lacks_fails_the_build_by_name(tmp_path):
     model = models.write_model(tmp_path / "det.onnx", "g (float[3, 3] x) => (float y) { y = Det(x) }")
     backend = tensorrt_for(model, tmp_path)
-    with pytest.raises(BuildFailed, match="cannot parse det.onnx"):
+    with pytest.raises(BuildFailed, match=r"cannot parse det\.onnx"):
         backend.build(backend.describe().space.default, tmp_path / "model.engine")
