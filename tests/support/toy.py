@@ -28,7 +28,7 @@ def toy_study(folder, study="", **knobs):
     for name, script in {"build.sh": BUILD, "run.sh": RUN, "check.sh": CHECK}.items():
         (folder / name).write_text(script)
     tables = "".join(
-        f'[knobs.{name}]\nvalues = {json.dumps(values)}\ndefault = {json.dumps(values[0])}\n'
+        f"[knobs.{name}]\nvalues = {json.dumps(values)}\ndefault = {json.dumps(values[0])}\n"
         f'flag = "--{name}={{value}}"\n'
         for name, values in knobs.items()
     )
