@@ -1,0 +1,37 @@
+"""The files of a report."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from optroute.errors import InputError
+from optroute.files import write_atomically
+from optroute.report.table import as_csv, as_parquet, trials_table
+from optroute.report.view import View
+from optroute.study.result import Result
+from optroute.study.stored import StoredStudy
+
+
+def write_report(study: str | Path | Result, out: str | Path | None = None, *, csv: bool = False) -> list[Path]:
+    """Write `report.html` and `trials.parquet` into the study's folder, or into `out`. Gives the files written."""
+    folder = study.folder if isinstance(study, Result) else study
+    if folder is None:
+        raise InputError("A report is made from a study's folder. Give minimize one, with study=FOLDER.")
+    stored = StoredStudy(folder)
+    view = View.of(stored)
+    table = trials_table(view)
+    files = {"trials.parquet": as_parquet(table, view)}
+    if csv:
+        files["trials.csv"] = as_csv(table)
+    return write_files(stored.folder.path if out is None else Path(out), files)
+
+
+def write_files(folder: Path, files: dict[str, bytes]) -> list[Path]:
+    folder = folder.expanduser()
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for name, content in files.items():
+            write_atomically(folder / name, content)
+    except OSError as error:
+        raise InputError(f"Cannot write to {folder}: {error.strerror}. Give another folder with --out.") from error
+    return [folder / name for name in files]
