@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
 from optroute.api.settings.model import ModelSettings
 from optroute.files import digest
-from optroute.workload.assembly import assemble
+from optroute.workload.assembly import Sources, assemble
 from optroute.workload.shapes import label
-from optroute.workload.workload import Workload
+from optroute.workload.workload import Model, Workload
 
 
 def prepare_workload(settings: ModelSettings, scratch: Path) -> Workload:
-    assert settings.model
-    return assemble(settings.model, settings.shapes, settings.inputs, settings.references, scratch)
+    return assemble(Sources(**{field.name: getattr(settings, field.name) for field in fields(Sources)}), scratch)
 
 
 def workload_identity(settings: ModelSettings, workload: Workload) -> dict[str, str]:
@@ -26,16 +26,29 @@ def workload_identity(settings: ModelSettings, workload: Workload) -> dict[str, 
         "references": digest([file["sha256"] for file in workload.provenance["references"]]),
         "shapes": f"{mix}, within {label(workload.smallest)} to {label(workload.largest)}",
         "profiles": str(settings.profiles or ""),
+        "variants": ", ".join(f"{name} ({variant.sha256[:16]})" for name, variant in workload.variants.items()),
     }
 
 
 def workload_record(workload: Workload) -> dict[str, Any]:
     return {
-        "model": {"path": str(workload.model.path), "sha256": workload.model.sha256},
+        "model": _model_record(workload.model),
+        "variants": {name: _model_record(variant) for name, variant in workload.variants.items()},
         **workload.provenance,
         "samples": {
             role: sum(case.role == role for case in workload.cases) for role in ("search", "held-out", "range")
         },
         "traffic": [{"label": s.label, "shapes": s.shapes, "weight": s.weight} for s in workload.traffic],
         "range": {"min": workload.smallest, "max": workload.largest},
+    }
+
+
+def _model_record(model: Model) -> dict[str, Any]:
+    """The hash covers the external weights too."""
+    sides = {"inputs": model.inputs, "outputs": model.outputs}
+    return {
+        "path": str(model.path),
+        "sha256": model.sha256,
+        "weights": [str(file) for file in model.weights],
+        **{side: {s.name: {"type": s.dtype, "dims": s.dims} for s in specs} for side, specs in sides.items()},
     }

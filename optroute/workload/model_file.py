@@ -1,8 +1,9 @@
-"""Reading an ONNX file's signature, without its weights and without running it."""
+"""Reading an ONNX file's signature, without its external weights and without running it."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import os
+from dataclasses import replace
 from pathlib import Path
 
 import onnx
@@ -10,51 +11,120 @@ from google.protobuf.message import DecodeError
 
 from optroute.errors import InputError
 from optroute.files import sha256
+from optroute.workload import graph
+from optroute.workload.domains import DomainFinder
+from optroute.workload.user_files import checked_size
 from optroute.workload.workload import Model, TensorSpec
+
+_PROTOBUF_LIMIT = 2**31
+_KNOWN_DOMAINS = ("ai.onnx", "com.microsoft", "com.ms.")
+# ONNX Runtime keeps these in ONNX's own domain.
+_RUNTIME_OPERATORS = frozenset(
+    {"Affine", "Crop", "DynamicSlice", "ImageScaler", "ParametricSoftplus", "ScaledTanh"}
+    | {"SimplifiedLayerNormalization"}
+)
+_AGAIN = "Export or download it again."
 
 
 def read_model(path: Path) -> Model:
-    try:
-        graph = onnx.load(path, format="protobuf", load_external_data=False).graph
-    except OSError as error:
-        raise InputError(f"Cannot read the model {path}: {error.strerror}. Check the path.") from error
-    except DecodeError as error:
-        raise InputError(f"{path} is not a whole ONNX model. Export or download it again.") from error
-    if not graph.output:
-        raise InputError(f"{path} holds no ONNX graph with outputs. Export or download it again.")
-    locations = {
-        entry.value
-        for part in _graphs(graph)
-        for tensor in part.initializer
-        for entry in tensor.external_data
-        if entry.key == "location"
-    }
-    weights = tuple(path.parent / location for location in sorted(locations))
-    if missing := [file for file in weights if not file.is_file()]:
-        raise InputError(f"The weight file {missing[0]} of {path.name} is missing. Put it beside the model.")
-    constants = {tensor.name for tensor in graph.initializer}
+    proto = _parse(path)
+    weights = _weight_files(proto, path)
+    constants = {tensor.name for tensor in proto.graph.initializer}
+    finder = DomainFinder(proto)
+    inputs = [_spec(value) for value in proto.graph.input if value.name not in constants]
     return Model(
         path=path,
         weights=weights,
         sha256=sha256(path, *weights),
-        inputs=tuple(_spec(value) for value in graph.input if value.name not in constants),
-        outputs=tuple(map(_spec, graph.output)),
-        operators=frozenset(node.op_type for part in _graphs(graph) for node in part.node),
+        inputs=tuple(replace(spec, domain=finder.domain_of(spec.name)) for spec in inputs),
+        outputs=tuple(map(_spec, proto.graph.output)),
+        operators=frozenset(node.op_type for node in graph.nodes(proto)),
+        foreign_operators=_foreign_operators(proto),
+        bfloat16=_uses_bfloat16(proto),
     )
 
 
-def _graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
-    yield graph
-    for node in graph.node:
-        for attribute in node.attribute:
-            for inner in (attribute.g,) if attribute.HasField("g") else attribute.graphs:
-                yield from _graphs(inner)
+def _parse(path: Path) -> onnx.ModelProto:
+    size = checked_size(path, "model", _PROTOBUF_LIMIT, "Save it with its weights as external data.")
+    try:
+        proto = onnx.load(path, format="protobuf", load_external_data=False)
+    except DecodeError as error:
+        raise InputError(
+            f"{path} is not a whole ONNX model: its {size:,} bytes are cut off, or of another format. {_AGAIN}"
+        ) from error
+    # The list of operator sets comes after the graph, so a file can lose it and still parse.
+    if not proto.graph.output or not proto.opset_import:
+        lacks = "list of operator sets" if proto.graph.output else "graph with outputs"
+        raise InputError(f"{path} is not a whole ONNX model: its {size:,} bytes hold no {lacks}. {_AGAIN}")
+    return proto
+
+
+def _weight_files(proto: onnx.ModelProto, path: Path) -> tuple[Path, ...]:
+    needed: dict[str, int] = {}
+    for name, tensor in graph.stored_tensors(proto):
+        if tensor.data_location == onnx.TensorProto.EXTERNAL:
+            entry = {item.key: item.value for item in tensor.external_data}
+            try:
+                location, end = entry["location"], int(entry.get("offset", 0)) + int(entry.get("length", 0))
+            except (KeyError, ValueError) as error:
+                raise InputError(f"{path} does not say where the weight {name!r} lies. {_AGAIN}") from error
+            needed[location] = max(needed.get(location, 0), end)
+    return tuple(_weight_file(path, location, needed[location]) for location in sorted(needed))
+
+
+def _weight_file(model: Path, location: str, needed: int) -> Path:
+    if Path(location).is_absolute() or Path(os.path.normpath(location)).parts[:1] == ("..",):
+        raise InputError(f"{model} keeps weights outside its folder, in {location}. Save it with them beside it.")
+    file = model.parent / location
+    if not file.exists():
+        raise InputError(f"The weight file {file} of {model.name} is missing. Put it beside the model.")
+    if (size := checked_size(file, "weight file")) < needed:
+        raise InputError(f"The weight file {file} is cut off: it has {size:,} bytes of {needed:,}. {_AGAIN}")
+    return file
 
 
 def _spec(value: onnx.ValueInfoProto) -> TensorSpec:
-    if not value.type.HasField("tensor_type"):
-        raise InputError(f"{value.name!r} is not a tensor. Export the model with tensors as its inputs and outputs.")
     tensor = value.type.tensor_type
-    dims = tuple(dim.dim_value if dim.dim_value > 0 else dim.dim_param for dim in tensor.shape.dim)
-    dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type).name
+    if tensor.elem_type in (onnx.TensorProto.UNDEFINED, onnx.TensorProto.STRING):
+        found = "text" if tensor.elem_type else (value.type.WhichOneof("value") or "no type").replace("_", " ")
+        raise InputError(
+            f"The model's {value.name!r} is not a tensor of numbers (found: {found}). "
+            "Export the model with such tensors as its inputs and outputs."
+        )
+    try:
+        dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type).name
+    except KeyError as error:
+        raise InputError(
+            f"The model's {value.name!r} has the unknown type {tensor.elem_type}. Upgrade onnx."
+        ) from error
+    dims = tuple(map(_dimension, tensor.shape.dim))
     return TensorSpec(value.name, dtype, dims if tensor.HasField("shape") else None)
+
+
+def _dimension(dim: onnx.TensorShapeProto.Dimension) -> int | str:
+    """Some exporters give every unknown size one name, which ties nothing together."""
+    return dim.dim_value if dim.dim_value > 0 else "" if dim.dim_param in ("?", "-1", "None") else dim.dim_param
+
+
+def _foreign_operators(proto: onnx.ModelProto) -> frozenset[str]:
+    functions = {(function.domain, function.name) for function in proto.functions}
+    used = {(node.domain, node.op_type) for node in graph.nodes(proto)} - functions
+    return frozenset(name for domain, name in used if not _is_known(domain, name))
+
+
+def _is_known(domain: str, operator: str) -> bool:
+    if domain in ("", "ai.onnx"):
+        return onnx.defs.has(operator) or operator in _RUNTIME_OPERATORS
+    return domain.startswith(_KNOWN_DOMAINS)
+
+
+def _uses_bfloat16(proto: onnx.ModelProto) -> bool:
+    """Weights that are only stored in BF16, and cast before use, do not count."""
+    bfloat16 = onnx.TensorProto.BFLOAT16
+    stored = {name for name, tensor in graph.stored_tensors(proto) if tensor.data_type == bfloat16} - {""}
+    return any(
+        value.type.tensor_type.elem_type == bfloat16 for value in (*proto.graph.input, *proto.graph.output)
+    ) or any(
+        graph.integer_attribute(node, "to") == bfloat16 if node.op_type == "Cast" else stored.intersection(node.input)
+        for node in graph.nodes(proto)
+    )

@@ -1,37 +1,101 @@
-"""Samples from the user's files, or generated where there are none."""
+"""The user's samples and references, checked against the model."""
 
 from __future__ import annotations
 
-import zipfile
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from optroute.errors import InputError
 from optroute.text import suggestion
+from optroute.workload import sample_formats
+from optroute.workload.conversion import converted
+from optroute.workload.sample_files import Group, Side
+from optroute.workload.sample_formats import Sample
+from optroute.workload.shapes import format_shape
 from optroute.workload.tensors import numpy_type
 from optroute.workload.workload import Shapes, TensorSpec
 
-
-def read_sample(path: Path, specs: tuple[TensorSpec, ...]) -> dict[str, np.ndarray]:
-    try:
-        with np.load(path, allow_pickle=False) as archive:
-            sample = dict(archive)
-    except (OSError, ValueError, TypeError, EOFError, zipfile.BadZipFile) as error:
-        raise InputError(f"Cannot read {path} as an .npz file. Save it with numpy.savez.") from error
-    names = [spec.name for spec in specs]
-    if unknown := [name for name in sample if name not in names]:
-        raise InputError(f"{path} holds {unknown[0]!r}, which the model lacks. {suggestion(unknown[0], names)}")
-    if missing := [name for name in names if name not in sample]:
-        raise InputError(f"{path} lacks the tensor {missing[0]!r}. Add it.")
-    return {spec.name: sample[spec.name].astype(numpy_type(spec.dtype), casting="same_kind") for spec in specs}
+Found = Mapping[str, np.ndarray | Path]
+"""One sample as its files give it. A raw file stays a path, since its type and shape come from the model."""
 
 
-def generate_sample(specs: tuple[TensorSpec, ...], shapes: Shapes, seed: int) -> dict[str, np.ndarray]:
-    rng = np.random.default_rng(seed)
-    return {
-        spec.name: np.asarray(
-            rng.uniform(-1, 1, shapes[spec.name]) if "float" in spec.dtype else rng.integers(0, 2, shapes[spec.name])
-        ).astype(numpy_type(spec.dtype))
-        for spec in specs
-    }
+def read_groups(groups: Sequence[Group], side: Side) -> Iterator[tuple[str, Found]]:
+    """One sample at a time, each with its origin for messages."""
+    for group in groups:
+        if isinstance(group, dict):
+            yield " and ".join(map(str, group.values())), dict(_tensor(*item, side) for item in group.items())
+        elif group.suffix.lower() == ".npz":
+            yield str(group), sample_formats.read_npz(group)
+        elif samples := sample_formats.read_polygraphy(group):
+            yield from ((f"{group}, sample {number}", sample) for number, sample in enumerate(samples, 1))
+        else:
+            raise InputError(f"{group} holds no samples. Check that it is the right file.")
+
+
+def fit_sample(
+    found: Found, side: Side, shapes: Sequence[Shapes] = (), sizes: Mapping[str, int] | None = None
+) -> Sample:
+    """The sample in the model's types. A raw file has one of the `shapes`, or one that follows from named `sizes`."""
+    if list(found) == ["arr_0"] and len(side.specs) == 1:  # What numpy.savez calls an array without a name.
+        found = {side.names[0]: found["arr_0"]}
+    if unknown := [name for name in found if name not in (*side.names, *side.others)]:
+        raise InputError(f"The model has no {side.word} {unknown[0]!r}. {suggestion(unknown[0], side.names)}")
+    if missing := [name for name in side.names if name not in found]:
+        raise InputError(f"The {side.word} {missing[0]!r} is missing (found: {', '.join(found) or 'none'}). Add it.")
+    raw = {spec: file for spec in side.specs if isinstance(file := found[spec.name], Path)}
+    fitting = [given for given in shapes if all(_holds(file, spec, given[spec.name]) for spec, file in raw.items())]
+    sample = {}
+    for spec in side.specs:
+        tensor = found[spec.name]
+        if isinstance(tensor, Path):
+            shape = (fitting or shapes)[0][spec.name] if shapes else _raw_shape(tensor, spec, sizes or {})
+            tensor = _read_raw(tensor, spec, shape)
+        sample[spec.name] = _shaped(converted(tensor, spec.dtype, spec.name), spec, side)
+    return sample
+
+
+def _tensor(name: str, file: Path, side: Side) -> tuple[str, np.ndarray | Path]:
+    if file.suffix.lower() == ".pb":
+        own_name, tensor = sample_formats.read_tensor_proto(file)
+        return own_name if own_name in side.names else name, tensor
+    return name, sample_formats.read_npy(file) if file.suffix.lower() == ".npy" else file
+
+
+def _shaped(tensor: np.ndarray, spec: TensorSpec, side: Side) -> np.ndarray:
+    if tensor.shape in ((), (1,)) and spec.dims in ((), (1,)):
+        return tensor.reshape((1,) * len(spec.dims))
+    if not spec.fits(tensor.shape):
+        raise InputError(
+            f"The {side.word} {spec.name!r} is {format_shape(tensor.shape)}, and the model's is "
+            f"{format_shape(spec.dims)}. Correct the shape."
+        )
+    return tensor
+
+
+def _holds(file: Path, spec: TensorSpec, shape: tuple[int, ...]) -> bool:
+    return file.stat().st_size == math.prod(shape) * numpy_type(spec.dtype).itemsize
+
+
+def _raw_shape(file: Path, spec: TensorSpec, sizes: Mapping[str, int]) -> tuple[int, ...]:
+    """The file's size settles one unknown dimension."""
+    dims = [sizes.get(dim, -1) if isinstance(dim, str) else dim for dim in spec.dims or ()]
+    if spec.dims is None or dims.count(-1) > 1:
+        raise InputError(
+            f"A raw file does not say its shape, and {spec.name!r} is {format_shape(spec.dims)}. "
+            "Give it as .npy, or give an input's shape with --shapes."
+        )
+    known = math.prod(dim for dim in dims if dim >= 0) * numpy_type(spec.dtype).itemsize
+    return tuple(dim if dim >= 0 else -(-file.stat().st_size // max(known, 1)) for dim in dims)
+
+
+def _read_raw(file: Path, spec: TensorSpec, shape: tuple[int, ...]) -> np.ndarray:
+    dtype = numpy_type(spec.dtype)
+    if not _holds(file, spec, shape):
+        raise InputError(
+            f"{file.name} has {file.stat().st_size:,} bytes, and {spec.name!r} as {format_shape(shape)} of "
+            f"{spec.dtype} takes {math.prod(shape) * dtype.itemsize:,}. Check its type and shape."
+        )
+    return np.fromfile(file, np.uint8).view(dtype).reshape(shape)

@@ -8,7 +8,20 @@ from typing import Any, Literal
 
 Shapes = dict[str, tuple[int, ...]]
 Role = Literal["search", "held-out", "range"]
-"""`search` cases are checked on every trial, and the others on finalists only."""
+"""`search` cases are checked on every trial, and the others on finalists only.
+
+A `range` case is made up for a shape that no sample has. It goes without a reference where none can be computed.
+"""
+MAX_SAMPLE_BYTES = 8 * 2**30
+
+
+@dataclass(frozen=True)
+class Domain:
+    """The values that an input may hold, as far as the graph tells."""
+
+    kind: Literal["any", "index", "mask", "length", "positive", "one", "reshape"] = "any"
+    rows: int = 0
+    """Of the table that an `index` looks up."""
 
 
 @dataclass(frozen=True)
@@ -17,6 +30,18 @@ class TensorSpec:
     dtype: str
     dims: tuple[int | str, ...] | None
     """A name, or an empty string, stands for a dynamic dimension. None where even the rank is unknown."""
+    domain: Domain = Domain()
+
+    @property
+    def is_dynamic(self) -> bool:
+        return self.dims is None or any(isinstance(dim, str) for dim in self.dims)
+
+    def fits(self, shape: tuple[int, ...]) -> bool:
+        if self.dims is None:
+            return True
+        return len(shape) == len(self.dims) and all(
+            isinstance(dim, str) or dim == size for dim, size in zip(self.dims, shape, strict=True)
+        )
 
 
 @dataclass(frozen=True)
@@ -28,6 +53,10 @@ class Model:
     inputs: tuple[TensorSpec, ...]
     outputs: tuple[TensorSpec, ...]
     operators: frozenset[str]
+    foreign_operators: frozenset[str] = frozenset()
+    """Those that neither ONNX nor ONNX Runtime defines: a plugin's, as a rule."""
+    bfloat16: bool = False
+    """Whether it takes, gives or computes in BF16."""
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
@@ -37,10 +38,15 @@ def _not_a_switch(value: Any) -> Any:
     return value
 
 
+def folder_of(info: ValidationInfo) -> Path:
+    """What the paths under validation are relative to."""
+    return (info.context or {}).get("folder", Path.cwd())
+
+
 def _located(path: Path, info: ValidationInfo) -> Path:
     if "\0" in str(path):
         raise InputError("A path cannot hold a null character. Correct it.")
-    return ((info.context or {}).get("folder", Path.cwd()) / path.expanduser()).absolute()
+    return (folder_of(info) / os.path.expanduser(path)).absolute()  # noqa: PTH111 (Path's raises for an unknown user)
 
 
 def listed(value: Any) -> Any:

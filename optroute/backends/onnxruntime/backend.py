@@ -10,7 +10,7 @@ from optroute.backends.base import Built, Description
 from optroute.backends.model import METRICS, ModelBackend, Runner
 from optroute.backends.onnxruntime import knobs
 from optroute.backends.onnxruntime.runner import PROVIDERS, SessionRunner
-from optroute.errors import BuildFailed
+from optroute.errors import BuildFailed, InputError
 from optroute.files import digest, sha256
 from optroute.measure.host import cpu_name, usable_cores
 from optroute.space import Route, Space
@@ -19,6 +19,19 @@ from optroute.space import Route, Space
 @dataclass(frozen=True)
 class OnnxRuntimeBackend(ModelBackend):
     name = "onnxruntime"
+
+    def __post_init__(self) -> None:
+        for model in (self.workload.model, *self.workload.variants.values()):
+            if model.foreign_operators:
+                raise InputError(
+                    f"{model.path.name} uses {', '.join(sorted(model.foreign_operators))}, which ONNX Runtime lacks: "
+                    "it runs no TensorRT plugins. Tune where TensorRT runs, with --backend tensorrt and --plugins."
+                )
+            if model.bfloat16:
+                raise InputError(
+                    f"{model.path.name} uses BF16 (bfloat16), and ONNX Runtime has no BF16 arithmetic on the CPU. "
+                    "Give an FP32 form of it, or tune where TensorRT runs."
+                )
 
     @property
     def artifact_name(self) -> str:

@@ -122,6 +122,7 @@ def session_options(settings: dict[str, Any]) -> Any:
 
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, settings["graph_optimization_level"])
+    options.log_severity_level = 4  # Its errors are raised too, and their log would quote a sample's values.
     options.execution_mode = getattr(onnxruntime.ExecutionMode, settings["execution_mode"])
     for name in settings.keys() & _ATTRIBUTES:
         setattr(options, name, settings[name])

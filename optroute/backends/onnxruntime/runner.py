@@ -25,15 +25,16 @@ class SessionRunner(Runner):
         self._resident_before = self._resident_peak = self._process.memory_info().rss
         self._session = onnxruntime.InferenceSession(str(model), session_options(settings), providers=PROVIDERS)
         self._outputs = [output.name for output in self._session.get_outputs()]
+        self._types = {given.name: _numpy_type(given.type) for given in self._session.get_inputs()}
 
     def run(self, inputs: Tensors) -> dict[str, np.ndarray]:
-        outputs = self._session.run(self._outputs, dict(inputs))
-        self._resident_peak = max(self._resident_peak, self._process.memory_info().rss)
-        return dict(zip(self._outputs, outputs, strict=True))
+        return dict(zip(self._outputs, self._session.run(self._outputs, self._feed(inputs)), strict=True))
 
     def timer(self, inputs: Tensors, options: TimingOptions) -> Timer:
-        feed = dict(inputs)
-        self.run(feed)
+        feed = self._feed(inputs)
+        outputs = self.run(feed)
+        self._resident_peak = max(self._resident_peak, self._process.memory_info().rss)
+        del outputs
 
         def once() -> float:
             started = time.perf_counter()
@@ -47,6 +48,16 @@ class SessionRunner(Runner):
 
     def close(self) -> None:
         del self._session
+
+    def _feed(self, inputs: Tensors) -> dict[str, np.ndarray]:
+        """A variant may take narrower types than the model that the samples are for."""
+        return {name: inputs[name].astype(dtype, copy=False) for name, dtype in self._types.items()}
+
+
+def _numpy_type(name: str) -> np.dtype:
+    """From ONNX Runtime's `tensor(float)`."""
+    element = name.removeprefix("tensor(").removesuffix(")")
+    return np.dtype("float32" if element == "float" else element)
 
 
 def runs_a_model() -> str:
