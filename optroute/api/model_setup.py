@@ -38,7 +38,8 @@ def set_up_model(stack: ExitStack, settings: Settings, listener: Listener, runs:
         device.keep_ready("build", partial(type(backend).warm_up, True), 1 + runs)
         device.keep_ready("measure", partial(type(backend).warm_up, False), int(runs))
     description = describe(backend, choice.devices)
-    accuracy, notes = provide_references(settings, backend, description, choice.devices[0], scratch, runs)
+    checked = provide_references(settings, backend, description.space.default, choice.devices[0], scratch, runs)
+    backend, workload, accuracy, notes = checked.backend, checked.backend.workload, checked.section, checked.notes
     for note in (*workload.notes, *notes):
         listener.warn(note)
     identity = {

@@ -2,54 +2,96 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, Protocol
 
 import numpy as np
 
 from optroute.errors import AccuracyFailed
+from optroute.measure.metrics import Mismatch, error_of
 
 Tensors = Mapping[str, np.ndarray]
 
 
-@dataclass(frozen=True)
-class AccuracyGate:
-    """Passes outputs whose worst row is within `threshold` of the reference, in relative L2."""
-
-    threshold: float = 0.02
+class Rule(Protocol):
+    @property
+    def outputs(self) -> list[str]: ...
 
     def describe(self) -> dict[str, Any]:
-        """The rules, for the record and for telling whether a resumed study still has the same ones."""
-        return {"metric": "row-l2", "threshold": self.threshold}
+        """At least `metric` and `threshold`."""
+
+    def error(self, outputs: Tensors, reference: Tensors) -> float:
+        """May raise `Mismatch`."""
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """One output under one metric."""
+
+    output: str
+    metric: str
+    threshold: float
+    options: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def outputs(self) -> list[str]:
+        return [self.output]
+
+    def describe(self) -> dict[str, Any]:
+        return {"metric": self.metric, "threshold": self.threshold, **self.options}
+
+    def error(self, outputs: Tensors, reference: Tensors) -> float:
+        return error_of(self.metric, outputs[self.output], reference[self.output], **self.options)
+
+
+@dataclass(frozen=True)
+class AccuracyGate:
+    rules: Mapping[str, Rule]
+    """By the output that each is for, or a name in brackets for one that takes several."""
 
     def judge(self, pairs: Iterable[tuple[Tensors, Tensors]]) -> dict[str, Any]:
-        """The worst error of each output over (outputs, reference) pairs. Raises `AccuracyFailed` if one is too big."""
-        worst: dict[str, float] = {}
+        """The worst error under each rule over (outputs, reference) pairs, or `AccuracyFailed` if one is too big."""
+        findings: dict[str, list[dict[str, Any]]] = {name: [] for name in self.rules}
         samples = 0
         for outputs, reference in pairs:
+            for name, rule in self.rules.items():
+                findings[name].append({**_finding(rule, outputs, reference), "sample": samples})
             samples += 1
-            for name, expected in reference.items():
-                worst[name] = max(worst.get(name, 0.0), _row_error(name, outputs.get(name), expected))
-        results = {name: {**self.describe(), "error": error} for name, error in worst.items()}
-        report = {"samples": samples, "outputs": results}
-        for name, error in worst.items():
-            if error > self.threshold:
-                failure = AccuracyFailed(f"output {name!r} has an error of {error:.3g}, over {self.threshold:g}")
-                failure.accuracy = report
-                raise failure
+        worst = {name: max(found, key=_badness) for name, found in findings.items() if found}
+        failed = [_complaint(name, finding) for name, finding in worst.items() if not finding["passed"]]
+        report = {"samples": samples, "passed": not failed, "outputs": worst}
+        if failed:
+            failure = AccuracyFailed("; ".join(failed[:3]) + (f"; and {len(failed) - 3} more" if failed[3:] else ""))
+            failure.accuracy = report
+            raise failure
         return report
 
 
-def _row_error(name: str, actual: np.ndarray | None, expected: np.ndarray) -> float:
-    if actual is None or actual.shape != expected.shape:
-        raise AccuracyFailed(f"output {name!r} is missing, or its shape is not {expected.shape}")
-    got, wanted = np.atleast_1d(actual).astype(np.float64), np.atleast_1d(expected).astype(np.float64)
-    finite = np.isfinite(wanted)
-    if not np.array_equal(np.where(np.isfinite(got), 0, got), np.where(finite, 0, wanted), equal_nan=True):
-        raise AccuracyFailed(f"output {name!r} and its reference differ in where they hold NaN or infinity")
-    if not wanted.size:
-        return 0.0
-    got, wanted = (np.where(finite, tensor, 0).reshape(len(wanted), -1) for tensor in (got, wanted))
-    norms = np.linalg.norm(wanted, axis=1)
-    return float(np.max(np.linalg.norm(got - wanted, axis=1) / np.maximum(norms, max(0.1 * norms.mean(), 1e-12))))
+def _finding(rule: Rule, outputs: Tensors, reference: Tensors) -> dict[str, Any]:
+    described = rule.describe()
+    finding = {"metric": described["metric"], "threshold": described["threshold"]}
+    try:
+        if any(name not in outputs for name in rule.outputs):
+            raise Mismatch("cannot be found among the outputs")
+        if not math.isfinite(error := rule.error(outputs, reference)):
+            raise Mismatch("did not pass")
+    except Mismatch as mismatch:
+        return {**finding, "error": None, "passed": False, "problem": str(mismatch)}
+    # As in trtexec, an error equal to the threshold fails. It is rounded because an exact one can give a value away.
+    passed = error == 0 or error < finding["threshold"]
+    return {**finding, "error": float(f"{error:.3g}"), "passed": passed}
+
+
+def _badness(finding: dict[str, Any]) -> tuple[bool, float]:
+    return not finding["passed"], math.inf if finding["error"] is None else finding["error"]
+
+
+def _complaint(name: str, finding: dict[str, Any]) -> str:
+    subject = f"the {finding['metric']}" if finding["metric"] in ("detections", "function") else f"output {name!r}"
+    if "problem" in finding:
+        return f"{subject} {finding['problem']}"
+    return (
+        f"{subject}: error {finding['error']:g} against a threshold of {finding['threshold']:g} ({finding['metric']})"
+    )

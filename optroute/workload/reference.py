@@ -2,28 +2,134 @@
 
 from __future__ import annotations
 
-from optroute.errors import InputError
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from optroute.errors import AccuracyFailed, InputError
+from optroute.measure.accuracy import AccuracyGate, Tensors
 from optroute.workload import tensors
-from optroute.workload.workload import Workload
+from optroute.workload.privacy import without_values
+from optroute.workload.shapes import label
+from optroute.workload.workload import Case, Model, Workload
+
+_RANDOM = ("Random", "Bernoulli", "Multinomial", "Dropout")
+_CURE = (
+    "Give the right outputs with --inputs and --references. Or accept a weaker check, which the record will show: "
+    "--check-against default compares with the default route's outputs, and --check-against nothing skips the check."
+)
 
 
-def write_references(workload: Workload) -> list[str]:
-    """Write the reference of each case that has none, and give notes for the user."""
-    import onnxruntime
+@dataclass
+class References:
+    source: str = "onnxruntime"
+    notes: list[str] = field(default_factory=list)
+    unusable: list[Case] = field(default_factory=list)
+    """Generated cases that the model itself cannot run."""
 
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    names = [spec.name for spec in workload.model.outputs]
+
+def write_references(workload: Workload, gate: AccuracyGate | None = None) -> References:
+    """Write the reference of each case that has none. Only a `range` case may be left without."""
+    missing = [case for case in workload.cases if not case.reference.exists()]
+    written = References()
+    if not missing:
+        return written
     try:
-        session = onnxruntime.InferenceSession(str(workload.model.path), options, providers=["CPUExecutionProvider"])
-        for case in workload.cases:
-            if not case.reference.exists():
-                outputs = session.run(names, tensors.load(case.inputs))
-                tensors.save(case.reference, dict(zip(names, outputs, strict=True)))
-    except OSError:
-        raise
-    except Exception as error:  # ONNX Runtime's exceptions share no base.
-        raise InputError(
-            f"ONNX Runtime cannot compute reference outputs: {error}\nGive your own with --inputs and --references."
-        ) from error
-    return []
+        session = _Session(workload.model, missing[0].reference.parent)
+    except _Refused as refusal:
+        if any(case.role != "range" for case in missing):
+            raise InputError(
+                f"No reference can be had: ONNX Runtime cannot load the model. {refusal}\n{_CURE}"
+            ) from None
+        written.notes.append("ONNX Runtime cannot load the model, so shapes without a sample are run but not compared.")
+        return written
+    if session.is_widened:
+        written.source = "onnxruntime-fp32"
+    may_vary = any(word in operator for operator in workload.model.operators for word in _RANDOM)
+    for case in missing:
+        try:
+            outputs = session.run(case)
+            if gate and (may_vary or case is missing[0]):
+                written.notes += require_repeatable(gate, outputs, session.run(case))
+        except (_Refused, Unrepeatable) as refusal:
+            if case.role != "range":
+                raise _no_reference(refusal, workload.cases.index(case)) from None
+            written.notes.append(f"The generated sample of shape {label(case.shapes)} is left out. {refusal}")
+            written.unusable.append(case)
+        else:
+            tensors.save(case.reference, outputs)
+    return written
+
+
+class Unrepeatable(InputError):
+    """The model gives different outputs for one input."""
+
+
+def require_repeatable(gate: AccuracyGate, first: Tensors, second: Tensors) -> list[str]:
+    """Two runs on one sample must pass as each other's reference. Gives a note if they differ at all."""
+    differing = [name for name in first if _bytes(first[name]) != _bytes(second[name])]
+    if not differing:
+        return []
+    try:
+        gate.judge([(second, first)])
+    except AccuracyFailed as failure:
+        raise Unrepeatable(
+            f"The reference differs from run to run on the same input ({failure}), so no route could pass. The model "
+            "draws random numbers: give --inputs that turn its noise off, or export it without. "
+            "--check-against nothing skips the check."
+        ) from None
+    return [f"The reference of output {differing[0]!r} differs from run to run, though within the threshold."]
+
+
+def _bytes(tensor: np.ndarray) -> tuple[tuple[int, ...], bytes]:
+    return tensor.shape, tensor.tobytes()
+
+
+def _no_reference(refusal: Exception, index: int) -> InputError:
+    if isinstance(refusal, Unrepeatable):
+        return refusal
+    return InputError(
+        f"No reference can be had: ONNX Runtime cannot run the model on sample {index + 1}. {refusal}\n"
+        f"Correct the sample or its shapes. {_CURE}"
+    )
+
+
+class _Refused(Exception):
+    """What ONNX Runtime said. Its own exceptions share no base."""
+
+
+class _Session:
+    def __init__(self, model: Model, scratch: Path) -> None:
+        import onnxruntime
+
+        from optroute.workload.bfloat16 import float32_copy  # Workers that only time can do without onnx.
+
+        options = onnxruntime.SessionOptions()
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.log_severity_level = 4  # Its log quotes the values that it refuses.
+        copy = float32_copy(model.path, scratch)
+        self.is_widened = copy is not None
+        self._names = [spec.name for spec in model.outputs]
+        try:
+            self._session: Any = onnxruntime.InferenceSession(
+                str(copy or model.path), options, providers=["CPUExecutionProvider"]
+            )
+        except MemoryError:
+            raise
+        except Exception as error:
+            is_plugin = "not a registered function/op" in str(error) or "No Op registered" in str(error)
+            raise _Refused(f"{'It has a plugin operator. ' * is_plugin}{error}") from error
+
+    def run(self, case: Case) -> dict[str, np.ndarray]:
+        feed = {
+            name: tensor.astype(np.float32) if tensor.dtype.name == "bfloat16" else tensor
+            for name, tensor in tensors.load(case.inputs).items()
+        }
+        try:
+            return dict(zip(self._names, self._session.run(self._names, feed), strict=True))
+        except MemoryError:
+            raise
+        except Exception as error:
+            raise _Refused(without_values(error)) from None

@@ -1,0 +1,149 @@
+"""How far one output is from its reference. Every metric is an error: 0 is perfect, and lower is better."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from optroute.errors import InputError
+from optroute.text import suggestion
+
+_LAST_AXIS_ALLOWANCE = 5
+_SCALE_OF_ZEROS = 1e-3
+
+
+class Mismatch(Exception):
+    """An output cannot be right, whatever the threshold. The message holds none of its values."""
+
+
+def _l0(actual: np.ndarray, expected: np.ndarray, atol: float, rtol: float) -> float:
+    atol, rtol = float(np.float32(atol)), float(np.float32(rtol))  # As trtexec rounds them.
+    return np.mean(np.abs(actual - expected) > atol + rtol * np.abs(expected))
+
+
+def _cos(actual: np.ndarray, expected: np.ndarray) -> float:
+    divisor = np.linalg.norm(actual) * np.linalg.norm(expected)
+    return 1.0 if divisor < 1e-12 else float(np.maximum(0, 1 - np.vdot(actual, expected) / divisor))
+
+
+def _relative_l2(actual: np.ndarray, expected: np.ndarray) -> float:
+    return float(np.linalg.norm(actual - expected) / (np.linalg.norm(expected) or _SCALE_OF_ZEROS))
+
+
+def _row_l2(actual: np.ndarray, expected: np.ndarray) -> float:
+    """The worst item of the batch. A vector along the last axis counts too, with more allowance as it is noisier."""
+    items = _worst_row(actual, expected, len(expected))
+    if expected.ndim < 3:
+        return items
+    vectors = _worst_row(actual, expected, expected.size // expected.shape[-1])
+    return float(np.maximum(items, vectors / _LAST_AXIS_ALLOWANCE))
+
+
+def _worst_row(actual: np.ndarray, expected: np.ndarray, rows: int) -> float:
+    errors, norms = (np.linalg.norm(tensor.reshape(rows, -1), axis=1) for tensor in (actual - expected, expected))
+    # Rounding errors do not shrink with a row that happens to be near zero, as short rows often are.
+    floor = min(norms.mean() * max(0.25, 1.5 / math.sqrt(expected.size / rows)), norms.max()) or _SCALE_OF_ZEROS
+    return float(np.max(errors / np.maximum(norms, floor)))
+
+
+def _top_k(actual: np.ndarray, expected: np.ndarray, k: int, axis: int) -> float:
+    """The share of the k highest that are not among the reference's. Its ties count as agreeing."""
+    if not -expected.ndim <= axis < expected.ndim or k >= expected.shape[axis]:
+        raise InputError(f"The top {k} along axis {axis} of shape {expected.shape} tell nothing. Change k or the axis.")
+    actual, expected = (np.moveaxis(np.nan_to_num(tensor), axis, -1) for tensor in (actual, expected))
+    picked = np.take_along_axis(expected, np.argpartition(actual, -k)[..., -k:], -1)
+    return float(np.mean(picked < np.partition(expected, -k)[..., -k, None]))
+
+
+def _set(actual: np.ndarray, expected: np.ndarray, axis: int) -> float:
+    """The share of slices along the axis that only one side has."""
+    if not -expected.ndim <= axis < expected.ndim:
+        raise InputError(f"The shape {expected.shape} has no axis {axis}. Change the axis.")
+    if actual.ndim != expected.ndim or np.any(np.delete(actual.shape, axis) != np.delete(expected.shape, axis)):
+        raise Mismatch(f"has the shape {actual.shape}, and its reference {expected.shape}")
+    ours, theirs = (Counter(tuple(row.flat) for row in np.moveaxis(tensor, axis, 0)) for tensor in (actual, expected))
+    return 1 - (ours & theirs).total() / (ours | theirs).total() if ours or theirs else 0.0
+
+
+@dataclass(frozen=True)
+class Metric:
+    error: Callable[..., float]
+    threshold: float | None
+    """Its default. None where the error has the output's own unit, so that none would suit every model."""
+    options: tuple[tuple[str, Any], ...] = ()
+    """With their defaults."""
+    compares: bool = False
+    """Whether it only compares values. The others do arithmetic, and get finite float64."""
+    for_any_type: bool = True
+    any_length: bool = False
+
+
+METRICS = {
+    "row-l2": Metric(_row_l2, 0.02, for_any_type=False),
+    "relative-l2": Metric(_relative_l2, 0.01, for_any_type=False),
+    "top-k": Metric(_top_k, 0.0, (("k", 1), ("axis", -1)), compares=True, for_any_type=False),
+    "exact": Metric(lambda actual, expected: np.mean((actual != expected) & (expected == expected)), 0, compares=True),
+    "set": Metric(_set, 0.0, (("axis", 0),), compares=True, any_length=True),
+    "l0": Metric(_l0, 0.0, (("atol", 1e-5), ("rtol", 1e-5))),
+    "l1": Metric(lambda actual, expected: np.mean(np.abs(actual - expected)), None),
+    "l2": Metric(lambda actual, expected: np.mean(np.square(actual - expected)), None),
+    "lInf": Metric(lambda actual, expected: np.max(np.abs(actual - expected)), None),
+    "cos": Metric(_cos, 1e-4),
+}
+
+
+def metric_named(name: str) -> str:
+    """Its own spelling, from any that people use."""
+    spellings = {known.lower().replace("-", ""): known for known in METRICS} | {"cosine": "cos", "rell2": "relative-l2"}
+    if known := spellings.get(name.strip().lower().replace("-", "").replace("_", "")):
+        return known
+    raise InputError(f"There is no accuracy metric {name!r}. {suggestion(name, METRICS)}")
+
+
+def is_floating(dtype: str) -> bool:
+    return "float" in dtype
+
+
+def non_finite(tensor: np.ndarray) -> np.ndarray:
+    return ~np.isfinite(tensor) if is_floating(tensor.dtype.name) else np.zeros(tensor.shape, bool)
+
+
+def require_finite(actual: np.ndarray, expected: np.ndarray) -> None:
+    """For outputs whose elements need not line up."""
+    if non_finite(actual).any() and not non_finite(expected).any():
+        raise Mismatch("holds NaN or infinity, and its reference holds none")
+
+
+def require_alike(actual: np.ndarray, expected: np.ndarray) -> None:
+    """The same shape, with NaN and infinity in the same places."""
+    if actual.shape != expected.shape:
+        raise Mismatch(f"has the shape {actual.shape}, and its reference {expected.shape}")
+    ours, theirs = non_finite(actual), non_finite(expected)
+    if (ours & ~theirs).any():
+        raise Mismatch("holds NaN or infinity where its reference has none")
+    if theirs.any() and not np.array_equal(_wide(actual[theirs]), _wide(expected[theirs]), equal_nan=True):
+        raise Mismatch("lacks the NaN or infinity that its reference holds")
+
+
+def error_of(metric: str, actual: np.ndarray, expected: np.ndarray, **options: Any) -> float:
+    """Raises `Mismatch` for a wrong shape, or NaN or infinity in the wrong place."""
+    chosen = METRICS[metric]
+    (require_finite if chosen.any_length else require_alike)(actual, expected)
+    if not expected.size and not chosen.any_length:
+        return 0.0
+    pair = [np.atleast_1d(tensor) for tensor in (actual, expected)]
+    if chosen.compares:
+        pair = [_wide(tensor) if is_floating(tensor.dtype.name) else tensor for tensor in pair]
+    else:
+        pair = [np.nan_to_num(_wide(tensor), copy=False, posinf=0, neginf=0) for tensor in pair]
+    with np.errstate(all="ignore"):
+        return float(chosen.error(*pair, **{**dict(chosen.options), **options}))
+
+
+def _wide(tensor: np.ndarray) -> np.ndarray:
+    return tensor.astype(np.float64)
