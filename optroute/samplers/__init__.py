@@ -13,9 +13,10 @@ if TYPE_CHECKING:
 
     from optroute.samplers.base import RouteSampler
 
-DEFAULT = "tpe"
+DEFAULT = "auto"
 # Loaded on demand, since Optuna and SciPy take a second to import.
 _CLASSES = {
+    "auto": ("auto", "AutoSampler"),
     "tpe": ("stock", "TpeSampler"),
     "cma": ("cma", "CmaSampler"),
     "genetic": ("stock", "GeneticSampler"),

@@ -1,0 +1,83 @@
+"""Routes as rows of numbers. A row holds the rank of each knob's value, so that neighbours in size are adjacent."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from optroute.space import Key, Knob, Space
+
+_MOST_LEVELS = 32
+_BINS = 12
+
+
+@dataclass(frozen=True)
+class Conditions:
+    """Each says that one knob's rank lies between `low` and `high`, inclusive."""
+
+    knob: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+
+    @classmethod
+    def of(cls, triples: Iterable[tuple[int, int, int]]) -> Conditions:
+        knob, low, high = np.array(list(triples), dtype=np.int16).reshape(-1, 3).T.copy()
+        return cls(knob.astype(int), low, high)
+
+    def __len__(self) -> int:
+        return len(self.knob)
+
+    def __getitem__(self, which: np.ndarray) -> Conditions:
+        return Conditions(self.knob[which], self.low[which], self.high[which])
+
+    def met_by(self, rows: np.ndarray) -> np.ndarray:
+        ranks = rows[..., self.knob]
+        return (ranks >= self.low) & (ranks <= self.high)
+
+
+class Coding:
+    def __init__(self, space: Space) -> None:
+        self.space = space
+        orders = [_by_size(knob) for knob in space]
+        self.sizes = np.array([len(knob.values) for knob in space], dtype=int)
+        self.is_binned = np.array([order is not None for order in orders], dtype=bool) & (self.sizes > _MOST_LEVELS)
+        """Knobs with so many numbers that they are modelled by ranges."""
+        self._starts = np.cumsum(self.sizes) - self.sizes
+        positions = [np.arange(n) if order is None else order for order, n in zip(orders, self.sizes, strict=True)]
+        self._position = np.concatenate(positions)
+        self._rank = np.concatenate([np.argsort(order) for order in positions]).astype(np.int16)
+        self.default = self.rows([space.default_key])[0]
+        self.levels = Conditions.of(
+            (knob, low, end - 1)
+            for knob, size in enumerate(self.sizes)
+            if size > 1
+            for low, end in pairwise(np.linspace(0, size, (_BINS if self.is_binned[knob] else size) + 1).round())
+        )
+        """Every value, or range of values, of the knobs that have a choice."""
+        self.changes = self.levels[~self.levels.met_by(self.default)]
+        self.priors = np.array([knob.prior for knob in space])
+
+    def rows(self, keys: Sequence[Key]) -> np.ndarray:
+        return self._rank[np.array(keys, dtype=int).reshape(len(keys), len(self.sizes)) + self._starts]
+
+    def key(self, row: np.ndarray) -> Key:
+        return tuple(self._position[row + self._starts].tolist())
+
+    def values(self, knob: int, low: int, high: int) -> list:
+        start = self._starts[knob]
+        return [self.space.knobs[knob].values[at] for at in self._position[start + low : start + high + 1]]
+
+    def any_of_knob(self, chances: np.ndarray) -> np.ndarray:
+        """From a chance for each change, the chance for each knob that it holds of any of its changes."""
+        return -np.expm1(np.bincount(self.changes.knob, np.log1p(-np.minimum(chances, 0.999)), len(self.sizes)))
+
+
+def _by_size(knob: Knob) -> np.ndarray | None:
+    """The positions of a knob's values from the least to the greatest, if all are numbers."""
+    try:
+        return np.argsort([float(value) for value in knob.values], kind="stable")
+    except (ValueError, OverflowError):
+        return None
