@@ -15,10 +15,16 @@ from optroute.study.folder import StudyFolder
 from optroute.study.result import Result
 
 
-def run_and_tell(settings: Settings, folder: StudyFolder, search: bool = True, pick: int | None = None) -> Result:
+def run_and_tell(
+    settings: Settings,
+    folder: StudyFolder,
+    search: bool = True,
+    pick: int | None = None,
+    progress: Progress | None = None,
+) -> Result:
     """Exits with 1 if nothing was eligible."""
-    with Progress().shown() as progress:
-        result = tuning.run(settings, folder, progress, STARTED, search, pick)
+    with (progress or Progress()).shown() as shown:
+        result = tuning.run(settings, folder, shown, STARTED, search, pick)
     assert result.record
     print_verdict(result.record, folder.path)
     if result.best is None:

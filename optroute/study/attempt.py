@@ -23,6 +23,8 @@ class Order:
     key: Key
     purpose: Purpose = "trial"
     alone: bool = False
+    failed_among: int = 0
+    """For a second try, how many builds ran at once when the first failed."""
 
 
 class Claims:
@@ -60,6 +62,8 @@ class Attempt:
 
     started: float = field(default_factory=time.monotonic)
     builds_finished_before: int = 0
+    width: int = 1
+    """The lane's, when it started."""
     neighbours: int = 0
     """The most other builds that ran beside it."""
     build: Build | None = None

@@ -26,6 +26,7 @@ class Measured:
     measurement: Measurement
     costs: tuple[float, ...]
     seconds: float
+    start_seconds: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -57,13 +58,15 @@ class Bench:
         except BaseException:
             shutil.rmtree(folder, ignore_errors=True)
             raise
-        return Build(key, folder.name, files, built.fingerprint, done.seconds, done.peak_memory, alone, built.details)
+        return Build(
+            key, folder.name, files, built.fingerprint, done.seconds, done.peak_memory, alone, built.details, done.cores
+        )
 
     def measure(self, build: Build, check: Check = "none", give_up_above: float | None = None) -> Measured:
         artifact = self.shelf.folder(build) / (self.backend.artifact_name or "")
         request = Request(self.space.decode(build.key), artifact, check, self.objective.metrics, give_up_above)
         done = self.device.run(Job(partial(self.backend.measure, request), "measure", self.timeout), self.cancel)
-        return Measured(done.value, self.objective.costs(done.value.metrics), done.seconds)
+        return Measured(done.value, self.objective.costs(done.value.metrics), done.seconds, done.start_seconds)
 
 
 @contextmanager

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 from optroute.study.trial import Trial
 
@@ -36,6 +37,9 @@ class Listener:
 
     def trial(self, trial: Trial) -> None:
         self._log.debug("%r", trial)
+
+    def built(self, trial: Trial, folder: Path) -> None:
+        """A trial's build, passed or not, while its folder still exists."""
 
     def follow(self, status: Callable[[], Status]) -> None:
         """Receive a function that gives the study's status, and may be called from any thread."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import time
 from itertools import takewhile
 
@@ -12,11 +13,21 @@ from optroute.study.state import Study
 _RETRIES = 3
 _SUSPICIOUS_STREAK = 5
 _STALLING_NEIGHBOURS = 2
+_NO_MEMORY = re.compile(
+    r"out.?of.?memory|cannot allocate memory|memory exhausted|bad_alloc|MemoryError|Killed signal", re.I
+)
+
+
+def lacked_memory(attempt: Attempt) -> bool:
+    failure = attempt.failure
+    return failure is not None and (
+        isinstance(failure, OutOfMemory) or bool(_NO_MEMORY.search(f"{failure}{failure.log}"))
+    )
 
 
 def was_crowded(attempt: Attempt) -> bool:
     """Whether neighbours may have caused the failure: memory ran out, or every build on the device stood still."""
-    if isinstance(attempt.failure, OutOfMemory):
+    if lacked_memory(attempt):
         return attempt.neighbours > 0
     stood_still = attempt.lane.finished_builds == attempt.builds_finished_before and attempt.build is None
     return isinstance(attempt.failure, TimedOut) and stood_still and attempt.neighbours >= _STALLING_NEIGHBOURS

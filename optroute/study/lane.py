@@ -2,52 +2,23 @@
 
 from __future__ import annotations
 
-import math
 import statistics
 import time
 from collections import deque
 from collections.abc import Sequence
 
-from optroute.workers.device import Device
+from optroute.study.shelf import Build
+from optroute.study.width import Width
+from optroute.workers.device import Device, Role
 
-_FIRST_WIDTH = 6
-_WORTH_WIDENING = 1.1
+_FIRST_WIDTH_ON_GPU = 6
+"""Builds that time kernels queue for the GPU. Twelve at once can stall, and a stalled wave teaches late."""
+_ASSUMED_BUILD_BYTES = 4 * 2**30
+_MOST_BUILD_SPARES = 16
+MOST_MEASURE_SPARES = 4
 _RETIMINGS_KEPT = 3
 _RETIME_SECONDS = 30.0
 _RETIME_SHARE = 0.04
-
-
-class Width:
-    """Widens by half while that pays in finished trials a second, and steps back once it does not."""
-
-    def __init__(self, fixed: int | None) -> None:
-        self.now = fixed or 1
-        self._fixed = fixed is not None
-        self._ceiling = math.inf
-        self._narrower: tuple[int, float] | None = None
-        self._seconds: list[float] = []
-
-    def open_up(self, capacity: int) -> None:
-        if not self._fixed:
-            self.now = min(capacity, _FIRST_WIDTH)
-
-    def finished(self, seconds: float, capacity: int) -> None:
-        """Learn from a trial that took so much wall time at the present width."""
-        self._seconds.append(seconds)
-        if self._fixed or len(self._seconds) < max(6, 2 * self.now):
-            return
-        throughput = self.now / max(statistics.median(self._seconds), 1e-9)
-        if self._narrower and throughput < self._narrower[1] * _WORTH_WIDENING:
-            self._ceiling = self._narrower[0]
-        wider = int(min(math.ceil(1.5 * self.now), capacity, self._ceiling))
-        self._narrower = (self.now, throughput) if wider > self.now else None
-        self.now, self._seconds = wider, []
-
-    def crowded(self, builds: int) -> None:
-        """So many builds at once stalled or ran out of memory."""
-        if not self._fixed:
-            self._ceiling = self.now = max(1, min(self.now, builds // 2))
-            self._narrower, self._seconds = None, []
 
 
 class Drift:
@@ -84,3 +55,20 @@ class Lane:
         self.width = Width(jobs)
         self.drift = Drift()
         self.finished_builds = 0
+        self._bytes_per_build = _ASSUMED_BUILD_BYTES
+
+    def open_up(self, baseline: Build | None) -> None:
+        """Choose the first width from what the default's solitary build needed."""
+        self._bytes_per_build = baseline.peak_memory if baseline else self._bytes_per_build
+        first = self._first_width(max(1, round(baseline.cores)) if baseline else 1)
+        self.width.open_up(first, self.device.capacity(self._bytes_per_build), baseline.seconds if baseline else None)
+
+    def spares(self, is_open: bool) -> dict[Role, int]:
+        """A wave of builds ends together, so each needs a successor that has warmed up, as far as memory allows."""
+        width = self.width.now if is_open or self.width.is_fixed else self._first_width(1)
+        room = self.device.capacity(self._bytes_per_build, cores_per_build=0) - (width if is_open else 1)
+        return {"build": max(0, min(width, room, _MOST_BUILD_SPARES)), "measure": min(width, MOST_MEASURE_SPARES)}
+
+    def _first_width(self, cores_per_build: int) -> int:
+        width = self.device.capacity(self._bytes_per_build, cores_per_build)
+        return min(width, _FIRST_WIDTH_ON_GPU) if self.device.pauses_builds else width

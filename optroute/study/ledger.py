@@ -7,6 +7,8 @@ from dataclasses import replace
 from optroute.errors import InputError
 from optroute.measure.objective import MissingMetric
 from optroute.study.attempt import Attempt, Claims
+from optroute.study.bench import Measured
+from optroute.study.lane import MOST_MEASURE_SPARES
 from optroute.study.state import Study
 from optroute.study.trial import Trial
 
@@ -28,7 +30,7 @@ class Ledger:
         if isinstance(attempt.failure, MissingMetric) and not self._study.trials:
             raise InputError(str(attempt.failure))
         if attempt.measured and "timing_seconds" not in self._study.store.state:
-            self._study.store.put(timing_seconds=attempt.measured.seconds - attempt.measured.measurement.check_seconds)
+            self._note_timing_cost(attempt.measured, attempt.lane.device.capacity(0))
         trial = self._trial(attempt)
         self._store(attempt, trial)
         if trial.fingerprint:
@@ -60,6 +62,11 @@ class Ledger:
                 orphans.append(twin)
         return orphans
 
+    def _note_timing_cost(self, measured: Measured, cores: int) -> None:
+        """Several workers start side by side, so a timing waits for only a part of one start."""
+        start = measured.start_seconds / min(cores, MOST_MEASURE_SPARES)
+        self._study.store.put(timing_seconds=start + measured.seconds - measured.measurement.check_seconds)
+
     def _trial(self, attempt: Attempt) -> Trial:
         build, measured, failure = attempt.build, attempt.measured, attempt.failure
         costs = measured.costs if measured and not failure else ()
@@ -83,7 +90,8 @@ class Ledger:
 
     def _store(self, attempt: Attempt, trial: Trial) -> None:
         study = self._study
-        if attempt.build:
+        if attempt.build and study.builds_artifacts:
+            study.listener.built(trial, study.shelf.folder(attempt.build))
             # The build goes first, so that no stored trial lacks its own after a kill.
             (study.shelf.discard if trial.failure else study.shelf.keep)(attempt.build)
         study.store.add(trial, attempt.failure.log if attempt.failure else "")

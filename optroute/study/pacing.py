@@ -12,7 +12,9 @@ from optroute.units import format_duration
 LEAST_TIMINGS = 16
 """Enough to check a finalist and the default, and to compare them in seven pairs."""
 _WANTED_TIMINGS = 36
-_PROCESS_SECONDS = 0.3
+_TIMINGS_PER_GROUP = 10
+"""Each group of knobs that the winner changes is one more arm in the comparison."""
+_PROCESS_SECONDS = 0.2
 _MOST_OF_BUDGET = 0.35
 _USEFUL_TRIALS = 10
 
@@ -28,10 +30,10 @@ def reserve(study: Study) -> float:
     if not study.plan.confirm or best is None:
         return 0.0
     timing, most = timing_seconds(study), _MOST_OF_BUDGET * study.budget.span
-    wanted = _WANTED_TIMINGS * timing + 1.1 * best.build_seconds
-    return max(
-        wanted if wanted <= most else min(most, _WANTED_TIMINGS * timing), min(LEAST_TIMINGS * timing, 1.7 * most)
-    )
+    groups = ranking.groups_changed(best)
+    timings = _WANTED_TIMINGS + (_TIMINGS_PER_GROUP * len(groups - {""}) if len(groups) > 1 else 0)
+    wanted = timings * timing + 1.1 * best.build_seconds
+    return max(wanted if wanted <= most else min(most, timings * timing), min(LEAST_TIMINGS * timing, 1.7 * most))
 
 
 def search_seconds_left(study: Study) -> float:

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import math
 import threading
 import time
 from collections import deque
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from dataclasses import replace
 
-from optroute.errors import DeviceLost, MachineFault, OutOfMemory
+from optroute.errors import DeviceLost, MachineFault
 from optroute.space import Key
 from optroute.study import pacing, ranking
 from optroute.study.attempt import Attempt, Order
-from optroute.study.faults import FaultWatch, was_crowded
+from optroute.study.faults import FaultWatch, lacked_memory, was_crowded
 from optroute.study.lane import Lane
 from optroute.study.ledger import Ledger
 from optroute.study.shelf import Build
@@ -19,7 +21,6 @@ from optroute.study.state import Study
 
 _TICK_SECONDS = 0.1
 _CLEARLY_SLOW = 1.5
-_MOST_SPARES = 4
 _MOST_THREADS = 1024
 _REBUILD_SHARE = 0.1
 
@@ -53,6 +54,9 @@ class Search:
             self._orders.append(Order(default_key, alone=True))
         elif not study.default.failure and not study.builds_of(default_key):
             self._orders.append(Order(default_key, "baseline", alone=True))
+        for lane in self._lanes:
+            if lane.device.pauses_builds:  # Such workers take long to start, and do so during the default's build.
+                self._keep_spares(lane)
         with ThreadPoolExecutor(_MOST_THREADS) as threads:
             try:
                 while self._step(threads):
@@ -86,7 +90,7 @@ class Search:
         """The default is known, so the lanes can widen."""
         study, self._is_open = self._study, True
         for lane in self._lanes:
-            lane.width.open_up(self._capacity(lane))
+            lane.open_up(self._baseline())
             self._keep_spares(lane)
         width = sum(lane.width.now for lane in self._lanes)
         if self._baseline() and study.store.state.get("default_builds", 1) < 2 and not self.reason_to_stop():
@@ -104,7 +108,7 @@ class Search:
                 return Order(self._study.space.default_key, "retime")
             if not lane.drift.is_known:
                 return None
-        if sum(attempt.order.purpose != "retime" for attempt in here) >= lane.width.now:
+        if _is_full(lane, here):
             return None
         while self._orders and not self._fits(self._orders[0]):
             self._orders.popleft()
@@ -141,7 +145,7 @@ class Search:
     def _start(self, order: Order, lane: Lane, threads: ThreadPoolExecutor) -> None:
         bench = self._study.bench(lane.device, self._cancel)
         attempt = Attempt(order, lane, bench, self._ledger.claims, self._baseline(), self._clearly_slow(lane))
-        attempt.builds_finished_before = lane.finished_builds
+        attempt.builds_finished_before, attempt.width = lane.finished_builds, lane.width.now
         building = [a for a in (*self._running.values(), attempt) if a.lane is lane and a.order.purpose != "retime"]
         for neighbour in building:
             neighbour.neighbours = max(neighbour.neighbours, len(building) - 1)
@@ -158,7 +162,7 @@ class Search:
         try:
             future.result()
         except MachineFault as fault:
-            self._requeue(attempt)
+            self._requeue(attempt, attempt.order)
             self._blame_machine(fault, attempt.lane)
         else:
             self._accept(attempt)
@@ -169,9 +173,8 @@ class Search:
         study, lane, purpose = self._study, attempt.lane, attempt.order.purpose
         if was_crowded(attempt):
             lane.width.crowded(attempt.neighbours + 1)
-            self._requeue(
-                attempt, alone=isinstance(attempt.failure, OutOfMemory) or lane.width.now == study.plan.limits.jobs
-            )
+            alone = lacked_memory(attempt) or lane.width.is_fixed
+            self._requeue(attempt, replace(attempt.order, alone=alone, failed_among=attempt.neighbours + 1))
             study.listener.note(f"Parallel builds crowded {lane.device.name}. Going on with {lane.width.now} at once.")
             return
         if purpose == "trial":
@@ -195,9 +198,11 @@ class Search:
                 )
             elif attempt.measured:
                 lane.drift.observe(attempt.measured.costs, attempt.measured.costs, attempt.measured.seconds)
-        elif not attempt.failure and study.builds_artifacts:
-            lane.width.finished(attempt.seconds, self._capacity(lane))
+        elif attempt.build and study.builds_artifacts and not attempt.order.alone:
+            lane.width.finished(attempt.build.seconds, attempt.width)
             self._keep_spares(lane)
+        if attempt.failure and attempt.order.failed_among:
+            lane.width.acquitted(attempt.order.failed_among)
         if self._faults.wants_canary():
             self._orders.appendleft(Order(study.space.default_key, "canary"))
 
@@ -213,10 +218,10 @@ class Search:
         if attempt.failure and (attempt.order.purpose == "canary" or not known):
             raise self._faults.canary_died(attempt)
 
-    def _requeue(self, attempt: Attempt, alone: bool = False) -> None:
+    def _requeue(self, attempt: Attempt, order: Order) -> None:
         self._ledger.drop(attempt)
         if attempt.order.purpose != "retime":
-            self._orders.append(Order(attempt.order.key, attempt.order.purpose, alone or attempt.order.alone))
+            self._orders.append(order)
 
     def _blame_machine(self, fault: MachineFault, lane: Lane) -> None:
         if lane not in self._lanes:
@@ -254,14 +259,11 @@ class Search:
         builds = self._study.shelf.of(default.key) if default and not default.failure else []
         return builds[0] if builds else None
 
-    def _capacity(self, lane: Lane) -> int:
-        baseline = self._baseline()
-        return lane.device.capacity(baseline.peak_memory if baseline else 0)
-
     def _keep_spares(self, lane: Lane) -> None:
-        bench = self._study.bench(lane.device)
-        bench.keep_ready("build", min(lane.width.now, _MOST_SPARES))
-        bench.keep_ready("measure", min(lane.width.now, _MOST_SPARES) // 2 + 1)
+        bench, limit = self._study.bench(lane.device), self._study.plan.limits.trials
+        to_come = math.inf if limit is None else limit - len(self._study.trials) - len(self._running)
+        for role, count in lane.spares(self._is_open).items():
+            bench.keep_ready(role, int(min(count, max(1, to_come))))
 
     def _clearly_slow(self, lane: Lane) -> float | None:
         objective = self._study.plan.objective
@@ -270,3 +272,10 @@ class Search:
         best = ranking.best(self._study.trials)
         by_latency = [goal.name for goal in objective.goals] in ([""], ["latency"]) and not objective.goals[0].maximise
         return _CLEARLY_SLOW * best.costs[0] * lane.drift.scale() if best and by_latency else None
+
+
+def _is_full(lane: Lane, attempts: list[Attempt]) -> bool:
+    """Where timings pause builds, the next build need not wait for the last one's timing."""
+    busy = [attempt for attempt in attempts if attempt.order.purpose != "retime"]
+    building = [attempt for attempt in busy if attempt.build is None] if lane.device.pauses_builds else busy
+    return len(building) >= lane.width.now or len(busy) >= 2 * lane.width.now

@@ -27,6 +27,7 @@ class Build:
     peak_memory: int = 0
     alone: bool = False
     details: dict[str, Any] = field(default_factory=dict)
+    cores: float = 1.0
 
 
 def hash_files(folder: Path) -> dict[str, str]:

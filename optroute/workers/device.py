@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 Role = Literal["build", "measure"]
+_USABLE_MEMORY = 0.7
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,7 @@ class Job:
     """Picklable. A `measure` job is called with one argument, a `backends.base.Exclusive`; a `build` job with none."""
     role: Role = "build"
     timeout: float | None = None
-    """Seconds, not counting those in which the job was held back for another's timing."""
+    """Seconds, not counting the worker's start or those in which the job was held back for another's timing."""
     writes: Path | None = None
     """An empty folder that the job fills."""
 
@@ -30,21 +31,41 @@ class Done:
     value: Any
     seconds: float
     peak_memory: int = 0
+    cores: float = 1.0
+    """How many it kept busy, on average."""
+    start_seconds: float = 0.0
+    """The processor time that its worker needed to start, which `seconds` leaves out."""
+
+
+@dataclass(frozen=True)
+class Room:
+    """One device's share of its machine, before any worker has started."""
+
+    cores: float
+    memory: float
+
+    def builds(self, bytes_per_build: int, cores_per_build: int) -> int:
+        by_memory = _USABLE_MEMORY * self.memory / max(bytes_per_build, 1)
+        return max(1, int(min(by_memory, self.cores / cores_per_build) if cores_per_build else by_memory))
 
 
 class Device(ABC):
     """One GPU, or one machine's CPU. Several threads may run jobs on it at once."""
 
     name: str
+    host = ""
+    """Devices of one host share its memory."""
+    pauses_builds = False
+    """Whether a timing pauses running builds instead of waiting for them. So it is where builds are long GPU work."""
 
     @abstractmethod
     def run(self, job: Job, cancel: threading.Event | None = None) -> Done:
         """Run the job in a fresh process. Raises what it raised, or `Crashed`, `TimedOut` or `Cancelled`."""
 
-    def keep_ready(self, role: Role, warm_up: Callable[[], None], count: int) -> None:  # noqa: B027 (optional)
+    def keep_ready(self, role: Role, warm_up: Callable[[], None] | None, count: int) -> None:  # noqa: B027 (optional)
         """From now on, keep so many workers started ahead of need."""
 
-    def capacity(self, bytes_per_build: int) -> int:
+    def capacity(self, bytes_per_build: int, cores_per_build: int = 1) -> int:
         """The most builds that its cores and memory allow at once."""
         return 1
 

@@ -9,12 +9,14 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
 
-from optroute.errors import Cancelled, RouteFailed, TimedOut
+from optroute.errors import Cancelled, MachineFault, RouteFailed, TimedOut
 from optroute.measure.host import available_memory, usable_cores
 from optroute.units import format_duration
-from optroute.workers.device import Device, Done, Job, Role
+from optroute.workers.device import Device, Done, Job, Role, Room
 from optroute.workers.gate import POLL_SECONDS, Gate
 from optroute.workers.process import WorkerProcess
+
+_LONGEST_START = 300.0
 
 
 class LocalDevice(Device):
@@ -27,7 +29,8 @@ class LocalDevice(Device):
     def __init__(self, gpu: str | None = None, pause_builds: bool = False, siblings: int = 1) -> None:
         self.name = "cpu" if gpu is None else f"gpu:{gpu}"
         self._environment = {} if gpu is None else {"CUDA_VISIBLE_DEVICES": gpu}
-        self._siblings = siblings
+        self.pauses_builds = pause_builds
+        self.room = Room(usable_cores() / siblings, available_memory() / siblings)
         self._gate = Gate(drain=not pause_builds)
         self._lock = threading.RLock()
         self._processes: set[WorkerProcess] = set()
@@ -47,16 +50,15 @@ class LocalDevice(Device):
             finally:
                 self._end(process)
 
-    def keep_ready(self, role: Role, warm_up: Callable[[], None], count: int) -> None:
+    def keep_ready(self, role: Role, warm_up: Callable[[], None] | None, count: int) -> None:
         with self._lock:
             self._wanted[role] = warm_up, count
             surplus = [self._spares[role].pop() for _ in range(len(self._spares[role]) - count)]
             self._top_up(role)
         self._end(*surplus)
 
-    def capacity(self, bytes_per_build: int) -> int:
-        by_memory = 0.7 * available_memory() / max(bytes_per_build, 1)
-        return max(1, int(min(usable_cores(), by_memory) / self._siblings))
+    def capacity(self, bytes_per_build: int, cores_per_build: int = 1) -> int:
+        return self.room.builds(bytes_per_build, cores_per_build)
 
     def idle_host(self) -> AbstractContextManager[bool]:
         return self._gate.admitted_if_free()
@@ -69,7 +71,7 @@ class LocalDevice(Device):
 
     def _converse(self, process: WorkerProcess, job: Job, ticket: object, cancel: threading.Event | None) -> Done:
         process.send((job.call, job.role))
-        seconds = 0.0
+        seconds, has_started = 0.0, False
         while True:
             started = time.monotonic()
             ready = process.channel.poll(POLL_SECONDS)
@@ -77,16 +79,20 @@ class LocalDevice(Device):
             if not ready:
                 if cancel and cancel.is_set():
                     raise Cancelled
-                if job.timeout is not None and seconds > job.timeout:
+                if not has_started and seconds > _LONGEST_START:
+                    raise MachineFault(f"A worker had not started after {format_duration(_LONGEST_START)}.")
+                if has_started and job.timeout is not None and seconds > job.timeout:
                     step = "build" if job.role == "build" else "run"
                     raise TimedOut(f"the {step} had not ended after {format_duration(job.timeout)}")
                 continue
             kind, content = _receive(process)
             if kind == "done":
-                return Done(content[0], seconds, content[1])
+                return Done(content[0], seconds, *content[1:])
             if kind == "raised":
                 raise content
-            if kind == "seize":
+            if kind == "started":
+                seconds, has_started = 0.0, True
+            elif kind == "seize":
                 self._gate.seize(ticket, cancel)
                 self._pause_all_but(process)
                 process.send("go")

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import errno
 import faulthandler
+import os
 import resource
+import time
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -13,7 +15,7 @@ from multiprocessing.connection import Connection
 
 from optroute.errors import Crashed, MachineFault, OptrouteError, OutOfMemory
 
-MACHINE_ERRNOS = (errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.EROFS, errno.ESTALE)
+MACHINE_ERRNOS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EROFS, errno.ESTALE)
 
 
 def serve(descriptor: int) -> None:
@@ -23,8 +25,11 @@ def serve(descriptor: int) -> None:
         if warm_up := channel.recv():
             warm_up()
         call, role = channel.recv()
+        channel.send(("started", None))
+        started, used = time.monotonic(), _cpu_seconds()
         value = call(partial(_exclusive, channel)) if role == "measure" else call()
-        channel.send(("done", (value, _peak_memory())))
+        cores = (_cpu_seconds() - used) / max(time.monotonic() - started, 0.1)
+        channel.send(("done", (value, _peak_memory(), cores, used)))
     except Exception as error:
         with suppress(OSError):
             channel.send(("raised", _sorted_by_blame(error)))
@@ -47,6 +52,10 @@ def _sorted_by_blame(error: Exception) -> OptrouteError:
         return MachineFault(str(error))
     traceback.print_exc()
     return Crashed(f"{type(error).__name__}: {error}")
+
+
+def _cpu_seconds() -> float:
+    return sum(os.times()[:4])
 
 
 def _peak_memory() -> int:

@@ -1,0 +1,77 @@
+"""How many builds a device takes at once, found from how fast they finish."""
+
+from __future__ import annotations
+
+import math
+import statistics
+from collections import deque
+
+_STEP = 1.5
+_NEAR_BEST = 0.9
+_POOR_SCALING = 0.5
+_LEAST_BUILDS = 4
+_KEPT_BUILDS = 48
+_TRUSTED_WAVES = 12
+
+
+class Width:
+    """Climbs to the narrowest width whose throughput is near the best.
+
+    What was measured at another width is forgotten in time and tried again, since routes differ in their cost and one
+    unlucky wave must not hold a long study back.
+    """
+
+    def __init__(self, fixed: int | None) -> None:
+        self.now = fixed or 1
+        self.is_fixed = fixed is not None
+        self._capacity = self._ceiling = self.now
+        self._seconds_alone = math.inf
+        self._seconds: dict[int, deque[float]] = {}
+        self._last_wave_at: dict[int, int] = {}
+        self._waves = self._builds_in_wave = 0
+
+    def open_up(self, first: int, capacity: int, seconds_alone: float | None) -> None:
+        if not self.is_fixed:
+            self.now, self._capacity, self._ceiling = min(first, capacity), capacity, capacity
+            self._seconds_alone = seconds_alone or math.inf
+
+    def finished(self, seconds: float, width: int) -> None:
+        """Learn from a build that started at that width."""
+        if self.is_fixed or width != self.now:
+            return
+        self._seconds.setdefault(width, deque(maxlen=_KEPT_BUILDS)).append(max(seconds, 1e-3))
+        self._builds_in_wave += 1
+        if self._builds_in_wave >= max(_LEAST_BUILDS, width):
+            self._waves += 1
+            self._last_wave_at[width] = self._waves
+            self._move_to(self._next())
+
+    def crowded(self, builds: int) -> None:
+        """So many builds at once stalled or ran out of memory."""
+        if not self.is_fixed:
+            self._ceiling = max(1, min(self._ceiling, builds // 2))
+            self._move_to(min(self.now, self._ceiling))
+
+    def acquitted(self, builds: int) -> None:
+        """The route that failed among so many builds fails alone too, so they were not the cause."""
+        if not self.is_fixed:
+            self._ceiling = self._capacity
+            self._move_to(min(max(self.now, builds), self._capacity))
+
+    def _next(self) -> int:
+        rates = {
+            width: width / statistics.geometric_mean(self._seconds[width])
+            for width, wave in self._last_wave_at.items()
+            if self._waves - wave < _TRUSTED_WAVES and width <= self._ceiling
+        }
+        best = min(width for width, rate in rates.items() if rate >= _NEAR_BEST * max(rates.values()))
+        scales_poorly = rates[best] * self._seconds_alone < _POOR_SCALING * best
+        if best == min(rates) and best > 1 and scales_poorly:
+            return int(best / _STEP)
+        return min(math.ceil(best * _STEP), self._ceiling) if best == max(rates) else best
+
+    def _move_to(self, width: int) -> None:
+        if self._waves - self._last_wave_at.get(width, 0) >= _TRUSTED_WAVES:
+            self._seconds.pop(width, None)
+            self._last_wave_at.pop(width, None)
+        self.now, self._builds_in_wave = width, 0

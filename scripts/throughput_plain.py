@@ -1,0 +1,15 @@
+"""One turn of the plain loop. It is a module of its own so that its process imports no more than it needs."""
+
+from __future__ import annotations
+
+import time
+
+from optroute.backends.base import Backend, Exclusive, Measurement, Request
+
+
+def build_check_and_time(backend: Backend, request: Request, exclusive: Exclusive) -> tuple[Measurement, float]:
+    """Gives the measurement, and the seconds of the work that follows the start-up."""
+    backend.warm_up(building=True)
+    started = time.monotonic()
+    backend.build(request.route, request.artifact)
+    return backend.measure(request, exclusive), time.monotonic() - started
