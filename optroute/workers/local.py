@@ -110,7 +110,7 @@ class LocalDevice(Device):
             return process
 
     def _top_up(self, role: Role) -> None:
-        while len(self._spares[role]) < self._wanted[role][1]:
+        while not self._timing and len(self._spares[role]) < self._wanted[role][1]:
             self._spares[role].append(self._start(role))
 
     def _start(self, role: Role) -> WorkerProcess:
@@ -127,6 +127,7 @@ class LocalDevice(Device):
             process.dismiss()
         for process in processes:
             process.end()
+        for process in processes:
             self._resume_all_after(process)
 
     def _pause_all_but(self, timing: WorkerProcess) -> None:
@@ -141,6 +142,8 @@ class LocalDevice(Device):
                 self._timing = None
                 for process in self._processes:
                     process.resume()
+                for role in self._spares:
+                    self._top_up(role)
 
 
 def _receive(process: WorkerProcess) -> tuple[str, Any]:

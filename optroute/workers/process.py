@@ -9,11 +9,12 @@ import subprocess
 import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import cached_property
 from multiprocessing import Pipe
 from pathlib import Path
 from typing import Any
 
-from optroute.errors import Crashed, MachineFault, OutOfMemory, RouteFailed
+from optroute.errors import Crashed, MachineFault, OptrouteError, OutOfMemory, RouteFailed
 
 _SUPERVISOR = Path(__file__).with_name("supervisor.py")
 _EXIT_SECONDS = 20
@@ -29,15 +30,14 @@ class WorkerProcess:
             with theirs:
                 self._supervisor = subprocess.Popen(
                     [sys.executable, "-u", str(_SUPERVISOR), str(theirs.fileno()), json.dumps(search_path)],
+                    bufsize=0,
                     stdin=subprocess.PIPE,
                     stdout=subprocess.PIPE,
                     pass_fds=[theirs.fileno()],
                     env={**os.environ, **environment},
                     start_new_session=True,
                 )
-            assert self._supervisor.stdout
-            self._group = int(self._supervisor.stdout.readline())
-        except (OSError, ValueError) as error:
+        except OSError as error:
             raise MachineFault(f"A worker process does not start: {error}") from error
         self.send(warm_up)
 
@@ -62,20 +62,32 @@ class WorkerProcess:
     def end(self) -> str:
         """Kill the worker and all its descendants, and give the tail of their output."""
         if self._report is None:
-            self._report = {"status": -signal.SIGKILL, "log": ""}
             self.dismiss()
-            with suppress(subprocess.TimeoutExpired, ValueError):
+            group = self._group
+            try:
                 self._report = json.loads(self._supervisor.communicate(timeout=_EXIT_SECONDS)[0])
+            except (subprocess.TimeoutExpired, ValueError):  # The supervisor was killed, or its worker will not die.
+                self._signal(signal.SIGKILL)
+                self._report = {"status": -signal.SIGKILL, "log": "", "stopped": group is None}
             self.channel.close()
         return self._report["log"]
 
-    def cause_of_death(self) -> RouteFailed:
+    def cause_of_death(self) -> OptrouteError:
         self.end()
         assert self._report
+        if self._report["stopped"]:
+            return MachineFault("A worker was stopped from outside.")
         return death(self._report["status"])
 
+    @cached_property
+    def _group(self) -> int | None:
+        """Read only when it is needed, so that starting many workers does not wait for each."""
+        assert self._supervisor.stdout
+        line = self._supervisor.stdout.readline()
+        return int(line) if line else None
+
     def _signal(self, number: int) -> None:
-        if self._report is None:
+        if self._report is None and self._group:
             with suppress(ProcessLookupError):
                 os.killpg(self._group, number)
 

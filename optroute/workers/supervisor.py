@@ -32,12 +32,15 @@ def main() -> None:
     os.close(log_inlet)
     with suppress(OSError):
         os.setpgid(worker, worker)
+    stops: list[int] = []
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):  # A batch scheduler signals every process of a job.
+        signal.signal(number, lambda number, _: stops.append(number))
     _tell(worker)
     tail = _follow(log)
     status = _end_all(worker)
     while block := os.read(log, 2**16):
         tail = (tail + block)[-LOG_TAIL_BYTES:]
-    _tell({"status": status, "log": tail.decode(errors="replace")})
+    _tell({"status": status, "log": tail.decode(errors="replace"), "stopped": bool(stops)})
     os._exit(0)
 
 
