@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import os
+import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from optroute.errors import InputError
+from optroute.measure.objective import MissingMetric
 
 _THROTTLE_BITS = {0x4: "power cap", 0x8: "hardware slowdown", 0x20: "heat", 0x40: "heat", 0x80: "power brake"}
-_ENERGY_UPDATES = 10
+_LEAST_UPDATES, _WANTED_UPDATES = 3, 11
+_POLL_SECONDS = 0.002
 _SILENT_COUNTER_SECONDS = 3.0
 
 
@@ -24,8 +29,10 @@ class Telemetry:
             return
         try:
             pynvml.nvmlInit()
-            by_index = gpu.isdigit()
-            self._handle = pynvml.nvmlDeviceGetHandleByIndex(int(gpu)) if by_index else _by_uuid(pynvml, gpu)
+            if gpu.isdecimal():
+                self._handle = pynvml.nvmlDeviceGetHandleByIndex(int(gpu))
+            else:
+                self._handle = pynvml.nvmlDeviceGetHandleByUUID(gpu)
         except pynvml.NVMLError:
             return
         self._nvml = pynvml
@@ -60,8 +67,13 @@ class Telemetry:
             return None
 
 
-def _by_uuid(nvml: Any, uuid: str) -> Any:
-    return nvml.nvmlDeviceGetHandleByUUID(uuid)
+def visible_gpu() -> str:
+    """The GPU that a CUDA program started from here uses unless it chooses another."""
+    return os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0].strip()
+
+
+class WindowTooShort(MissingMetric):
+    """The work ended before the energy counter had moved often enough."""
 
 
 def no_energy_counter() -> InputError:
@@ -71,23 +83,58 @@ def no_energy_counter() -> InputError:
     )
 
 
-def joules_per_run(work: Callable[[], int], joules: Callable[[], float | None]) -> float:
-    """Keep the device busy with `work`, which says how many runs it did, from one update of the counter to a later one.
+class EnergyMeter:
+    """Notes when the counter moves, from a thread of its own so that the GPU never waits for a reading.
 
-    The counter moves only about ten times a second, so a window that began or ended between updates would be wrong.
+    It moves only about ten times a second, so the difference of two readings at arbitrary moments would be wrong.
     """
 
-    def until_update(last: float | None) -> tuple[float, int]:
-        runs, started = 0, time.monotonic()
-        while last is not None and time.monotonic() - started < _SILENT_COUNTER_SECONDS:
-            runs += work()
-            if (now := joules()) is not None and now != last:
-                return now, runs
-        raise no_energy_counter()
+    def __init__(self, read: Callable[[], float | None]) -> None:
+        self._read = read
+        self.has_counter = read() is not None
+        self.updates: list[tuple[float, float]] = []
+        """The `time.monotonic` and the joules of each."""
 
-    first, _ = until_update(joules())
-    last, total = first, 0
-    for _ in range(_ENERGY_UPDATES):
-        last, runs = until_update(last)
-        total += runs
-    return (last - first) / total
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        stop = threading.Event()
+        watcher = threading.Thread(target=self._watch, args=(stop,), daemon=True)
+        watcher.start()
+        try:
+            yield
+        finally:
+            stop.set()
+            watcher.join()
+
+    def joules(self, started: float, ended: float) -> float:
+        """The energy of a span of steady work: the power from its first update to its last, times its length."""
+        if not self.has_counter:
+            raise no_energy_counter()
+        inside = [(moment, joules) for moment, joules in self.updates if started <= moment <= ended]
+        if len(inside) < _LEAST_UPDATES:
+            raise WindowTooShort(
+                f"Energy needs {_LEAST_UPDATES} updates of NVML's counter, and {len(inside)} came in the run's "
+                f"{ended - started:.2f} s. Keep the GPU busy for longer: half a second or more."
+            )
+        (first_moment, first_joules), (last_moment, last_joules) = inside[0], inside[-1]
+        return (last_joules - first_joules) / (last_moment - first_moment) * (ended - started)
+
+    def _watch(self, stop: threading.Event) -> None:
+        last = self._read()
+        while self.has_counter and not stop.wait(_POLL_SECONDS):
+            if (joules := self._read()) is not None and joules != last:
+                self.updates.append((time.monotonic(), last := joules))
+
+
+def joules_per_run(work: Callable[[], float], read: Callable[[], float | None]) -> float:
+    """Repeat `work`, which says how many runs it did, until the counter has moved often enough."""
+    meter, runs = EnergyMeter(read), 0.0
+    with meter.running():
+        started = ended = time.monotonic()
+        while len(meter.updates) < _WANTED_UPDATES:
+            moved = meter.updates[-1][0] if meter.updates else started
+            if not meter.has_counter or ended - moved > _SILENT_COUNTER_SECONDS:
+                raise no_energy_counter()
+            runs += work()
+            ended = time.monotonic()
+    return meter.joules(started, ended) / runs

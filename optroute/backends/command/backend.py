@@ -2,75 +2,144 @@
 
 from __future__ import annotations
 
-import json
-import signal
-import subprocess
-import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from optroute.backends.base import Backend, Built, Description, Exclusive, Measurement, Request
-from optroute.errors import AccuracyFailed, BuildFailed, Crashed, InputError, OutOfMemory, RouteFailed
-from optroute.files import sha256
-from optroute.measure.objective import BARE
+from optroute.backends.command.arguments import ARTIFACT, Commands, Step, has_placeholder
+from optroute.backends.command.options_file import write_options
+from optroute.backends.command.program import NotStarted, Program
+from optroute.backends.command.results import read_metrics
+from optroute.errors import AccuracyFailed, BuildFailed, Crashed, InputError
+from optroute.files import digest, sha256
+from optroute.measure.telemetry import EnergyMeter, Telemetry, WindowTooShort, joules_per_run, visible_gpu
 from optroute.space import Route, Space
+
+_TRIES_FOR_ENERGY = 3
+
+
+@dataclass(frozen=True)
+class Run:
+    """One run's metrics, and the span of `time.monotonic` in which it had the device."""
+
+    metrics: dict[str, float]
+    started: float
+    ended: float
+
+    @property
+    def inferences(self) -> float:
+        if not (runs := self.metrics.get("runs", 1.0)) > 0:
+            raise Crashed(f"the run reported runs as {runs:g}, and its energy is divided by that")
+        return runs
 
 
 @dataclass(frozen=True)
 class CommandBackend(Backend):
     folder: Path
-    build_command: tuple[str, ...]
-    run_command: tuple[str, ...]
-    check_command: tuple[str, ...]
-    space: Space
-    flags: dict[str, str]
+    commands: Commands
+    file_name: str
+    compiler: str
+    handshake: bool = False
+    """Whether the run prints `ready` after its start-up, and then waits for a line."""
 
     name = "command"
 
     @property
     def artifact_name(self) -> str:
-        return "artifact"
+        return self.file_name
 
     def describe(self) -> Description:
-        return Description(self.space)
+        gpu = Telemetry(visible_gpu())
+        identity = {"gpu": name} if (name := gpu.name()) else {}
+        environment = {**identity, "driver": gpu.driver()} if identity else {}
+        return Description(Space(option.knob for option in self.commands.options), identity, environment)
 
     def build(self, route: Route, artifact: Path, caches: Path | None = None) -> Built:
-        self._run(self.build_command, route, artifact, BuildFailed)
+        self._start("build", route, artifact).finish(BuildFailed)
         if not artifact.is_file():
-            raise BuildFailed("the build command wrote nothing to {artifact}")
-        return Built(None if "{flags}" in self.run_command else sha256(artifact))
+            raise BuildFailed(f"the build command wrote no file at {ARTIFACT}")
+        # A file beside the artifact, such as a library, may be part of what runs.
+        files = [file for file in artifact.parent.rglob("*") if file.is_file()]
+        hashes = {str(file.relative_to(artifact.parent)): sha256(file) for file in files}
+        return Built(digest([hashes, self.commands.argv("run", route), self.commands.environment("run", route)]))
 
     def measure(self, request: Request, exclusive: Exclusive) -> Measurement:
-        if self.check_command and request.check != "none":
-            self._run(self.check_command, request.route, request.artifact, AccuracyFailed)
-        with exclusive():
-            output = self._run(self.run_command, request.route, request.artifact, Crashed, capture=True)
-        try:
-            reported = json.loads(output.strip().splitlines()[-1])
-            metrics = reported if isinstance(reported, dict) else {BARE: reported}
-            return Measurement({"size": request.artifact.stat().st_size, **{k: float(v) for k, v in metrics.items()}})
-        except (IndexError, ValueError, TypeError) as error:
-            raise Crashed("the run's last line is neither a number nor a JSON object of numbers") from error
+        started = time.monotonic()
+        if self.commands.check and request.check != "none":
+            self._start("check", request.route, request.artifact).finish(AccuracyFailed)
+        check_seconds = time.monotonic() - started
+        if "energy" not in request.metrics:
+            metrics = self._run(request, exclusive).metrics
+        elif self.handshake:
+            metrics = self._with_energy_after_start_up(request, exclusive)
+        else:
+            metrics = self._with_energy_of_whole_runs(request, exclusive)
+        return Measurement({"size": request.artifact.stat().st_size, **metrics}, check_seconds=check_seconds)
 
-    def _run(
-        self, command: tuple[str, ...], route: Route, artifact: Path, blame: type[RouteFailed], capture: bool = False
-    ) -> str:
-        flags = [flag.replace("{value}", str(route[name])) for name, flag in self.flags.items()]
-        argv = [
-            word
-            for part in command
-            for word in (flags if part == "{flags}" else [part.replace("{artifact}", str(artifact))])
-        ]
+    def deliver(self, route: Route, details: dict[str, Any], folder: Path) -> dict[str, Any]:
+        return {
+            "options_file": write_options(self.commands.flags("build", route), self.compiler, folder),
+            "folder": str(self.folder),
+            "build": self.commands.argv("build", route),
+            "build_env": self.commands.environment("build", route),
+            "run": self.commands.argv("run", route),
+            "run_env": self.commands.environment("run", route),
+        }
+
+    def _run(self, request: Request, exclusive: Exclusive) -> Run:
+        waiting = self._ready_to_run(request) if self.handshake else None
+        with exclusive():
+            started = time.monotonic()
+            program = waiting.go() if waiting else self._start("run", request.route, request.artifact)
+            program.finish(Crashed)
+        memory = {"memory": float(program.peak_memory)} if "memory" in request.metrics else {}
+        return Run({**memory, **read_metrics(program.last_line)}, started, program.spoke_at)
+
+    def _ready_to_run(self, request: Request) -> Program:
+        program = self._start("run", request.route, request.artifact)
+        if program.wait_until_ready():
+            return program
+        program.finish(Crashed)
+        read_metrics(program.last_line)  # It may have found its own results wrong.
+        raise Crashed("the run ended without printing the line `ready`, which handshake = true asks of it")
+
+    def _with_energy_of_whole_runs(self, request: Request, exclusive: Exclusive) -> dict[str, float]:
+        joules = Telemetry(visible_gpu()).joules
+        with exclusive():
+            metrics = self._run(request, nullcontext).metrics
+            if "energy" not in metrics:
+                metrics["energy"] = joules_per_run(lambda: self._run(request, nullcontext).inferences, joules)
+        return metrics
+
+    def _with_energy_after_start_up(self, request: Request, exclusive: Exclusive) -> dict[str, float]:
+        meter = EnergyMeter(Telemetry(visible_gpu()).joules)
+
+        @contextmanager
+        def metered() -> Iterator[None]:
+            with exclusive(), meter.running():
+                yield
+
+        tries_left = _TRIES_FOR_ENERGY
+        while "energy" not in (run := self._run(request, metered)).metrics:
+            try:
+                return {**run.metrics, "energy": meter.joules(run.started, run.ended) / run.inferences}
+            except WindowTooShort:
+                if not (tries_left := tries_left - 1):
+                    raise
+        return run.metrics
+
+    def _start(self, step: Step, route: Route, artifact: Path) -> Program:
+        argv, env = self.commands.argv(step, route, str(artifact)), self.commands.environment(step, route)
         try:
-            ended = subprocess.run(
-                argv, cwd=self.folder, stdout=subprocess.PIPE if capture else sys.stdout, check=False
-            )
-        except (FileNotFoundError, PermissionError) as error:
-            raise InputError(f"Cannot run {argv[0]!r}: {error.strerror}. Check the study file's commands.") from error
-        if ended.returncode < 0:
-            raise (OutOfMemory if ended.returncode == -signal.SIGKILL else Crashed)(
-                f"{argv[0]} died of signal {-ended.returncode}"
-            )
-        if ended.returncode:
-            raise blame(f"{argv[0]} exited with status {ended.returncode}")
-        return (ended.stdout or b"").decode(errors="replace")
+            return Program(argv, self.folder, env, handshake=self.handshake and step == "run")
+        except NotStarted as error:
+            if has_placeholder(self.commands.template(step)[0]):
+                raise (BuildFailed if step == "build" else Crashed)(f"cannot run {error}") from error
+            raise InputError(
+                f"The {step} command cannot run {error}. Install or build it, or correct the study file. "
+                f"Commands run in {self.folder}, with no shell."
+            ) from error

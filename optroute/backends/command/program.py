@@ -1,0 +1,98 @@
+"""One running command. Its worker's supervisor ends whatever it leaves behind."""
+
+from __future__ import annotations
+
+import errno
+import os
+import select
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from optroute.errors import Crashed, OutOfMemory, RouteFailed
+
+_TAIL_BYTES = 2**20
+_POLL_SECONDS = 0.05
+_READY, _GO = b"ready", b"go\n"
+_CANNOT_START = (errno.ENOENT, errno.EACCES, errno.ENOEXEC, errno.ENOTDIR, errno.E2BIG)
+
+
+class NotStarted(Exception):
+    """The program is missing, or is no program."""
+
+
+class Program:
+    """Its output goes on to the worker's log, and the end of it is kept.
+
+    Attributes:
+        spoke_at: When it last wrote anything, by `time.monotonic`.
+        peak_memory: Its most resident bytes, once it has ended.
+    """
+
+    def __init__(self, argv: Sequence[str], folder: Path, env: Mapping[str, str], handshake: bool = False) -> None:
+        if not argv:
+            raise NotStarted("an empty command")
+        try:
+            self._process = subprocess.Popen(
+                argv,
+                cwd=folder,
+                env={**os.environ, "PWD": str(folder), **env},
+                stdin=subprocess.PIPE if handshake else subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+            )
+        except OSError as error:
+            if error.errno not in _CANNOT_START:
+                raise
+            raise NotStarted(f"{argv[0]!r}: {error.strerror}") from error
+        self._name = Path(argv[0]).name
+        self._tail = b""
+        self.spoke_at = time.monotonic()
+        self.peak_memory = 0
+
+    @property
+    def last_line(self) -> str:
+        return self._tail.rstrip().replace(b"\r", b"\n").rpartition(b"\n")[2].decode(errors="replace").strip()
+
+    def wait_until_ready(self) -> bool:
+        """False if it ends without saying so."""
+        while _READY not in map(bytes.strip, self._tail.split(b"\n")):
+            if not self._read():
+                return False
+        return True
+
+    def go(self) -> Program:
+        assert self._process.stdin
+        with suppress(BrokenPipeError), self._process.stdin:
+            self._process.stdin.write(_GO)
+        return self
+
+    def finish(self, blame: type[RouteFailed]) -> None:
+        """Wait for its end, and raise `blame` if it exits with an error."""
+        assert self._process.stdout
+        with self._process.stdout:
+            while self._read():
+                pass
+        _, status, usage = os.wait4(self._process.pid, 0)
+        self._process.returncode = code = os.waitstatus_to_exitcode(status)
+        self.peak_memory = 1024 * usage.ru_maxrss
+        if code < 0:
+            death = OutOfMemory if code == -signal.SIGKILL else Crashed
+            raise death(f"{self._name} died of signal {-code} ({signal.strsignal(-code)})")
+        if code:
+            raise blame(f"{self._name} exited with status {code}")
+
+    def _read(self) -> bool:
+        """Take in some output. False at its end, which is the program's even if a child of it holds the pipe."""
+        assert self._process.stdout
+        has_ended = os.waitid(os.P_PID, self._process.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) is not None
+        if not select.select([self._process.stdout], [], [], 0 if has_ended else _POLL_SECONDS)[0]:
+            return not has_ended
+        if block := os.read(self._process.stdout.fileno(), _TAIL_BYTES):
+            self.spoke_at = time.monotonic()
+            self._tail = (self._tail + block)[-_TAIL_BYTES:]
+            sys.stdout.buffer.write(block)
+        return bool(block) and not has_ended
