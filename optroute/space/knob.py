@@ -24,6 +24,8 @@ class Knob:
         prior: How likely the knob is to matter, relative to 1. It shifts the search and rules nothing out.
         numerics: Whether the knob can change results.
         group: A name under which the record reports this knob's share of the gain.
+        sweep_default: Whether a `full` or `mixed` sweep combines the default value with other knobs' values. It is
+            false where a route expression does not list the default.
     """
 
     name: str
@@ -33,6 +35,7 @@ class Knob:
     prior: float
     numerics: bool
     group: str
+    sweep_default: bool
 
     def __init__(
         self,
@@ -44,17 +47,18 @@ class Knob:
         prior: float = 1.0,
         numerics: bool = False,
         group: str = "",
+        sweep_default: bool = True,
     ) -> None:
         if not isinstance(name, str) or not name:
             raise InputError(f"A knob's name must be text that is not empty, not {name!r}.")
-        if not 0 < prior < math.inf:
+        if not isinstance(prior, int | float) or not 0 < prior < math.inf:
             raise InputError(f"The prior of knob {name!r} is {prior!r}. Give a number above zero.")
         choices = _checked(name, values)
         if default is not None and default not in choices:
             raise InputError(f"The default {default!r} of knob {name!r} is not among {list(choices)}. Add it there.")
         start = choices[0 if default is None else choices.index(default)]
         vars(self).update(name=name, values=choices, default=start, help=help, prior=prior)
-        vars(self).update(numerics=numerics, group=group)
+        vars(self).update(numerics=numerics, group=group, sweep_default=sweep_default)
 
     def find(self, wanted: Value) -> int:
         """The position of a value, given as itself or as typed on a command line."""

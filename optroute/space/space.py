@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from optroute.errors import InputError
@@ -89,8 +89,12 @@ class Space:
     def allows(self, key: Key) -> bool:
         return not any(all(key[position] in banned for position, banned in rule) for rule in self._rules)
 
-    def allowed_keys(self) -> Iterator[Key]:
-        """Every allowed route, lazily, skipping whole branches that a rule forbids."""
+    def allowed_keys(self, choices: Sequence[Sequence[int]] | None = None) -> Iterator[Key]:
+        """Every allowed route, lazily, skipping whole branches that a rule forbids.
+
+        `choices` gives the positions to take for each knob, where that is not all of them.
+        """
+        choices = choices or [range(len(knob.values)) for knob in self.knobs]
         ending_at: list[list[list[tuple[int, frozenset[int]]]]] = [[] for _ in self.knobs]
         for rule in self._rules:
             ending_at[max(position for position, _ in rule)].append(rule)
@@ -100,7 +104,7 @@ class Space:
             if len(start) == len(self.knobs):
                 yield start
                 continue
-            for index in reversed(range(len(self.knobs[len(start)].values))):
+            for index in reversed(choices[len(start)]):
                 key = (*start, index)
                 if not any(all(key[at] in banned for at, banned in rule) for rule in ending_at[len(start)]):
                     stack.append(key)

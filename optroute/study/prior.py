@@ -69,7 +69,7 @@ def from_study(path: Path, space: Space, identity: dict[str, str]) -> Prior:
 
 
 def _incumbent(record: dict[str, Any], best: Path, space: Space) -> Incumbent | None:
-    if record["verdict"] not in ("faster", "default-failed"):
+    if record["verdict"] == "nothing-eligible":
         return None
     winner = record["winner"]
     key = _nearest_key(winner["route"], space)
@@ -77,7 +77,7 @@ def _incumbent(record: dict[str, Any], best: Path, space: Space) -> Incumbent | 
     route = space.decode(key)
     if any(route.get(name) != value for name, value in winner["changes"].items()):
         return None
-    if key == space.default_key or not all((best / name).is_file() for name in files):
+    if (key == space.default_key and not files) or not all((best / name).is_file() for name in files):
         return None
     return Incumbent(Build(key, files=files, **winner["build"]), best)
 

@@ -143,7 +143,8 @@ def _noise_variances(sizes: np.ndarray, excess: np.ndarray) -> np.ndarray:
 
 def _resized(sizes: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, float]:
     which, sizes = rng.integers(len(sizes)), sizes.copy()
-    sizes[which] = _nudged(sizes[which], *_SIZES[which], rng)
+    median, spread = _SIZES[which]
+    sizes[which] = _nudged(sizes[which], median, spread, rng)
     return sizes, 0.0
 
 
