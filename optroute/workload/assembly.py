@@ -18,7 +18,7 @@ from optroute.workload.sample_files import Group, Side, files_of, find_groups
 from optroute.workload.samples import fit_sample, read_groups
 from optroute.workload.shapes import check_shapes
 from optroute.workload.synthetic import generate_sample, resize_sample
-from optroute.workload.traffic import Mix, Range, counted_mix, given_mix, labels
+from optroute.workload.traffic import Mix, Range, counted_mix, given_mix, labels, require_work
 from optroute.workload.variants import read_variants
 from optroute.workload.workload import Case, Model, Role, Served, Shapes, Workload
 
@@ -92,6 +92,7 @@ def _add_samples(cases: _Cases, model: Model, groups: Sequence[Group], mix: Mix)
         with _blaming(origin):
             cases.add(fit_sample(found, side, [shapes for shapes, _ in mix]), "search")
             check_shapes(model.inputs, cases[-1].shapes)
+            require_work(cases[-1].shapes)
         origins.append(origin)
     return origins
 

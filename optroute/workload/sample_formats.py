@@ -26,22 +26,13 @@ Sample = dict[str, np.ndarray]
 _MAX_JSON_BYTES = 2**31
 _DAMAGE = (
     *(ValueError, TypeError, LookupError, AttributeError, EOFError, OSError, OverflowError, MemoryError, RuntimeError),
-    *(SyntaxError, tokenize.TokenError, zipfile.BadZipFile, zlib.error, DecodeError),
+    *(StopIteration, SyntaxError, tokenize.TokenError, zipfile.BadZipFile, zlib.error, DecodeError),
 )
 
 
 def read_npz(path: Path) -> Sample:
-    with _reading(path, ".npz file", "numpy.savez"), zipfile.ZipFile(path) as archive:
-        if (size := sum(member.file_size for member in archive.infolist())) > MAX_SAMPLE_BYTES:
-            raise InputError(
-                f"{path} unpacks to {format_size(size)}, over the limit of {format_size(MAX_SAMPLE_BYTES)} for one "
-                "sample. Split it."
-            )
-        sample = {}
-        for member in archive.namelist():
-            with archive.open(member) as file:
-                sample[member.removesuffix(".npy")] = _array(file, path)
-        return sample
+    with _reading(path, ".npz file", "numpy.savez"), path.open("rb") as file:
+        return _archive(file, path)
 
 
 def read_npy(path: Path) -> np.ndarray:
@@ -80,7 +71,20 @@ def _polygraphy_array(value: dict[str, Any], path: Path) -> np.ndarray:
         return _polygraphy_array(value["values"], path)
     if _polygraphy_type(value) == "Tensor":
         raise InputError(f"{path} holds pickled PyTorch tensors, which are never loaded. Save NumPy arrays instead.")
-    return _array(io.BytesIO(base64.b64decode(value["array"], validate=True)), path)
+    data = base64.b64decode(value["array"], validate=True)
+    if data.startswith(b"PK"):  # Old releases wrap each array in an archive.
+        return next(iter(_archive(io.BytesIO(data), path).values()))
+    return _array(io.BytesIO(data), path)
+
+
+def _archive(file: IO[bytes], path: Path) -> Sample:
+    with zipfile.ZipFile(file) as archive:
+        if (size := sum(member.file_size for member in archive.infolist())) > MAX_SAMPLE_BYTES:
+            raise InputError(
+                f"{path} unpacks to {format_size(size)}, over the limit of {format_size(MAX_SAMPLE_BYTES)} for one "
+                "sample. Split it."
+            )
+        return {member.removesuffix(".npy"): _array(archive.open(member), path) for member in archive.namelist()}
 
 
 def _array(file: IO[bytes], path: Path) -> np.ndarray:

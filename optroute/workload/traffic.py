@@ -29,10 +29,15 @@ def given_mix(model: Model, texts: Sequence[str]) -> Mix:
     weights: dict[_Key, float] = defaultdict(float)
     for text, weight in entries:
         shapes = read_shapes(model, text)
-        if shapes and all(0 in shape for shape in shapes.values()):
-            raise InputError(f"At {label(shapes)}, every input is empty. Give sizes above zero.")
+        require_work(shapes)
         weights[tuple(shapes.items())] += weight or 1
     return _normalised(weights)
+
+
+def require_work(shapes: Shapes) -> None:
+    """One input may be empty, as a decoder's cache is at first."""
+    if shapes and all(0 in shape for shape in shapes.values()):
+        raise InputError(f"At {label(shapes)}, every input is empty. Give sizes above zero.")
 
 
 def counted_mix(seen: Sequence[Shapes]) -> Mix:

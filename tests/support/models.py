@@ -43,3 +43,81 @@ def reshaper(path):
         y = Reshape(r, shape)
     }"""
     return write_model(path, graph)
+
+
+def encoder(path):
+    """The signature of a text encoder: dynamic token ids with their mask."""
+    graph = """g (int64[batch, tokens] ids, int64[batch, tokens] mask) => (float[batch, tokens, 8] hidden)
+    <int64[1] last = {2}> {
+        embedded = Gather(table, ids)
+        keep = Cast<to = 1>(mask)
+        column = Unsqueeze(keep, last)
+        hidden = Mul(embedded, column)
+    }"""
+    return write_model(path, graph, table=(50, 8))
+
+
+def half(path, batch="4"):
+    """The perceptron's FP16 form, which also takes and gives FP16."""
+    model = onnx.load(perceptron(path, batch))
+    for weight in model.graph.initializer:
+        weight.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(weight).astype(np.float16), weight.name))
+    for value in (*model.graph.input, *model.graph.output):
+        value.type.tensor_type.elem_type = onnx.TensorProto.FLOAT16
+    onnx.save(model, path)
+    return path
+
+
+def odd(path):
+    """Odd names, int64, bool, FP16 and scalar tensors, and weights in a file of their own."""
+    graph = """g (float16[n, 16] x, int64[n] rows, bool[n, 16] keep, float scale) => (float[n, 16] y, bool[n, 16] z) {
+        wide = Cast<to = 1>(x)
+        picked = Gather(table, rows)
+        scaled = Mul(picked, scale)
+        y = Where(keep, wide, scaled)
+        z = Not(keep)
+    }"""
+    model = onnx.load(write_model(path, graph, table=(20, 16)))
+    names = {"x": "serving/x:0", "rows": "rows,cols", "y": "head/y:0"}
+    for value in (*model.graph.input, *model.graph.output):
+        value.name = names.get(value.name, value.name)
+    for node in model.graph.node:
+        for side in (node.input, node.output):
+            side[:] = [names.get(name, name) for name in side]
+    onnx.save(model, path, save_as_external_data=True, location="weights.bin")
+    return path
+
+
+def branches(path):
+    graph = """g (float[4, 32] x, bool flip) => (float[4, 32] y) {
+        y = If(flip) <
+            then_branch = flipped () => (float[4, 32] a) { a = Neg(x) },
+            else_branch = kept () => (float[4, 32] b) { b = Relu(x) }
+        >
+    }"""
+    return write_model(path, graph)
+
+
+def quantised(path):
+    """A convolution between Q/DQ pairs."""
+    graph = """g (float[1, 16, 8, 8] x) => (float[1, 16, 8, 8] y) <float step = {0.0078125}, int8 zero = {0}> {
+        xq = QuantizeLinear(x, step, zero)
+        xd = DequantizeLinear(xq, step, zero)
+        wq = QuantizeLinear(w, step, zero)
+        wd = DequantizeLinear(wq, step, zero)
+        y = Conv<kernel_shape = [3, 3], pads = [1, 1, 1, 1]>(xd, wd)
+    }"""
+    return write_model(path, graph, w=(16, 16, 3, 3))
+
+
+def suppressor(path):
+    """Non-maximum suppression, whose output's size depends on the data."""
+    graph = """g (float[1, 32, 4] boxes, float[1, 1, 32] scores) => (int64[kept, 3] selected)
+    <int64[1] most = {32}, float[1] overlap = {0.3}, float[1] least = {0.0}> {
+        selected = NonMaxSuppression(boxes, scores, most, overlap, least)
+    }"""
+    return write_model(path, graph)
+
+
+def bfloat16(path):
+    return write_model(path, "g (bfloat16[4, 32] x) => (bfloat16[4, 32] y) { y = Add(x, x) }")

@@ -38,15 +38,17 @@ def _not_a_switch(value: Any) -> Any:
     return value
 
 
-def folder_of(info: ValidationInfo) -> Path:
-    """What the paths under validation are relative to."""
-    return (info.context or {}).get("folder", Path.cwd())
-
-
-def _located(path: Path, info: ValidationInfo) -> Path:
+def located(path: str | Path, info: ValidationInfo) -> Path:
+    """The absolute path. A relative one starts in the study file's folder, or in the current one."""
     if "\0" in str(path):
         raise InputError("A path cannot hold a null character. Correct it.")
-    return (folder_of(info) / os.path.expanduser(path)).absolute()  # noqa: PTH111 (Path's raises for an unknown user)
+    if not str(path).strip():
+        raise InputError("The path is empty. Give one, or leave it out.")
+    folder = (info.context or {}).get("folder", Path.cwd())
+    found = (folder / os.path.expanduser(path)).absolute()  # noqa: PTH111 (Path's raises for an unknown user)
+    if "\\" in str(path) and not os.path.lexists(found):  # A study file that was written on Windows.
+        return located(str(path).replace("\\", "/"), info)
+    return found
 
 
 def listed(value: Any) -> Any:
@@ -61,7 +63,7 @@ def split_at_commas(value: Any) -> list[str]:
 Duration = Annotated[float, BeforeValidator(parse_duration)]
 Whole = Annotated[int, BeforeValidator(_not_a_switch)]
 Count = Annotated[Whole, Field(ge=1)]
-File = Annotated[Path, AfterValidator(_located)]
+File = Annotated[Path, AfterValidator(located)]
 Files = Annotated[list[File], BeforeValidator(listed)]
 Texts = Annotated[list[str], BeforeValidator(listed)]
 Words = Annotated[list[str], BeforeValidator(split_at_commas)]

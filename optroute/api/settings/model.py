@@ -9,9 +9,9 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import BeforeValidator, Field, ValidationInfo
 
-from optroute.api.settings.fields import Count, File, Files, Section, folder_of, listed, option
+from optroute.api.settings.fields import Count, File, Files, Section, listed, located, option
 from optroute.errors import InputError
-from optroute.workload.sample_sources import located
+from optroute.workload.sample_sources import named_files
 
 _MOST_PROFILES = 32
 
@@ -33,9 +33,15 @@ def _one_or_several(shapes: Any) -> list[Any]:
 
 
 def _sample_source(source: Any, info: ValidationInfo) -> Any:
-    if isinstance(source, Mapping):
+    """A path, or `NAME:FILE,...`, with every path absolute."""
+    if isinstance(source, Mapping) and all(isinstance(file, str | os.PathLike) for file in source.values()):
         source = ",".join(f"'{name}':{file}" for name, file in source.items())
-    return located(os.fsdecode(source), folder_of(info)) if isinstance(source, str | os.PathLike) else source
+    if not isinstance(source, str | os.PathLike):
+        raise InputError("Give the path of a file or folder. Save arrays with numpy.savez first.")
+    path = located(os.fsdecode(source), info)
+    if os.path.lexists(path) or not (files := named_files(os.fsdecode(source))):
+        return str(path)
+    return ",".join(f"'{name}':{located(file, info)}" for name, file in files.items())
 
 
 ShapeText = Annotated[str, BeforeValidator(_shape_text), Field(max_length=100_000)]
