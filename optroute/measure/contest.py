@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol, TypeVar
@@ -15,10 +16,13 @@ Arm = TypeVar("Arm")
 Timed = TypeVar("Timed", contravariant=True)
 
 ALPHA = 0.05
-_ALPHA_OF_EARLY_LOOKS = {8: 0.02, 16: 0.015}
+FIRST_LOOK = 8
+"""The fewest rounds in which ranks can prove a gain at an early look."""
+_ALPHA_OF_EARLY_LOOKS = {FIRST_LOOK: 0.016, 16: 0.012}
 _MOST_ROUNDS_A_STAGE = 3
 _EXACT_PAIRS = 2
-_WORTH_PURSUING = 0.4
+_SPIKE = math.log(1.25)
+_HOPELESS_SCORE = 0.5
 
 
 class OutOfTime(Exception):
@@ -34,7 +38,7 @@ class Stopwatch(Protocol[Timed]):
 
 @dataclass(frozen=True)
 class Duel:
-    """The costs of each arm, round by round. The first arm is the one to beat."""
+    """The costs of each arm, round by round. The first arm is the one to beat, and the second challenges it."""
 
     costs: list[list[float]]
     alpha: float = ALPHA
@@ -44,47 +48,67 @@ class Duel:
         return len(self.costs[0])
 
     def speedup(self, arm: int = 1, over: int = 0) -> Speedup:
-        return paired_speedup(self.costs[over], self.costs[arm], self.alpha)
+        """From the rounds that both took part in. Only the first two decide when to stop, and so pay for the looks."""
+        rounds = min(len(self.costs[over]), len(self.costs[arm]))
+        alpha = self.alpha if {arm, over} == {0, 1} else ALPHA
+        return paired_speedup(self.costs[over][:rounds], self.costs[arm][:rounds], alpha)
+
+    @property
+    def is_won(self) -> bool:
+        return self.speedup().low > 1
 
 
-def select(arms: Sequence[Arm], stopwatch: Stopwatch[Arm], timings: float, rng: np.random.Generator) -> Arm:
-    """Successive halving in about so many timings. Without enough for one round, the first arm wins."""
-    left = list(range(len(arms)))
-    losses: dict[int, list[float]] = {arm: [] for arm in left}
+def select(
+    arms: Sequence[Arm], first: Sequence[float], stopwatch: Stopwatch[Arm], timings: float, rng: np.random.Generator
+) -> Arm:
+    """Successive halving in at most so many timings, given a `first` cost of each arm."""
+    losses: dict[int, list[float]] = {arm: [] for arm in range(len(arms))}
+
+    def score(costs: dict[int, float]) -> None:
+        # Each round is its own yardstick, so drift between rounds cancels.
+        yardstick = sorted(costs.values())[(len(costs) - 1) // 2]
+        for arm, cost in costs.items():
+            losses[arm].append(log_gain(cost, yardstick))
+
+    def ranked(some: list[int]) -> list[int]:
+        return sorted(some, key=lambda arm: _without_spikes(losses[arm]))
+
+    score(dict(enumerate(first)))
+    left = ranked(list(losses))
     try:
         while len(left) > 1 and timings >= 2:
             left = left[: int(min(timings, len(left)))]
             stages = math.ceil(math.log2(len(left)))
-            for _ in range(max(1, round(min(_MOST_ROUNDS_A_STAGE, timings / stages // len(left))))):
-                costs = {arm: stopwatch.time(arms[arm]) for arm in rng.permutation(left).tolist()}
+            for _ in range(max(1, int(min(_MOST_ROUNDS_A_STAGE, timings / stages / len(left))))):
+                score({arm: stopwatch.time(arms[arm]) for arm in rng.permutation(left).tolist()})
                 timings -= len(left)
-                # Each round is its own yardstick, so drift between rounds cancels.
-                yardstick = sorted(costs.values())[(len(left) - 1) // 2]
-                for arm, cost in costs.items():
-                    losses[arm].append(log_gain(cost, yardstick))
-            left = sorted(left, key=lambda arm: _without_worst(losses[arm]))[: math.ceil(len(left) / 2)]
+            left = ranked(left)[: math.ceil(len(left) / 2)]
     except OutOfTime:
         pass
-    return arms[left[0]]
+    return arms[ranked(left)[0]]
 
 
 def duel(arms: Sequence[Arm], stopwatch: Stopwatch[Arm], most_rounds: int, repeats_exactly: bool = False) -> Duel:
     """Time the arms in turn, reversing the order each round, until the second is known to beat the first or not to.
 
     Looking early spends a part of `ALPHA`, and the last look has the rest, so stopping early does not flatter a gain.
+    Any further arms take part only while the first two can spare the time.
     """
     costs: list[list[float]] = [[] for _ in arms]
-    alpha = ALPHA
-    while (rounds := len(costs[0])) < most_rounds and stopwatch.timings_left() >= len(arms):
-        if repeats_exactly and rounds == _EXACT_PAIRS and all(len(set(own)) == 1 for own in costs):
+    alpha, playing = ALPHA, len(arms)
+    while (rounds := len(costs[0])) < most_rounds and (left := stopwatch.timings_left()) >= 2:
+        if repeats_exactly and rounds == _EXACT_PAIRS and all(len(set(own)) <= 1 for own in costs):
             break
         if rounds in _ALPHA_OF_EARLY_LOOKS:
             early = Duel(costs, _ALPHA_OF_EARLY_LOOKS[rounds])
-            if _is_decided(early.speedup()):
+            if early.is_won or _is_hopeless(early):
                 return early
             alpha -= early.alpha
+        rounds_to_come = (FIRST_LOOK if rounds < FIRST_LOOK else most_rounds) - rounds - 1
+        if left - playing < 2 * rounds_to_come:
+            playing = 2
         try:
-            order = range(len(arms))
+            order = range(playing)
             timed = {arm: stopwatch.time(arms[arm]) for arm in (reversed(order) if rounds % 2 else order)}
         except OutOfTime:
             break
@@ -93,11 +117,15 @@ def duel(arms: Sequence[Arm], stopwatch: Stopwatch[Arm], most_rounds: int, repea
     return Duel(costs, alpha)
 
 
-def _is_decided(speedup: Speedup) -> bool:
-    """A gain is proven, or is so small beside the noise that more rounds would hardly prove it."""
-    return speedup.low > 1 or math.log(speedup.estimate) <= _WORTH_PURSUING * math.log(speedup.high / speedup.low) / 2
+def _is_hopeless(early: Duel) -> bool:
+    """The gain is so small beside the noise that more rounds would hardly prove it. Spikes move neither figure."""
+    gains = np.array([log_gain(*pair) for pair in zip(*early.costs[:2], strict=True)])
+    centre = np.median(gains)
+    spread = 1.4826 * np.median(np.abs(gains - centre))
+    return max(centre, math.log(early.speedup().estimate)) <= _HOPELESS_SCORE * spread / math.sqrt(early.rounds)
 
 
-def _without_worst(losses: list[float]) -> float:
-    """One spike must not put an arm out."""
-    return float(np.mean(sorted(losses)[:-1] if len(losses) > 1 else losses))
+def _without_spikes(losses: list[float]) -> float:
+    """A spike must not put an arm out."""
+    usual = statistics.median_low(losses)
+    return statistics.fmean(loss for loss in losses if loss <= usual + _SPIKE)

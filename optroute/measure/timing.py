@@ -60,8 +60,16 @@ def time_steadily(
     least_runs = max(options.min_runs, _RUNS_FOR_P99 if options.statistic == "p99" else 1)
     milliseconds = list(launch(max(runs, min(3, least_runs))))
     cut_short = give_up_above is not None and min(milliseconds) > give_up_above
-    while not cut_short and (len(milliseconds) < least_runs or clock() - warm < options.duration):
-        milliseconds += launch(runs)
+    while not cut_short:
+        if len(milliseconds) < least_runs or clock() - warm < options.duration:
+            milliseconds += launch(runs)
+        elif not _is_falling(milliseconds):
+            break
+        elif clock() - started < _LONGEST_WARM_UP:  # It only seemed warm, as when clocks rise slowly or in steps.
+            milliseconds, warm = [], clock()
+        else:
+            settled = False
+            break
     return Timing(milliseconds, warm - started, settled, cut_short)
 
 
@@ -78,6 +86,15 @@ def _warm_up(launch: Launch, least_seconds: float, clock: Callable[[], float]) -
         settled, elapsed = calm_blocks >= _SETTLED_BLOCKS, clock() - started
         if elapsed >= least_seconds and (settled or elapsed >= _LONGEST_WARM_UP):
             return latency, settled
+
+
+def _is_falling(milliseconds: Sequence[float]) -> bool:
+    """Whether the last third of the runs is faster than the first by more than they scatter."""
+    if (third := len(milliseconds) // 3) < 3:
+        return False
+    first, last = milliseconds[:third], milliseconds[-third:]
+    is_apart = np.percentile(last, 90) < np.percentile(first, 10)
+    return bool(is_apart and np.median(last) < np.median(first) * (1 - _SETTLED_WITHIN))
 
 
 def _runs_per_block(latency: float) -> int:

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 from optroute.backends.base import Check, Measurement
 from optroute.errors import Cancelled, RouteFailed
-from optroute.measure.contest import OutOfTime
+from optroute.measure.contest import FIRST_LOOK, OutOfTime
 from optroute.space import Key
 from optroute.study import pacing
 from optroute.study.bench import Measured
@@ -24,6 +24,9 @@ from optroute.study.trial import Trial
 MOST_FUNCTION_CALLS = 200
 _OVERRUN_SECONDS = 2.0
 _SPARES = 4
+_BUILD_MARGIN = 1.1
+_DUEL_TIMINGS = 2 * FIRST_LOOK
+_SECOND_BUILD_TIMINGS = 7
 _Result = TypeVar("_Result")
 
 
@@ -34,6 +37,15 @@ class Contender:
     accuracy: dict[str, Any] | None = None
     measurements: list[Measurement] = field(default_factory=list)
     costs: list[float] = field(default_factory=list)
+    _unbiased_from: int = 0
+
+    def judged_by(self, timings: int) -> None:
+        """Its last so many timings took no part in choosing it."""
+        self._unbiased_from = len(self.measurements) - timings
+
+    @property
+    def evidence(self) -> list[Measurement]:
+        return self.measurements[self._unbiased_from :]
 
 
 class Withdrawn(Exception):
@@ -41,7 +53,7 @@ class Withdrawn(Exception):
 
     def __init__(self, contender: Contender, failure: RouteFailed) -> None:
         super().__init__(str(failure))
-        self.contender = contender
+        self.contender, self.failure = contender, failure
 
 
 class Arena:
@@ -57,11 +69,7 @@ class Arena:
     @contextmanager
     def opened(self) -> Iterator[None]:
         """Afterwards, the builds made here are gone unless the caller has kept them."""
-        alarm = threading.Timer(
-            min(self._seconds_left() + _OVERRUN_SECONDS, threading.TIMEOUT_MAX / 2), self._cancel.set
-        )
-        alarm.daemon = True
-        alarm.start()
+        alarm = _alarm(self._seconds_left() + _OVERRUN_SECONDS, self._cancel)
         try:
             for device in self._study.devices:
                 self._study.bench(device).keep_ready("build", int(device is self._bench.device))
@@ -77,12 +85,24 @@ class Arena:
         by_time = self._seconds_left() / max(self._timing_seconds(), 1e-9)
         return by_time if self._study.builds_artifacts else min(by_time, MOST_FUNCTION_CALLS - self._calls)
 
+    def spare_timings(self, build_seconds: float = 0.0) -> float:
+        """Those that the duel with the default does not need, nor a build of that length and its own timings."""
+        for_build = _BUILD_MARGIN * build_seconds / max(self._timing_seconds(), 1e-9) + _SECOND_BUILD_TIMINGS
+        return self.timings_left() - _DUEL_TIMINGS - (for_build if build_seconds else 0)
+
     def can_build(self, seconds: float) -> bool:
-        """Whether a build of that length leaves enough for a fair comparison."""
-        return 1.1 * seconds + 1.5 * pacing.LEAST_TIMINGS * self._timing_seconds() < self._seconds_left()
+        return not self._study.builds_artifacts or self.spare_timings(seconds) > 0
 
     def build(self, key: Key) -> Build:
-        return self.adopt(self._in_time(lambda: self._bench.build(key, alone=True)))
+        """A build that runs late is given up while there is still time for the duel."""
+        if not self._study.builds_artifacts:
+            return Build(key)
+        late = threading.Event()
+        alarm = _alarm(self._seconds_left() - _DUEL_TIMINGS * self._timing_seconds(), late)
+        try:
+            return self.adopt(self._in_time(lambda: self._study.bench(self._bench.device, late).build(key, alone=True)))
+        finally:
+            alarm.cancel()
 
     def adopt(self, build: Build) -> Build:
         self._made.append(build)
@@ -125,3 +145,10 @@ class Arena:
             return work()
         except Cancelled as error:
             raise OutOfTime from error
+
+
+def _alarm(seconds: float, event: threading.Event) -> threading.Timer:
+    alarm = threading.Timer(min(seconds, threading.TIMEOUT_MAX / 2), event.set)
+    alarm.daemon = True
+    alarm.start()
+    return alarm

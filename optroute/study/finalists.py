@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+import statistics
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 
 from optroute.errors import InputError, RouteFailed
 from optroute.measure.contest import OutOfTime
@@ -19,6 +21,15 @@ from optroute.study.trial import Trial
 _WITHIN_OF_BEST = math.log(1.15)
 _WITHIN_OF_DEFAULT = math.log(1.15)
 _MOST_CANDIDATES = 48
+_PLAIN_LEADERS = 10
+_NEIGHBOURS = 5
+
+
+@dataclass(frozen=True)
+class Rejection:
+    key: Key
+    trial: Trial | None
+    failure: RouteFailed
 
 
 def picked_trial(study: Study) -> Trial | None:
@@ -35,37 +46,45 @@ class Entries:
 
     def __init__(self, study: Study, arena: Arena) -> None:
         self._study, self._arena = study, arena
-        self.rejected: list[dict[str, object]] = []
+        self.rejected: list[Rejection] = []
 
     def admit(self, build: Build, trial: Trial | None) -> Contender | None:
         try:
             return self._arena.admit(build, trial)
         except RouteFailed as failure:
-            self.reject(trial, failure.failure, str(failure))
+            self.reject(build.key, trial, failure)
             return None
 
-    def reject(self, trial: Trial | None, failure: str, message: str) -> None:
-        self.rejected.append({"trial": trial.number if trial else None, "failure": failure, "message": message})
-        self._study.warn(f"{f'Trial {trial.number}' if trial else 'A contender'} failed in the confirmation: {message}")
+    def reject(self, key: Key, trial: Trial | None, failure: RouteFailed) -> None:
+        self.rejected.append(Rejection(key, trial, failure))
+        who = "A contender" if trial is None else f"Trial {trial.number}"
+        who = "The default route" if trial is self._study.default else who
+        self._study.warn(f"{who} failed in the confirmation: {failure}")
+
+    def has_rejected(self, key: Key) -> bool:
+        return any(rejection.key == key for rejection in self.rejected)
 
     def enter(self, key: Key, trial: Trial | None, seconds: float, rebuild: bool = False) -> Contender | None:
         """Admit a route's build. One is made if there is none or `rebuild` asks, and `seconds` can be spared."""
+        if any(rejection.key == key and rejection.trial is trial for rejection in self.rejected):
+            return None
         if not rebuild and (builds := self._study.builds_of(key)):
             return self.admit(builds[0], trial)
-        if not self._arena.can_build(seconds):
-            return None
+        return self._built(key, trial) if self._arena.can_build(seconds) else None
+
+    def _built(self, key: Key, trial: Trial | None) -> Contender | None:
         try:
             return self.admit(self._arena.build(key), trial)
         except RouteFailed as failure:
-            self.reject(trial, failure.failure, str(failure))
+            self.reject(key, trial, failure)
             return None
 
     def defaults(self) -> list[Contender]:
         default = self._study.default
         if default is None or default.failure:
             return []
-        builds = self._study.builds_of(default.key) or [self._arena.build(default.key)]
-        return [contender for build in builds if (contender := self.admit(build, default))]
+        admitted = [self.admit(build, default) for build in self._study.builds_of(default.key)]
+        return [contender for contender in admitted or [self._built(default.key, default)] if contender]
 
     def incumbent(self) -> Contender | None:
         if (incumbent := self._study.plan.prior.incumbent) is None:
@@ -82,7 +101,7 @@ class Entries:
         with suppress(OutOfTime):
             for trial in self._candidates(default_stands):
                 if lead is not None and log_gain(trial.costs[0], lead) > _WITHIN_OF_BEST:
-                    return
+                    continue
                 if contender := self.enter(trial.key, trial, trial.build_seconds):
                     lead = trial.costs[0] if lead is None else lead
                     yield contender
@@ -91,7 +110,10 @@ class Entries:
         study, default = self._study, self._study.default
         assert default
         picked = picked_trial(study)
-        ranked = [picked] if picked else [*study.recommended()[:1], *ranking.leaders(study.trials, _MOST_CANDIDATES)]
+        leaders = ranking.leaders(study.trials, _MOST_CANDIDATES)
+        if not study.builds_artifacts:  # A function's default is not timed again during the search.
+            leaders[_PLAIN_LEADERS:_PLAIN_LEADERS] = _despite_drift(study.trials)[:_MOST_CANDIDATES]
+        ranked = [picked] if picked else [*study.recommended()[:1], *leaders]
         distinct: dict[object, Trial] = {default.fingerprint or default.number: default}
         for trial in ranked:
             if picked or not default_stands or log_gain(trial.costs[0], default.costs[0]) < _WITHIN_OF_DEFAULT:
@@ -100,3 +122,14 @@ class Entries:
                 if twin is not default and len(trial.changes) <= len(twin.changes):
                     distinct[name] = trial
         return list(distinct.values())[1:]
+
+
+def _despite_drift(trials: Sequence[Trial]) -> list[Trial]:
+    """Best first, by how each compares with the trials just before and after it."""
+    passed = ranking.eligible(trials)
+
+    def loss(place: int) -> float:
+        around = passed[max(0, place - _NEIGHBOURS) : place + _NEIGHBOURS + 1]
+        return log_gain(passed[place].costs[0], statistics.median(trial.costs[0] for trial in around))
+
+    return [passed[place] for place in sorted(range(len(passed)), key=loss)]

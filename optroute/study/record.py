@@ -17,6 +17,7 @@ from optroute.files import flush, replace_folder, sha256, to_json
 from optroute.study import ranking
 from optroute.study.arena import Contender
 from optroute.study.confirmation import Outcome
+from optroute.study.finalists import Rejection
 from optroute.study.folder import RECORD
 from optroute.study.state import Study
 from optroute.study.store import FORMAT
@@ -44,7 +45,7 @@ def deliver(study: Study, outcome: Outcome, record: dict[str, Any], best: Path) 
 def compose(study: Study, outcome: Outcome, search_seconds: float) -> dict[str, Any]:
     winner = _describe(study, outcome.winner, "")
     default = winner if outcome.default is outcome.winner else _describe(study, outcome.default, f"{DEFAULT_FOLDER}/")
-    for measurement in outcome.winner.measurements[-1:] if outcome.winner else ():
+    for measurement in outcome.winner.evidence[-1:] if outcome.winner else ():
         for warning in measurement.details.get("warnings", ()):
             study.warn(warning)
     return {
@@ -62,6 +63,7 @@ def compose(study: Study, outcome: Outcome, search_seconds: float) -> dict[str, 
         },
         "winner": winner,
         "default": default,
+        "default_failure": None if default else _default_failure(study, outcome),
         "confirmation": _confirmation(study, outcome),
         "gains": {
             group: {
@@ -76,6 +78,7 @@ def compose(study: Study, outcome: Outcome, search_seconds: float) -> dict[str, 
         "front": _front(study),
         "study": _search(study, search_seconds, winner, default),
         **study.plan.context,
+        "settings": study.plan.settings,
         "warnings": study.warnings,
         "optroute": optroute.__version__,
         "written": datetime.now(timezone.utc).isoformat(timespec="seconds"),
@@ -93,9 +96,10 @@ def _describe(study: Study, contender: Contender | None, prefix: str) -> dict[st
         return None
     build, name = contender.build, study.plan.backend.artifact_name
     changes = study.space.changes(build.key)
-    metrics = [measurement.metrics for measurement in contender.measurements]
-    details = [
-        {k: v for k, v in measurement.details.items() if k != "warnings"} for measurement in contender.measurements
+    metrics = [measurement.metrics for measurement in contender.evidence]
+    details = [{k: v for k, v in measurement.details.items() if k != "warnings"} for measurement in contender.evidence]
+    memory = [
+        measurement.metrics["memory"] for measurement in contender.measurements if "memory" in measurement.metrics
     ]
     return {
         "trial": contender.trial.number if contender.trial else None,
@@ -104,7 +108,9 @@ def _describe(study: Study, contender: Contender | None, prefix: str) -> dict[st
         "changes_numerics": [knob for knob in changes if study.space[knob].numerics],
         "artifact": name and {"path": prefix + name, "sha256": build.files[name], "files": build.files},
         "metrics": _typical(metrics) if metrics else contender.trial and contender.trial.metrics,
+        "peak_memory": max(memory, default=None),
         "timing": _typical(details) if details else {},
+        "timings": len(metrics),
         "accuracy": contender.accuracy,
         "build": {
             "fingerprint": build.fingerprint,
@@ -113,6 +119,22 @@ def _describe(study: Study, contender: Contender | None, prefix: str) -> dict[st
             "details": build.details,
         },
     }
+
+
+def _default_failure(study: Study, outcome: Outcome) -> dict[str, Any] | None:
+    default = study.default
+    if default and default.failure:
+        return {
+            "trial": default.number,
+            **{name: getattr(default, name) for name in ("failure", "message", "accuracy")},
+        }
+    return next((_rejection(rejected) for rejected in outcome.rejected if rejected.trial is default), None)
+
+
+def _rejection(rejected: Rejection) -> dict[str, Any]:
+    trial, failure = rejected.trial, rejected.failure
+    number = trial.number if trial else None
+    return {"trial": number, "failure": failure.failure, "message": str(failure), "accuracy": failure.accuracy}
 
 
 def _typical(repeats: list[Any]) -> Any:
@@ -145,7 +167,7 @@ def _confirmation(study: Study, outcome: Outcome) -> dict[str, Any]:
         },
         "second_build": outcome.second_build and asdict(outcome.second_build),
         "kept_older_result": outcome.kept_incumbent,
-        "rejected": outcome.rejected,
+        "rejected": [_rejection(rejected) for rejected in outcome.rejected],
     }
 
 
@@ -158,7 +180,7 @@ def _search(
     study: Study, search_seconds: float, winner: dict[str, Any] | None, default: dict[str, Any] | None
 ) -> dict[str, Any]:
     spent, payback = study.budget.spent(), None
-    if study.plan.backend.latency_in_ms and winner and default:
+    if study.plan.backend.latency_in_ms and winner and default and winner is not default:
         saved_ms = default["metrics"]["latency"] - winner["metrics"]["latency"]
         payback = math.ceil(1000 * spent / saved_ms) if saved_ms > 0 else None
     return {
@@ -169,6 +191,7 @@ def _search(
         "devices": [device.name for device in study.devices],
         "budget_seconds": study.budget.total,
         "spent_seconds": spent,
+        "search_seconds": search_seconds,
         "confirmation_seconds": spent - search_seconds,
         "inferences_to_pay_back": payback,
         "identity": study.store.header.identity,

@@ -13,12 +13,9 @@ from onnx import TensorProto
 _TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "stash_type", "output_datatype", "precision")
 
 
-def float32_copy(path: Path, folder: Path) -> Path | None:
-    """Write the copy in `folder`. None if the model has no BF16."""
-    model = onnx.load(path, format="protobuf", load_external_data=False)
-    if not any(getattr(part, field) == TensorProto.BFLOAT16 for part, field in _typed_parts(model)):
-        return None
-    onnx.load_external_data_for_model(model, str(path.parent))
+def float32_copy(path: Path, folder: Path) -> Path:
+    """Write the copy in `folder`."""
+    model = onnx.load(path, format="protobuf")
     for part, field in _typed_parts(model):
         if getattr(part, field) == TensorProto.BFLOAT16:
             if isinstance(part, TensorProto):

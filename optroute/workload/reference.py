@@ -45,7 +45,7 @@ def write_references(workload: Workload, gate: AccuracyGate | None = None) -> Re
             ) from None
         written.notes.append("ONNX Runtime cannot load the model, so shapes without a sample are run but not compared.")
         return written
-    if session.is_widened:
+    if workload.model.bfloat16:
         written.source = "onnxruntime-fp32"
     may_vary = any(word in operator for operator in workload.model.operators for word in _RANDOM)
     for case in missing:
@@ -109,18 +109,15 @@ class _Session:
         options = onnxruntime.SessionOptions()
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.log_severity_level = 4  # Its log quotes the values that it refuses.
-        copy = float32_copy(model.path, scratch)
-        self.is_widened = copy is not None
+        path = float32_copy(model.path, scratch) if model.bfloat16 else model.path
         self._names = [spec.name for spec in model.outputs]
         try:
-            self._session: Any = onnxruntime.InferenceSession(
-                str(copy or model.path), options, providers=["CPUExecutionProvider"]
-            )
+            self._session: Any = onnxruntime.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
         except MemoryError:
             raise
         except Exception as error:
-            is_plugin = "not a registered function/op" in str(error) or "No Op registered" in str(error)
-            raise _Refused(f"{'It has a plugin operator. ' * is_plugin}{error}") from error
+            plugins = ", ".join(sorted(model.foreign_operators))
+            raise _Refused(f"It has plugin operators: {plugins}." if plugins else str(error)) from error
 
     def run(self, case: Case) -> dict[str, np.ndarray]:
         feed = {

@@ -10,19 +10,18 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, model_serializer, model_validator
 
-from optroute.api.settings.fields import Count, Section, Table, Whole, listed, option
+from optroute.api.settings.fields import Count, Section, Table, Whole, folder_of, listed, option
 from optroute.errors import InputError
 from optroute.measure.metrics import METRICS, metric_named
 
 
-def _not_a_switch(value: Any) -> Any:
-    if isinstance(value, bool):
-        raise InputError(f"Give a number, not {str(value).lower()}.")
-    return value
+def _spelt(value: Any) -> Any:
+    """`true` would pass for 1."""
+    return str(value).lower() if isinstance(value, bool) else value
 
 
 MetricName = Annotated[str, AfterValidator(metric_named)]
-Amount = Annotated[float, BeforeValidator(_not_a_switch), Field(ge=0, allow_inf_nan=False)]
+Amount = Annotated[float, BeforeValidator(_spelt), Field(ge=0, allow_inf_nan=False)]
 
 
 class _Phrase(Table):
@@ -96,7 +95,7 @@ def _file_and_name(given: Any, info: ValidationInfo) -> str:
     file, _, name = str(given).rpartition(":")
     if not file or not name.isidentifier() or "\0" in file:
         raise InputError(f"Cannot read {given!r}. Write it like checks.py:my_function.")
-    return f"{((info.context or {}).get('folder', Path.cwd()) / Path(file).expanduser()).absolute()}:{name}"
+    return f"{(folder_of(info) / Path(file).expanduser()).absolute()}:{name}"
 
 
 class AccuracySettings(Section):
