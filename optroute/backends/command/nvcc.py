@@ -42,7 +42,6 @@ _NVCC = (
     _Documented("maxrregcount", "maxrregcount", (_UNSET, 32, 40, 48, 64, 80, 96, 128, 168, 255), "Register cap"),
     _Documented("extra-device-vectorization", "extra-device-vectorization", _SWITCH, "Vectorise more eagerly"),
     _Documented("jump-table-density", "jtd", (0, 25, 50, 75, 101), "When a switch becomes a jump table", 101, 0.3),
-    _Documented("Ofast-compile", "Ofc", ("0", "min", "mid"), "Skip the costliest passes", prior=0.5),
     _Documented("use_fast_math", "use_fast_math", _SWITCH, "Approximate maths functions", numerics=True),
     _Documented("ftz", "ftz", (False, True), "Treat denormals as zero", numerics=True),
     _Documented("prec-div", "prec-div", (True, False), "Divide exactly", numerics=True),
