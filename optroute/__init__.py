@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
+    from optroute.api.loading import load
     from optroute.api.minimizing import minimize
     from optroute.api.tuning import finish, resume, tune
     from optroute.errors import AccuracyFailed, BuildFailed, InputError, MachineFault
@@ -23,6 +24,7 @@ __all__ = [
     "Result",
     "Space",
     "finish",
+    "load",
     "minimize",
     "resume",
     "tune",
@@ -33,6 +35,7 @@ _HOMES = {
     "errors": ("AccuracyFailed", "BuildFailed", "InputError", "MachineFault"),
     "space": ("Knob", "Space"),
     "study.result": ("Result",),
+    "api.loading": ("load",),
     "api.minimizing": ("minimize",),
     "api.tuning": ("finish", "resume", "tune"),
 }
