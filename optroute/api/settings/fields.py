@@ -38,14 +38,18 @@ def _not_a_switch(value: Any) -> Any:
     return value
 
 
+def folder_of(info: ValidationInfo) -> Path:
+    """What the paths under validation are relative to."""
+    return (info.context or {}).get("folder", Path.cwd())
+
+
 def located(path: str | Path, info: ValidationInfo) -> Path:
     """The absolute path. A relative one starts in the study file's folder, or in the current one."""
     if "\0" in str(path):
         raise InputError("A path cannot hold a null character. Correct it.")
     if not str(path).strip():
         raise InputError("The path is empty. Give one, or leave it out.")
-    folder = (info.context or {}).get("folder", Path.cwd())
-    found = (folder / os.path.expanduser(path)).absolute()  # noqa: PTH111 (Path's raises for an unknown user)
+    found = (folder_of(info) / os.path.expanduser(path)).absolute()  # noqa: PTH111 (Path's raises for an unknown user)
     if "\\" in str(path) and not os.path.lexists(found):  # A study file that was written on Windows.
         return located(str(path).replace("\\", "/"), info)
     return found
