@@ -2,12 +2,20 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from optroute.api.settings import Settings
-from optroute.backends.tensorrt.backend import TensorRTBackend
+from optroute.api.setup import in_worker
+from optroute.backends.tensorrt.backend import TensorRTBackend, selected_knobs
+from optroute.backends.tensorrt.selection import Selection
 from optroute.errors import InputError
 from optroute.files import sha256
 from optroute.measure.accuracy import AccuracyGate
 from optroute.measure.timing import TimingOptions
+from optroute.space import Space, Value
+from optroute.space.expression import Expression
+from optroute.study.events import Listener
+from optroute.workers.device import Device
 from optroute.workload.workload import Workload
 
 
@@ -17,11 +25,38 @@ def tensorrt_backend(
     if missing := [plugin for plugin in settings.plugins if not plugin.is_file()]:
         raise InputError(f"There is no plugin library {missing[0]}. Check the path.")
     precisions = tuple(settings.precision) or ("fp32",)
-    return TensorRTBackend(workload, gate, timing, precisions, settings.profiles, tuple(settings.plugins))
+    plugins = tuple(settings.plugins)
+    return TensorRTBackend(workload, gate, timing, precisions, settings.profiles, plugins, _selection(settings))
+
+
+def tensorrt_space(settings: Settings, device: Device, listener: Listener) -> Space:
+    """The knobs of the installed TensorRT, with no model."""
+    knobs, notes = in_worker(device, partial(selected_knobs, _selection(settings)), "listing TensorRT's knobs")
+    for note in notes:
+        listener.note(note)
+    return Space(knobs)
 
 
 def tensorrt_identity(settings: Settings) -> dict[str, str]:
     return {
         "precision": ",".join(settings.precision) or "fp32",
         "plugins": sha256(*settings.plugins) if settings.plugins else "",
+        "route expression": str(_expression(settings) or ""),
+        "included knobs": " ".join(sorted(settings.include)),
     }
+
+
+def _expression(settings: Settings) -> Expression | None:
+    if settings.routes is not None and settings.routes_file:
+        raise InputError("--routes and --routes-file both give the route expression. Leave one out.")
+    if settings.routes_file:
+        return Expression.read(settings.routes_file)
+    return None if settings.routes is None else Expression.parse(settings.routes)
+
+
+def _selection(settings: Settings) -> Selection:
+    named: dict[str, tuple[Value, ...]] = {}
+    for route in (settings.pin, *settings.first):
+        for name, value in route.items():
+            named[name] = (*named.get(name, ()), value)
+    return Selection(_expression(settings), tuple(settings.include), named, frozenset(settings.pin))

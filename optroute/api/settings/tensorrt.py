@@ -6,7 +6,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator
 
-from optroute.api.settings.fields import Files, Section, Words, option
+from optroute.api.settings.fields import File, Files, Section, Texts, Words, option
 from optroute.backends.tensorrt.knobs import PRECISIONS
 from optroute.errors import InputError
 from optroute.text import suggestion
@@ -29,3 +29,8 @@ class TensorRTSettings(Section):
         "fp16",
     )
     plugins: Files = option([], "A plugin library to load.", "FILE")
+    routes: str | None = option(
+        None, "Search only these build-route knobs, in trtexec's grammar.", "'-a=[on|off] -b=2'"
+    )
+    routes_file: File | None = option(None, "The same from a file.", "FILE")
+    include: Texts = option([], "Search the matching knobs too: unsafe ones, or ones that --routes lacks.", "PATTERN")

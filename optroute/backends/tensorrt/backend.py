@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import shlex
 from contextlib import nullcontext, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from optroute.backends.base import Built, Description
 from optroute.backends.model import METRICS, ModelBackend, Runner
-from optroute.backends.tensorrt import cuda, knobs, library, profiles
+from optroute.backends.tensorrt import cuda, knobs, library, profiles, routes
 from optroute.backends.tensorrt.network import Network
 from optroute.backends.tensorrt.probe import describe_machine
 from optroute.backends.tensorrt.runner import EngineRunner
+from optroute.backends.tensorrt.selection import Selection
 from optroute.backends.tensorrt.settings import Flag
 from optroute.backends.tensorrt.timing_cache import cache_file, timing_cache
 from optroute.errors import BuildFailed, MachineFault
@@ -26,6 +28,7 @@ class TensorRTBackend(ModelBackend):
     """The first is the default's. Any others make precision a knob."""
     most_profiles: int | None = None
     plugins: tuple[Path, ...] = ()
+    selection: Selection = field(default_factory=Selection)
 
     name = "tensorrt"
 
@@ -48,7 +51,12 @@ class TensorRTBackend(ModelBackend):
         for precision in self.precisions:
             knobs.precision_flags(config, precision)
         environment, counts_energy = describe_machine()
-        found = [*knobs.builder_knobs(config), *profiles.knobs(self.workload, self.most_profiles)]
+        if catalogue := routes.catalogue_of(config):
+            environment["tuner"] = catalogue.version
+        models = (self.workload.model, *self.workload.variants.values())
+        operators = {operator for model in models for operator in model.operators}
+        found, notes = self.selection.knobs(config, operators, checked=self.gate is not None)
+        found += profiles.knobs(self.workload, self.most_profiles)
         return Description(
             Space(
                 [*found, *self._precision_knobs(), *self.variant_knobs()],
@@ -62,6 +70,7 @@ class TensorRTBackend(ModelBackend):
                 *self.variant_routes(),
             ),
             metrics=METRICS | {"energy"} if counts_energy else METRICS,
+            notes=tuple(notes),
         )
 
     def build(self, route: Route, artifact: Path, caches: Path | None = None) -> Built:
@@ -71,6 +80,8 @@ class TensorRTBackend(ModelBackend):
         network.add_profiles(config, plan, self.workload)
         statements = [flag.write(config, True) for flag in self._flags(config, route, network)]
         statements += knobs.apply_settings(config, route)
+        if build_route := routes.apply_route(config, route):
+            statements.append(f"config.build_route = {build_route!r}")
         cached = caches is not None and not library.is_rtx()  # RTX keeps no timings.
         file = cache_file(caches, _identity(describe_machine()[0]), route) if caches and cached else None
         with timing_cache(config, file) if file else nullcontext(False) as used_cache:
@@ -79,6 +90,8 @@ class TensorRTBackend(ModelBackend):
                 raise library.failure(BuildFailed, "TensorRT could not build the engine")
         artifact.write_bytes(engine)
         details = {
+            "build_route": build_route,
+            "trtexec": f"--setBuildRoute={shlex.quote(build_route)}" if build_route else None,
             "python": statements,
             "profiles": [profile.to_json() for profile in plan],
             "profile_of_shape": {s.label: profiles.profile_for(plan, s.shapes) for s in self.workload.traffic},
@@ -110,5 +123,9 @@ def _identity(environment: dict[str, Any]) -> dict[str, str]:
 
 
 def installed_knobs() -> list[Knob]:
-    """The knobs that do not depend on a model."""
-    return knobs.builder_knobs(library.builder().create_builder_config())
+    return selected_knobs(Selection())[0]
+
+
+def selected_knobs(selection: Selection) -> tuple[list[Knob], list[str]]:
+    """The knobs that do not depend on a model, and notes on them."""
+    return selection.knobs(library.builder().create_builder_config(), None, checked=True)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 from optroute.backends.tensorrt.library import version
 from optroute.backends.tensorrt.settings import (
     UNLIMITED,
     Attribute,
+    Count,
     Flag,
     Pool,
     Preview,
@@ -17,7 +19,7 @@ from optroute.backends.tensorrt.settings import (
     TilingLevel,
 )
 from optroute.errors import BuildFailed, InputError
-from optroute.space import Knob, Route
+from optroute.space import Knob, Route, Value
 
 _SWITCH = (False, True)
 _TABLE: tuple[tuple[Setting, Knob], ...] = (
@@ -26,16 +28,16 @@ _TABLE: tuple[tuple[Setting, Knob], ...] = (
         Knob("builder_optimization_level", range(6), help="How long the builder looks for fast kernels", prior=3),
     ),
     (
-        Attribute("max_aux_streams"),
+        Count("max_aux_streams"),
         Knob(
             "max_aux_streams", [-1, 0, 1, 2, 4], help="Extra streams for parallel branches; -1 lets it choose", prior=3
         ),
     ),
     (
-        Attribute("avg_timing_iterations"),
+        Count("avg_timing_iterations"),
         Knob("avg_timing_iterations", [1, 4, 8], help="Runs behind each of the builder's own timings"),
     ),
-    (Attribute("max_num_tactics"), Knob("max_num_tactics", [-1, 4, 16, 64], help="Kernels timed for each choice")),
+    (Count("max_num_tactics"), Knob("max_num_tactics", [-1, 4, 16, 64], help="Kernels timed for each choice")),
     (
         TilingLevel("tiling_optimization_level"),
         Knob("tiling_optimization_level", ["NONE", "FAST", "MODERATE", "FULL"], help="Effort on tiling", prior=2),
@@ -82,6 +84,12 @@ def builder_knobs(config: Any) -> list[Knob]:
     """The knobs that this TensorRT has, with its own defaults."""
     found = ((knob, setting.default(config)) for setting, knob in _TABLE if setting.exists(config))
     return [knob.replace(values=dict.fromkeys((*knob.values, default)), default=default) for knob, default in found]
+
+
+def further_values(name: str, typed: Iterable[Value]) -> list[Value]:
+    """Those of the user's values that a knob takes besides its candidates: any count or size."""
+    setting = next(setting for setting, knob in _TABLE if knob.name == name)
+    return [value for text in typed if (value := setting.further_value(str(text).strip())) is not None]
 
 
 def apply_settings(config: Any, route: Route) -> list[str]:

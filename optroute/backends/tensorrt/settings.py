@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any
@@ -34,6 +35,10 @@ class Setting(ABC):
     def holds(self, config: Any, value: Value) -> bool:
         return self.read(config) == value
 
+    def further_value(self, text: str) -> Value | None:
+        """The value that `text` spells, where the setting takes more than a closed list."""
+        return None
+
 
 class Attribute(Setting):
     def exists(self, config: Any) -> bool:
@@ -45,6 +50,11 @@ class Attribute(Setting):
     def write(self, config: Any, value: Value) -> str:
         setattr(config, self.member, value)
         return f"config.{self.member} = {value!r}"
+
+
+class Count(Attribute):
+    def further_value(self, text: str) -> Value | None:
+        return int(text) if re.fullmatch("[0-9]{1,9}", text) else None
 
 
 class TilingLevel(Attribute):
@@ -64,6 +74,9 @@ class _Size(Setting):
 
     def holds(self, config: Any, value: Value) -> bool:
         return value == UNLIMITED or self.read(config) == int(parse_size(value))
+
+    def further_value(self, text: str) -> Value | None:
+        return text if text != UNLIMITED and parse_size(text) < 2**63 else None
 
 
 class SizeAttribute(_Size, Attribute):
