@@ -1,12 +1,34 @@
-"""What `--from` points at."""
+"""What `--from` points at: an older study, or a trtexec tuning cache."""
 
 from __future__ import annotations
 
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
-from optroute.space import Space
-from optroute.study.prior import Prior, from_study
+from optroute.api.trtexec.cache import TuningCache
+from optroute.errors import InputError
+from optroute.space import Route, Space, Value
+from optroute.study.prior import Prior, from_recollections, from_study
 
 
 def read_prior(path: Path, space: Space, identity: dict[str, str]) -> Prior:
-    return from_study(path, space, identity)
+    if not path.is_file():
+        return from_study(path, space, identity)
+    recalled = TuningCache.read(path).recollections()
+    return from_recollections((replace(old, route=_typed(old.route, space)) for old in recalled), space)
+
+
+def cached_routes(path: Path | None) -> list[Route]:
+    """The routes that passed, where `path` is a tuning cache."""
+    recalled = TuningCache.read(path).recollections() if path and path.is_file() else ()
+    return [old.route for old in recalled if old.failure is None]
+
+
+def _typed(route: Route, space: Space) -> Route:
+    """A cache has every value as text."""
+    typed: dict[str, Value] = dict(route)
+    for name, text in route.items():
+        with suppress(InputError):
+            typed[name] = space[name].values[space[name].find(text)] if name in space else text
+    return typed

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from functools import partial
 
+from optroute.api.older import cached_routes
 from optroute.api.settings import Settings
 from optroute.api.setup import in_worker
 from optroute.backends.tensorrt.backend import TensorRTBackend, selected_knobs
@@ -12,7 +14,7 @@ from optroute.errors import InputError
 from optroute.files import sha256
 from optroute.measure.accuracy import AccuracyGate
 from optroute.measure.timing import TimingOptions
-from optroute.space import Space, Value
+from optroute.space import Route, Space, Value
 from optroute.space.expression import Expression
 from optroute.study.events import Listener
 from optroute.workers.device import Device
@@ -55,8 +57,12 @@ def _expression(settings: Settings) -> Expression | None:
 
 
 def _selection(settings: Settings) -> Selection:
-    named: dict[str, tuple[Value, ...]] = {}
-    for route in (settings.pin, *settings.first):
-        for name, value in route.items():
-            named[name] = (*named.get(name, ()), value)
-    return Selection(_expression(settings), tuple(settings.include), named, frozenset(settings.pin))
+    named, recalled = _values_in([settings.pin, *settings.first]), _values_in(cached_routes(settings.from_))
+    return Selection(_expression(settings), tuple(settings.include), named, frozenset(settings.pin), recalled)
+
+
+def _values_in(routes: Iterable[Route]) -> dict[str, tuple[Value, ...]]:
+    values: dict[str, tuple[Value, ...]] = {}
+    for name, value in dict.fromkeys(item for route in routes for item in route.items()):
+        values[name] = (*values.get(name, ()), value)
+    return values

@@ -11,10 +11,7 @@ import numpy as np
 from optroute.samplers.base import RouteSampler
 from optroute.samplers.history import History, Observation
 from optroute.space import Key, Space
-from optroute.space.sweep import fast_keys, full_keys
-
-_MOST_MIXED = 10
-_MOST_MIXED_FAST = 7
+from optroute.space.sweep import MOST_MIXED, MOST_MIXED_FAST, fast_keys, full_keys
 
 
 class FastSampler(RouteSampler):
@@ -59,12 +56,12 @@ class _TwoPhases(FastSampler):
 
 class MixedSampler(_TwoPhases):
     def combinations(self, space: Space, improvements: list[Improvement]) -> Iterator[Key]:
-        return full_keys(space, {found.position for found in improvements[:_MOST_MIXED]})
+        return full_keys(space, {found.position for found in improvements[:MOST_MIXED]})
 
 
 class MixedFastSampler(_TwoPhases):
     def combinations(self, space: Space, improvements: list[Improvement]) -> Iterator[Key]:
-        by_bit = improvements[:_MOST_MIXED_FAST][::-1]
+        by_bit = improvements[:MOST_MIXED_FAST][::-1]
         for mask in range(2 ** len(by_bit) - 1, 0, -1):
             if mask.bit_count() > 1:
                 chosen = {found.position: found.choice for bit, found in enumerate(by_bit) if mask >> bit & 1}

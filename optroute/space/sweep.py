@@ -8,6 +8,9 @@ from collections.abc import Collection, Iterator
 from optroute.space.knob import Knob
 from optroute.space.space import Key, Space
 
+MOST_MIXED, MOST_MIXED_FAST = 10, 7
+"""How many of the improving knobs the second phase of each sweep combines."""
+
 
 def fast_keys(space: Space) -> Iterator[Key]:
     """The default, and then each other value of one knob at a time, from the last knob to the first."""
@@ -35,6 +38,13 @@ def fast_count(space: Space) -> int:
 
 def full_count(space: Space) -> int:
     return math.prod(len(_listed(knob)) for knob in space)
+
+
+def most_routes(search: str, space: Space) -> int:
+    """The most that a sweep can build, the default included."""
+    widest = sorted((len(knob.values) for knob in space), reverse=True)[:MOST_MIXED]
+    beyond_fast = {"fast": 0, "mixed": math.prod(widest), "mixed-fast": 2**MOST_MIXED_FAST}
+    return min(space.size, full_count(space) + 1 if search == "full" else fast_count(space) + beyond_fast[search])
 
 
 def _listed(knob: Knob) -> list[int]:

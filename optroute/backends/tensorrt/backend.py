@@ -21,6 +21,8 @@ from optroute.errors import BuildFailed, MachineFault
 from optroute.files import sha256
 from optroute.space import Knob, Route, Space
 
+ENGINE_NAME = "model.engine"
+
 
 @dataclass(frozen=True)
 class TensorRTBackend(ModelBackend):
@@ -34,7 +36,7 @@ class TensorRTBackend(ModelBackend):
 
     @property
     def artifact_name(self) -> str:
-        return "model.engine"
+        return ENGINE_NAME
 
     @classmethod
     def warm_up(cls, building: bool) -> None:

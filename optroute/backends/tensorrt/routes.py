@@ -23,16 +23,14 @@ def catalogue_of(config: Any) -> Catalogue | None:
     return found if found and found.options else None
 
 
-def installed_catalogue() -> Catalogue:
-    if catalogue := catalogue_of(library.builder().create_builder_config()):
-        return catalogue
-    raise unsupported("this")
+def installed_catalogue() -> Catalogue | None:
+    return catalogue_of(library.builder().create_builder_config())
 
 
-def unsupported(asked: str) -> InputError:
+def unsupported(asked: str, version: str | None = None) -> InputError:
     return InputError(
-        f"TensorRT {library.version()} has no build routes, and {asked} needs them. Install TensorRT 11.1 or later on "
-        "Linux, or tune the builder settings alone with `optroute tune`."
+        f"TensorRT {version or library.version()} has no build routes, and {asked} needs them. Install TensorRT 11.1 "
+        "or later on Linux, or leave that out and tune the builder settings."
     )
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Set
+from contextlib import suppress
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import Any
@@ -25,6 +26,8 @@ class Selection:
     named: Mapping[str, tuple[Value, ...]] = field(default_factory=dict)
     """The values that the user pins or wants tried first. Their knobs stay in, and an open domain gains them."""
     pinned: frozenset[str] = frozenset()
+    recalled: Mapping[str, tuple[Value, ...]] = field(default_factory=dict)
+    """The values that passed in a tuning cache. An open domain gains those that are still valid."""
 
     def knobs(self, config: Any, operators: Set[str] | None, checked: bool) -> tuple[list[Knob], list[str]]:
         """The knobs, and notes for the user. `checked` says whether accuracy is checked."""
@@ -61,6 +64,9 @@ class Selection:
         named = self.named.get(knob.name, ())
         if option:
             more: list[Value] = [option.value(str(value)) for value in named] if option.is_open else []
+            for value in self.recalled.get(knob.name, ()):
+                with suppress(InputError):
+                    more.append(option.value(str(value)))
         else:
             more = knobs.further_values(knob.name, named)
         return knob.replace(values=dict.fromkeys((*knob.values, *more)))

@@ -1,0 +1,1 @@
+"""trtexec's tuning command line and cache, as an ordinary study."""

@@ -1,0 +1,192 @@
+"""Reading trtexec's arguments, and the rules on which of them go together."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from optroute.errors import InputError
+from optroute.space.expression import Expression
+from optroute.text import suggestion
+
+FLAGS = {
+    "Tuning": "--tuneBuildRoutes= --tuneBuildRouteFile= --tuningSearch= --tuningCacheFile= --tuningTimeOut= --continue "
+    "--saveAllEngines --dryRun --setBuildRoute= --helpBuildRoute --tuningResultFile=",
+    "Accuracy": "--loadInputs= --loadRefOutputs= --refPair= --accuracyThreshold= --accuracyAlgorithm= --atol= --rtol= "
+    "--check-against=",
+    "Model": "--onnx= --saveEngine= --shapes= --minShapes= --optShapes= --maxShapes= --device= --plugins= "
+    "--staticPlugins= --dynamicPlugins=",
+    "Builder": "--fp16 --bf16 --int8 --fp8 --stronglyTyped --noTF32 --builderOptimizationLevel= --memPoolSize= "
+    "--avgTiming= --maxAuxStreams= --maxTactics= --sparsity= --tilingOptimizationLevel= --l2LimitForTiling=",
+    "Timing": "--warmUp= --duration= --iterations= --useCudaGraph --noCudaGraph --noDataTransfers "
+    "--includeDataTransfers --useSpinWait",
+}
+"""Those that end in an equals sign take a value."""
+PLUGIN_FLAGS = ("--plugins", "--staticPlugins", "--dynamicPlugins")
+SWEEPS = ("fast", "full", "mixed", "mixed-fast")
+
+_TAKES_VALUE = {flag.rstrip("="): flag.endswith("=") for flags in FLAGS.values() for flag in flags.split()}
+_PAIR = ("--refPair", "--loadInputs", "--loadRefOutputs")
+_PATHS = ("--onnx", "--saveEngine", "--tuneBuildRouteFile", "--tuningResultFile")
+_MAY_BE_EMPTY = ("--tuningCacheFile", "--setBuildRoute", "--helpBuildRoute")
+_REPEATS = (*_PAIR, *PLUGIN_FLAGS, "--memPoolSize")
+_OF_A_SEARCH = ("--tuningSearch", "--tuningCacheFile", "--tuningTimeOut", "--saveAllEngines", "--dryRun")
+_EXCLUSIVE = (
+    ("--tuneBuildRoutes", "--tuneBuildRouteFile"),
+    ("--useCudaGraph", "--noCudaGraph"),
+    ("--noDataTransfers", "--includeDataTransfers"),
+)
+_NEEDS = (
+    ("--continue", "--tuningCacheFile"),
+    ("--saveAllEngines", "--saveEngine"),
+    ("--loadRefOutputs", "--loadInputs"),
+    ("--loadRefOutputs", "--accuracyThreshold"),
+    ("--accuracyAlgorithm", "--accuracyThreshold"),
+    ("--atol", "--accuracyThreshold"),
+    ("--rtol", "--accuracyThreshold"),
+)
+_TENSOR_FILE = re.compile(r"('[^']*'|[^,]+(?=:)):([^,]+)")
+
+
+@dataclass(frozen=True)
+class CommandLine:
+    flags: tuple[tuple[str, str], ...]
+    """Each flag with its value, in their order."""
+
+    def __contains__(self, flag: str) -> bool:
+        return bool(self.all(flag))
+
+    def all(self, *flags: str) -> list[str]:
+        return [value for flag, value in self.flags if flag in flags]
+
+    def get(self, flag: str, default: str = "") -> str:
+        return next(iter(self.all(flag)), default)
+
+    def by_pair(self, flag: str) -> list[str]:
+        numbers = map(int, self.all("--refPair") or ["0"])
+        return [files for _, files in sorted(zip(numbers, self.all(flag), strict=False))]
+
+    def path(self, flag: str) -> Path | None:
+        return Path(self.get(flag)) if self.get(flag) else None
+
+    def whole(self, flag: str, default: int = 0, least: int = 0, most: int = 10**9 - 1) -> int:
+        text = self.get(flag, str(default)).strip()
+        if not re.fullmatch(r"[-+]?[0-9]{1,12}", text) or not least <= int(text) <= most:
+            raise InputError(f"{flag} is {text!r}. Give a whole number from {least} to {most}.")
+        return int(text)
+
+    def number(self, flag: str, default: float = 0.0) -> float:
+        try:
+            number = float(self.get(flag, str(default)))
+        except ValueError:
+            number = math.nan
+        if not 0 <= number < 1e38:
+            raise InputError(f"{flag} is {self.get(flag)!r}. Give a number that is not negative.")
+        return number
+
+    def choice(self, flag: str, choices: Iterable[str], default: str = "") -> str:
+        if (value := self.get(flag, default)) not in choices:
+            raise InputError(f"{flag} is {value!r}. {suggestion(value, choices)}")
+        return value
+
+    @property
+    def search(self) -> str | None:
+        """The sampler, or None for a single build."""
+        search = self.choice("--tuningSearch", (*SWEEPS, "auto"), "fast")
+        return search if search == "auto" or self.all("--tuneBuildRoutes", "--tuneBuildRouteFile") else None
+
+    def expression(self) -> Expression | None:
+        if file := self.path("--tuneBuildRouteFile"):
+            return Expression.read(file)
+        if "--tuneBuildRoutes" in self:
+            return Expression.parse(self.get("--tuneBuildRoutes"), "--tuneBuildRoutes")
+        if not self.get("--setBuildRoute").strip():
+            return None
+        route = Expression.parse(self.get("--setBuildRoute"), "--setBuildRoute")
+        if listed := [term.token for term in route.terms if term.varies]:
+            raise InputError(f"--setBuildRoute is one route, and {listed[0]!r} is a list. Use --tuneBuildRoutes.")
+        return route
+
+    def to_arguments(self) -> list[str]:
+        """The same with absolute paths, to be replayed from any folder."""
+        return [f"{flag}={_absolute(flag, value)}" if _TAKES_VALUE[flag] else flag for flag, value in self.flags]
+
+    @classmethod
+    def parse(cls, arguments: Sequence[str]) -> CommandLine:
+        """The program's own name may come first."""
+        if arguments and Path(arguments[0]).stem == "trtexec" and not arguments[0].startswith("-"):
+            arguments = arguments[1:]
+        line = cls(tuple(map(_flag_and_value, arguments)))
+        if twice := [flag for flag, _ in line.flags if flag not in _REPEATS and len(line.all(flag)) > 1]:
+            raise InputError(f"{twice[0]} is given twice. Give it once.")
+        for one, other in _EXCLUSIVE:
+            if one in line and other in line:
+                raise InputError(f"{one} and {other} exclude each other. Leave one out.")
+        for flag, needed in _NEEDS:
+            if flag in line and not line.get(needed):
+                raise InputError(f"{flag} needs {needed}. Add that.")
+        if "--continue" in line:
+            if others := [flag for flag, _ in line.flags if flag not in ("--continue", "--tuningCacheFile")]:
+                raise InputError(f"--continue takes all other flags from its cache. Leave out {others[0]}.")
+        elif "--helpBuildRoute" not in line:
+            _check_pairs(line)
+            _check_search(line)
+        return line
+
+
+def tensor_files(text: str) -> dict[str, str]:
+    """The file of each tensor in `name:file,'na:me':file`."""
+    return {name.strip("'"): file for name, file in _TENSOR_FILE.findall(text)}
+
+
+def _flag_and_value(argument: str) -> tuple[str, str]:
+    flag, sign, value = argument.partition("=")
+    if not flag.startswith("--"):
+        raise InputError(
+            f"{argument!r} is not a flag of the form --name=value. Put quotes around a value that holds spaces."
+        )
+    if flag not in _TAKES_VALUE:
+        nearest = suggestion(flag, _TAKES_VALUE)
+        hint = f"{nearest} Otherwise leave it out" if nearest.endswith("?") else "Leave it out"
+        raise InputError(f"{flag} is not supported. {hint}; `optroute trtexec --help` lists the flags that are.")
+    if _TAKES_VALUE[flag] and not (value.strip() or (sign and flag in _MAY_BE_EMPTY)):
+        raise InputError(f"{flag} needs a value. Write it like {flag}=VALUE, with no space.")
+    if sign and not _TAKES_VALUE[flag] and flag not in _MAY_BE_EMPTY:
+        raise InputError(f"{flag} takes no value. Write it alone.")
+    return flag, value
+
+
+def _check_pairs(line: CommandLine) -> None:
+    names, numbers = [flag for flag, _ in line.flags], line.all("--refPair")
+    for position in (position for position, flag in enumerate(names) if flag == "--refPair"):
+        if sorted(names[position + 1 : position + 3]) != sorted(_PAIR[1:]):
+            raise InputError("Each --refPair must be directly followed by its --loadInputs and its --loadRefOutputs.")
+    if numbers and (len(numbers) < 2 or sorted(numbers) != sorted(map(str, range(len(numbers))))):
+        raise InputError(f"--refPair has the numbers {', '.join(numbers)}. Give two or more, from 0 and with no gap.")
+    if extra := [flag for flag in _PAIR[1:] if len(line.all(flag)) > max(1, len(numbers))]:
+        raise InputError(f"{extra[0]} is given once too often. Put --refPair=N before each pair of files.")
+
+
+def _check_search(line: CommandLine) -> None:
+    search = line.search
+    if "--onnx" not in line:
+        raise InputError("There is no model. Give --onnx=FILE.")
+    if "--loadRefOutputs" in line and not line.all("--saveEngine", "--dryRun") and search:
+        raise InputError("A search with --loadRefOutputs needs --saveEngine. Add that.")
+    if search is None and (idle := [flag for flag in _OF_A_SEARCH if flag in line]):
+        raise InputError(f"{idle[0]} is for a search. Add --tuneBuildRoutes=EXPRESSION or --tuningSearch=auto.")
+    if search and "--setBuildRoute" in line:
+        raise InputError("--setBuildRoute is for a single build. For a search, move its knobs into --tuneBuildRoutes.")
+    if "--dryRun" in line and search not in ("fast", "full"):
+        raise InputError(f"--dryRun cannot list the routes of {search}, which depend on timings. Use fast or full.")
+
+
+def _absolute(flag: str, value: str) -> str:
+    if flag in _PAIR[1:]:
+        return _TENSOR_FILE.sub(lambda entry: f"{entry[1]}:{Path(entry[2]).absolute()}", value)
+    if flag in (*_PATHS, *PLUGIN_FLAGS):
+        return str(Path(value).absolute())
+    return value

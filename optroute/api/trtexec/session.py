@@ -1,0 +1,107 @@
+"""One `optroute trtexec` command, made ready to run as a study."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+from optroute.api.preview import space_of
+from optroute.api.settings import Settings
+from optroute.api.trtexec import continuing
+from optroute.api.trtexec.cache import TuningCache
+from optroute.api.trtexec.command_line import SWEEPS, CommandLine
+from optroute.api.trtexec.installation import ask_tensorrt
+from optroute.api.trtexec.outputs import Outputs, check_targets, header_of
+from optroute.api.trtexec.translation import translate, trial_limit
+from optroute.errors import InputError
+from optroute.space import Space, sweep
+from optroute.space.catalogue import Catalogue
+from optroute.space.expression import route_text
+from optroute.study.events import Listener
+from optroute.study.folder import StudyFolder
+from optroute.study.stored import StoredStudy
+from optroute.study.trial import Trial
+from optroute.text import counted
+from optroute.workers.scratch import private_folder
+
+_DEFAULT_CACHE = "best_config.json"
+
+
+@dataclass(frozen=True)
+class Session:
+    settings: Settings
+    folder: StudyFolder
+    outputs: Outputs
+    finished: Sequence[Trial] = ()
+    """The trials that the study has already."""
+
+
+def dry_run(line: CommandLine, listener: Listener) -> Iterator[str]:
+    """Check all input, and give the routes in the order in which they would be built."""
+    settings, _, space = _settings(line, Settings.read(translate(line)), runs=False)
+    assert space
+    space_of(settings, None, listener)
+    keys = sweep.fast_keys(space) if line.search == "fast" else sweep.full_keys(space)
+    others = (key for key in keys if key != space.default_key)
+    return (route_text(space.decode(key)) for key in chain([space.default_key], others))
+
+
+@contextmanager
+def open_session(line: CommandLine, listener: Listener) -> Iterator[Session]:
+    name = line.get("--tuningCacheFile", _DEFAULT_CACHE) if line.search or "--continue" in line else ""
+    path, cache = Path(name).absolute() if name else None, None
+    if path and "--continue" in line:
+        cache = TuningCache.read(path)
+        line = continuing.replayed(cache, path)
+        listener.note(f"Going on with: {shlex.join(line.to_arguments())}")
+    settings = Settings.read(translate(line))
+    check_targets(line, path)
+    if path and path.exists() and cache is None:
+        cache = continuing.same_search(line, settings.routes or "", path)
+    settings, catalogue, space = _settings(line, settings, runs=True)
+    header = header_of(line, settings.routes or "", catalogue)
+    if path is None:
+        listener.note("There is no tuning cache, so the study is not kept.")
+        with private_folder() as scratch:
+            yield Session(settings, StudyFolder(scratch), Outputs(line, None, TuningCache(header, [])))
+        return
+    folder = StudyFolder(f"{path}.study")
+    if cache is None or not continuing.has_its_study(cache, folder):
+        _start_study(folder, cache, header, listener)
+    start = TuningCache(header, continuing.imported_rows(folder))
+    if start.rows:
+        skipped = continuing.remainder(start, space) if space and line.search in SWEEPS else {}
+        settings = settings.updated({"from_": folder.path / continuing.IMPORTED, **skipped})
+    listener.note(f"The study is in {folder.path}. If it stops, go on with --continue --tuningCacheFile={path}")
+    finished = StoredStudy(folder.path).trials if folder.exists() else ()
+    yield Session(settings, folder, Outputs(line, path, start), finished)
+
+
+def _settings(line: CommandLine, settings: Settings, runs: bool) -> tuple[Settings, Catalogue | None, Space | None]:
+    """The settings with their number of trials, TensorRT's catalogue, and the space of the expression."""
+    catalogue = ask_tensorrt(line, settings, runs)
+    expression = line.expression()
+    space = Space(expression.knobs(catalogue)) if expression and catalogue else None
+    return settings.updated({"trials": trial_limit(line.search, space, bool(settings.deadline))}), catalogue, space
+
+
+def _start_study(folder: StudyFolder, cache: TuningCache | None, header: dict[str, Any], listener: Listener) -> None:
+    if cache and (then := cache.header.get("tuner_version")) not in (None, header["tuner_version"]):
+        raise InputError(
+            f"The cache was made with tuner version {then}, and this TensorRT has {header['tuner_version'] or 'none'}. "
+            "Start a new search, or learn from the cache with `optroute tune --from`."
+        )
+    if older := continuing.set_aside(folder):
+        listener.warn(f"{folder.path} held the study of another cache. It is now {older}.")
+    if cache and cache.rows:
+        folder.path.mkdir(exist_ok=True)
+        cache.write(folder.path / continuing.IMPORTED)
+        listener.warn(
+            f"The cache has {counted(len(cache.rows), 'trial')}, and does not say on which GPU or on which content of "
+            "the model. They guide the search, and whatever is delivered is built, checked and timed here."
+        )

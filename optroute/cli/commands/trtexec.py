@@ -1,0 +1,78 @@
+from collections.abc import Callable
+from itertools import islice
+from pathlib import Path
+
+import typer
+
+from optroute.api import tuning
+from optroute.api.trtexec.command_line import FLAGS, CommandLine
+from optroute.api.trtexec.installation import help_on_routes
+from optroute.api.trtexec.session import Session, dry_run, open_session
+from optroute.api.trtexec.translation import in_trtexec_words
+from optroute.cli import STARTED
+from optroute.cli.output import say
+from optroute.cli.progress import Progress
+from optroute.cli.verdict import print_verdict
+from optroute.errors import InputError
+from optroute.files import to_json
+from optroute.study.events import Status
+from optroute.study.trial import Trial
+
+OPTIONS = {
+    "context_settings": {"allow_extra_args": True, "ignore_unknown_options": True},
+    "epilog": "\n\n".join(f"{title}: {flags}" for title, flags in FLAGS.items()),
+}
+_MOST_LISTED = 10_000
+
+
+class _Writing(Progress):
+    """Writes trtexec's files as trials finish."""
+
+    def __init__(self, session: Session) -> None:
+        super().__init__()
+        self._session = session
+
+    def follow(self, status: Callable[[], Status]) -> None:
+        super().follow(status)
+        self._session.outputs.add(self._session.finished)
+
+    def built(self, trial: Trial, folder: Path) -> None:
+        self._session.outputs.keep_engine(trial, folder)
+
+    def trial(self, trial: Trial) -> None:
+        self._session.outputs.add([trial])
+        super().trial(trial)
+
+
+def command(context: typer.Context) -> None:
+    """Run a tuning command line of trtexec as it is. With --tuningSearch=auto, optroute's own search is used."""
+    line = CommandLine.parse(context.args)
+    try:
+        if "--helpBuildRoute" in line:
+            print(to_json(help_on_routes(line), indent=2))
+        elif "--dryRun" in line:
+            _list_routes(line)
+        else:
+            _run(line)
+    except InputError as error:
+        raise InputError(in_trtexec_words(str(error))) from error
+
+
+def _list_routes(line: CommandLine) -> None:
+    routes = dry_run(line, Progress())
+    for number, route in enumerate(islice(routes, _MOST_LISTED)):
+        say(f"[{number}]:{route}")
+    if next(routes, None):
+        say(f"These are the first {_MOST_LISTED:,} routes. `optroute routes --count` counts them all.")
+
+
+def _run(line: CommandLine) -> None:
+    with open_session(line, Progress()) as session:
+        with _Writing(session).shown() as progress:
+            result = tuning.run(session.settings, session.folder, progress, STARTED)
+        assert result.record
+        print_verdict(result.record, session.folder.path)
+        if engine := session.outputs.deliver(result):
+            say(f"Saved as {engine}")
+    if result.best is None:
+        raise typer.Exit(1)
