@@ -15,7 +15,7 @@ from optroute.api.devices import open_devices
 from optroute.api.settings import Settings
 from optroute.api.setup import in_worker
 from optroute.backends.onnxruntime.runner import runs_a_model
-from optroute.backends.tensorrt.probe import describe_machine, runs_an_engine
+from optroute.backends.tensorrt.probe import describe_machine, runs_an_engine, try_a_route
 from optroute.errors import OptrouteError
 from optroute.measure.host import available_memory, usable_cores
 from optroute.text import counted
@@ -63,12 +63,25 @@ def _onnxruntime(device: Device) -> Finding:
         return Finding("ONNX Runtime", False, str(error), "pip install --force-reinstall onnxruntime", essential=True)
 
 
+def _routes(device: Device) -> Finding:
+    try:
+        if done := in_worker(device, try_a_route, "trying a build route"):
+            return Finding("Build routes", True, done)
+    except OptrouteError as error:
+        detail = str(error.__cause__ or error)
+        return Finding("Build routes", False, detail, "Tune with --exclude='-*' until another TensorRT mends it.")
+    cure = "They need TensorRT 11.1 or later on Linux. The builder settings are tuned without them."
+    return Finding("Build routes", False, "not in this TensorRT", cure)
+
+
 def _tensorrt(device: Device) -> Iterator[Finding]:
     found = probe_tensorrt(device)
     if found.version is None:
         yield Finding("TensorRT", False, found.obstacle or "", "With an NVIDIA GPU: pip install 'optroute[tensorrt]'")
         return
     yield Finding("TensorRT", True, found.version)
+    if not found.obstacle or found.version.startswith("RTX"):  # Only RTX builds without a GPU.
+        yield _routes(device)
     if found.obstacle:
         cure = "Install a TensorRT that supports it." if found.gpu else "Check nvidia-smi and CUDA_VISIBLE_DEVICES."
         yield Finding("GPU", False, found.obstacle, f"{cure} Until then, models are tuned on ONNX Runtime.")

@@ -18,7 +18,9 @@ from optroute.space import Route, Space, Value
 from optroute.space.expression import Expression
 from optroute.study.events import Listener
 from optroute.workers.device import Device
-from optroute.workload.workload import Workload
+from optroute.workload.shapes import read_shapes
+from optroute.workload.traffic import Range
+from optroute.workload.workload import Shapes, Workload
 
 
 def tensorrt_backend(
@@ -27,8 +29,16 @@ def tensorrt_backend(
     if missing := [plugin for plugin in settings.plugins if not plugin.is_file()]:
         raise InputError(f"There is no plugin library {missing[0]}. Check the path.")
     precisions = tuple(settings.precision) or ("fp32",)
-    plugins = tuple(settings.plugins)
-    return TensorRTBackend(workload, gate, timing, precisions, settings.profiles, plugins, _selection(settings))
+    return TensorRTBackend(
+        workload,
+        gate,
+        timing,
+        precisions,
+        settings.profiles,
+        tuple(settings.plugins),
+        _selection(settings),
+        _tuned_for(settings, workload),
+    )
 
 
 def tensorrt_space(settings: Settings, device: Device, listener: Listener) -> Space:
@@ -43,9 +53,20 @@ def tensorrt_identity(settings: Settings) -> dict[str, str]:
     return {
         "precision": ",".join(settings.precision) or "fp32",
         "plugins": sha256(*settings.plugins) if settings.plugins else "",
+        "favoured shapes": settings.opt_shapes or "",
         "route expression": str(_expression(settings) or ""),
         "included knobs": " ".join(sorted(settings.include)),
     }
+
+
+def _tuned_for(settings: Settings, workload: Workload) -> Shapes | None:
+    if settings.opt_shapes is None:
+        return None
+    if settings.profiles:
+        raise InputError("--profiles searches the shape that --opt-shapes fixes. Leave one out.")
+    shapes = read_shapes(workload.model, settings.opt_shapes, workload.traffic[0].shapes)
+    Range(workload.smallest, workload.largest).require(shapes, "--opt-shapes")
+    return shapes
 
 
 def _expression(settings: Settings) -> Expression | None:

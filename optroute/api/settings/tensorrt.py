@@ -7,6 +7,7 @@ from typing import Annotated
 from pydantic import AfterValidator
 
 from optroute.api.settings.fields import File, Files, Section, Texts, Words, option
+from optroute.api.settings.model import ShapeText
 from optroute.backends.tensorrt.knobs import PRECISIONS
 from optroute.errors import InputError
 from optroute.text import suggestion
@@ -29,6 +30,9 @@ class TensorRTSettings(Section):
         "fp16",
     )
     plugins: Files = option([], "A plugin library to load.", "FILE")
+    opt_shapes: ShapeText | None = option(
+        None, "The shape that the general profile favours. Otherwise the one served most.", "NAME:8x128,..."
+    )
     routes: str | None = option(
         None, "Search only these build-route knobs, in trtexec's grammar.", "'-a=[on|off] -b=2'"
     )

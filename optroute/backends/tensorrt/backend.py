@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import shlex
 from contextlib import nullcontext, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,7 @@ from optroute.backends.tensorrt.timing_cache import cache_file, timing_cache
 from optroute.errors import BuildFailed, MachineFault
 from optroute.files import sha256
 from optroute.space import Knob, Route, Space
+from optroute.workload.workload import Shapes
 
 ENGINE_NAME = "model.engine"
 
@@ -31,6 +32,8 @@ class TensorRTBackend(ModelBackend):
     most_profiles: int | None = None
     plugins: tuple[Path, ...] = ()
     selection: Selection = field(default_factory=Selection)
+    tuned_for: Shapes | None = None
+    """The shapes that the general profile favours, where the user chose them."""
 
     name = "tensorrt"
 
@@ -78,7 +81,7 @@ class TensorRTBackend(ModelBackend):
     def build(self, route: Route, artifact: Path, caches: Path | None = None) -> Built:
         library.load_plugins(self.plugins)
         network, config = Network(self.model_for(route).path), library.builder().create_builder_config()
-        plan = profiles.plan(self.workload, route)
+        plan = self._profiles(route)
         network.add_profiles(config, plan, self.workload)
         statements = [flag.write(config, True) for flag in self._flags(config, route, network)]
         statements += knobs.apply_settings(config, route)
@@ -105,7 +108,11 @@ class TensorRTBackend(ModelBackend):
 
     def open(self, route: Route, artifact: Path) -> Runner:
         library.load_plugins(self.plugins)
-        return EngineRunner(artifact, profiles.plan(self.workload, route), self.timing.cuda_graph)
+        return EngineRunner(artifact, self._profiles(route), self.timing.cuda_graph)
+
+    def _profiles(self, route: Route) -> list[profiles.Profile]:
+        general, *exact = profiles.plan(self.workload, route)
+        return [replace(general, tuned_for=self.tuned_for or general.tuned_for), *exact]
 
     def _flags(self, config: Any, route: Route, network: Network) -> list[Flag]:
         flags = knobs.precision_flags(config, str(route.get("precision", self.precisions[0])))

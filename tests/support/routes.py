@@ -1,0 +1,73 @@
+"""A small catalogue of our own, and a double for the two attributes that TensorRT 11.1 adds to a builder config."""
+
+import json
+import os
+from importlib import import_module
+from importlib.util import find_spec
+from weakref import WeakKeyDictionary
+
+import pytest
+
+from optroute.space.catalogue import Catalogue
+from tests.support.program import ROOT
+
+_ENTRIES = [
+    ("-fuse", "[on|off]", "on", "Join neighbouring layers."),
+    ("-fuse:conv", "[on|off]", "on", "Join a convolution too."),
+    ("-gen:tiles", "[0|1|2]", "2", "How much is tiled."),
+    ("-gen:Wide", "[on|off]", "off", "Wider loads."),
+    ("-gen:depth", "[1|2|...]", "0", "0: free choice, 1: flat, 2+: that deep."),
+    ("-gen:sum_algo", "int", "0", "0: free choice, 1 or 2: a tree, 4: in tiles."),
+    ("-gen:candidates", "int", "20", "How many kernels compete."),
+    ("-attention:mha_loop_step", "int", "0", "0: free choice."),
+    ("-gemm:fp16_acc", "[on|off]", "on", "Half-width sums."),
+    ("-copies:ignore_alias_check", "[on|off]", "off", "Hope for the best."),
+]
+CATALOGUE_JSON = json.dumps(
+    {
+        "tuner_version": "1.2.3",
+        "tuner_options": [
+            {"option": name, "allowed_values": f"{name}={domain}", "default_value": default, "help": text}
+            for name, domain, default, text in _ENTRIES
+        ],
+    }
+)
+CATALOGUE = Catalogue.parse(CATALOGUE_JSON, "the test catalogue")
+EXAMPLE = "-fuse=[on|off] -gen:tiles=[0|1|2]"
+
+
+def give_routes(tensorrt, dropping="", patch=setattr):
+    """A route that holds the token `dropping` is lost without a word. Gives the list of the routes that were set."""
+    held, seen = WeakKeyDictionary(), []
+
+    def write(config, route):
+        seen.append(route)
+        held[config] = "" if dropping in route.split() else route
+
+    patch(tensorrt.IBuilderConfig, "all_build_routes", property(lambda _: CATALOGUE_JSON))
+    patch(tensorrt.IBuilderConfig, "build_route", property(lambda config: held.get(config, ""), write))
+    return seen
+
+
+def with_routes(monkeypatch, dropping=""):
+    """For this process."""
+    only_rtx()
+    return give_routes(import_module("tensorrt_rtx"), dropping, monkeypatch.setattr)
+
+
+def environment_with_routes(folder, dropping=""):
+    """For the command line and its workers, which find this module before TensorRT-RTX itself."""
+    only_rtx()
+    (folder / "double").mkdir()
+    (folder / "double" / "tensorrt.py").write_text(
+        "import sys, tensorrt_rtx\n"
+        "from tests.support.routes import give_routes\n"
+        f"give_routes(tensorrt_rtx, {dropping!r})\n"
+        "sys.modules['tensorrt'] = tensorrt_rtx\n"
+    )
+    return {"PYTHONPATH": os.pathsep.join([str(folder / "double"), str(ROOT)]), "CUDA_VISIBLE_DEVICES": ""}
+
+
+def only_rtx():
+    if find_spec("tensorrt") or not find_spec("tensorrt_rtx"):
+        pytest.skip("this needs TensorRT-RTX as the only TensorRT")
