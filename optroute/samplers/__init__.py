@@ -21,6 +21,10 @@ _CLASSES = {
     "cma": ("cma", "CmaSampler"),
     "genetic": ("stock", "GeneticSampler"),
     "random": ("base", "RandomSampler"),
+    "fast": ("sweeps", "FastSampler"),
+    "mixed": ("sweeps", "MixedSampler"),
+    "mixed-fast": ("sweeps", "MixedFastSampler"),
+    "full": ("sweeps", "FullSampler"),
 }
 NAMES = tuple(_CLASSES)
 

@@ -106,7 +106,9 @@ def test_a_catalogue_keeps_its_form_and_passes_over_new_keys():
     assert Catalogue.parse(json.dumps(newer), "it")["-a"] == Option("-a", "[1|2]", "1")
 
 
-@pytest.mark.parametrize("text", ["", "[]", '{"tuner_options": 3}', '{"tuner_options": [{"option": "-a"}]}', "[" * 9999])
+@pytest.mark.parametrize(
+    "text", ["", "[]", '{"tuner_options": 3}', '{"tuner_options": [{"option": "-a"}]}', "[" * 9999]
+)
 def test_a_broken_catalogue_is_refused(text):
     with pytest.raises(InputError, match="helpBuildRoute"):
         Catalogue.parse(text, "it")

@@ -19,7 +19,8 @@ from optroute.errors import InputError, MachineFault
 from optroute.files import flush, sha256, to_json, write_atomically
 from optroute.space.catalogue import Catalogue
 from optroute.space.expression import route_text
-from optroute.study.result import Result
+from optroute.study.folder import StudyFolder
+from optroute.study.stored import StoredStudy
 from optroute.study.trial import Trial
 
 MARK = "optroute"
@@ -44,19 +45,20 @@ class Outputs:
             target = f"{self._line.get('--saveEngine')}.iter{self._first_iteration + trial.number}"
             _copy(folder / ENGINE_NAME, Path(target), sha256(folder / ENGINE_NAME))
 
-    def deliver(self, result: Result) -> Path | None:
+    def deliver(self, folder: StudyFolder) -> Path | None:
         """Gives where the winner was saved."""
-        assert result.record
+        study = StoredStudy(folder.path)
+        assert study.record and study.default
+        winner = study.record["winner"]
         if file := self._line.path("--tuningResultFile"):
-            winner, default = result.record["winner"], result.trials[0]
             outcome = {
                 "gpu_time_ms": winner and winner["metrics"]["latency"],
-                "accuracy_failed": not winner and default.failure == "accuracy",
-                "accuracy_loss": _losses(winner["accuracy"] if winner else default.accuracy),
+                "accuracy_failed": not winner and study.default.failure == "accuracy",
+                "accuracy_loss": _losses(winner["accuracy"] if winner else study.default.accuracy),
             }
             write_atomically(file, f"{to_json(outcome)}\n".encode())
-        if result.artifact and (engine := self._line.path("--saveEngine")):
-            _copy(result.artifact, engine, result.record["artifact"]["sha256"])
+        if winner and (engine := self._line.path("--saveEngine")):
+            _copy(folder.best / winner["artifact"]["path"], engine, winner["artifact"]["sha256"])
             return engine
         return None
 

@@ -4,15 +4,13 @@ from pathlib import Path
 
 import typer
 
-from optroute.api import tuning
 from optroute.api.trtexec.command_line import FLAGS, CommandLine
 from optroute.api.trtexec.installation import help_on_routes
 from optroute.api.trtexec.session import Session, dry_run, open_session
 from optroute.api.trtexec.translation import in_trtexec_words
-from optroute.cli import STARTED
 from optroute.cli.output import say
 from optroute.cli.progress import Progress
-from optroute.cli.verdict import print_verdict
+from optroute.cli.running import run_and_tell
 from optroute.errors import InputError
 from optroute.files import to_json
 from optroute.study.events import Status
@@ -68,11 +66,10 @@ def _list_routes(line: CommandLine) -> None:
 
 def _run(line: CommandLine) -> None:
     with open_session(line, Progress()) as session:
-        with _Writing(session).shown() as progress:
-            result = tuning.run(session.settings, session.folder, progress, STARTED)
-        assert result.record
-        print_verdict(result.record, session.folder.path)
-        if engine := session.outputs.deliver(result):
+        try:
+            run_and_tell(session.settings, session.folder, progress=_Writing(session))
+        except typer.Exit:  # Nothing was eligible, which the result file must tell too.
+            session.outputs.deliver(session.folder)
+            raise
+        if engine := session.outputs.deliver(session.folder):
             say(f"Saved as {engine}")
-    if result.best is None:
-        raise typer.Exit(1)

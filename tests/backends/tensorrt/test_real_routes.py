@@ -18,7 +18,9 @@ pytestmark = pytest.mark.gpu
 def knobs():
     if library.is_rtx() or tuple(map(int, library.version().split(".")[:2])) < (11, 1):
         pytest.skip("build routes need TensorRT 11.1 or later")
-    return [route_knob(option, None) for option in routes.installed_catalogue().options.values() if not is_unsafe(option)]
+    return [
+        route_knob(option, None) for option in routes.installed_catalogue().options.values() if not is_unsafe(option)
+    ]
 
 
 def test_every_candidate_value_reads_back(knobs):

@@ -47,7 +47,8 @@ def test_the_catalogue_joins_the_builder_settings_unasked(backend, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "asking", [{"include": "-copies:*"}, {"pin": {UNSAFE: "on"}}, {"first": f"{UNSAFE}=on"}, {"routes": f"{UNSAFE}=[on]"}]
+    "asking",
+    [{"include": "-copies:*"}, {"pin": {UNSAFE: "on"}}, {"first": f"{UNSAFE}=on"}, {"routes": f"{UNSAFE}=[on]"}],
 )
 def test_an_unsafe_knob_comes_in_when_asked_for(backend, monkeypatch, asking):
     with_routes(monkeypatch)
@@ -84,7 +85,11 @@ def test_a_route_is_set_and_told_in_both_forms(backend, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     ("changes", "cause"),
-    [({"-fuse": "off", "-gen:tiles": "0"}, "dropped -fuse=off"), ({"-gen:tiles": "7"}, "no value"), ({"-x": 1}, "no b")],
+    [
+        ({"-fuse": "off", "-gen:tiles": "0"}, "dropped -fuse=off"),
+        ({"-gen:tiles": "7"}, "no value"),
+        ({"-x": 1}, "no b"),
+    ],
 )
 def test_a_dropped_or_invalid_route_builds_nothing(backend, tmp_path, monkeypatch, changes, cause):
     with_routes(monkeypatch, dropping="-gen:tiles=0")

@@ -1,0 +1,59 @@
+"""`doctor` and `knobs`, through real workers."""
+
+import json
+
+import pytest
+
+from optroute.space import Space
+from tests.support.program import optroute
+from tests.support.routes import EXAMPLE, environment_with_routes, only_rtx
+from tests.support.toy import toy_study
+
+
+def findings(output):
+    return {line.split("  ")[0]: " ".join(line.split()) for line in output.splitlines()}
+
+
+@pytest.mark.parametrize(
+    ("dropping", "finding"),
+    [("", "ok tuner 1.2.3, 10 knobs; set, read back and built -fuse=off"), ("-fuse=off", "no TensorRT dropped -fuse")],
+)
+def test_doctor_tries_a_route(tmp_path, dropping, finding):
+    found = findings(optroute("doctor", env=environment_with_routes(tmp_path, dropping)))
+    assert finding in found["Build routes"]
+    assert found["GPU"].startswith("GPU no")
+
+
+def test_doctor_fails_on_a_broken_onnx_runtime_and_tells_of_a_broken_tensorrt(tmp_path):
+    for name in ("onnxruntime", "tensorrt"):
+        (tmp_path / f"{name}.py").write_text("raise ImportError('a library is missing')")
+    found = findings(optroute("doctor", cwd=tmp_path, status=1))
+    assert "--force-reinstall onnxruntime" in found["ONNX Runtime"]
+    assert "does not load: a library is missing" in found["TensorRT"]
+
+
+def test_knobs_of_a_model_hold_the_build_routes(model, tmp_path):
+    output = optroute("knobs", model, "--backend=tensorrt", "--json", env=environment_with_routes(tmp_path))
+    space = Space.from_json(json.loads(output[output.index("{") :]))
+    assert (space["-gen:tiles"].values, space["-gen:tiles"].default) == (("0", "1", "2"), "2")
+    assert space["-fuse:conv"].prior < space["-fuse"].prior
+    assert "builder_optimization_level" in space
+
+
+def test_knobs_of_the_backend_alone_follow_the_expression(tmp_path):
+    output = optroute("knobs", "--backend=tensorrt", f"--routes={EXAMPLE}", env=environment_with_routes(tmp_path))
+    assert [line.split()[:2] for line in output.splitlines()[-3:]] == [
+        ["Knob", "Default"],
+        ["-fuse", "on"],
+        ["-gen:tiles", "2"],
+    ]
+
+
+def test_knobs_of_a_study_file(tmp_path):
+    assert findings(optroute("knobs", toy_study(tmp_path, cost=[3, 1, 2])))["cost"].startswith("cost 3 3 1 2")
+
+
+def test_trtexec_says_that_this_tensorrt_has_no_routes(model, tmp_path):
+    only_rtx()
+    output = optroute("trtexec", f"--onnx={model}", f"--tuneBuildRoutes={EXAMPLE}", cwd=tmp_path, status=2)
+    assert "has no build routes, and --tuneBuildRoutes needs them" in output
