@@ -16,7 +16,7 @@ from optroute.api.settings import Settings
 from optroute.api.setup import in_worker
 from optroute.backends.onnxruntime.runner import runs_a_model
 from optroute.backends.tensorrt.probe import describe_machine, runs_an_engine, try_a_route
-from optroute.errors import OptrouteError
+from optroute.errors import OptrouteError, RouteFailed
 from optroute.measure.host import available_memory, usable_cores
 from optroute.text import counted
 from optroute.units import format_size
@@ -60,7 +60,9 @@ def _onnxruntime(device: Device) -> Finding:
             "ONNX Runtime", True, f"{in_worker(device, runs_a_model, 'running a model')} runs a model in a worker"
         )
     except OptrouteError as error:
-        return Finding("ONNX Runtime", False, str(error), "pip install --force-reinstall onnxruntime", essential=True)
+        return Finding(
+            "ONNX Runtime", False, _cause(error), "pip install --force-reinstall onnxruntime", essential=True
+        )
 
 
 def _routes(device: Device) -> Finding:
@@ -68,8 +70,9 @@ def _routes(device: Device) -> Finding:
         if done := in_worker(device, try_a_route, "trying a build route"):
             return Finding("Build routes", True, done)
     except OptrouteError as error:
-        detail = str(error.__cause__ or error)
-        return Finding("Build routes", False, detail, "Tune with --exclude='-*' until another TensorRT mends it.")
+        return Finding(
+            "Build routes", False, _cause(error), "Tune with --exclude='-*' until another TensorRT mends it."
+        )
     cure = "They need TensorRT 11.1 or later on Linux. The builder settings are tuned without them."
     return Finding("Build routes", False, "not in this TensorRT", cure)
 
@@ -90,7 +93,7 @@ def _tensorrt(device: Device) -> Iterator[Finding]:
         works = in_worker(device, runs_an_engine, "building an engine")
         environment, counts_energy = in_worker(device, describe_machine, "asking the GPU")
     except OptrouteError as error:
-        yield Finding("GPU", False, str(error), "Install the TensorRT that matches this driver's CUDA.")
+        yield Finding("GPU", False, _cause(error), "Install the TensorRT that matches this driver's CUDA.")
         return
     detail = f"{found.gpu}, CUDA {environment['cuda']}, {'builds and loads' if works else 'cannot load'} an engine"
     yield Finding("GPU", works, detail, "" if works else "Install a TensorRT that supports it.")
@@ -100,3 +103,8 @@ def _tensorrt(device: Device) -> Iterator[Finding]:
         )
     else:
         yield Finding("NVML", False, "not available", "For clocks and energy: pip install nvidia-ml-py")
+
+
+def _cause(error: OptrouteError) -> str:
+    """A worker's own failure, without its log and the advice to run this command."""
+    return str(error.__cause__ if isinstance(error.__cause__, RouteFailed) else error)

@@ -24,7 +24,7 @@ class Trtexec:
 
     routes_set: list
     times: dict = field(default_factory=dict)
-    """The milliseconds of a route. Otherwise 10."""
+    """The milliseconds of a route, or a function that gives those of each timing. Otherwise 10."""
     spoilers: dict = field(default_factory=dict)
     """What a route does to its outputs."""
     engines: dict = field(default_factory=dict)
@@ -58,8 +58,8 @@ class _Runner(Runner):
         return {**outputs, **self._spoil(outputs)}
 
     def timer(self, inputs, options):
-        time = self._milliseconds
-        return Timer(lambda runs: [time() if callable(time) else time for _ in range(runs)])
+        time = self._milliseconds() if callable(self._milliseconds) else self._milliseconds
+        return Timer(lambda runs: [time] * runs)
 
     def memory(self):
         return 1

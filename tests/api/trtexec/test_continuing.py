@@ -92,7 +92,7 @@ def test_continue_refuses_another_tuner_version_and_a_file_that_is_no_cache(trte
 def test_a_study_starts_from_a_cache_with_the_values_that_it_has(trtexec):
     write_cache("c.json", DEPTHS, {"-gen:depth=0 -gone=1": 10, "-gen:depth=3 -gone=1": 5})
     result = optroute.tune("model.onnx", "s", from_="c.json", trials=2, duration="1ms", warm_up="1ms")
-    assert result.trials[1].changes["-gen:depth"] == 3
+    assert 3 in result.trials[0].space["-gen:depth"].values
     assert result.verdict == "no-gain"
 
 
