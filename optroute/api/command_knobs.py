@@ -22,12 +22,15 @@ def read_option(name: str, table: KnobTable) -> Option:
         raise InputError(f"Knob {name!r} has values that a command cannot be given, or tell apart. Correct them.")
     if unknown := [text for text in table.args if text not in texts]:
         raise InputError(f"knobs.{name}.args names {unknown[0]!r}, which is no value. {suggestion(unknown[0], texts)}")
+    is_switch = all(isinstance(value, bool) for value in knob.values)
     flag, args = tuple(table.flag or ()), dict(table.args)
     if flag and not any(VALUE in word for word in flag):
-        if all(isinstance(value, bool) for value in knob.values):
+        if is_switch:
             args.setdefault("false", [])
         elif len(texts) - len(args) > 1:
             raise InputError(f"The flag of knob {name!r} is the same for every value. Put {VALUE} in it.")
+    if args and not flag and not is_switch and (left_out := [text for text in texts if text not in args]):
+        raise InputError(f"Knob {name!r} has no arguments for {left_out[0]}. Add them to args, or [] for none.")
     return Option(knob, flag, args, table.env, table.only)
 
 

@@ -60,6 +60,8 @@ def _compiler(table: CommandTable) -> str:
 
 def _ready_made(table: CommandTable, compiler: str, folder: Path) -> list[Option]:
     if not table.space:
+        if table.numerics:
+            raise InputError('command.numerics widens a ready-made space. Add space = "gcc" or "nvcc", or remove it.')
         return []
     if FLAGS not in table.build:
         raise InputError(f'The options of space = "{table.space}" go nowhere. Add "{FLAGS}" to the build command.')

@@ -9,14 +9,16 @@ from dataclasses import dataclass
 
 from optroute.errors import Crashed, InputError, LimitExceeded
 from optroute.text import suggestion
-from optroute.units import parse_size
+from optroute.units import parse_duration, parse_size
 
 Metrics = Mapping[str, float]
 
 BARE = "value"
 """The name of a result that came as a bare number. It also answers to `latency`."""
 _HIGHER_IS_BETTER = {"throughput"}
-_NAME = r"[A-Za-z_][\w./]*"
+_RECIPROCALS = {"throughput": "latency", "latency": "throughput"}
+_PLAIN_NAME = r"[^\W\d][\w./]*"
+_NAME = rf"{_PLAIN_NAME}|'[^',]+'"
 _NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 _TERM = rf"\s*([-+]?)\s*(?:({_NUMBER})\s*\*\s*)?({_NAME})\s*"
 
@@ -34,8 +36,11 @@ class Goal:
 
     @property
     def name(self) -> str:
-        terms = (name if weight == 1 else f"{weight:g}*{name}" for name, weight in self.weights)
-        return "+".join(terms).replace("+-", "-")
+        terms = (
+            f"{'-' if weight < 0 else '+'}{'' if abs(weight) == 1 else f'{_spelled(abs(weight))}*'}{_quoted(name)}"
+            for name, weight in self.weights
+        )
+        return "".join(terms).removeprefix("+")
 
     @property
     def sign(self) -> int:
@@ -55,7 +60,7 @@ class Limit:
     bound: float
 
     def __str__(self) -> str:
-        return f"{self.metric}{self.relation}{self.bound:.12g}"
+        return f"{_quoted(self.metric)}{self.relation}{_spelled(self.bound)}"
 
     def check(self, metrics: Metrics) -> None:
         value = _metric(metrics, self.metric)
@@ -96,44 +101,67 @@ class Objective:
         return {"goals": goals, "limits": [str(limit) for limit in self.limits]}
 
 
+def _quoted(name: str) -> str:
+    return name if re.fullmatch(_PLAIN_NAME, name) else f"'{name}'"
+
+
+def _spelled(number: float) -> str:
+    return repr(float(number)).removesuffix(".0")
+
+
 def _main_metric(metrics: Metrics) -> str:
     reported = [name for name in metrics if name != "size"] or list(metrics)
-    return reported[0] if len(reported) == 1 else "latency"
+    return reported[0] if len(reported) == 1 and reported[0] not in _HIGHER_IS_BETTER else "latency"
 
 
 def _metric(metrics: Metrics, name: str) -> float:
     value = metrics.get(name, metrics.get(BARE) if name == "latency" else None)
+    if value is None and (reciprocal := metrics.get(_RECIPROCALS.get(name, ""))):
+        value = 1000 / reciprocal  # Latency is in milliseconds, and throughput is per second.
+    if value is None and BARE in metrics:
+        raise MissingMetric(
+            f'The run reports one number, and no metric {name!r}. Report it by name, like {{"{name}": 1.5}}, '
+            f"or set the objective to min:{BARE} or max:{BARE}."
+        )
     if value is None:
-        raise MissingMetric(f"The run reports no metric {name!r}; set the objective. {suggestion(name, metrics)}")
+        hint = suggestion(name, map(_quoted, metrics))
+        raise MissingMetric(f"The run reports no metric {name!r}. Report it, or set the objective to another. {hint}")
     if not math.isfinite(value):
         raise Crashed(f"the run reported {name} as {value}")
     return value
 
 
 def _parse_goal(text: str) -> Goal:
-    direction, _, formula = (part.strip() for part in text.rpartition(":"))
+    prefix = re.match(r"\s*(min|max)\s*:", text)
+    direction, formula = (prefix[1], text[prefix.end() :]) if prefix else ("", text)
     terms = re.findall(_TERM, formula)
     joined = all(sign for sign, _, _ in terms[1:]) and not re.sub(_TERM, "", formula)
-    if direction not in ("", "min", "max") or not terms or not joined:
+    if not terms or not joined:
         raise InputError(f"Cannot read the objective {text!r}. Write it like latency, max:score or latency+0.5*energy.")
-    weights = tuple((name, float(f"{sign}{number or 1}")) for sign, number, name in terms)
+    weights = tuple((name.strip("'"), float(f"{sign}{number or 1}")) for sign, number, name in terms)
+    if not all(0 < abs(weight) < math.inf for _, weight in weights):
+        raise InputError(f"A weight in {text!r} is zero or too large. Correct it, or leave its metric out.")
     if direction:
         return Goal(weights, direction == "max")
+    if not any(name in _HIGHER_IS_BETTER for name, _ in weights):
+        return Goal(weights)
     wants_more = {(name in _HIGHER_IS_BETTER) == (weight > 0) for name, weight in weights}
-    if len(wants_more) > 1 and any(name in _HIGHER_IS_BETTER for name, _ in weights):
+    if len(wants_more) > 1:
         raise InputError(f"{text!r} adds a metric to raise to one to lower. Subtract it, or start with min: or max:.")
-    return Goal(weights, wants_more == {True} and weights[0][0] in _HIGHER_IS_BETTER)
+    return Goal(weights, wants_more.pop())
 
 
 def _parse_limit(text: str) -> Limit:
     match = re.fullmatch(rf"\s*({_NAME})\s*(<=|>=|<|>|=)\s*(.+?)\s*", text)
     if not match:
         raise InputError(f"Cannot read the limit {text!r}. Write it like memory<=2GiB or throughput>=500.")
-    name, relation, bound = match.groups()
+    name, relation, bound = match[1].strip("'"), match[2], match[3]
     if relation == "=":
         relation = ">=" if name in _HIGHER_IS_BETTER else "<="
-    if re.fullmatch(rf"[-+]?{_NUMBER}", bound):
+    if re.fullmatch(rf"[-+]?{_NUMBER}", bound) and math.isfinite(float(bound)):
         return Limit(name, relation, float(bound))
+    if name == "latency":
+        return Limit(name, relation, round(1000 * parse_duration(bound), 12))
     if name not in ("memory", "size"):
-        raise InputError(f"The limit {text!r} needs a plain number, in the metric's own unit (ms for latency).")
+        raise InputError(f"The limit {text!r} needs a plain number, in the metric's own unit.")
     return Limit(name, relation, parse_size(bound))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -104,7 +104,8 @@ class CommandBackend(Backend):
         if program.wait_until_ready():
             return program
         program.finish(Crashed)
-        read_metrics(program.last_line)  # It may have found its own results wrong.
+        with suppress(Crashed):
+            read_metrics(program.last_line)  # It may have found its own results wrong.
         raise Crashed("the run ended without printing the line `ready`, which handshake = true asks of it")
 
     def _with_energy_of_whole_runs(self, request: Request, exclusive: Exclusive) -> dict[str, float]:
