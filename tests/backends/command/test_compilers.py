@@ -25,7 +25,9 @@ def test_the_gcc_space_starts_from_the_build_command(commands):
     changes = {"gcc.gcse": False, "gcc.ira-region": "all", "gcc.unroll-loops": True}
     assert commands.flags(**changes) == ["-fno-gcse", "-fira-region=all", "-funroll-loops"]
     assert commands.flags("run", **changes) == []
-    assert commands.read('space = "gcc"', GCC.replace("-O2", "-O1")).space["gcc.gcse"].default is False
+    space = commands.read('space = "gcc"', GCC.replace('"-O2"', '"-O1", "--param", "max-unroll-times=4"')).space
+    assert space["gcc.gcse"].default is False
+    assert space["gcc.param.max-unroll-times"].values == (1, 2, 4, 8, 16)
 
 
 @needs_gcc
@@ -39,10 +41,11 @@ def test_the_gcc_space_leaves_numerics_and_meaning_alone_unless_asked(commands):
 
 
 @needs_gcc
-def test_gcc_accepts_every_switch_of_its_space(commands):
+@pytest.mark.parametrize("end", [0, -1])
+def test_gcc_accepts_every_knob_of_its_space(commands, end):
     (commands.folder / "f.c").write_text("int f(void) { return 1; }")
     space = commands.read('space = "gcc"\nnumerics = true', GCC).space
-    flags = commands.flags(**{knob.name: next(v for v in knob.values if v != knob.default) for knob in space})
+    flags = commands.flags(**{knob.name: [v for v in knob.values if v != knob.default][end] for knob in space})
     assert len(flags) == len(space)
     subprocess.run(["gcc", "-O2", *flags, "-fsyntax-only", "f.c"], cwd=commands.folder, check=True)
 
