@@ -51,11 +51,10 @@ class DomainFinder:
     def domain_of(self, name: str) -> Domain:
         if _MASK.search(name):
             return Domain("mask")
-        if _LENGTH.search(name):
-            return Domain("length")
         needs = list(self._needs(name))
-        tables = [need for need in needs if need.kind == "index"]
-        return min(tables, key=lambda table: table.rows) if tables else next(iter(needs), Domain())
+        if tables := [need for need in needs if need.kind == "index"]:
+            return min(tables, key=lambda table: table.rows)
+        return Domain("length") if _LENGTH.search(name) else next(iter(needs), Domain())
 
     def _needs(self, name: str) -> Iterator[Domain]:
         waiting, seen = [name], {name}

@@ -42,11 +42,9 @@ def test_generated_inputs_run_and_give_finite_outputs(workload_of, tmp_path, gra
 
 
 def test_a_resized_sample_keeps_its_values_and_its_lengths_follow(workload_of, tmp_path):
-    graph = """g (float[n, t] x, int64[n] lengths) => (float[n, t] y) {
-        y = ReverseSequence<batch_axis = 0, time_axis = 1>(x, lengths)
-    }"""
-    np.savez("s.npz", x=np.full((2, 8), 7), lengths=[8, 4])
+    graph = "g (float[n, 80, t] x, int64[n] lengths) => (float[n, 80, t] y) { y = Relu(x) }"
+    np.savez("s.npz", x=np.full((2, 80, 8), 7), lengths=[8, 4])
     model = models.write_model(tmp_path / "m.onnx", graph)
-    for sample in inputs_of(workload_of(model, inputs="s.npz", min_shapes="1x2", max_shapes="4x16")):
+    for sample in inputs_of(workload_of(model, inputs="s.npz", min_shapes="1x80x2", max_shapes="4x80x16")):
         assert (sample["x"] == 7).all()
-        assert sample["lengths"].max() == sample["x"].shape[1]
+        assert sample["lengths"].max() == sample["x"].shape[2]

@@ -1,0 +1,81 @@
+import codecs
+from pathlib import Path
+
+import pytest
+
+from optroute.api.settings import SECTIONS, Settings
+from optroute.api.settings.study_file import read_study_file
+from optroute.errors import InputError
+
+ROOT = Path(__file__).parents[2]
+TEXT = """[study]
+budget = "1.5h"
+
+[model]
+path = "models/m.onnx"
+shapes = ["8X128@3", { ids = [1, 32] }]
+min_shapes = [1, 8]
+inputs = ["samples", "ids:raw/ids.bin"]
+variants = 'models\\half.onnx'
+"""
+
+
+def read(folder, content):
+    (folder / "study.toml").write_bytes(content if isinstance(content, bytes) else content.encode())
+    return read_study_file(folder / "study.toml")
+
+
+@pytest.mark.parametrize(
+    "content", [TEXT, codecs.BOM_UTF8 + TEXT.replace("\n", "\r\n").encode(), TEXT.encode("utf-16")]
+)
+def test_a_study_file_is_read_however_it_was_saved_and_its_paths_start_beside_it(tmp_path, content):
+    folder = tmp_path / "runs, 12:30"
+    folder.mkdir()
+    settings = read(folder, content)
+    assert (settings.budget, settings.shapes, settings.min_shapes) == (5400, ["8X128@3", "'ids':1x32"], "1x8")
+    assert (settings.model, settings.variant) == (folder / "models/m.onnx", [folder / "models/half.onnx"])
+    assert settings.inputs == [str(folder / "samples"), f"'ids':{folder}/raw/ids.bin"]
+
+
+def test_settings_survive_being_stored(tmp_path):
+    settings = read(tmp_path, TEXT)
+    assert Settings.read(settings.given()) == settings
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("budget", "budgte", "Did you mean 'budget'"),
+        ("[model]", "[modle]", "Did you mean 'model'"),
+        ("[study]\n", "", r"'budget'. It belongs in \[study\]"),
+        ("min_shapes = [1, 8]", "trials = 3", r"It belongs in \[study\]"),
+        ("min_shapes = [1, 8]", "variant = 'a.onnx'", "Keep one"),
+        ("min_shapes = [1, 8]", "profiles = 0", r"model\.profiles is 0"),
+        ('path = "models/m.onnx"', "", "names no model"),
+        ('"models/m.onnx"', '""', "path is empty"),
+        ('"1.5h"', '"soon"', r"study\.budget: 'soon' is not a duration"),
+        ('"1.5h"', "1.5h", "line 2.*\n.*budget = 1.5h\nPut text in quotes"),
+        ('"1.5h"', "\u201c1.5h\u201d", "straight quotes"),
+        ("models/m", "models\\m", "forward slashes"),
+        pytest.param('"1.5h"', "9" * 5000, "not valid TOML|not a duration", id="endless number"),
+        pytest.param("budget", "a." * 5000 + "b", "nested", id="endless key"),
+        pytest.param("[study]", "#" * 2**21, "over the limit of 2 MiB", id="huge"),
+    ],
+)
+def test_a_mistake_is_named_with_its_cure(tmp_path, old, new, message):
+    with pytest.raises(InputError, match=message):
+        read(tmp_path, TEXT.replace(old, new))
+
+
+@pytest.mark.parametrize("path", sorted((ROOT / "studies").glob("*.toml")), ids=lambda path: path.name)
+def test_the_shipped_study_files_are_valid(path):
+    settings = read_study_file(path)
+    assert settings.model or settings.command
+
+
+def test_the_manual_lists_every_key():
+    manual = (ROOT / "docs" / "study-files.md").read_text()
+    for section in (section for section in SECTIONS if section.table):
+        keys = {field: key for key, field in section.keys.items()}
+        for field in section.model_fields:
+            assert f"`{keys.get(field, field)}`" in manual or f"`{field}`" in manual
