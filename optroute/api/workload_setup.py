@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,11 @@ from optroute.workload.workload import Model, Workload
 
 
 def prepare_workload(settings: ModelSettings, scratch: Path) -> Workload:
-    return assemble(Sources(**{field.name: getattr(settings, field.name) for field in fields(Sources)}), scratch)
+    workload = assemble(Sources(**{field.name: getattr(settings, field.name) for field in fields(Sources)}), scratch)
+    if settings.profiles and workload.smallest == workload.largest:
+        note = "With one shape there is no profile plan to search. Give a range with --min-shapes and --max-shapes."
+        return replace(workload, notes=(*workload.notes, note))
+    return workload
 
 
 def workload_identity(settings: ModelSettings, workload: Workload) -> dict[str, str]:

@@ -1,4 +1,5 @@
 import json
+import runpy
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
@@ -7,8 +8,9 @@ import onnxruntime
 import pytest
 
 import optroute
-from optroute.api.loading import load
+from optroute import load
 from tests.support import models
+from tests.support.program import ROOT
 
 QUICK = {"trials": 1, "duration": "10ms", "warm_up": "1ms"}
 RANGE = {"shapes": "8x16", "min_shapes": "1x4", "max_shapes": "16x32"}
@@ -26,7 +28,8 @@ def check(tuned, model, inputs):
 
 @pytest.fixture(scope="module")
 def study(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("load")
+    folder = tmp_path_factory.mktemp("load") / "study"
+    folder.mkdir()
     optroute.tune(models.encoder(folder / "m.onnx"), folder, backend="onnxruntime", **QUICK, **RANGE)
     return folder
 
@@ -91,14 +94,30 @@ def test_a_folder_without_a_model_is_refused(tmp_path):
         load(tmp_path)
 
 
+def run_the_manuals_example(heading, study, inputs, monkeypatch):
+    """It reads `study/best` and `inputs`, and sets `outputs`."""
+    section = (ROOT / "docs" / "loading.md").read_text().split(f"## {heading}\n")[1]
+    (study / "example.py").write_text(section.split("```python\n")[1].split("```")[0])
+    monkeypatch.chdir(study.parent)
+    return runpy.run_path(study / "example.py", {"inputs": inputs})["outputs"]
+
+
+def test_plain_onnxruntime_gives_the_same(study, monkeypatch):
+    outputs = run_the_manuals_example("In plain ONNX Runtime", study, sample(2, 5), monkeypatch)
+    np.testing.assert_equal(outputs, load(study)(sample(2, 5)))
+
+
 @pytest.mark.gpu
-def test_an_engine_serves_each_shape_from_its_profile_on_any_thread(tmp_path):
+def test_an_engine_serves_each_shape_from_its_profile_as_plain_tensorrt_does(tmp_path, monkeypatch):
     model, pin = models.encoder(tmp_path / "m.onnx"), {"profile:exact:8x16": True}
-    optroute.tune(model, tmp_path / "s", backend="tensorrt", profiles=2, pin=pin, **QUICK, **RANGE)
-    with load(tmp_path / "s") as tuned, ThreadPoolExecutor(1) as other_thread:
+    optroute.tune(model, tmp_path / "study", backend="tensorrt", profiles=2, pin=pin, **QUICK, **RANGE)
+    with load(tmp_path / "study") as tuned, ThreadPoolExecutor(1) as other_thread:
         assert tuned.record["deploy"]["profile_of_shape"] == {"8x16": 1}
         for shape in ((8, 16), (1, 4), (8, 16), (16, 32)):
             check(tuned, model, sample(*shape))
         other_thread.submit(check, tuned, model, sample(3, 7)).result()
         with pytest.raises(optroute.InputError, match="accepts 1x4 to 16x32"):
             tuned(sample(17, 4))
+        for inputs in (sample(8, 16), sample(3, 7)):
+            outputs = run_the_manuals_example("In plain TensorRT", tmp_path / "study", inputs, monkeypatch)
+            np.testing.assert_equal(outputs, tuned(inputs))

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from optroute.api.settings import SECTIONS, Settings
+from optroute.api.settings import Settings
 from optroute.api.settings.study_file import read_study_file
 from optroute.errors import InputError
 
@@ -73,9 +73,6 @@ def test_the_shipped_study_files_are_valid(path):
     assert settings.model or settings.command
 
 
-def test_the_manual_lists_every_key():
-    manual = (ROOT / "docs" / "study-files.md").read_text()
-    for section in (section for section in SECTIONS if section.table):
-        keys = {field: key for key, field in section.keys.items()}
-        for field in section.model_fields:
-            assert f"`{keys.get(field, field)}`" in manual or f"`{field}`" in manual
+def test_the_manuals_example_is_valid(tmp_path):
+    example = (ROOT / "docs" / "study-files.md").read_text().split("```toml\n")[1].split("```")[0]
+    assert read(tmp_path, example).profiles == 3

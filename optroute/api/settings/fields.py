@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo
 
 from optroute.errors import InputError
 from optroute.units import parse_duration
@@ -43,8 +43,10 @@ def folder_of(info: ValidationInfo) -> Path:
     return (info.context or {}).get("folder", Path.cwd())
 
 
-def located(path: str | Path, info: ValidationInfo) -> Path:
+def located(path: Any, info: ValidationInfo) -> Path:
     """The absolute path. A relative one starts in the study file's folder, or in the current one."""
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"Give a path, not a value of type {type(path).__name__}.")
     if "\0" in str(path):
         raise InputError("A path cannot hold a null character. Correct it.")
     if not str(path).strip():
@@ -67,7 +69,7 @@ def split_at_commas(value: Any) -> list[str]:
 Duration = Annotated[float, BeforeValidator(parse_duration)]
 Whole = Annotated[int, BeforeValidator(_not_a_switch)]
 Count = Annotated[Whole, Field(ge=1)]
-File = Annotated[Path, AfterValidator(located)]
+File = Annotated[Path, BeforeValidator(located)]
 Files = Annotated[list[File], BeforeValidator(listed)]
 Texts = Annotated[list[str], BeforeValidator(listed)]
 Words = Annotated[list[str], BeforeValidator(split_at_commas)]

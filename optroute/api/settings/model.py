@@ -36,10 +36,8 @@ def _sample_source(source: Any, info: ValidationInfo) -> Any:
     """A path, or `NAME:FILE,...`, with every path absolute."""
     if isinstance(source, Mapping) and all(isinstance(file, str | os.PathLike) for file in source.values()):
         source = ",".join(f"'{name}':{file}" for name, file in source.items())
-    if not isinstance(source, str | os.PathLike):
-        raise InputError("Give the path of a file or folder. Save arrays with numpy.savez first.")
-    path = located(os.fsdecode(source), info)
-    if os.path.lexists(path) or not (files := named_files(os.fsdecode(source))):
+    path = located(source, info)
+    if os.path.lexists(path) or not (files := named_files(str(source))):
         return str(path)
     return ",".join(f"'{name}':{located(file, info)}" for name, file in files.items())
 
