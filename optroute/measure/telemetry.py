@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from optroute.errors import InputError
-from optroute.measure.objective import MissingMetric
+from optroute.errors import Crashed, InputError
+from optroute.measure.objective import Metrics, MissingMetric
 
 _THROTTLE_BITS = {0x4: "power cap", 0x8: "hardware slowdown", 0x20: "heat", 0x40: "heat", 0x80: "power brake"}
 _LEAST_UPDATES, _WANTED_UPDATES = 3, 11
@@ -138,3 +138,20 @@ def joules_per_run(work: Callable[[], float], read: Callable[[], float | None]) 
             runs += work()
             ended = time.monotonic()
     return meter.joules(started, ended) / runs
+
+
+def inferences(metrics: Metrics) -> float:
+    """How many inferences a run says that it did."""
+    if not (runs := metrics.get("runs", 1.0)) > 0:
+        raise Crashed(f"the run reported runs as {runs:g}, and its energy is divided by that")
+    return runs
+
+
+def with_energy(call: Callable[[], dict[str, float]]) -> dict[str, float]:
+    """The metrics of one call, with its energy per inference unless it reports that itself."""
+    meter = EnergyMeter(Telemetry(visible_gpu()).joules)
+    with meter.running():
+        started, metrics, ended = time.monotonic(), call(), time.monotonic()
+    if "energy" in metrics:
+        return metrics
+    return {**metrics, "energy": meter.joules(started, ended) / inferences(metrics)}

@@ -16,7 +16,7 @@ from optroute.backends.command.program import NotStarted, Program
 from optroute.backends.command.results import read_metrics
 from optroute.errors import AccuracyFailed, BuildFailed, Crashed, InputError
 from optroute.files import digest, sha256
-from optroute.measure.telemetry import EnergyMeter, Telemetry, WindowTooShort, joules_per_run, visible_gpu
+from optroute.measure.telemetry import EnergyMeter, Telemetry, WindowTooShort, inferences, joules_per_run, visible_gpu
 from optroute.space import Route, Space
 
 _TRIES_FOR_ENERGY = 3
@@ -29,12 +29,6 @@ class Run:
     metrics: dict[str, float]
     started: float
     ended: float
-
-    @property
-    def inferences(self) -> float:
-        if not (runs := self.metrics.get("runs", 1.0)) > 0:
-            raise Crashed(f"the run reported runs as {runs:g}, and its energy is divided by that")
-        return runs
 
 
 @dataclass(frozen=True)
@@ -113,7 +107,7 @@ class CommandBackend(Backend):
         with exclusive():
             metrics = self._run(request, nullcontext).metrics
             if "energy" not in metrics:
-                metrics["energy"] = joules_per_run(lambda: self._run(request, nullcontext).inferences, joules)
+                metrics["energy"] = joules_per_run(lambda: inferences(self._run(request, nullcontext).metrics), joules)
         return metrics
 
     def _with_energy_after_start_up(self, request: Request, exclusive: Exclusive) -> dict[str, float]:
@@ -127,7 +121,7 @@ class CommandBackend(Backend):
         tries_left = _TRIES_FOR_ENERGY
         while "energy" not in (run := self._run(request, metered)).metrics:
             try:
-                return {**run.metrics, "energy": meter.joules(run.started, run.ended) / run.inferences}
+                return {**run.metrics, "energy": meter.joules(run.started, run.ended) / inferences(run.metrics)}
             except WindowTooShort:
                 if not (tries_left := tries_left - 1):
                     raise
