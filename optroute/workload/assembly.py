@@ -15,7 +15,7 @@ from optroute.text import counted
 from optroute.workload import tensors
 from optroute.workload.model_file import read_model
 from optroute.workload.sample_files import Group, Side, files_of, find_groups
-from optroute.workload.samples import fit_sample, read_groups
+from optroute.workload.samples import fit_inputs, fit_outputs, read_groups
 from optroute.workload.shapes import check_shapes
 from optroute.workload.synthetic import generate_sample, resize_sample
 from optroute.workload.traffic import Mix, Range, counted_mix, given_mix, labels, require_work
@@ -87,10 +87,10 @@ def assemble(sources: Sources, scratch: Path) -> Workload:
 
 def _add_samples(cases: _Cases, model: Model, groups: Sequence[Group], mix: Mix) -> list[str]:
     """Gives the origin of each."""
-    origins, side = [], Side.inputs(model)
-    for origin, found in read_groups(groups, side):
+    origins = []
+    for origin, found in read_groups(groups, Side.inputs(model)):
         with _blaming(origin):
-            cases.add(fit_sample(found, side, [shapes for shapes, _ in mix]), "search")
+            cases.add(fit_inputs(found, model, [shapes for shapes, _ in mix]), "search")
             check_shapes(model.inputs, cases[-1].shapes)
             require_work(cases[-1].shapes)
         origins.append(origin)
@@ -98,12 +98,12 @@ def _add_samples(cases: _Cases, model: Model, groups: Sequence[Group], mix: Mix)
 
 
 def _add_references(cases: _Cases, model: Model, groups: Sequence[Group]) -> None:
-    count, side = 0, Side.outputs(model)
-    for count, (origin, found) in enumerate(read_groups(groups, side), 1):
+    count = 0
+    for count, (origin, found) in enumerate(read_groups(groups, Side.outputs(model)), 1):
         if count <= len(cases):
             case = cases[count - 1]
             with _blaming(origin):
-                tensors.save(case.reference, fit_sample(found, side, sizes=check_shapes(model.inputs, case.shapes)))
+                tensors.save(case.reference, fit_outputs(found, model, case.shapes))
     if groups and count != len(cases):
         raise InputError(
             f"--inputs gives {counted(len(cases), 'sample')} and --references gives {count:,}. "

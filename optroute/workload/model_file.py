@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -56,7 +57,18 @@ def _parse(path: Path) -> onnx.ModelProto:
     if not proto.graph.output or not proto.opset_import:
         lacks = "list of operator sets" if proto.graph.output else "graph with outputs"
         raise InputError(f"{path} is not a whole ONNX model: its {size:,} bytes hold no {lacks}. {_AGAIN}")
+    if any(isinstance(name, bytes) for name in _names(proto)):  # What protobuf gives for text that is not UTF-8.
+        raise InputError(f"{path} is damaged: a name in it is not UTF-8 text. {_AGAIN}")
     return proto
+
+
+def _names(proto: onnx.ModelProto) -> Iterator[str]:
+    for value in (*proto.graph.input, *proto.graph.output):
+        yield from (value.name, *(dim.dim_param for dim in value.type.tensor_type.shape.dim))
+    for node in graph.nodes(proto):
+        yield from (node.domain, node.op_type)
+    for _, tensor in graph.stored_tensors(proto):
+        yield from (entry.value for entry in tensor.external_data)
 
 
 def _weight_files(proto: onnx.ModelProto, path: Path) -> tuple[Path, ...]:

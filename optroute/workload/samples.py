@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -14,9 +14,9 @@ from optroute.workload import sample_formats
 from optroute.workload.conversion import converted
 from optroute.workload.sample_files import Group, Side
 from optroute.workload.sample_formats import Sample
-from optroute.workload.shapes import format_shape
+from optroute.workload.shapes import check_shapes, format_shape
 from optroute.workload.tensors import numpy_type
-from optroute.workload.workload import Shapes, TensorSpec
+from optroute.workload.workload import Model, Shapes, TensorSpec
 
 Found = Mapping[str, np.ndarray | Path]
 """One sample as its files give it. A raw file stays a path, since its type and shape come from the model."""
@@ -35,24 +35,41 @@ def read_groups(groups: Sequence[Group], side: Side) -> Iterator[tuple[str, Foun
             raise InputError(f"{group} holds no samples. Check that it is the right file.")
 
 
-def fit_sample(
-    found: Found, side: Side, shapes: Sequence[Shapes] = (), sizes: Mapping[str, int] | None = None
-) -> Sample:
-    """The sample in the model's types. A raw file has one of the `shapes`, or one that follows from named `sizes`."""
+def fit_inputs(found: Found, model: Model, served: Sequence[Shapes]) -> Sample:
+    """The sample in the model's types. Raw files have one of the `served` shapes, if there are any."""
+    side = Side.inputs(model)
+    found = _complete(found, side)
+    raw = {spec: file for spec in side.specs if isinstance(file := found[spec.name], Path)}
+    fitting = [shapes for shapes in served if all(_holds(file, spec, shapes[spec.name]) for spec, file in raw.items())]
+    if served:
+        return _fit(found, side, (fitting or served)[0])
+    return _fit(found, side, {spec.name: _raw_shape(file, spec, {}) for spec, file in raw.items()})
+
+
+def fit_outputs(found: Found, model: Model, input_shapes: Shapes) -> Sample:
+    """The reference in the model's types. The shape of a raw file follows from those of the sample's inputs."""
+    side, sizes = Side.outputs(model), check_shapes(model.inputs, input_shapes)
+    found = _complete(found, side)
+    raw = {spec: file for spec in side.specs if isinstance(file := found[spec.name], Path)}
+    shapes = {spec.name: _raw_shape(file, spec, sizes, input_shapes.values()) for spec, file in raw.items()}
+    return _fit(found, side, shapes)
+
+
+def _complete(found: Found, side: Side) -> Found:
     if list(found) == ["arr_0"] and len(side.specs) == 1:  # What numpy.savez calls an array without a name.
-        found = {side.names[0]: found["arr_0"]}
+        return {side.names[0]: found["arr_0"]}
     if unknown := [name for name in found if name not in (*side.names, *side.others)]:
         raise InputError(f"The model has no {side.word} {unknown[0]!r}. {suggestion(unknown[0], side.names)}")
     if missing := [name for name in side.names if name not in found]:
         raise InputError(f"The {side.word} {missing[0]!r} is missing (found: {', '.join(found) or 'none'}). Add it.")
-    raw = {spec: file for spec in side.specs if isinstance(file := found[spec.name], Path)}
-    fitting = [given for given in shapes if all(_holds(file, spec, given[spec.name]) for spec, file in raw.items())]
+    return found
+
+
+def _fit(found: Found, side: Side, raw_shapes: Shapes) -> Sample:
     sample = {}
     for spec in side.specs:
-        tensor = found[spec.name]
-        if isinstance(tensor, Path):
-            shape = (fitting or shapes)[0][spec.name] if shapes else _raw_shape(tensor, spec, sizes or {})
-            tensor = _read_raw(tensor, spec, shape)
+        given = found[spec.name]
+        tensor = _read_raw(given, spec, raw_shapes[spec.name]) if isinstance(given, Path) else given
         sample[spec.name] = _shaped(converted(tensor, spec.dtype, spec.name), spec, side)
     return sample
 
@@ -79,9 +96,15 @@ def _holds(file: Path, spec: TensorSpec, shape: tuple[int, ...]) -> bool:
     return file.stat().st_size == math.prod(shape) * numpy_type(spec.dtype).itemsize
 
 
-def _raw_shape(file: Path, spec: TensorSpec, sizes: Mapping[str, int]) -> tuple[int, ...]:
-    """The file's size settles one unknown dimension."""
+def _raw_shape(
+    file: Path, spec: TensorSpec, sizes: Mapping[str, int], like: Iterable[tuple[int, ...]] = ()
+) -> tuple[int, ...]:
+    """The file's size settles one unknown dimension. Several are those of a shape in `like`, if that gives its size."""
     dims = [sizes.get(dim, -1) if isinstance(dim, str) else dim for dim in spec.dims or ()]
+    for other in like if dims.count(-1) > 1 else ():
+        guess = tuple(other[axis] if dim < 0 and axis < len(other) else dim for axis, dim in enumerate(dims))
+        if -1 not in guess and _holds(file, spec, guess):
+            return guess
     if spec.dims is None or dims.count(-1) > 1:
         raise InputError(
             f"A raw file does not say its shape, and {spec.name!r} is {format_shape(spec.dims)}. "

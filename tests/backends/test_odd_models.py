@@ -54,6 +54,13 @@ def test_the_tensorrt_builder_takes_odd_names_and_types(tmp_path):
     assert [details["profiles"][0][corner]["rows,cols"] for corner in ("min", "opt", "max")] == [[1], [4], [9]]
 
 
+def test_latency_is_weighted_over_the_traffic_and_each_shape_is_kept(tmp_path):
+    backend = onnxruntime_for(models.encoder(tmp_path / "m.onnx"), tmp_path, shapes=["1x4@3", "64x256@1"])
+    measured = backend.measure(build(backend, tmp_path)[0], nullcontext)
+    latency = {shape["label"]: shape["latency"] for shape in measured.details["shapes"]}
+    assert measured.metrics["latency"] == pytest.approx(0.75 * latency["1x4"] + 0.25 * latency["64x256"])
+
+
 def test_a_variant_is_a_knob_and_is_judged_against_the_original(model, tmp_path):
     backend = onnxruntime_for(model, tmp_path, variant=models.half(tmp_path / "half.onnx"))
     assert list(backend.describe().space["variant"].values) == ["original", "half.onnx"]

@@ -70,6 +70,13 @@ def test_what_is_no_usable_model_is_refused(tmp_path, make, message):
         read_model(tmp_path / "m.onnx")
 
 
+@pytest.mark.parametrize("name", [b"Gather", b"keep", b"weights.bin"])
+def test_a_name_that_is_not_text_is_refused(external, name):
+    external.write_bytes(external.read_bytes().replace(name, b"\xff" + name[1:]))
+    with pytest.raises(InputError, match="not UTF-8"):
+        read_model(external)
+
+
 def test_operators_are_found_inside_branches(tmp_path):
     assert read_model(models.branches(tmp_path / "m.onnx")).operators == {"If", "Neg", "Relu"}
 

@@ -87,6 +87,16 @@ def test_references_may_lie_beside_their_samples(workload_of, encoder, tmp_path,
     np.testing.assert_equal(tensors.load(case.reference), {"hidden": hidden})
 
 
+def test_a_raw_reference_whose_dimensions_have_names_of_their_own_follows_the_input(workload_of, tmp_path):
+    model = models.write_model(tmp_path / "m.onnx", "g (float[n, t] x) => (float[a, b] y) { y = Relu(x) }")
+    for name, shape in {"x.raw": (2, 3), "y.raw": (2, 3), "other.raw": (5,)}.items():
+        write(tmp_path / name, np.ones(shape, np.float32))
+    (case,) = workload_of(model, shapes="2x3", inputs="x.raw", references="y.raw").cases
+    assert tensors.load(case.reference)["y"].shape == (2, 3)
+    with pytest.raises(InputError, match="does not say its shape"):
+        workload_of(model, shapes="2x3", inputs="x.raw", references="other.raw")
+
+
 @pytest.mark.parametrize("suffix", [".json", ""])
 def test_files_that_polygraphy_wrote_are_read(workload_of, encoder, suffix):
     cases = workload_of(
