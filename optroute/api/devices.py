@@ -4,23 +4,52 @@ from __future__ import annotations
 
 import os
 from contextlib import ExitStack, closing
+from importlib.util import find_spec
+from itertools import takewhile
 from typing import Literal
 
 from optroute.api.settings.devices import DeviceSettings
+from optroute.api.setup import on_each
 from optroute.errors import InputError
 from optroute.workers.device import Device
+from optroute.workers.gpu import gpu_kind
 from optroute.workers.local import LocalDevice
 
 Need = Literal["gpu", "cpu", "either"]
-"""With `either`, a study holds the GPUs that the user names, and otherwise the machine as one device."""
+"""With `either`, a study holds the GPUs that the user names or the cluster has, and otherwise whole machines."""
 
 
 def open_devices(stack: ExitStack, settings: DeviceSettings, need: Need, pause_builds: bool = False) -> list[Device]:
     """The devices are closed with `stack`."""
+    if settings.ray and settings.devices:
+        raise InputError("--devices names GPUs of this machine, and --ray takes those of a cluster. Give one of them.")
     if need == "cpu" and settings.devices:
         raise InputError("--devices names GPUs, and ONNX Runtime runs on the CPU. Leave it out.")
-    gpus: list[str | None] = [*_visible(settings.devices)] or [_first_visible() if need == "gpu" else None]
-    return [stack.enter_context(closing(LocalDevice(gpu, pause_builds, siblings=len(gpus)))) for gpu in gpus]
+    if settings.ray:
+        devices = _on_cluster(stack, settings.ray, need, pause_builds)
+    else:
+        gpus: list[str | None] = [*_visible(settings.devices)] or [_first_visible() if need == "gpu" else None]
+        devices = [stack.enter_context(closing(LocalDevice(gpu, pause_builds, siblings=len(gpus)))) for gpu in gpus]
+    if settings.devices or (len(devices) > 1 and "/gpu:" in devices[0].name):
+        _check_kinds(devices)
+    return devices
+
+
+def _on_cluster(stack: ExitStack, address: str, need: Need, pause_builds: bool) -> list[Device]:
+    if find_spec("ray") is None:
+        raise InputError("--ray needs Ray, which is not installed. Run: pip install 'optroute[ray]'")
+    from optroute.workers.cluster import cluster_devices
+
+    return cluster_devices(stack, address, need != "cpu", pause_builds)
+
+
+def _check_kinds(devices: list[Device]) -> None:
+    kinds = on_each(devices, gpu_kind, "looking for the GPUs")
+    if absent := [device.name for device, kind in zip(devices, kinds, strict=True) if kind == ""]:
+        raise InputError(f"The driver finds no {absent[0]}. `nvidia-smi -L` lists the GPUs that --devices can name.")
+    if len(set(filter(None, kinds))) > 1:
+        found = ", ".join(f"{device.name} is {kind}" for device, kind in zip(devices, kinds, strict=True))
+        raise InputError(f"Timings on unlike GPUs do not compare: {found}. Use GPUs of one kind.")
 
 
 def _first_visible() -> str:
@@ -29,14 +58,16 @@ def _first_visible() -> str:
 
 def _visible(wanted: list[str]) -> list[str]:
     """What `CUDA_VISIBLE_DEVICES` must say for a worker to see only that GPU."""
-    if not all(name.isdecimal() for name in wanted) or len(set(map(int, wanted))) < len(wanted):
+    numbers = [int(name) for name in wanted if name.isdecimal()]
+    if len(set(numbers)) < len(wanted):
         raise InputError(f"Cannot read --devices {','.join(wanted)}. Give different GPU numbers, like 0,1.")
     if (variable := os.environ.get("CUDA_VISIBLE_DEVICES")) is None:
-        return wanted
-    visible = [name.strip() for name in variable.split(",") if name.strip()]
-    if beyond := [name for name in wanted if int(name) >= len(visible)]:
+        return list(map(str, numbers))
+    # CUDA reads the list only as far as its first invalid entry.
+    visible = list(takewhile(lambda name: name and not name.startswith("-"), map(str.strip, variable.split(","))))
+    if beyond := [number for number in numbers if number >= len(visible)]:
         raise InputError(
             f"There is no GPU {beyond[0]}: CUDA_VISIBLE_DEVICES={variable} shows {len(visible)}. "
-            "Count within it, from 0."
+            "Count --devices within it, from 0."
         )
-    return [visible[int(name)] for name in wanted]
+    return [visible[number] for number in numbers]

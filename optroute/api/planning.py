@@ -19,9 +19,9 @@ from optroute.space import Route, Space
 from optroute.space.narrowing import narrowed
 from optroute.study.events import Listener
 from optroute.study.folder import StudyFolder
+from optroute.study.identity import check_identity
 from optroute.study.plan import Limits, Plan
 from optroute.study.prior import Prior
-from optroute.study.run import check_identity
 from optroute.text import counted, suggestion
 
 

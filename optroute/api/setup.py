@@ -13,6 +13,7 @@ from optroute.backends.base import Backend, Description
 from optroute.errors import InputError, MachineFault, RouteFailed
 from optroute.files import digest
 from optroute.space import Space
+from optroute.study.identity import differences
 from optroute.workers.device import Device, Job
 
 _SET_UP_SECONDS = 1800
@@ -38,19 +39,22 @@ def in_worker(device: Device, call: Callable[[], Any], doing: str, cancel: Event
         raise MachineFault(f"While {doing}, {failure}. `optroute doctor` may say why.{log}") from failure
 
 
-def describe(backend: Backend, devices: Sequence[Device]) -> Description:
+def on_each(devices: Sequence[Device], call: Callable[[], Any], doing: str) -> list[Any]:
     cancel = Event()
     with ThreadPoolExecutor(len(devices)) as threads:
         try:
-            ask = partial(in_worker, call=backend.describe, doing=f"starting {backend.name}", cancel=cancel)
-            first, *others = threads.map(ask, devices)
+            return list(threads.map(partial(in_worker, call=call, doing=doing, cancel=cancel), devices))
         finally:
             cancel.set()
+
+
+def describe(backend: Backend, devices: Sequence[Device]) -> Description:
+    first, *others = on_each(devices, backend.describe, f"starting {backend.name}")
     for device, other in zip(devices[1:], others, strict=True):
-        if other.identity != first.identity:
+        if changed := differences(first.identity, other.identity):
             raise InputError(
-                f"Timings on unlike devices do not compare: {devices[0].name} has {first.identity}, and {device.name} "
-                f"has {other.identity}. Use devices of one kind."
+                f"Timings on unlike devices do not compare: {devices[0].name} has {first.identity.get(changed[0])}, "
+                f"and {device.name} has {other.identity.get(changed[0])}. Use devices of one kind."
             )
     return first
 

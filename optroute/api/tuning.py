@@ -15,6 +15,7 @@ from optroute.api.settings.study_file import read_study_file
 from optroute.api.setup import Setup
 from optroute.errors import InputError
 from optroute.measure.objective import Objective
+from optroute.study.budget import charging_set_up
 from optroute.study.events import Listener
 from optroute.study.folder import StudyFolder
 from optroute.study.result import Result
@@ -51,7 +52,11 @@ def stored_settings(folder: StudyFolder, given: dict[str, Any]) -> Settings:
     with closing(folder.open()) as store:
         if store.header.backend == "function":
             raise InputError(f"The study in {folder.path} tunes a Python function. Call optroute.minimize again.")
-        return Settings.read(store.state["settings"]).updated(given)
+        stored = store.state["settings"]
+    for place, other in (("devices", "ray"), ("ray", "devices")):  # A new place to run replaces the old.
+        if given.get(place):
+            stored.pop(other, None)
+    return Settings.read(stored).updated(given)
 
 
 def run(
@@ -64,8 +69,9 @@ def run(
 ) -> Result:
     started = time.monotonic() if started is None else started
     require_an_end(settings)
-    with folder.locked(), set_up(settings, listener) as setup:
-        plan = make_plan(settings, setup, folder, listener)
+    with folder.locked(), ExitStack() as stack:
+        with charging_set_up(folder, len(settings.devices) or 1, started):
+            plan = make_plan(settings, stack.enter_context(set_up(settings, listener)), folder, listener)
         return run_study(replace(plan, started=started, search=search, pick=pick), folder, listener)
 
 

@@ -66,6 +66,8 @@ class Attempt:
     """The lane's, when it started."""
     neighbours: int = 0
     """The most other builds that ran beside it."""
+    had_company: bool = False
+    """Whether anything else ran on its host meanwhile."""
     build: Build | None = None
     measured: Measured | None = None
     failure: RouteFailed | None = None

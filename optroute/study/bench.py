@@ -5,7 +5,7 @@ from __future__ import annotations
 import shutil
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -16,6 +16,7 @@ from optroute.measure.objective import Objective
 from optroute.space import Key, Space
 from optroute.study.shelf import Build, Shelf, hash_files
 from optroute.workers.device import Device, Job, Role
+from optroute.workers.worker import MACHINE_ERRNOS
 
 _FULL_DISK_BYTES = 4 * 2**20
 _FULL_DISK_SIGNS = ("No space left on device", "Disk quota exceeded")
@@ -51,30 +52,37 @@ class Bench:
         artifact = folder / self.backend.artifact_name
         call = partial(self.backend.build, self.space.decode(key), artifact, self.caches if cached else None)
         try:
-            with _blaming_a_full_disk(folder):
+            with _blaming_the_disk(folder):
                 done = self.device.run(Job(call, "build", self.timeout, writes=folder), self.cancel)
-            built: Built = done.value
-            files = hash_files(folder)
+                files = hash_files(folder)
         except BaseException:
             shutil.rmtree(folder, ignore_errors=True)
             raise
+        built: Built = done.value
         return Build(
             key, folder.name, files, built.fingerprint, done.seconds, done.peak_memory, alone, built.details, done.cores
         )
 
     def measure(self, build: Build, check: Check = "none", give_up_above: float | None = None) -> Measured:
-        artifact = self.shelf.folder(build) / (self.backend.artifact_name or "")
+        folder = self.shelf.folder(build)
+        artifact = folder / (self.backend.artifact_name or "")
         request = Request(self.space.decode(build.key), artifact, check, self.objective.metrics, give_up_above)
-        done = self.device.run(Job(partial(self.backend.measure, request), "measure", self.timeout), self.cancel)
+        job = Job(partial(self.backend.measure, request), "measure", self.timeout, reads=folder)
+        with _blaming_the_disk(folder) if build.name else nullcontext():
+            done = self.device.run(job, self.cancel)
         return Measured(done.value, self.objective.costs(done.value.metrics), done.seconds, done.start_seconds)
 
 
 @contextmanager
-def _blaming_a_full_disk(folder: Path) -> Iterator[None]:
+def _blaming_the_disk(folder: Path) -> Iterator[None]:
     try:
         yield
     except RouteFailed as failure:
         told = any(sign in f"{failure}{failure.log}" for sign in _FULL_DISK_SIGNS)
-        if told or shutil.disk_usage(folder).free < _FULL_DISK_BYTES:
+        if told or (folder.exists() and shutil.disk_usage(folder).free < _FULL_DISK_BYTES):
             raise MachineFault(f"The disk is full: {failure}") from failure
         raise
+    except OSError as error:
+        if error.errno not in MACHINE_ERRNOS:
+            raise
+        raise MachineFault(str(error)) from error

@@ -8,6 +8,9 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
+from optroute.errors import InputError
+from optroute.study.folder import StudyFolder
+
 _HEARTBEAT_SECONDS = 0.5
 
 
@@ -49,10 +52,10 @@ class Budget:
                 write(self.spent())
 
         def beat() -> None:
-            report()
             while not stop.wait(_HEARTBEAT_SECONDS):
                 report()
 
+        report()
         heart = threading.Thread(target=beat, daemon=True)
         heart.start()
         try:
@@ -61,3 +64,20 @@ class Budget:
             stop.set()
             heart.join()
             report()
+
+
+@contextmanager
+def charging_set_up(folder: StudyFolder, devices: int, started: float) -> Iterator[None]:
+    """Charge a resume that is stopped while it sets up. One that gets further charges itself, or nothing if refused."""
+    if not folder.exists():
+        yield
+        return
+    earlier = folder.read_unsettled()
+    budget = Budget(None, earlier, devices, started, None)
+    try:
+        with budget.reported_to(folder.write_unsettled):
+            yield
+    except InputError:
+        folder.write_unsettled(earlier)
+        raise
+    folder.write_unsettled(earlier)

@@ -9,11 +9,11 @@ from __future__ import annotations
 import json
 import os
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from datetime import datetime, timedelta, timezone
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from optroute.errors import InputError, MachineFault
 from optroute.files import to_json
@@ -26,6 +26,9 @@ _PREFIX = "optroute:"
 _TRIAL_ATTRIBUTE = "optroute:trial"
 _TRIAL_TABLES = ("trial_params", "trial_values", "trial_user_attributes", "trial_system_attributes", "trials")
 _BUSY_SECONDS = 120
+_BUSY_STEP_SECONDS = 1
+"""SQLite waits without letting Python see a signal, so it waits in steps."""
+_Result = TypeVar("_Result")
 
 
 class Database(Store):
@@ -35,11 +38,13 @@ class Database(Store):
         try:
             # Only a connection that may write can roll back the commit that a kill cut short.
             mode = "rw" if os.access(path, os.W_OK) else "ro"
-            self._connection = sqlite3.connect(f"{path.absolute().as_uri()}?mode={mode}", _BUSY_SECONDS, uri=True)
-            self._load(check)
+            self._connection = sqlite3.connect(f"{path.absolute().as_uri()}?mode={mode}", _BUSY_STEP_SECONDS, uri=True)
+            self._when_free(lambda: self._load(check))
         except InputError:
             raise
         except (sqlite3.Error, ValueError, LookupError, TypeError) as error:
+            if any(sign in str(error) for sign in ("disk I/O error", "disk is full")):
+                raise MachineFault(f"Cannot read {path}: {error}") from error
             raise InputError(
                 f"{path} is damaged or is not an optroute study ({error}). It was left untouched. "
                 "Restore it from a copy, or give another --study folder."
@@ -47,32 +52,22 @@ class Database(Store):
 
     @classmethod
     def create(cls, path: Path, header: Header, **state: Any) -> Database:
-        import optuna
-        from optuna.study import StudyDirection
+        from optuna.exceptions import StorageInternalError
+        from sqlalchemy.exc import SQLAlchemyError
 
         partial = path.with_name(f".{path.name}.partial")
         for leftover in path.parent.glob(f"{partial.name}*"):
             leftover.unlink()
-        verbosity = optuna.logging.get_verbosity()
-        optuna.logging.set_verbosity(max(verbosity, optuna.logging.WARNING))
-        # The path stays out of the URL, where ? and % would mean something.
-        storage = optuna.storages.RDBStorage("sqlite://", {"creator": lambda: sqlite3.connect(partial)})
-        goals = header.objective.goals
-        study = storage.create_new_study(
-            [StudyDirection.MAXIMIZE if goal.maximise else StudyDirection.MINIMIZE for goal in goals], "optroute"
-        )
-        optuna.logging.set_verbosity(verbosity)
-        fixed = {"space": header.space.to_json(), "objective": header.objective.to_json()}
-        facts = {"format": FORMAT, **fixed, "backend": header.backend, "identity": header.identity, **state}
-        for key, value in facts.items():
-            storage.set_study_system_attr(study, _PREFIX + key, value)
-        storage.remove_session()
-        storage.engine.dispose()
+        try:
+            _write_empty_study(partial, header, state)
+        except (SQLAlchemyError, StorageInternalError) as error:
+            raise MachineFault(f"Cannot write to {path}: {error.__cause__}") from error
         partial.replace(path)
         return cls(path)
 
     def next_number(self) -> int:
-        return self._connection.execute("SELECT COALESCE(MAX(number) + 1, 0) FROM trials").fetchone()[0]
+        query = "SELECT COALESCE(MAX(number) + 1, 0) FROM trials"
+        return self._when_free(lambda: self._connection.execute(query).fetchone()[0])
 
     def add(self, trial: Trial, log: str = "") -> None:
         ended = datetime.now(timezone.utc).replace(tzinfo=None)
@@ -121,9 +116,8 @@ class Database(Store):
 
     def logs(self) -> dict[int, str]:
         """The tail of each failed trial's output, by trial number."""
-        rows = self._connection.execute(
-            "SELECT number, value_json FROM trials JOIN trial_user_attributes USING (trial_id) WHERE key = 'log'"
-        )
+        query = "SELECT number, value_json FROM trials JOIN trial_user_attributes USING (trial_id) WHERE key = 'log'"
+        rows = self._when_free(lambda: self._connection.execute(query).fetchall())
         return {number: json.loads(log) for number, log in rows}
 
     def close(self) -> None:
@@ -155,10 +149,41 @@ class Database(Store):
             for fields in stored
         ]
 
+    def _when_free(self, use: Callable[[], _Result]) -> _Result:
+        for _ in range(_BUSY_SECONDS // _BUSY_STEP_SECONDS):
+            try:
+                return use()
+            except sqlite3.OperationalError as error:
+                if "locked" not in str(error):
+                    raise
+        raise MachineFault(f"Another program keeps {self._path} locked. Close it.")
+
     @contextmanager
     def _transaction(self) -> Iterator[sqlite3.Connection]:
         try:
             with self._connection:
+                self._when_free(lambda: self._connection.execute("BEGIN EXCLUSIVE"))
                 yield self._connection
         except sqlite3.OperationalError as error:
             raise MachineFault(f"Cannot write to {self._path}: {error}") from error
+
+
+def _write_empty_study(path: Path, header: Header, state: dict[str, Any]) -> None:
+    import optuna
+    from optuna.study import StudyDirection
+
+    verbosity = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(max(verbosity, optuna.logging.WARNING))
+    # The path stays out of the URL, where ? and % would mean something.
+    storage = optuna.storages.RDBStorage("sqlite://", {"creator": lambda: sqlite3.connect(path)})
+    goals = header.objective.goals
+    study = storage.create_new_study(
+        [StudyDirection.MAXIMIZE if goal.maximise else StudyDirection.MINIMIZE for goal in goals], "optroute"
+    )
+    optuna.logging.set_verbosity(verbosity)
+    fixed = {"space": header.space.to_json(), "objective": header.objective.to_json()}
+    facts = {"format": FORMAT, **fixed, "backend": header.backend, "identity": header.identity, **state}
+    for key, value in facts.items():
+        storage.set_study_system_attr(study, _PREFIX + key, value)
+    storage.remove_session()
+    storage.engine.dispose()

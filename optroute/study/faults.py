@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import re
-import time
 from itertools import takewhile
 
 from optroute.errors import MachineFault, OutOfMemory, TimedOut
 from optroute.study.attempt import Attempt
 from optroute.study.state import Study
+from optroute.workers.device import Device
 
-_RETRIES = 3
 _SUSPICIOUS_STREAK = 5
+_SUSPICIOUS_ENDING = 2
 _STALLING_NEIGHBOURS = 2
 _NO_MEMORY = re.compile(
     r"out.?of.?memory|cannot allocate memory|memory exhausted|bad_alloc|MemoryError|Killed signal", re.I
@@ -28,44 +28,30 @@ def lacked_memory(attempt: Attempt) -> bool:
 def was_crowded(attempt: Attempt) -> bool:
     """Whether neighbours may have caused the failure: memory ran out, or every build on the device stood still."""
     if lacked_memory(attempt):
-        return attempt.neighbours > 0
+        return attempt.had_company
     stood_still = attempt.lane.finished_builds == attempt.builds_finished_before and attempt.build is None
     return isinstance(attempt.failure, TimedOut) and stood_still and attempt.neighbours >= _STALLING_NEIGHBOURS
 
 
+def lose_device(study: Study, device: Device, fault: MachineFault) -> None:
+    study.devices.remove(device)
+    study.budget.lose_device()
+    study.warn(f"Lost {device.name}, and going on without it: {fault}")
+
+
 class FaultWatch:
+    """A broken machine can look like a run of bad routes. Building the default again tells them apart."""
+
     def __init__(self, study: Study) -> None:
         self._study = study
-        self._faults = 0
-        self._quiet_until = 0.0
         self._streak_to_check = _SUSPICIOUS_STREAK
 
-    @property
-    def is_backing_off(self) -> bool:
-        return time.monotonic() < self._quiet_until
-
-    def saw_fault(self, fault: MachineFault) -> None:
-        """Wait and try again, and stop the study if the fault lasts. Faults that come together count once."""
-        if self.is_backing_off:
-            return
-        self._faults += 1
-        if self._faults > _RETRIES or not self._study.builds_artifacts:
-            raise fault
-        self._quiet_until = time.monotonic() + 2 ** (self._faults - 1)
-        self._study.listener.warn(f"{fault} Trying again.")
-
-    def saw_success(self) -> None:
-        self._faults = 0
-
-    def wants_canary(self) -> bool:
+    def wants_canary(self, is_last: bool) -> bool:
         """Whether so many routes in a row have failed that the default should be built again."""
         default = self._study.default
-        if (
-            not self._study.builds_artifacts
-            or default is None
-            or default.failure
-            or self._streak() < self._streak_to_check
-        ):
+        if not self._study.builds_artifacts or default is None or default.failure:
+            return False
+        if self._streak() < (_SUSPICIOUS_ENDING if is_last else self._streak_to_check):
             return False
         self._streak_to_check *= 2
         return True
@@ -78,5 +64,5 @@ class FaultWatch:
         )
 
     def _streak(self) -> int:
-        failed = takewhile(lambda trial: trial.failure in ("build", "crash", "timeout"), reversed(self._study.trials))
+        failed = takewhile(lambda trial: trial.failure not in (None, "limit"), reversed(self._study.trials))
         return sum(1 for _ in failed)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import fcntl
 import json
+import math
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
@@ -27,6 +28,7 @@ class StudyFolder:
         self.builds = self.path / "builds"
         self.caches = self.path / "caches"
         self._spent = self.path / "spent"
+        self._unsettled = self.path / ".spent-setting-up"
         self._lock = self.path / ".lock"
 
     def exists(self) -> bool:
@@ -61,6 +63,8 @@ class StudyFolder:
             raise InputError(f"Cannot write to {self.path}: {error.strerror}. Give another --study folder.") from error
         try:
             recover_folder(self.best)
+            for torn in (*self.path.glob(".*spent*.partial"), *self.caches.glob(".*.partial")):
+                torn.unlink()
             yield
         finally:
             if not self.exists():
@@ -79,15 +83,32 @@ class StudyFolder:
         return False
 
     def read_spent(self) -> float:
-        with suppress(OSError, ValueError):
-            return float(self._spent.read_text())
-        return 0.0
+        return _read_seconds(self._spent) + self.read_unsettled()
 
     def write_spent(self, seconds: float) -> None:
+        """The whole of it, which settles the rest."""
         write_atomically(self._spent, f"{seconds:.3f}\n".encode())
+        self.write_unsettled(0)
+
+    def read_unsettled(self) -> float:
+        """The seconds of runs that never got past their set-up."""
+        return _read_seconds(self._unsettled)
+
+    def write_unsettled(self, seconds: float) -> None:
+        if seconds:
+            write_atomically(self._unsettled, f"{seconds:.3f}\n".encode())
+        else:
+            self._unsettled.unlink(missing_ok=True)
 
     def read_record(self) -> dict[str, Any] | None:
         return read_record(self.best) if (self.best / RECORD).exists() else None
+
+
+def _read_seconds(file: Path) -> float:
+    with suppress(OSError, ValueError):
+        if 0 <= (seconds := float(file.read_text())) < math.inf:
+            return seconds
+    return 0.0
 
 
 def read_record(best: Path) -> dict[str, Any]:

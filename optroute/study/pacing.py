@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import statistics
 from datetime import datetime, timedelta
 
 from optroute.study import ranking
@@ -49,18 +50,60 @@ def reason_to_stop(study: Study, pending: int) -> str | None:
     queueing = pending / len(study.devices) * timing_seconds(study)  # Timings take turns.
     if search_seconds_left(study) <= study.trial_seconds() + queueing:
         return "no further trial fits in its time"
-    if limits.patience is None and limits.target is None:
-        return None
-    best = ranking.best(study.trials)
-    if (
-        limits.patience is not None
-        and study.trials
-        and study.trials[-1].number - (best.number if best else 0) >= limits.patience
-    ):
+    if _is_out_of_patience(study):
         return f"the last {limits.patience} trials brought nothing better"
-    if limits.target is not None and (ranking.gain(study.default, best) or 0) >= limits.target:
+    if limits.target is not None and _has_reached(study, limits.target):
         return f"it reached the target of {limits.target:g}×"
     return None
+
+
+def _is_out_of_patience(study: Study) -> bool:
+    if (patience := study.plan.limits.patience) is None or not study.trials:
+        return False
+    best = ranking.best(study.trials)
+    return study.trials[-1].number - (best.number if best else 0) >= patience
+
+
+def _has_reached(study: Study, target: float) -> bool:
+    return (ranking.gain(study.default, ranking.best(study.trials)) or 0) >= target
+
+
+def way_to_go_on(study: Study) -> str:
+    """A sentence on each limit that holds the search back."""
+    limits = study.plan.limits
+    cures = {
+        "a larger --trials": limits.trials is not None and len(study.trials) >= limits.trials,
+        flags_for_time(study, _useful_seconds(study, 1)): search_seconds_left(study) <= study.trial_seconds(),
+        "a larger --patience": _is_out_of_patience(study),
+        "a larger --target": limits.target is not None and _has_reached(study, limits.target),
+    }
+    wanted = [cure for cure, applies in cures.items() if applies]
+    return f" To search on, give {' and '.join(wanted)}." if wanted else ""
+
+
+def flags_for_time(study: Study, seconds: float) -> str:
+    """The limits that would leave a resumed study so much wall time, rounded up to minutes."""
+    limits, budget = study.plan.limits, study.budget
+    needed = {
+        "--budget": (limits.budget, budget.spent() + seconds * budget.devices),
+        "--deadline": (limits.deadline, seconds),
+    }
+    flags = [
+        f"{flag} {math.ceil(need / 60)}m" for flag, (has, need) in needed.items() if has is not None and has < need
+    ]
+    return " and ".join(flags) or "more time"
+
+
+def _search_seconds(study: Study, trials: int, width: int) -> float:
+    """Builds overlap, and timings take turns."""
+    build = statistics.median(trial.build_seconds for trial in study.trials) if study.trials else 0.0
+    return math.ceil(trials / width) * (build + _PROCESS_SECONDS) + trials * timing_seconds(study) / len(study.devices)
+
+
+def _useful_seconds(study: Study, width: int) -> float:
+    """For a short search, a second build of the default and of the winner, and the confirmation."""
+    rest = 2 * study.trial_seconds() + _WANTED_TIMINGS * timing_seconds(study)
+    return 1.5 * (_search_seconds(study, _USEFUL_TRIALS, width) + rest)
 
 
 def announce_outlook(study: Study, width: int) -> None:
@@ -69,13 +112,11 @@ def announce_outlook(study: Study, width: int) -> None:
         return
     seconds = study.budget.left()
     if (trials := study.plan.limits.trials) is not None:
-        waves = math.ceil(max(0, trials - len(study.trials)) / width)
-        seconds = min(seconds, waves * study.trial_seconds() + reserve(study))
+        seconds = min(seconds, _search_seconds(study, max(0, trials - len(study.trials)), width) + reserve(study))
     end = datetime.now() + timedelta(seconds=max(0.0, seconds))
     study.listener.note(f"Expected to finish at {end:%Y-%m-%d %H:%M:%S}, in {format_duration(max(0.0, seconds))}.")
     if len(study.trials) == 1 and trials != 1 and search_seconds_left(study) <= 1.5 * study.trial_seconds():
-        needed = math.ceil(_USEFUL_TRIALS / width + 1) * study.trial_seconds() + _WANTED_TIMINGS * timing_seconds(study)
         study.warn(
             f"The time given is too small for a search and its confirmation. About {_USEFUL_TRIALS} trials need "
-            f"--budget {format_duration(study.budget.spent() + 1.5 * needed * study.budget.devices)}."
+            f"{flags_for_time(study, _useful_seconds(study, width))}."
         )

@@ -7,15 +7,18 @@ import secrets
 from contextlib import closing, nullcontext
 from pathlib import Path
 
-from optroute.errors import InputError, MachineFault
+from optroute.errors import DeviceLost, InputError, MachineFault
 from optroute.samplers import make_sampler
+from optroute.study import pacing
 from optroute.study import record as records
 from optroute.study.arena import Arena
 from optroute.study.budget import Budget
 from optroute.study.confirmation import Confirmation, goal_to_confirm
 from optroute.study.database import Database
 from optroute.study.events import Listener
+from optroute.study.faults import lose_device
 from optroute.study.folder import StudyFolder
+from optroute.study.identity import check_identity
 from optroute.study.plan import Plan
 from optroute.study.result import Result
 from optroute.study.search import Search
@@ -35,25 +38,6 @@ def run_study(plan: Plan, folder: StudyFolder | None, listener: Listener) -> Res
         if error.errno in MACHINE_ERRNOS and plan.backend.artifact_name is not None:
             raise MachineFault(str(error)) from error
         raise
-
-
-def check_identity(stored: dict[str, str], current: dict[str, str], folder: StudyFolder) -> None:
-    """Refuse to go on with a study whose timings would not compare with new ones."""
-    differences = [
-        f"{name} ({_short(stored.get(name))} then, {_short(current.get(name))} now)"
-        for name in {**stored, **current}
-        if stored.get(name) != current.get(name)
-    ]
-    if differences:
-        raise InputError(
-            f"The study in {folder.path} cannot go on, because of a change in {'; '.join(differences)}. "
-            f"Start a new study from what it has learnt: give another --study folder and --from {folder.path}"
-        )
-
-
-def _short(text: str | None) -> str:
-    is_hash = text is not None and len(text) == 64 and text.isalnum()
-    return "none" if not text else f"hash {text[:12]}" if is_hash else text if len(text) < 200 else f"{text[:200]}..."
 
 
 def _open_store(plan: Plan, folder: StudyFolder | None) -> Store:
@@ -91,17 +75,25 @@ def _run(study: Study, folder: StudyFolder | None) -> Result:
         record = folder.read_record() if folder and study.plan.confirm else None
         is_current = record and record["study"]["trials"] == len(study.trials)
         if record and is_current and (record["confirmation"]["complete"] or study.budget.left() <= 0):
-            study.listener.note(f"Nothing ran: {search.reason_to_stop()}. To search on, raise --budget or --trials.")
+            study.listener.note(f"Nothing ran: {search.reason_to_stop()}.{pacing.way_to_go_on(study)}")
             return Result.from_record(record, study.store.header, study.trials, path)
     with study.budget.reported_to(folder.write_spent) if folder else nullcontext():
         if has_work:
             search.run()
             study.listener.note(f"The search ended: {search.reason_to_stop() or 'its time is up'}.")
+        elif study.plan.search and study.trials:
+            study.listener.note(f"No trial ran: {search.reason_to_stop()}.{pacing.way_to_go_on(study)}")
         if not study.trials:
             raise _nothing_measured(study)
         if not study.plan.confirm:
             return Result(next(iter(study.recommended()), None), folder=path, trials=tuple(study.trials))
-        return _confirm(study, folder)
+        while True:
+            try:
+                return _confirm(study, folder)
+            except DeviceLost as fault:
+                if len(study.devices) == 1:
+                    raise
+                lose_device(study, study.devices[0], fault)
 
 
 def _confirm(study: Study, folder: StudyFolder | None) -> Result:
@@ -123,5 +115,5 @@ def _nothing_measured(study: Study) -> InputError:
     spent = study.budget.spent()
     return InputError(
         f"The time given is too small: after {format_duration(spent)} the default route had not been built and timed. "
-        f"Resume with at least --budget {format_duration(max(60.0, 10 * spent))}."
+        f"Resume with at least {pacing.flags_for_time(study, max(120.0, 10 * spent / study.budget.devices))}."
     )

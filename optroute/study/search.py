@@ -13,7 +13,7 @@ from optroute.errors import DeviceLost, MachineFault
 from optroute.space import Key
 from optroute.study import pacing, ranking
 from optroute.study.attempt import Attempt, Order
-from optroute.study.faults import FaultWatch, lacked_memory, was_crowded
+from optroute.study.faults import FaultWatch, lacked_memory, lose_device, was_crowded
 from optroute.study.lane import Lane
 from optroute.study.ledger import Ledger
 from optroute.study.shelf import Build
@@ -73,7 +73,7 @@ class Search:
         if pacing.search_seconds_left(self._study) <= 0 and self._study.builds_artifacts:
             return False
         for lane in self._lanes:
-            while not self._faults.is_backing_off and (order := self._next_order(lane)):
+            while not lane.retries.is_resting and (order := self._next_order(lane)):
                 self._start(order, lane, threads)
                 if not self._study.builds_artifacts:
                     break
@@ -100,9 +100,10 @@ class Search:
 
     def _next_order(self, lane: Lane) -> Order | None:
         here = [attempt for attempt in self._running.values() if attempt.lane is lane]
-        if any(attempt.order.alone for attempt in here):
+        on_host = self._on_host_of(lane)
+        if any(attempt.order.alone for attempt in on_host):
             return None
-        if self._is_open and self._baseline() and not self.reason_to_stop():
+        if self._is_open and self._baseline() and (self._orders or not self.reason_to_stop()):
             retiming = any(attempt.order.purpose == "retime" for attempt in here)
             if lane.drift.is_due and not retiming:
                 return Order(self._study.space.default_key, "retime")
@@ -113,12 +114,15 @@ class Search:
         while self._orders and not self._fits(self._orders[0]):
             self._orders.popleft()
         if self._orders:
-            return None if self._orders[0].alone and here else self._orders.popleft()
+            return None if self._orders[0].alone and on_host else self._orders.popleft()
         if not self._is_open or self.reason_to_stop():
             return None
         with lane.device.idle_host() as idle:
             key = self._propose() if idle else None
         return None if key is None else Order(key)
+
+    def _on_host_of(self, lane: Lane) -> list[Attempt]:
+        return [attempt for attempt in self._running.values() if attempt.lane.device.host == lane.device.host]
 
     def _fits(self, order: Order) -> bool:
         return not self._is_open or self._study.trial_seconds() < pacing.search_seconds_left(self._study)
@@ -149,6 +153,8 @@ class Search:
         building = [a for a in (*self._running.values(), attempt) if a.lane is lane and a.order.purpose != "retime"]
         for neighbour in building:
             neighbour.neighbours = max(neighbour.neighbours, len(building) - 1)
+        for other in self._on_host_of(lane):
+            other.had_company = attempt.had_company = True
         if self._study.builds_artifacts:
             future = threads.submit(attempt.run)
         else:
@@ -189,7 +195,7 @@ class Search:
     def _accept_trial(self, attempt: Attempt) -> None:
         study, lane = self._study, attempt.lane
         self._ledger.enter(attempt)
-        self._faults.saw_success()
+        lane.retries.faults = 0
         if attempt.order.key == study.space.default_key:
             if attempt.failure:
                 study.warn(
@@ -203,7 +209,7 @@ class Search:
             self._keep_spares(lane)
         if attempt.failure and attempt.order.failed_among:
             lane.width.acquitted(attempt.order.failed_among)
-        if self._faults.wants_canary():
+        if self._faults.wants_canary(is_last=not self._pending() and self.reason_to_stop() is not None):
             self._orders.appendleft(Order(study.space.default_key, "canary"))
 
     def _accept_default_build(self, attempt: Attempt) -> None:
@@ -224,20 +230,17 @@ class Search:
             self._orders.append(order)
 
     def _blame_machine(self, fault: MachineFault, lane: Lane) -> None:
-        if lane not in self._lanes:
+        """Rest the device and try again. If the fault lasts, go on without the device, or stop if it is the last."""
+        may_pass = self._study.builds_artifacts and not isinstance(fault, DeviceLost)
+        if lane not in self._lanes or (may_pass and lane.retries.is_resting):  # Faults that come together count once.
             return
-        try:
-            if isinstance(fault, DeviceLost):
-                raise fault
-            self._faults.saw_fault(fault)
-        except MachineFault:
-            if len(self._lanes) == 1:
-                raise
+        if may_pass and lane.retries.allow_another():
+            self._study.listener.warn(f"{str(fault).rstrip('.')}. Trying again.")
+        elif len(self._lanes) > 1:
             self._lanes.remove(lane)
-            self._study.devices.remove(lane.device)
-            self._study.budget.lose_device()
-            self._faults.saw_success()
-            self._study.warn(f"Lost {lane.device.name}, and going on without it: {fault}")
+            lose_device(self._study, lane.device, fault)
+        else:
+            raise fault
 
     def _salvage(self) -> None:
         """Store the trials that ended just as the search did, and drop the rest."""

@@ -24,6 +24,8 @@ class Job:
     """Seconds, not counting the worker's start or those in which the job was held back for another's timing."""
     writes: Path | None = None
     """An empty folder that the job fills."""
+    reads: Path | None = None
+    """A folder that an earlier job filled."""
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,8 @@ import sys
 import time
 from pathlib import Path
 
+from optroute.study.stored import StoredStudy
+
 ROOT = Path(__file__).parents[2]
 QUICK = ("--duration", "10ms", "--warm-up", "1ms")
 
@@ -43,3 +45,8 @@ def wait_until(condition, seconds=120):
     while not condition():
         assert time.monotonic() < give_up, "the condition never came true"
         time.sleep(0.02)
+
+
+def trials_in(study):
+    """Those stored so far, in a study that may not exist yet."""
+    return StoredStudy(study).trials if (Path(study) / "study.db").exists() else []

@@ -2,6 +2,8 @@
 
 import json
 
+import psutil
+
 BUILD = """
 artifact=$1; shift
 echo "$*" >> builds.log
@@ -47,3 +49,9 @@ def builds(folder):
     """The flags of every build so far."""
     log = folder / "builds.log"
     return log.read_text().splitlines() if log.exists() else []
+
+
+def hung(folder):
+    """The live processes of hanging builds that work in the folder, or in a node's copy of it."""
+    found = psutil.process_iter(["cmdline", "cwd"])
+    return [p.pid for p in found if p.info["cmdline"] == ["sleep", "600"] and str(p.info["cwd"]).endswith(str(folder))]
