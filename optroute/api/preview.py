@@ -8,10 +8,9 @@ from contextlib import ExitStack
 from optroute.api.backend_choice import choose_backend
 from optroute.api.planning import make_plan
 from optroute.api.settings import Settings
-from optroute.api.setup import in_worker
+from optroute.api.tensorrt_setup import tensorrt_space
 from optroute.api.tuning import set_up
 from optroute.backends.onnxruntime.knobs import list_knobs
-from optroute.backends.tensorrt.backend import installed_knobs
 from optroute.space import Space
 from optroute.study.events import Listener
 from optroute.study.folder import StudyFolder
@@ -30,7 +29,7 @@ def space_of(settings: Settings, folder: StudyFolder | None, listener: Listener)
         listener.note(f"Backend: {choice.backend}, because {choice.reason}.")
         if choice.backend == "onnxruntime":
             return Space(list_knobs())
-        return Space(in_worker(choice.devices[0], installed_knobs, "listing TensorRT's knobs"))
+        return tensorrt_space(settings, choice.devices[0], listener)
 
 
 def outlook(settings: Settings, space: Space, folder: StudyFolder | None) -> list[str]:
@@ -41,8 +40,13 @@ def outlook(settings: Settings, space: Space, folder: StudyFolder | None) -> lis
     if settings.trials:
         lines.append(f"The search stops at {counted(min(settings.trials, size), 'trial')}.")
     if settings.budget:
-        wall = format_duration(settings.budget / max(1, len(settings.devices)))
-        lines.append(f"The budget is {format_duration(settings.budget)} of device time, or {wall} of wall time.")
+        share = "shared by the cluster's devices"
+        wall = f"or {format_duration(settings.budget / max(1, len(settings.devices)))} of wall time"
+        lines.append(
+            f"The budget is {format_duration(settings.budget)} of device time, {share if settings.ray else wall}."
+        )
+    if settings.deadline:
+        lines.append(f"The run ends within {format_duration(settings.deadline)}.")
     known = [StudyFolder(path) for path in (folder and folder.path, settings.from_) if path]
     trials = next((StoredStudy(other.path).trials for other in known if other.exists()), [])
     if not trials:

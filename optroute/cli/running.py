@@ -36,6 +36,8 @@ def dry_run(settings: Settings, folder: StudyFolder | None) -> None:
     from optroute.api import preview  # It loads both model backends, which a command study can do without.
 
     require_an_end(settings)
+    if folder:
+        folder.check_usable()
     space = preview.space_of(settings, folder, Progress())
     knob_table(space)
     for line in (*preview.outlook(settings, space, folder), "The input is in order. Nothing was built."):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import fcntl
 import json
 import math
+import os
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
@@ -32,7 +33,7 @@ class StudyFolder:
         self._lock = self.path / ".lock"
 
     def exists(self) -> bool:
-        return self.database.exists()
+        return os.path.lexists(self.database)
 
     def open(self, check: bool = False) -> Database:
         if not self.exists():
@@ -43,13 +44,21 @@ class StudyFolder:
         with closing(self.open()) as store:
             return store.header
 
+    def check_usable(self) -> None:
+        """Whether a study could be started or resumed here. Nothing is written."""
+        nearest = next(folder for folder in (self.path, *self.path.parents) if os.path.lexists(folder))
+        if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
+            cause = "it is read-only" if nearest.is_dir() else "it is not a folder"
+            raise InputError(f"Cannot write to {nearest}: {cause}. Give another --study folder.")
+        if self.exists():
+            self.open(check=True).close()
+        elif taken := [entry.name for entry in (self.best, self.builds, self.caches, self._spent) if entry.exists()]:
+            raise InputError(f"{self.path} holds no study, but has its own {taken[0]!r}. Give an empty --study folder.")
+
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Be the only writer. The kernel holds the lock, so it goes when its process does."""
-        if self.exists():
-            self.header()  # A study that cannot be read must not even get a lock file.
-        elif taken := [entry.name for entry in (self.best, self.builds, self.caches, self._spent) if entry.exists()]:
-            raise InputError(f"{self.path} holds no study, but has its own {taken[0]!r}. Give an empty --study folder.")
+        self.check_usable()  # A study that cannot be read must not even get a lock file.
         is_new = not self.path.exists()
         lock = FileLock(self._lock, timeout=0.5)
         try:

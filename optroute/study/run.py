@@ -46,7 +46,7 @@ def _open_store(plan: Plan, folder: StudyFolder | None) -> Store:
         return Store(header)
     if not folder.exists():
         return Database.create(folder.database, header, settings=plan.settings)
-    store = folder.open(check=True)
+    store = folder.open()
     try:
         check_identity(store.header.identity, plan.identity, folder)
     except InputError:

@@ -66,8 +66,8 @@ class Width:
         }
         best = min(width for width, rate in rates.items() if rate >= _NEAR_BEST * max(rates.values()))
         scales_poorly = rates[best] * self._seconds_alone < _POOR_SCALING * best
-        if best == min(rates) and best > 1 and scales_poorly:
-            return int(best / _STEP)
+        if best == min(rates) and best > 1 and (scales_poorly or len(rates) > 1):
+            return min(math.ceil(best / _STEP), best - 1)
         return min(math.ceil(best * _STEP), self._ceiling) if best == max(rates) else best
 
     def _move_to(self, width: int) -> None:

@@ -55,3 +55,22 @@ def hung(folder):
     """The live processes of hanging builds that work in the folder, or in a node's copy of it."""
     found = psutil.process_iter(["cmdline", "cwd"])
     return [p.pid for p in found if p.info["cmdline"] == ["sleep", "600"] and str(p.info["cwd"]).endswith(str(folder))]
+
+
+def shell_study(folder, build="", run="", costs=range(9, 0, -1)):
+    """A study of one knob, with these lines of shell in its build and its run. Both know `$cost`, the run's result."""
+    (folder / "build.sh").write_text(f'cost=$2\necho $cost >> builds.log\n{build}\necho $cost > "$1"\n')
+    (folder / "run.sh").write_text(f'read cost < "$1"\n{run}\necho $cost\n')
+    (folder / "shell.toml").write_text(f"""
+[study]
+sampler = "random"
+seed = 0
+[command]
+build = ["sh", "build.sh", "{{artifact}}", "{{flags}}"]
+run = ["sh", "run.sh", "{{artifact}}"]
+[knobs.cost]
+values = {list(costs)}
+default = {costs[0]}
+flag = "{{value}}"
+""")
+    return folder / "shell.toml"

@@ -1,0 +1,88 @@
+import logging
+import re
+import time
+
+import pytest
+
+import optroute as package
+from optroute.study.budget import Budget
+from optroute.study.folder import StudyFolder
+from optroute.study.stored import StoredStudy
+from tests.support.program import optroute, record_of, start, trials_in, wait_until
+from tests.support.toy import builds, hung, shell_study
+
+GRACE = 5
+SPACE = package.Space([package.Knob("cost", range(100, 0, -1))])
+
+
+def test_time_is_multiplied_by_the_devices_held():
+    budget = Budget(100, spent=10, devices=3, started=time.monotonic() - 20, deadline=None)
+    assert (budget.spent(), budget.left()) == pytest.approx((70, 10), abs=1)
+    budget.lose_device()
+    assert (budget.spent(), budget.left()) == pytest.approx((70, 15), abs=1)
+
+
+@pytest.mark.parametrize("limit", ["budget", "deadline"])
+def test_a_study_ends_in_its_time_though_builds_hang(tmp_path, limit):
+    file, started = shell_study(tmp_path, "[ $cost = 9 ] || sleep 600"), time.monotonic()
+    result = package.tune(file, tmp_path / "s", **{limit: "10s"})
+    assert time.monotonic() - started < 10 + GRACE
+    assert (result.verdict, len(result.trials), hung(tmp_path)) == ("no-gain", 1, [])
+
+
+def test_no_build_starts_that_cannot_finish_and_a_budget_that_would_do_is_named(tmp_path, caplog):
+    caplog.set_level(logging.INFO, "optroute")
+    package.tune(shell_study(tmp_path, "sleep 8"), tmp_path / "s", budget="16s")
+    assert builds(tmp_path) == ["9"]
+    assert "Expected to finish at" in caplog.text
+    assert int(re.search(r"too small.* --budget (\d+)m", caplog.text)[1]) >= 1
+    package.resume(tmp_path / "s")
+    assert re.search(r"Nothing ran.* --budget \d+m", caplog.text)
+    assert builds(tmp_path) == ["9"]
+
+
+@pytest.mark.parametrize("limit", ["budget", "deadline"])
+def test_a_time_too_short_for_the_default_names_the_flag_to_raise(tmp_path, limit):
+    with pytest.raises(package.InputError, match=rf"too small.* --{limit} \d+m"):
+        package.tune(shell_study(tmp_path, "sleep 600"), tmp_path / "s", **{limit: "1s"})
+
+
+def test_a_killed_run_is_charged_and_can_be_finished_at_once(tmp_path):
+    file, study = shell_study(tmp_path, "[ $cost -lt 8 ] && sleep 600"), tmp_path / "s"
+    driver = start("tune", file, "--study", study, "--budget=1h", "--first=cost=8", "--jobs=1", "--trial-timeout=1h")
+    wait_until(lambda: hung(tmp_path) and len(trials_in(study)) == 2)
+    assert "Another optroute" in optroute("resume", study, status=2)
+    assert StoredStudy(study).status == "running"
+    charged = trials_in(study)[-1].spent + 1
+    wait_until(lambda: StoredStudy(study).spent > charged)
+    driver.kill()
+    driver.communicate()
+    wait_until(lambda: not hung(tmp_path))
+    assert StoredStudy(study).status == "stopped"
+    assert package.finish(study).verdict == "faster"
+    assert record_of(study)["study"]["spent_seconds"] > charged + record_of(study)["study"]["confirmation_seconds"]
+
+
+def test_a_resume_that_is_stopped_while_it_sets_up_is_charged(tmp_path, monkeypatch):
+    def slow_set_up(*_):
+        time.sleep(0.3)
+        raise KeyboardInterrupt
+
+    package.tune(shell_study(tmp_path), tmp_path / "s", trials=1)
+    folder = StudyFolder(tmp_path / "s")
+    before = folder.read_spent()
+    package.resume(folder.path)
+    assert folder.read_spent() == before
+    monkeypatch.setattr("optroute.api.tuning.set_up", slow_set_up)
+    with pytest.raises(KeyboardInterrupt):
+        package.resume(folder.path, trials=2)
+    assert folder.read_spent() >= before + 0.29
+
+
+def test_patience_ends_a_search_that_finds_nothing_better():
+    assert len(package.minimize(lambda route: 1.0, SPACE, "random", trials=50, patience=7).trials) == 8
+
+
+def test_the_target_ends_a_search_at_the_first_trial_that_reaches_it():
+    result = package.minimize(lambda route: route["cost"], SPACE, "random", trials=100, seed=0, target=10)
+    assert [trial.value <= 10 for trial in result.trials] == [False] * (len(result.trials) - 1) + [True]
