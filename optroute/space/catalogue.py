@@ -96,8 +96,11 @@ class Catalogue:
         return self.options[name]
 
     @classmethod
-    def parse(cls, text: str, source: str) -> Catalogue:
-        """From the JSON of `IBuilderConfig.all_build_routes`. Keys that it does not know are passed over."""
+    def parse(cls, text: str, source: str, strict: bool = True) -> Catalogue:
+        """From the JSON of `IBuilderConfig.all_build_routes`. Keys that it does not know are passed over.
+
+        Without `strict`, so is an entry that it cannot use.
+        """
         cure = "It should be the JSON that `optroute trtexec --helpBuildRoute` prints."
         try:
             document = json.loads(text)
@@ -108,9 +111,10 @@ class Catalogue:
             raise InputError(f"{source} has no list 'tuner_options'. {cure}")
         options: dict[str, Option] = {}
         for number, entry in enumerate(entries, 1):
-            if (option := _option(entry)) is None:
+            if option := _option(entry):
+                options.setdefault(option.name, option)
+            elif strict:
                 raise InputError(f"Entry {number} of {source} lacks its 'option' or its 'default_value'. {cure}")
-            options.setdefault(option.name, option)
         return cls(str(document.get("tuner_version", "")), options)
 
     @classmethod

@@ -13,7 +13,7 @@ from optroute.errors import InputError
 from optroute.files import read_text
 from optroute.space.catalogue import Catalogue
 from optroute.space.knob import Knob
-from optroute.space.space import Route
+from optroute.space.space import MAX_KNOBS, Route
 
 # A list that is never closed ends before the next knob, so that the error points at one token.
 _TOKEN = re.compile(r"(?:\[[^\[\]=]*\]|\S)+")
@@ -45,14 +45,16 @@ class Expression:
         """Check the grammar. Names and values need a catalogue, and wait for `knobs`."""
         text = text.removeprefix("\ufeff")
         terms: dict[str, Term] = {}
-        line, counted_to = 1, 0
+        line, counted_to, has_lines = 1, 0, "\n" in text
         for token in _TOKEN.finditer(text):
             line, counted_to = line + text.count("\n", counted_to, token.start()), token.start()
-            place = f"line {line} of {source}" if "\n" in text else f"character {token.start() + 1} of {source}"
+            place = f"line {line} of {source}" if has_lines else f"character {token.start() + 1} of {source}"
             with _pointing_at(token[0], place):
                 term = Term(*_parts(token[0]), token[0], place)
                 if term.name in terms:
                     raise InputError(f"{term.name} is already named at {terms[term.name].place}. Name it once.")
+                if len(terms) == MAX_KNOBS:
+                    raise InputError(f"That is over the limit of {MAX_KNOBS:,} knobs. Leave some out.")
             terms[term.name] = term
         if not terms:
             raise InputError(f"{source[0].upper()}{source[1:]} is empty. Name at least one knob, as in -knob=[on|off].")

@@ -104,6 +104,8 @@ def test_a_catalogue_keeps_its_form_and_passes_over_new_keys():
     assert CATALOGUE.to_json() == json.loads(CATALOGUE_JSON)
     newer = {"tuner_options": [{"option": "-a", "allowed_values": "[1|2]", "default_value": 1, "since": "12"}], "x": 1}
     assert Catalogue.parse(json.dumps(newer), "it")["-a"] == Option("-a", "[1|2]", "1")
+    newer["tuner_options"].append({"group": "odd"})
+    assert list(Catalogue.parse(json.dumps(newer), "it", strict=False).options) == ["-a"]
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import json
+import math
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -25,15 +27,19 @@ _MOST_BYTES = 256 * 2**20
 class TuningCache:
     header: dict[str, Any]
     rows: list[Row]
+    unreadable: int = 0
+    """How many lines were left out."""
 
     @classmethod
     def read(cls, path: Path) -> TuningCache:
-        """A line that a kill tore is no trial."""
+        """A line that a kill tore is no trial, and nor is one with neither a time nor a failure."""
         lines = (line for line in read_text(path, "tuning cache", _MOST_BYTES).split("\n") if line.strip())
         header = _object(next(lines, ""))
         if not {"argv", "tuning_expr", "default_build_route"} & set(header):
             raise InputError(f"{path} does not start with the header of a trtexec tuning cache. Check the path.")
-        return cls(header, [row for row in map(_object, lines) if isinstance(row.get("build_route"), str)])
+        found = [_object(line) for line in lines]
+        rows = [row for row in found if isinstance(row.get("build_route"), str) and (_failure(row) or _time(row))]
+        return cls(header, rows, len(found) - len(rows))
 
     def write(self, path: Path) -> None:
         write_atomically(path, "".join(f"{to_json(line)}\n" for line in (self.header, *self.rows)).encode())
@@ -54,9 +60,21 @@ def _object(line: str) -> dict[str, Any]:
 def _recollection(row: Row) -> Recollection:
     others = row[OTHER_KNOBS] if isinstance(row.get(OTHER_KNOBS), dict) else {}
     route = {**route_of(row["build_route"]), **{k: v for k, v in others.items() if isinstance(v, Value)}}
-    time = row.get("gpu_time")
-    if row.get("error_message") and not row.get("crash"):  # It has a time, and did not pass.
-        return Recollection(route, None, "accuracy" if row.get("accuracy_loss") else "crash")
-    if row.get("crash") or isinstance(time, bool) or not isinstance(time, int | float) or not 0 < time < 1e300:
-        return Recollection(route, None, "crash")
-    return Recollection(route, float(time))
+    failure = _failure(row)
+    return Recollection(route, None if failure else _time(row), failure)
+
+
+def _failure(row: Row) -> str | None:
+    """trtexec gives a route that is not accurate a time, and tells it apart only by its message."""
+    if row.get("crash"):
+        return "crash"
+    if row.get("error_message"):
+        return "accuracy" if row.get("accuracy_loss") else "crash"
+    return None
+
+
+def _time(row: Row) -> float | None:
+    with suppress(ValueError):
+        if 0 < (time := float(str(row.get("gpu_time")))) < math.inf:
+            return time
+    return None

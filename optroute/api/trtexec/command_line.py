@@ -70,7 +70,7 @@ class CommandLine:
         return [files for _, files in sorted(zip(numbers, self.all(flag), strict=False))]
 
     def path(self, flag: str) -> Path | None:
-        return Path(self.get(flag)) if self.get(flag) else None
+        return _at_home(self.get(flag)) if self.get(flag) else None
 
     def whole(self, flag: str, default: int = 0, least: int = 0, most: int = 10**9 - 1) -> int:
         text = self.get(flag, str(default)).strip()
@@ -97,6 +97,12 @@ class CommandLine:
         """The sampler, or None for a single build."""
         search = self.choice("--tuningSearch", (*SWEEPS, "auto"), "fast")
         return search if search == "auto" or self.all("--tuneBuildRoutes", "--tuneBuildRouteFile") else None
+
+    @property
+    def cache_path(self) -> Path | None:
+        if "--tuningCacheFile" not in self:
+            return Path("best_config.json").absolute() if self.search else None
+        return path.absolute() if (path := self.path("--tuningCacheFile")) else None
 
     def expression(self) -> Expression | None:
         if file := self.path("--tuneBuildRouteFile"):
@@ -144,7 +150,7 @@ def tensor_files(text: str) -> dict[str, str]:
 
 def _flag_and_value(argument: str) -> tuple[str, str]:
     flag, sign, value = argument.partition("=")
-    if not flag.startswith("--"):
+    if not flag.startswith("--") or "\0" in argument:
         raise InputError(
             f"{argument!r} is not a flag of the form --name=value. Put quotes around a value that holds spaces."
         )
@@ -186,7 +192,12 @@ def _check_search(line: CommandLine) -> None:
 
 def _absolute(flag: str, value: str) -> str:
     if flag in _PAIR[1:]:
-        return _TENSOR_FILE.sub(lambda entry: f"{entry[1]}:{Path(entry[2]).absolute()}", value)
+        return _TENSOR_FILE.sub(lambda entry: f"{entry[1]}:{_at_home(entry[2]).absolute()}", value)
     if flag in (*_PATHS, *PLUGIN_FLAGS):
-        return str(Path(value).absolute())
+        return str(_at_home(value).absolute())
     return value
+
+
+def _at_home(text: str) -> Path:
+    """A shell leaves the tilde of `--flag=~/file` as it is."""
+    return Path.home() / text[2:] if text.startswith("~/") else Path(text)

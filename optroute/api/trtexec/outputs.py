@@ -42,7 +42,7 @@ class Outputs:
 
     def keep_engine(self, trial: Trial, folder: Path) -> None:
         if "--saveAllEngines" in self._line:
-            target = f"{self._line.get('--saveEngine')}.iter{self._first_iteration + trial.number}"
+            target = f"{self._line.path('--saveEngine')}.iter{self._first_iteration + trial.number}"
             _copy(folder / ENGINE_NAME, Path(target), sha256(folder / ENGINE_NAME))
 
     def deliver(self, folder: StudyFolder) -> Path | None:
@@ -106,10 +106,18 @@ def check_targets(line: CommandLine, cache_path: Path | None) -> None:
     for flag, path in {**targets, "--tuningCacheFile": cache_path}.items():
         if path is None:
             continue
-        if path.is_dir() or not path.parent.is_dir() or not os.access(path.parent, os.W_OK):
+        if not _is_writable(path):
             raise InputError(f"Cannot write {path}, which {flag} names. Give a file in a folder that you can write to.")
         if (other := taken.setdefault(path.resolve(), flag)) != flag:
             raise InputError(f"{flag} and {other} both name {path}. Give each its own file.")
+
+
+def _is_writable(path: Path) -> bool:
+    """A file is put in place by renaming, which must not replace a device such as /dev/null."""
+    try:
+        return (path.is_file() or not path.exists()) and path.parent.is_dir() and os.access(path.parent, os.W_OK)
+    except OSError:
+        return False
 
 
 def _losses(accuracy: dict[str, Any] | None) -> dict[str, float] | None:

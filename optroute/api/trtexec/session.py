@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import chain
-from pathlib import Path
 from typing import Any
 
 from optroute.api.preview import space_of
@@ -28,8 +27,6 @@ from optroute.study.stored import StoredStudy
 from optroute.study.trial import Trial
 from optroute.text import counted
 from optroute.workers.scratch import private_folder
-
-_DEFAULT_CACHE = "best_config.json"
 
 
 @dataclass(frozen=True)
@@ -53,11 +50,12 @@ def dry_run(line: CommandLine, listener: Listener) -> Iterator[str]:
 
 @contextmanager
 def open_session(line: CommandLine, listener: Listener) -> Iterator[Session]:
-    name = line.get("--tuningCacheFile", _DEFAULT_CACHE) if line.search or "--continue" in line else ""
-    path, cache = Path(name).absolute() if name else None, None
+    path, cache = line.cache_path, None
     if path and "--continue" in line:
         cache = TuningCache.read(path)
         line = continuing.replayed(cache, path)
+        if cache.unreadable:
+            listener.warn(f"{path} has {counted(cache.unreadable, 'unreadable line')}, counted as not done.")
         listener.note(f"Going on with: {shlex.join(line.to_arguments())}")
     settings = Settings.read(translate(line))
     check_targets(line, path)

@@ -72,10 +72,16 @@ def runtime() -> Any:
     return tensorrt().Runtime(logger())
 
 
-def failure(kind: type[RouteFailed], what: str) -> RouteFailed:
-    """TensorRT returns None or False, and gives the reason only to its logger."""
+def take_errors() -> str:
+    """What TensorRT has lately logged as errors. Each is given once."""
     reasons = " ".join(_recent_errors)
     _recent_errors.clear()
+    return reasons
+
+
+def failure(kind: type[RouteFailed], what: str) -> RouteFailed:
+    """TensorRT returns None or False, and gives the reason only to its logger."""
+    reasons = take_errors()
     if "outofmemory" in reasons.lower().replace(" ", ""):
         kind = OutOfMemory
     return kind(f"{what}: {reasons}" if reasons else what)

@@ -19,7 +19,7 @@ def is_route_knob(name: str) -> bool:
 def catalogue_of(config: Any) -> Catalogue | None:
     """None where routes are not supported. RTX and Windows have the attribute, and leave it empty."""
     text = (getattr(config, "all_build_routes", None) or "").strip()
-    found = Catalogue.parse(text, f"The catalogue of TensorRT {library.version()}") if text else None
+    found = Catalogue.parse(text, f"The catalogue of TensorRT {library.version()}", strict=False) if text else None
     return found if found and found.options else None
 
 
@@ -49,9 +49,12 @@ def apply_route(config: Any, route: Route) -> str:
         raise BuildFailed(str(error)) from error
     if not changed:
         return ""
-    # The setter raises nothing when TensorRT refuses a route.
+    # The setter raises nothing when TensorRT refuses a route, so both the read-back and the log are asked.
+    library.take_errors()
     config.build_route = route_text(changed)
     kept = route_of(config.build_route or "")
     if dropped := {name: text for name, text in changed.items() if kept.get(name) != text}:
         raise library.failure(BuildFailed, f"TensorRT dropped {route_text(dropped)} from the build route")
+    if complaint := library.take_errors():
+        raise BuildFailed(f"TensorRT refused the build route: {complaint}")
     return route_text(changed)

@@ -1,3 +1,4 @@
+import sys
 from decimal import Decimal
 from itertools import islice
 from pathlib import Path
@@ -20,11 +21,11 @@ def command(
     catalogue: Annotated[
         Path, typer.Option(metavar="FILE.json", help="As `optroute trtexec --helpBuildRoute` prints it.")
     ],
-    expression: Annotated[str | None, typer.Option(metavar="TEXT", help="Such as '-a=[on|off] -b=2'.")] = None,
+    expression: Annotated[str | None, typer.Option(metavar="TEXT", help="Such as '-a=[0|1] -b=on'.")] = None,
     expression_file: Annotated[Path | None, typer.Option(metavar="FILE", help="The expression, from a file.")] = None,
     search: Annotated[str, typer.Option(metavar="fast|full", help="The sweep.")] = "fast",
     count: Annotated[bool, typer.Option("--count", help="Print only the number of routes.")] = False,
-    limit: Annotated[int | None, typer.Option(metavar="N", min=1, max=2**62, help="Print only the first N.")] = None,
+    limit: Annotated[int | None, typer.Option(metavar="N", min=1, help="Print only the first N.")] = None,
 ) -> None:
     """List the routes of a sweep in trtexec's order, one a line. TensorRT is not needed."""
     if search not in _SWEEPS:
@@ -42,7 +43,7 @@ def command(
         print(total)
         return
     is_endless = limit is None and total > _MOST_LISTED
-    for key in islice(keys(space), _GLIMPSE if is_endless else limit):
+    for key in islice(keys(space), _GLIMPSE if is_endless else min(limit or sys.maxsize, sys.maxsize)):
         print(printable(route_text(space.decode(key))))
     if is_endless:
         raise InputError(f"The sweep has {total} routes, so only {_GLIMPSE} were listed. Give --count or --limit N.")

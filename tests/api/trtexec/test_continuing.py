@@ -69,7 +69,7 @@ def test_continue_from_a_cache_of_trtexec(trtexec):
     times |= {f"-gen:depth={depth} -fuse=on": 90 + depth for depth in (1, 2, 3, 4)}
     write_cache("c.json", DEPTHS, times, "mixed-fast", tail='{"iter":6,"build_route":"-gen:depth=5 -fuse=on","cra')
     trtexec.times = {"1/on": 7, "2/on": 8, "3/on": 9, "1/off": 7.5}
-    trtexec(*CONTINUE)
+    assert "1 unreadable line" in trtexec(*CONTINUE)
     built = ["/".join(map(str, list(trial.route.values())[-2:])) for trial in StoredStudy("c.json.study").trials]
     assert built == ["0/on", "1/on", "2/on", "3/on", "5/on", "1/off"]
     assert [row["iter"] for row in trtexec.cache("c.json")[1:]] == list(range(12))
@@ -103,6 +103,7 @@ def test_only_rows_that_passed_have_a_cost(tmp_path):
         "-gen:depth=2": {"gpu_time": None, "crash": True},
         "-gen:depth=3": float("nan"),
         "-gen:depth=4": 0,
+        "-gen:depth=5": "2.5",
     }
     write_cache(tmp_path / "c", DEPTHS, rows, tail="\r\n[1]\n{")
     space = Space(Expression.parse(DEPTHS).knobs(CATALOGUE))
@@ -110,7 +111,8 @@ def test_only_rows_that_passed_have_a_cost(tmp_path):
     assert [(space.decode(seen.key)["-gen:depth"], seen.cost, seen.failure) for seen in prior.observations] == [
         (0, 1.5, None),
         (1, None, "accuracy"),
-        *((depth, None, "crash") for depth in (2, 3, 4)),
+        (2, None, "crash"),
+        (5, 2.5, None),
     ]
     assert prior.dropped_knobs == ("-gone",)
     with pytest.raises(InputError, match="header"):

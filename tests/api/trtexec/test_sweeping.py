@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 
 import optroute
+from optroute.api.older import read_prior
+from optroute.api.trtexec import translation
 from optroute.study.stored import StoredStudy
 from tests.support.program import record_of
 from tests.support.routes import EXAMPLE
@@ -153,6 +155,8 @@ def test_help_on_one_knob(trtexec):
     ("flag", "cause"),
     [
         ("--saveEngine=nowhere/e", "Cannot write nowhere/e"),
+        (f"--saveEngine={'e' * 300}", "Cannot write"),
+        ("--saveEngine=.", "Cannot write"),
         ("--saveEngine=model.onnx", "both name"),
         ("--fp16", "give an FP16 model"),
     ],
@@ -160,3 +164,14 @@ def test_help_on_one_knob(trtexec):
 def test_what_cannot_work_is_refused_before_any_build(trtexec, flag, cause):
     assert cause in trtexec(SWEEP[0], flag, status=2)
     assert (trtexec.routes_set, list(Path().glob("best*"))) == ([], [])
+
+
+def test_auto_without_an_expression_searches_everything_and_its_cache_tells_each_route(trtexec, monkeypatch):
+    monkeypatch.setattr(translation, "_AUTO_TRIALS", 5)
+    trtexec("--tuningSearch=auto", "--tuningCacheFile=c")
+    study = StoredStudy("c.study")
+    assert "max_aux_streams" in study.header.space
+    recalled = read_prior(Path("c"), study.header.space, {}).observations
+    assert [seen.key for seen in recalled] == [trial.key for trial in study.trials]
+    assert len(recalled) == 5
+    assert "Nothing ran" in trtexec("--continue", "--tuningCacheFile=c")

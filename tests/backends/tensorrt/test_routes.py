@@ -5,7 +5,7 @@ from functools import partial
 
 import pytest
 
-from optroute.backends.tensorrt import routes
+from optroute.backends.tensorrt import library, routes
 from optroute.backends.tensorrt.route_knobs import UNLIKELY, is_unsafe, route_knob
 from optroute.errors import BuildFailed, InputError
 from optroute.space import Space, sweep
@@ -96,6 +96,15 @@ def test_a_dropped_or_invalid_route_builds_nothing(backend, tmp_path, monkeypatc
     with pytest.raises(BuildFailed, match=cause):
         build(backend(), tmp_path, changes)
     assert not (tmp_path / "model.engine").exists()
+
+
+def test_a_route_that_reads_back_although_tensorrt_complained_builds_nothing(backend, tmp_path, monkeypatch):
+    with_routes(monkeypatch)
+    trt = library.tensorrt()
+    complaining = property(lambda _: "-fuse=off", lambda *_: library.logger().log(trt.ILogger.ERROR, "bad value"))
+    monkeypatch.setattr(trt.IBuilderConfig, "build_route", complaining)
+    with pytest.raises(BuildFailed, match="refused the build route: bad value"):
+        build(backend(), tmp_path, {"-fuse": "off"})
 
 
 def test_without_routes_the_builder_settings_are_tuned_and_that_is_said_once(backend):
