@@ -16,6 +16,7 @@ _INTEGER = re.compile(r"-?[0-9]{1,20}")
 _NUMBER = re.compile(r"-?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
 _RANGE = re.compile(r"\[\s*(-?[0-9]{1,20})\s*(?:\.\.\.?|-)\s*(-?[0-9]{1,20})\s*\]")
 _WORD = re.compile(r"[^\s\[\]|]+")
+_START = re.compile(r'\{\s*"tuner_(version|options)"')
 _SWITCHES = (("on", "off"), ("true", "false"))
 _AND_SO_ON = "..."
 
@@ -103,7 +104,8 @@ class Catalogue:
         """
         cure = "It should be the JSON that `optroute trtexec --helpBuildRoute` prints."
         try:
-            document = json.loads(text)
+            start = _START.search(text)  # trtexec prints lines of its log around it.
+            document = json.JSONDecoder().raw_decode(text, start.start())[0] if start else json.loads(text)
         except (ValueError, RecursionError) as error:
             raise InputError(f"{source} is not valid JSON: {error}. {cure}") from error
         entries = document.get("tuner_options") if isinstance(document, dict) else None

@@ -40,6 +40,15 @@ def test_knobs_of_a_model_hold_the_build_routes(model, tmp_path):
     assert "builder_optimization_level" in space
 
 
+def test_knobs_of_the_backend_alone_follow_the_expression(tmp_path):
+    output = optroute("knobs", "--backend=tensorrt", f"--routes={EXAMPLE}", env=environment_with_routes(tmp_path))
+    assert [line.split()[:2] for line in output.splitlines()[-3:]] == [
+        ["Knob", "Default"],
+        ["-fuse", "on"],
+        ["-gen:tiles", "2"],
+    ]
+
+
 def test_knobs_of_a_study_file(tmp_path):
     assert findings(optroute("knobs", toy_study(tmp_path, cost=[3, 1, 2])))["cost"].startswith("cost 3 3 1 2")
 

@@ -102,6 +102,7 @@ def test_domain_forms_of_other_releases(domain, default, accepted, refused):
 
 def test_a_catalogue_keeps_its_form_and_passes_over_new_keys():
     assert CATALOGUE.to_json() == json.loads(CATALOGUE_JSON)
+    assert Catalogue.parse(f"&&&& RUNNING {{trtexec}}\n{CATALOGUE_JSON}\n&&&& PASSED", "it") == CATALOGUE
     newer = {"tuner_options": [{"option": "-a", "allowed_values": "[1|2]", "default_value": 1, "since": "12"}], "x": 1}
     assert Catalogue.parse(json.dumps(newer), "it")["-a"] == Option("-a", "[1|2]", "1")
     newer["tuner_options"].append({"group": "odd"})

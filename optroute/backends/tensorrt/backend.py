@@ -131,10 +131,6 @@ def _identity(environment: dict[str, Any]) -> dict[str, str]:
     return {"GPU": environment.get("gpu", "none"), "TensorRT": environment["tensorrt"]}
 
 
-def installed_knobs() -> list[Knob]:
-    return selected_knobs(Selection())[0]
-
-
 def selected_knobs(selection: Selection) -> tuple[list[Knob], list[str]]:
     """The knobs that do not depend on a model, and notes on them."""
     return selection.knobs(library.builder().create_builder_config(), None, checked=True)

@@ -23,7 +23,14 @@ OPTIONS = {
 _MOST_LISTED = 10_000
 
 
-class _Writing(Progress):
+class _Telling(Progress):
+    """Names trtexec's flags in its advice."""
+
+    def warn(self, text: str) -> None:
+        super().warn(in_trtexec_words(text))
+
+
+class _Writing(_Telling):
     """Writes trtexec's files as trials finish."""
 
     def __init__(self, session: Session) -> None:
@@ -57,7 +64,7 @@ def command(context: typer.Context) -> None:
 
 
 def _list_routes(line: CommandLine) -> None:
-    routes = dry_run(line, Progress())
+    routes = dry_run(line, _Telling())
     for number, route in enumerate(islice(routes, _MOST_LISTED)):
         say(f"[{number}]:{route}")
     if next(routes, None):

@@ -136,7 +136,9 @@ def test_auto_searches_the_expression_and_the_record_marks_numerics(trtexec):
 
 def test_a_dry_run_lists_routes_and_leaves_nothing(trtexec):
     before = set(Path().iterdir())
-    listed = [line for line in trtexec(*SWEEP, "--dryRun", "--tuningSearch=full").splitlines() if line.startswith("[")]
+    output = trtexec(*SWEEP, "--dryRun", "--tuningSearch=full")
+    assert "Give real ones with --loadInputs" in output
+    listed = [line for line in output.splitlines() if line.startswith("[")]
     assert (len(listed), listed[:2]) == (6, ["[0]:-fuse=on -gen:tiles=2", "[1]:-fuse=on -gen:tiles=0"])
     assert (set(Path().iterdir()), trtexec.routes_set) == (before, [])
 
