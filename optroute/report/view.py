@@ -8,11 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from optroute.errors import InputError
-from optroute.measure.objective import Objective
+from optroute.measure.objective import BARE, Objective
 from optroute.space import Space
 from optroute.study.result import Result
 from optroute.study.stored import StoredStudy
 from optroute.study.trial import Trial
+
+_UNITS = {"latency": "ms", "throughput": "1/s", "energy": "J", "memory": "bytes", "size": "bytes"}
 
 
 @dataclass(frozen=True)
@@ -22,7 +24,8 @@ class View:
     objective: Objective
     record: dict[str, Any] | None
     spent: float
-    backend: str = "function"
+    folder: Path | None = None
+    identity: dict[str, str] = field(default_factory=dict)
     state: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
@@ -34,10 +37,8 @@ class View:
         if not isinstance(study, str | Path | StoredStudy):
             raise InputError(f"A study is its folder, or what tune or minimize gave back, not {type(study).__name__}.")
         stored = study if isinstance(study, StoredStudy) else StoredStudy(study)
-        header = stored.header
-        return cls(
-            header.space, stored.trials, header.objective, stored.record, stored.spent, header.backend, stored.state
-        )
+        header, on_disk = stored.header, (stored.folder.path, stored.header.identity, stored.state)
+        return cls(header.space, stored.trials, header.objective, stored.record, stored.spent, *on_disk)
 
     @classmethod
     def _of_result(cls, result: Result) -> View:
@@ -54,6 +55,36 @@ class View:
     @property
     def default(self) -> Trial | None:
         return self.trials[0] if self.trials else None
+
+    @property
+    def context(self) -> dict[str, Any]:
+        """The environment and the workload, which a running study has too."""
+        return self.record or self.state.get("context", {})
+
+    @property
+    def budget(self) -> float | None:
+        return self.state.get("settings", {}).get("budget")
+
+    @property
+    def time_name(self) -> str:
+        on_gpu = "gpu" in self.context.get("environment", {}) or any("gpu" in trial.device for trial in self.trials[:1])
+        return "GPU time" if on_gpu else "Device time"
+
+    @property
+    def confirmed_goal(self) -> int:
+        names = [goal.name or None for goal in self.objective.goals]
+        confirmed = self.record and self.record["objective"]["confirmed"]
+        return names.index(confirmed) if confirmed in names else 0
+
+    def unit(self, metric: str) -> str:
+        """Only a model's metrics have known units. A command reports what it likes."""
+        return _UNITS.get(metric, "") if "workload" in self.context else ""
+
+    def goal_label(self, goal: int = 0) -> str:
+        reported = next((trial.metrics for trial in self.trials if trial.metrics), {})
+        names = [name for name in reported if name != "size"] or list(reported)
+        name = self.objective.goals[goal].name or (names[0] if len(names) == 1 else "latency" if names else BARE)
+        return f"{name} ({self.unit(name)})" if self.unit(name) else name
 
 
 Source = str | Path | Result | StoredStudy | View

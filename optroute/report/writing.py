@@ -6,6 +6,7 @@ from pathlib import Path
 
 from optroute.errors import InputError
 from optroute.files import write_atomically
+from optroute.report.study_page import study_page
 from optroute.report.table import as_csv, as_parquet, trials_table
 from optroute.report.view import View
 from optroute.study.result import Result
@@ -20,7 +21,7 @@ def write_report(study: str | Path | Result, out: str | Path | None = None, *, c
     stored = StoredStudy(folder)
     view = View.of(stored)
     table = trials_table(view)
-    files = {"trials.parquet": as_parquet(table, view)}
+    files = {"report.html": study_page(stored, view).encode(), "trials.parquet": as_parquet(table, view)}
     if csv:
         files["trials.csv"] = as_csv(table)
     return write_files(stored.folder.path if out is None else Path(out), files)

@@ -1,0 +1,179 @@
+"""Plots of the search. They need no verdict, so they work on a running study."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from optroute.report.canvas import (
+    AMBER,
+    BLUE,
+    GREEN,
+    GREY,
+    INK,
+    PALE,
+    RED,
+    absent,
+    canvas,
+    label_rows,
+    legend,
+    rows,
+    scale_to_values,
+    time_unit,
+)
+from optroute.report.view import Source, View
+from optroute.report.wording import shortened
+from optroute.study import ranking
+from optroute.units import format_duration
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+    from optroute.report.chart import Chart
+
+_MOST_VECTOR_POINTS = 400
+_LABEL_ROOM = 0.09
+
+
+def plot_progress(study: Source) -> Chart:
+    """Each trial, and the best so far, against the GPU time spent."""
+    view = View.of(study)
+    if not (passed := ranking.eligible(view.trials)):
+        return absent("No trial has passed.")
+    size, unit = time_unit(view.spent)
+    sign = view.objective.goals[0].sign
+    times, costs = np.array([(trial.spent / size, trial.costs[0]) for trial in passed]).T
+    best, end = np.minimum.accumulate(costs), view.trials[-1].spent / size
+    steps = np.flatnonzero(np.append(True, best[1:] < best[:-1]))
+    # A few very slow routes must not flatten the gain.
+    ceiling = costs[0] + max(1.5 * (costs[0] - best[-1]), 0.3 * abs(costs[0]))
+    shown = costs <= ceiling
+    with canvas() as (chart, axes):
+        axes.plot(times[shown], sign * costs[shown], label="trial", **_dots(len(costs)))
+        if not shown.all():
+            beyond, style = times[~shown], _dots(len(costs), "^" if sign > 0 else "v")
+            axes.plot(beyond, np.full(len(beyond), sign * ceiling), label="off scale", **style)
+        line = np.append(times[steps], end), sign * np.append(best[steps], best[-1])
+        axes.step(*line, where="post", color=GREEN, lw=2.2, label="best")
+        if view.default and not view.default.failure:
+            axes.axhline(sign * view.default.costs[0], color=INK, lw=1, ls="--", label="default")
+        if failed := [trial.spent / size for trial in view.trials if trial.failure]:
+            marks: dict[str, Any] = {
+                "transform": axes.get_xaxis_transform(),
+                "rasterized": len(failed) > _MOST_VECTOR_POINTS,
+            }
+            axes.plot(failed, [0.025] * len(failed), "|", color=RED, alpha=0.7, label="failed", **marks)
+        scale_to_values(axes, "y", sign * np.minimum(costs, ceiling))
+        axes.margins(y=0.1)
+        axes.set(xlabel=f"{view.time_name} ({unit})", ylabel=shortened(view.goal_label(), 30))
+        axes.set_xlim(left=0)
+        axes.locator_params(axis="x", nbins=6)
+        axes.grid(axis="y")
+        legend(chart, 5)
+        return chart
+
+
+def plot_failures(study: Source) -> Chart:
+    """How many trials failed, by cause."""
+    view = View.of(study)
+    if not (causes := Counter(trial.failure for trial in view.trials if trial.failure).most_common()):
+        return absent("No trial failed.")
+    with rows([cause for cause, _ in causes]) as (chart, axes):
+        axes.barh(range(len(causes)), [count for _, count in causes], 0.6, color=RED)
+        label_rows(axes, [f"{count:,} ({count / len(view.trials):.0%})" for _, count in causes])
+        axes.locator_params(axis="x", integer=True)
+        axes.set_xlabel("Trials")
+        return chart
+
+
+def plot_budget(study: Source) -> Chart:
+    """Where the GPU time went."""
+    view = View.of(study)
+    parts = {name: seconds for name, seconds in time_by_purpose(view).items() if seconds > 0}
+    if not parts:
+        return absent("No time has been spent.")
+    colours = {
+        "building": BLUE,
+        "checking and timing": AMBER,
+        "failed trials": RED,
+        "confirming": GREEN,
+        "unspent": PALE,
+    }
+    size, unit = time_unit(max(parts.values()))
+    with rows(list(parts)) as (chart, axes):
+        lengths = [seconds / size for seconds in parts.values()]
+        axes.barh(range(len(parts)), lengths, 0.6, color=[colours.get(name, GREY) for name in parts])
+        label_rows(axes, [format_duration(seconds) for seconds in parts.values()])
+        axes.set_xlabel(f"{view.time_name} ({unit})")
+        return chart
+
+
+def time_by_purpose(view: View) -> dict[str, float]:
+    """Trials that overlap share the time, so that the parts add up to what was spent."""
+    confirming = min(view.record["study"]["confirmation_seconds"], view.spent) if view.record else 0.0
+    passed, searching = ranking.eligible(view.trials), view.spent - confirming
+    work = {
+        "building": sum(trial.build_seconds for trial in passed),
+        "checking and timing": sum(trial.measure_seconds for trial in passed),
+        "failed trials": sum(trial.seconds for trial in view.trials if trial.failure),
+    }
+    busy = sum(work.values())
+    return {
+        **{name: seconds * searching / busy if busy > searching else seconds for name, seconds in work.items()},
+        "start-up and the rest": max(0.0, searching - busy),
+        "confirming": confirming,
+        "unspent": max(0.0, (view.budget or 0) - view.spent),
+    }
+
+
+def plot_front(study: Source) -> Chart:
+    """The first two objectives against each other, and the trials that no other beats on every objective."""
+    view = View.of(study)
+    if len(view.objective.goals) < 2:
+        return absent("With one objective there is no Pareto front.")
+    if not (passed := ranking.eligible(view.trials)):
+        return absent("No trial has passed.")
+    front, signs = ranking.front(passed), [goal.sign for goal in view.objective.goals[:2]]
+    points, edge = (np.array([trial.costs[:2] for trial in trials]) * signs for trials in (passed, front))
+    with canvas(3.6) as (chart, axes):
+        axes.plot(*points.T, label="trial", **_dots(len(points)))
+        line = "-" if len(view.objective.goals) == 2 else "none"
+        axes.plot(*edge.T, "o", ls=line, drawstyle="steps-post", color=GREEN, lw=1.5, ms=5, label="Pareto front")
+        if view.default and not view.default.failure:
+            axes.plot(*points[0], "D", color=INK, ms=6, label="default")
+        scale_to_values(axes, "x", points[:, 0])
+        scale_to_values(axes, "y", points[:, 1])
+        axes.margins(0.1)
+        axes.set(xlabel=shortened(view.goal_label(0), 40), ylabel=shortened(view.goal_label(1), 30))
+        _number_points(axes, edge, [trial.number for trial in front])
+        axes.grid()
+        legend(chart)
+        return chart
+
+
+def _number_points(axes: Axes, points: np.ndarray, numbers: list[int]) -> None:
+    """Only where there is room."""
+    axes.autoscale_view()
+    taken: list[np.ndarray] = []
+    for point, place, number in zip(
+        points, (axes.transScale + axes.transLimits).transform(points), numbers, strict=True
+    ):
+        if all(abs(place - other).max() > _LABEL_ROOM for other in taken):
+            axes.annotate(str(number), point, (-4, -11), textcoords="offset points", size=9, ha="right")
+            taken.append(place)
+
+
+def _dots(count: int, marker: str = "o") -> dict[str, Any]:
+    """The style of that many trials. Thousands of vector marks would make the page slow."""
+    many = count > _MOST_VECTOR_POINTS
+    return {
+        "marker": marker,
+        "ls": "",
+        "color": GREY,
+        "ms": 2.5 if many else 5,
+        "mew": 0,
+        "alpha": 0.5,
+        "rasterized": many,
+    }

@@ -1,0 +1,133 @@
+"""The page of one study."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from datetime import datetime, timezone
+from typing import Any
+
+from optroute.report import result_plots, search_plots
+from optroute.report.pages import render
+from optroute.report.view import View
+from optroute.report.wording import number, shortened
+from optroute.study import ranking
+from optroute.study.stored import StoredStudy
+from optroute.units import format_size
+
+_LEADERS = 5
+_MESSAGES = 6
+_LOG_TAIL = 3000
+
+
+@dataclass(frozen=True)
+class Complaint:
+    """Failed trials with one message."""
+
+    failure: str
+    message: str
+    count: int
+    first: int
+    log: str
+
+
+def study_page(stored: StoredStudy, view: View) -> str:
+    record, best = view.record, ranking.best(view.trials)
+    speedup = _headline_speedup(record)
+    plots = {
+        "progress": search_plots.plot_progress,
+        "distributions": result_plots.plot_distributions,
+        "shapes": result_plots.plot_shapes,
+        "failures": search_plots.plot_failures,
+        "accuracy": result_plots.plot_accuracy,
+        "budget": search_plots.plot_budget,
+        "front": search_plots.plot_front,
+    }
+    model = view.context.get("workload", {}).get("model", {}).get("path")
+    source = model or view.state.get("settings", {}).get("study_file")
+    return render(
+        "study.html",
+        view=view,
+        record=record,
+        summary=stored.summary(),
+        source=source and source.rpartition("/")[2],
+        speedup=speedup,
+        ruler=speedup and _ruler(speedup),
+        best=best,
+        goals=[view.goal_label(goal) for goal in range(len(view.objective.goals))],
+        charts={name: plot(view) for name, plot in plots.items()},
+        contenders=result_plots.contenders(view),
+        metrics=list(_metrics(view)),
+        shapes=result_plots.shape_timings(view),
+        checks=result_plots.accuracy_checks(view),
+        warnings=_warnings(view),
+        leaders=[(trial, ranking.gain(view.default, trial)) for trial in ranking.leaders(view.trials, _LEADERS)],
+        complaints=_complaints(stored),
+        environment=list(_facts(view.context.get("environment", {}))),
+        setup=list(_facts({name: view.context.get(name) for name in ("workload", "method")})),
+        clocks=list(_facts(((record or {}).get("winner") or {}).get("timing", {}).get("clocks") or {})),
+        deploy=list(_facts((record or {}).get("deploy") or {})),
+        written=datetime.now(timezone.utc),
+    )
+
+
+def _headline_speedup(record: dict[str, Any] | None) -> dict[str, float] | None:
+    """Without a gain the record has 1 throughout, and the finalist's interval shows why."""
+    challenger = record and record["confirmation"]["challenger"]
+    if record and record["verdict"] == "faster":
+        return record["speedup"]
+    return challenger["speedup"] if challenger else None
+
+
+def _ruler(speedup: dict[str, float]) -> dict[str, float]:
+    """Where the default and the interval lie along a line, in percent."""
+    logs = {name: math.log(ratio) for name, ratio in {**speedup, "default": 1.0}.items()}
+    left, span = min(logs.values()), max(logs.values()) - min(logs.values())
+    return {name: round(10 + 80 * (log - left) / span, 1) if span else 50.0 for name, log in logs.items()}
+
+
+def _metrics(view: View) -> Iterator[tuple[str, list[str], str]]:
+    """Each metric for the default and the winner, and its change."""
+    columns = [each["metrics"] or {} for each in result_plots.contenders(view).values()]
+    for name in dict.fromkeys(name for column in columns for name in column):
+        values: list[Any] = [column.get(name) for column in columns]
+        unit = view.unit(name)
+        suffix = "/s" if unit == "1/s" else f" {unit}".rstrip()
+        texts = [
+            "" if value is None else format_size(value) if unit == "bytes" else number(value) + suffix
+            for value in values
+        ]
+        comparable = len(values) == 2 and None not in values and values[0] * values[1] > 0
+        yield name, texts, f"{(values[1] - values[0]) / abs(values[0]):+.1%}" if comparable else ""
+
+
+def _warnings(view: View) -> list[str]:
+    context = view.context
+    return list(dict.fromkeys([*context.get("warnings", ()), *context.get("workload", {}).get("notes", ())]))
+
+
+def _complaints(stored: StoredStudy) -> list[Complaint]:
+    failed = [(trial, (trial.failure, shortened(trial.message, 300))) for trial in stored.trials if trial.failure]
+    firsts = {kind: trial.number for trial, kind in reversed(failed)}
+    logs = stored.logs() if failed else {}
+    return [
+        Complaint(*kind, count, firsts[kind], logs.get(firsts[kind], "")[-_LOG_TAIL:].strip())
+        for kind, count in Counter(kind for _, kind in failed).most_common(_MESSAGES)
+    ]
+
+
+def _facts(data: Any, path: str = "") -> Iterator[tuple[str, str]]:
+    """Nested parts of the record as flat rows, whatever the backend put there."""
+    if isinstance(data, Mapping):
+        for name, value in data.items():
+            if name != "notes":
+                yield from _facts(value, f"{path} / {name}" if path else name)
+    elif isinstance(data, list) and any(isinstance(item, Mapping | list) for item in data):
+        for at, item in enumerate(data, 1):
+            yield from _facts(item, f"{path} {at}")
+    elif isinstance(data, list) and data:
+        yield path, ("\n" if isinstance(data[0], str) else ", ").join(map(str, data))
+    elif data not in (None, "", []):
+        yield path, number(data, 6) if isinstance(data, float) else str(data)
