@@ -2,7 +2,7 @@
 
     python scripts/store_cost.py --knobs 215 --trials 2000
 
-The objective is synthetic and free, and the sampler draws at random, so nearly all the time is the loop's and the store's.
+The objective is synthetic and the sampler draws at random, so nearly all the time is the loop's and the store's.
 """
 
 from __future__ import annotations
