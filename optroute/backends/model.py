@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import time
 from abc import ABC, abstractmethod
-from collections import Counter
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -14,18 +12,16 @@ from typing import Any
 
 import numpy as np
 
-from optroute.backends.base import Backend, Check, Exclusive, Measurement, Request
-from optroute.errors import AccuracyFailed, Crashed, InputError, OptrouteError, RouteFailed
+from optroute.backends.base import Backend, Exclusive, Measurement, Request
+from optroute.backends.checking import check_cases, save_as_references
+from optroute.errors import InputError, RouteFailed
 from optroute.measure.accuracy import AccuracyGate, Tensors
-from optroute.measure.metrics import non_finite
 from optroute.measure.telemetry import Telemetry, joules_per_run
 from optroute.measure.timing import Launch, TimingOptions, time_steadily
 from optroute.space import Knob, Route
 from optroute.workload import tensors
-from optroute.workload.privacy import without_values
-from optroute.workload.reference import Unrepeatable, require_repeatable
-from optroute.workload.shapes import label
-from optroute.workload.workload import Case, Model, Served, Workload
+from optroute.workload.privacy import keeping_values_out
+from optroute.workload.workload import Model, Served, Workload
 
 METRICS = frozenset({"latency", "throughput", "memory", "size"})
 ORIGINAL = "original"
@@ -84,22 +80,25 @@ class ModelBackend(Backend):
         return [{"variant": name} for name in self.workload.variants]
 
     def measure(self, request: Request, exclusive: Exclusive) -> Measurement:
-        with closing(self.open(request.route, request.artifact)) as runner, _keeping_values_out():
+        with closing(self.open(request.route, request.artifact)) as runner:
+            return self.measure_loaded(runner, request, exclusive)
+
+    def measure_loaded(self, runner: Runner, request: Request, exclusive: Exclusive) -> Measurement:
+        with keeping_values_out():
             started = time.monotonic()
-            accuracy = self._check(runner, request.check)
+            accuracy = check_cases(runner.run, self.workload.cases, self.gate, request.check)
             check_seconds = time.monotonic() - started
             inputs = [tensors.load(served.inputs) for served in self.workload.traffic]
             with exclusive():
                 shapes = list(map(partial(self._time, runner, request), self.workload.traffic, inputs))
                 clocks = runner.telemetry.snapshot() if runner.telemetry else None
-            metrics = {
-                "latency": _over_mix(shapes, "latency"),
-                "throughput": 1000 / _over_mix(shapes, "mean"),
-                "memory": float(runner.memory()),
-                "size": float(
-                    sum(file.stat().st_size for file in request.artifact.parent.glob(f"{request.artifact.name}*"))
-                ),
-            }
+        files = request.artifact.parent.glob(f"{request.artifact.name}*")
+        metrics = {
+            "latency": _over_mix(shapes, "latency"),
+            "throughput": 1000 / _over_mix(shapes, "mean"),
+            "memory": float(runner.memory()),
+            "size": float(sum(file.stat().st_size for file in files)),
+        }
         if "energy" in request.metrics:
             metrics["energy"] = _over_mix(shapes, "energy")
         details = {"shapes": shapes, "clocks": clocks, "warnings": _warnings(shapes, clocks)}
@@ -109,51 +108,12 @@ class ModelBackend(Backend):
         """Make one route's outputs the reference of every case. Gives notes for the user."""
         assert self.gate and self.artifact_name
         folder.mkdir()
-        notes = []
         try:
             self.build(route, folder / self.artifact_name)
-            with closing(self.open(route, folder / self.artifact_name)) as runner, _keeping_values_out():
-                for case in self.workload.cases:
-                    outputs = _run(runner, case)
-                    if any(non_finite(output).any() for output in outputs.values()):
-                        raise Crashed(f"it gives NaN or infinity on {self._name_of(case)}")
-                    notes += require_repeatable(self.gate, outputs, _run(runner, case))
-                    tensors.save(case.reference, outputs)
+            with closing(self.open(route, folder / self.artifact_name)) as runner, keeping_values_out():
+                return save_as_references(runner.run, self.workload.cases, self.gate)
         except RouteFailed as failure:
             raise InputError(f"The default route cannot be the reference: {failure}. Give --references.") from None
-        return notes
-
-    def _check(self, runner: Runner, check: Check) -> dict[str, Any] | None:
-        cases = [case for case in self.workload.cases if check == "final" or case.role == check]
-        compared = [case for case in cases if self.gate and case.reference.exists()]
-        for case in cases:
-            if case.role == "range" and case not in compared:
-                _run(runner, case)
-        if self.gate is None or not compared:
-            return None
-        checked = dict(Counter(case.role for case in compared))
-        try:
-            report = self.gate.judge((_run(runner, case), tensors.load(case.reference)) for case in compared)
-        except AccuracyFailed as failure:
-            assert failure.accuracy
-            case = compared[next(f["sample"] for f in failure.accuracy["outputs"].values() if not f["passed"])]
-            explained = AccuracyFailed(f"{failure}, on {self._name_of(case)}{self._if_unsteady(runner, case)}")
-            explained.accuracy = {**failure.accuracy, "checked": checked}
-            raise explained from None
-        return {**report, "checked": checked}
-
-    def _name_of(self, case: Case) -> str:
-        if case.role == "range":
-            return f"a generated sample of shape {label(case.shapes)}"
-        return f"{'held-out ' * (case.role == 'held-out')}sample {self.workload.cases.index(case) + 1}"
-
-    def _if_unsteady(self, runner: Runner, case: Case) -> str:
-        assert self.gate
-        try:
-            require_repeatable(self.gate, _run(runner, case), _run(runner, case))
-        except Unrepeatable:
-            return ". Its outputs differ from run to run"
-        return ""
 
     def _time(self, runner: Runner, request: Request, served: Served, inputs: Tensors) -> dict[str, Any]:
         timer = runner.timer(inputs, self.timing)
@@ -180,21 +140,6 @@ class ModelBackend(Backend):
                 outside = shape["copy_ms"] if part == "copy" and not self.timing.copies else 0
                 shape[f"{part}_share"] = min(1.0, shape[f"{part}_ms"] / (summary["median"] + outside))
         return shape
-
-
-def _run(runner: Runner, case: Case) -> dict[str, np.ndarray]:
-    return runner.run(tensors.load(case.inputs))
-
-
-@contextmanager
-def _keeping_values_out() -> Iterator[None]:
-    """A runtime's own errors would go to the store as they are."""
-    try:
-        yield
-    except (OptrouteError, MemoryError, OSError):
-        raise
-    except Exception as error:
-        raise Crashed(f"{type(error).__name__}: {without_values(error)}") from None
 
 
 def _over_mix(shapes: list[dict[str, Any]], figure: str) -> float:

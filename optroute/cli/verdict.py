@@ -6,11 +6,19 @@ from pathlib import Path
 from typing import Any
 
 from optroute.cli.output import changes_text, say, table, values_text
+from optroute.measure.accuracy import accuracy_text
+from optroute.measure.stats import Speedup
 
 _MEANINGS = {
     "no-gain": "No route beat the default beyond noise, so the default is delivered.",
     "default-failed": "The default route failed, so the best eligible route is delivered and no speed-up is claimed.",
     "nothing-eligible": "No route passed, so nothing is delivered. `optroute show` lists the causes.",
+}
+_REFERENCES = {
+    "onnxruntime": "ONNX Runtime",
+    "onnxruntime-fp32": "an FP32 copy in ONNX Runtime",
+    "user": "your references",
+    "default": "the default route only",
 }
 
 
@@ -29,6 +37,14 @@ def print_verdict(record: dict[str, Any], folder: Path) -> None:
         say(f"Route: {changes_text(winner['changes'])}")
     if verdict == "faster" and not record["route_credited"]:
         say("The gain is this file's: no second build has shown that the route brings it again.")
+    if record["confirmation"]["kept_older_result"]:
+        say("The older study's file was not beaten, so it stays.")
+    if winner and winner["changes_numerics"]:
+        say(f"These knobs can change the outputs: {', '.join(winner['changes_numerics'])}.")
+    if winner and (accuracy := _accuracy(record)):
+        say(f"Accuracy: {accuracy}.")
+    if trtexec := (record.get("deploy") or {}).get("trtexec"):
+        say(f"In trtexec: {trtexec}")
     for group, share in record["gains"].items():
         say(f"From {group}: {_interval(share['speedup'])}. Without: {_interval(share['without']['speedup'])}.")
     if record["front"]:
@@ -41,8 +57,15 @@ def print_verdict(record: dict[str, Any], folder: Path) -> None:
         say(f"File: {folder / 'best' / record['artifact']['path']}")
 
 
+def _accuracy(record: dict[str, Any]) -> str | None:
+    source, report = record.get("accuracy", {}).get("reference"), record["winner"]["accuracy"]
+    if source == "none":
+        return "not checked"
+    return f"{accuracy_text(report)}, compared with {_REFERENCES[source]}" if source and report else None
+
+
 def _interval(speedup: dict[str, float]) -> str:
-    return "{estimate:.3f}× (95% interval {low:.3f} to {high:.3f})".format(**speedup)
+    return str(Speedup(**speedup))
 
 
 def _metrics(contender: dict[str, Any]) -> str:

@@ -11,6 +11,7 @@ import numpy as np
 
 from optroute.errors import AccuracyFailed
 from optroute.measure.metrics import Mismatch, error_of
+from optroute.text import counted
 
 Tensors = Mapping[str, np.ndarray]
 
@@ -60,13 +61,19 @@ class AccuracyGate:
                 findings[name].append({**_finding(rule, outputs, reference), "sample": samples})
             samples += 1
         worst = {name: max(found, key=_badness) for name, found in findings.items() if found}
-        failed = [_complaint(name, finding) for name, finding in worst.items() if not finding["passed"]]
+        failed = [_in_words(name, finding) for name, finding in worst.items() if not finding["passed"]]
         report = {"samples": samples, "passed": not failed, "outputs": worst}
         if failed:
             failure = AccuracyFailed("; ".join(failed[:3]) + (f"; and {len(failed) - 3} more" if failed[3:] else ""))
             failure.accuracy = report
             raise failure
         return report
+
+
+def accuracy_text(report: dict[str, Any]) -> str:
+    """A passed check, by the rule that came nearest to its threshold."""
+    name, worst = max(report["outputs"].items(), key=lambda item: item[1]["error"] / (item[1]["threshold"] or 1))
+    return f"{_in_words(name, worst)}, at worst over {counted(report['samples'], 'sample')}"
 
 
 def _finding(rule: Rule, outputs: Tensors, reference: Tensors) -> dict[str, Any]:
@@ -88,10 +95,10 @@ def _badness(finding: dict[str, Any]) -> tuple[bool, float]:
     return not finding["passed"], math.inf if finding["error"] is None else finding["error"]
 
 
-def _complaint(name: str, finding: dict[str, Any]) -> str:
+def _in_words(name: str, finding: dict[str, Any]) -> str:
     subject = f"the {finding['metric']}" if finding["metric"] in ("detections", "function") else f"output {name!r}"
     if "problem" in finding:
         return f"{subject} {finding['problem']}"
     return (
-        f"{subject}: error {finding['error']:g} against a threshold of {finding['threshold']:g} ({finding['metric']})"
+        f"{subject} had an error of {finding['error']:g} against a threshold of {finding['threshold']:g} ({finding['metric']})"
     )

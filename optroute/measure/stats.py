@@ -18,6 +18,9 @@ class Speedup:
     low: float
     high: float
 
+    def __str__(self) -> str:
+        return f"{self.estimate:.3f}× (95% interval {self.low:.3f} to {self.high:.3f})"
+
 
 NO_SPEEDUP = Speedup(1.0, 1.0, 1.0)
 _UNBOUNDED = math.log(1000)  # JSON has no infinity.

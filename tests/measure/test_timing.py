@@ -36,3 +36,14 @@ def test_clearly_slow_work_stops_early():
 
 def test_p99_gets_enough_runs():
     assert len(Machine(itertools.repeat(20.0)).time(statistic="p99").milliseconds) >= 300
+
+
+@pytest.mark.parametrize("start", [[1.5] * 120, np.linspace(1.2, 1, 900)])
+def test_timings_that_fall_after_they_seemed_settled_are_taken_again(start):
+    timing = Machine(itertools.chain(start, itertools.repeat(1.0))).time()
+    assert timing.settled
+    assert timing.summary()["mean"] == pytest.approx(1.0, abs=0.015)
+
+
+def test_timings_that_never_settle_end_and_say_so():
+    assert not Machine(1.0003**-run for run in itertools.count()).time(duration=0.5).settled

@@ -1,0 +1,68 @@
+"""Running a loaded model on the samples, to judge its outputs or to keep them."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from optroute.backends.base import Check
+from optroute.errors import AccuracyFailed, Crashed
+from optroute.measure.accuracy import AccuracyGate, Tensors
+from optroute.measure.metrics import non_finite
+from optroute.workload import tensors
+from optroute.workload.reference import Unrepeatable, require_repeatable
+from optroute.workload.shapes import label
+from optroute.workload.workload import Case
+
+Run = Callable[[Tensors], Tensors]
+
+
+def check_cases(run: Run, cases: Sequence[Case], gate: AccuracyGate | None, check: Check) -> dict[str, Any] | None:
+    """The gate's report, or `AccuracyFailed`. A shape of the range that has no reference must at least run."""
+    due = [case for case in cases if check in ("final", case.role)]
+    compared = [case for case in due if gate and case.reference.exists()]
+    for case in due:
+        if case.role == "range" and case not in compared:
+            run(tensors.load(case.inputs))
+    if gate is None or not compared:
+        return None
+    checked = dict(Counter(case.role for case in compared))
+    try:
+        report = gate.judge((run(tensors.load(case.inputs)), tensors.load(case.reference)) for case in compared)
+    except AccuracyFailed as failure:
+        assert failure.accuracy
+        case = compared[next(found["sample"] for found in failure.accuracy["outputs"].values() if not found["passed"])]
+        unsteady = "" if _repeats(run, case, gate) else ". Its outputs differ from run to run"
+        explained = AccuracyFailed(f"on {_name(case, cases)}, {failure}{unsteady}")
+        explained.accuracy = {**failure.accuracy, "checked": checked}
+        raise explained from None
+    return {**report, "checked": checked}
+
+
+def save_as_references(run: Run, cases: Sequence[Case], gate: AccuracyGate) -> list[str]:
+    """Gives notes for the user."""
+    notes = []
+    for case in cases:
+        inputs = tensors.load(case.inputs)
+        outputs = run(inputs)
+        if any(non_finite(output).any() for output in outputs.values()):
+            raise Crashed(f"it gives NaN or infinity on {_name(case, cases)}")
+        notes += require_repeatable(gate, outputs, run(inputs))
+        tensors.save(case.reference, outputs)
+    return notes
+
+
+def _repeats(run: Run, case: Case, gate: AccuracyGate) -> bool:
+    inputs = tensors.load(case.inputs)
+    try:
+        require_repeatable(gate, run(inputs), run(inputs))
+    except Unrepeatable:
+        return False
+    return True
+
+
+def _name(case: Case, cases: Sequence[Case]) -> str:
+    if case.role == "range":
+        return f"a generated sample of shape {label(case.shapes)}"
+    return f"{'held-out ' if case.role == 'held-out' else ''}sample {cases.index(case) + 1}"

@@ -1,0 +1,29 @@
+from dataclasses import asdict
+from typing import Any
+
+import typer
+
+from optroute.api.settings import AccuracySettings, DeviceSettings, ModelSettings, TensorRTSettings
+from optroute.api.verifying import verify_folder
+from optroute.cli.arguments import AsJson, MovedModel, StudyPath
+from optroute.cli.flags import with_settings
+from optroute.cli.output import say
+from optroute.files import to_json
+from optroute.study.changes import change_text
+from optroute.study.events import Listener
+from optroute.study.folder import StudyFolder
+
+
+@with_settings([DeviceSettings, ModelSettings, TensorRTSettings, AccuracySettings])
+def command(study: StudyPath, settings: dict[str, Any], model: MovedModel = None, as_json: AsJson = False) -> None:
+    """Check that the delivered file is intact, loads here, is accurate and is not slower. Exits with 1 if not."""
+    result = verify_folder(StudyFolder(study), {**settings, "model": model}, Listener())
+    if as_json:
+        print(to_json({"passed": result.passed, **asdict(result)}, indent=2))
+    else:
+        for name, (then, now) in result.changes.items():
+            say(f"Changed since tuning: {change_text(name, then, now)}", "yellow")
+        for finding in result.findings:
+            say(f"{'ok' if finding.passed else 'FAILED':8}{finding.check:10}{finding.message}")
+        say("Verified." if result.passed else "Not verified. `optroute tune --from` tunes again.", "bold")
+    raise typer.Exit(0 if result.passed else 1)

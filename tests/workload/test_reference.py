@@ -1,0 +1,142 @@
+"""References and the check of the samples, in the test's own process."""
+
+import ml_dtypes
+import numpy as np
+import onnx
+import pytest
+
+from optroute.api.accuracy_setup import prepare_gate, provide_references
+from optroute.api.tuning import settings_for
+from optroute.api.workload_setup import prepare_workload
+from optroute.backends.checking import check_cases
+from optroute.backends.onnxruntime.backend import OnnxRuntimeBackend
+from optroute.errors import AccuracyFailed, InputError
+from optroute.workers.device import InlineDevice
+from optroute.workload import tensors
+from tests.support.models import perceptron, write_model
+
+
+@pytest.fixture
+def prepare(tmp_path, monkeypatch):
+    monkeypatch.setattr("optroute.api.accuracy_setup.LocalDevice", InlineDevice)
+
+    def prepared(model, **given):
+        settings, scratch = settings_for(model, given), tmp_path / f"scratch{len(list(tmp_path.iterdir()))}"
+        scratch.mkdir()
+        workload = prepare_workload(settings, scratch)
+        backend = OnnxRuntimeBackend(workload, prepare_gate(settings, workload), settings.timing_options())
+        default = backend.describe().space.default if settings.check_against == "default" else {}
+        return provide_references(settings, backend, default, InlineDevice(), scratch, True)
+
+    return prepared
+
+
+def sample(path, **arrays):
+    np.savez(path, **arrays)
+    return path
+
+
+def test_a_bfloat16_model_gets_its_reference_from_a_float32_copy(prepare, tmp_path):
+    graph = """g (bfloat16[2, 3] x, bool flag) => (bfloat16[2, 3] y) {
+        a = Mul(x, w)
+        y = If(flag) <
+            then_branch = t () => (bfloat16[2, 3] p) { f = Cast<to = 1>(a) p = Cast<to = 16>(f) },
+            else_branch = e () => (bfloat16[2, 3] q) { q = Identity(a) }>
+    }"""
+    weight = np.array([0.5, -3, 1000], ml_dtypes.bfloat16)
+    checked = prepare(write_model(tmp_path / "m.onnx", graph, w=weight))
+    case = checked.backend.workload.cases[0]
+    expected = tensors.load(case.inputs)["x"].astype(np.float32) * weight.astype(np.float32)
+    np.testing.assert_array_equal(tensors.load(case.reference)["y"], expected)
+    assert checked.section["reference"] == "onnxruntime-fp32"
+
+
+def test_a_plugin_model_needs_a_reference_or_an_explicit_flag(prepare, tmp_path):
+    model = write_model(tmp_path / "m.onnx", "g (float[n] x) => (float[n] y) { y = acme.Fancy(x) }")
+    proto = onnx.load(model)
+    proto.opset_import.add(domain="acme", version=1)
+    onnx.save(proto, model)
+    given = {"inputs": sample(tmp_path / "in.npz", x=np.ones(4)), "max_shapes": "8"}
+    with pytest.raises(InputError, match=r"(?s)plugin operators: Fancy.*--references.*--check-against"):
+        prepare(model, **given)
+    skipped = prepare(model, **given, check_against="nothing")
+    assert (skipped.section["reference"], skipped.backend.gate) == ("none", None)
+    assert "not checked" in skipped.notes[0]
+    checked = prepare(model, **given, references=sample(tmp_path / "out.npz", y=np.ones(4)))
+    assert checked.section["reference"] == "user"
+    assert "run but not compared" in checked.notes[-1]
+    sizes, backend = [], checked.backend
+
+    def run(inputs):
+        sizes.append(len(inputs["x"]))
+        return {"y": inputs["x"]}
+
+    assert check_cases(run, backend.workload.cases, backend.gate, "final")["checked"] == {"search": 1}
+    assert {4, 8} <= set(sizes)
+
+
+@pytest.mark.parametrize("against", ["onnxruntime", "default"])
+def test_a_reference_that_differs_from_run_to_run_is_named(prepare, tmp_path, against):
+    graph = "g (float[8] x, float[1] s) => (float[8] y) { r = RandomNormalLike(x) n = Mul(r, s) y = Add(x, n) }"
+    model = write_model(tmp_path / "m.onnx", graph)
+
+    def with_noise(scale):
+        inputs = sample(tmp_path / "in.npz", x=np.ones(8), s=np.array([scale]))
+        return prepare(model, inputs=inputs, check_against=against)
+
+    with pytest.raises(InputError, match="differs from run to run"):
+        with_noise(1)
+    assert "run to run" in " ".join(with_noise(1e-4).notes)
+    quiet = with_noise(0)
+    assert "run to run" not in " ".join(quiet.notes)
+    assert quiet.section["reference"] == against
+
+
+def test_a_sample_that_the_model_refuses_is_not_quoted(prepare, tmp_path, capfd):
+    graph = "g (int64[2] i) => (float[2, 4] y) { j = Mul(i, i) k = Div(j, i) y = Gather(table, k) }"
+    model = write_model(tmp_path / "m.onnx", graph, table=(10, 4))
+    with pytest.raises(InputError, match="cannot run the model on sample 1") as refusal:
+        prepare(model, inputs=sample(tmp_path / "in.npz", i=np.array([1, 873_311])))
+    assert "873311" not in f"{refusal.value}{capfd.readouterr()}"
+
+
+def test_a_generated_shape_that_the_model_cannot_run_is_left_out(prepare, tmp_path):
+    graph = "g (float[n] x) => (float[m, 8] y) { y = Reshape(x, rows) }"
+    model = write_model(tmp_path / "m.onnx", graph, rows=np.array([-1, 8]))
+    checked = prepare(model, shapes="8", max_shapes="21")
+    assert all(case.shapes["x"][0] % 8 == 0 for case in checked.backend.workload.cases)
+    assert any("shape 21 is left out" in note for note in checked.notes)
+
+
+@pytest.mark.parametrize(("count", "note"), [(1, "1 sample, and none is held out"), (3, "on 3 samples."), (4, None)])
+def test_too_few_samples_are_named(prepare, model, tmp_path, count, note):
+    inputs = [sample(tmp_path / f"{index}.npz", x=np.full((4, 32), index + 1.0)) for index in range(count)]
+    notes = prepare(model, inputs=inputs).notes
+    assert note in notes[0] if note else not notes
+
+
+def test_held_out_samples_judge_finalists_only(prepare, tmp_path):
+    backend = prepare(perceptron(tmp_path / "m.onnx")).backend
+    cases = backend.workload.cases
+    answers = {tensors.load(c.inputs)["x"].tobytes(): tensors.load(c.reference) for c in cases if c.role == "search"}
+
+    def by_heart(inputs):
+        return answers.get(inputs["x"].tobytes(), {"y": np.zeros((4, 16))})
+
+    assert check_cases(by_heart, cases, backend.gate, "search")["passed"]
+    with pytest.raises(AccuracyFailed, match="on held-out sample 4, output 'y'"):
+        check_cases(by_heart, cases, backend.gate, "final")
+
+
+@pytest.mark.parametrize(
+    ("given", "cause"),
+    [
+        ({"check_against": "nothing", "threshold": 1}, "--threshold has no effect"),
+        ({"detections": "y"}, "does not pass its own check"),
+        ({"top_k": 16}, "tell nothing"),
+        ({"accuracy_function": f"{__file__}:absent"}, "defines no function 'absent'"),
+    ],
+)
+def test_a_check_that_cannot_work_stops_the_study_before_any_build(prepare, model, given, cause):
+    with pytest.raises(InputError, match=cause):
+        prepare(model, **given)
