@@ -99,6 +99,4 @@ def _in_words(name: str, finding: dict[str, Any]) -> str:
     subject = f"the {finding['metric']}" if finding["metric"] in ("detections", "function") else f"output {name!r}"
     if "problem" in finding:
         return f"{subject} {finding['problem']}"
-    return (
-        f"{subject} had an error of {finding['error']:g} against a threshold of {finding['threshold']:g} ({finding['metric']})"
-    )
+    return "{} had an error of {error:g} against a threshold of {threshold:g} ({metric})".format(subject, **finding)

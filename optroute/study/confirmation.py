@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
@@ -87,8 +86,7 @@ class Confirmation:
     def _decide(self) -> Outcome:
         self._defaults = self._entries.defaults()
         self._incumbent = self._entries.incumbent()
-        queue = self._entries.challengers(default_stands=bool(self._defaults))
-        finalists = self._finalists(queue)
+        finalists = self._finalists()
         while True:
             try:
                 return self._contest(finalists)
@@ -98,9 +96,10 @@ class Confirmation:
                     raise MachineFault(f"The default route ran before, and now fails: {withdrawal}") from withdrawal
                 self._entries.reject(loser.build.key, loser.trial, withdrawal.failure)
                 self._incumbent = None if loser is self._incumbent else self._incumbent
-                finalists = [other for other in finalists if other.build.key != loser.build.key] or [*islice(queue, 1)]
+                finalists = [other for other in finalists if other.build.key != loser.build.key] or self._finalists()
 
-    def _finalists(self, queue: Iterator[Contender]) -> list[Contender]:
+    def _finalists(self) -> list[Contender]:
+        queue = self._entries.challengers(default_stands=bool(self._defaults))
         finalists = list(islice(queue, 1))
         self._repeats_exactly = all(self._repeated(contender) for contender in (*self._defaults, *finalists))
         if not finalists:

@@ -46,4 +46,4 @@ def test_timings_that_fall_after_they_seemed_settled_are_taken_again(start):
 
 
 def test_timings_that_never_settle_end_and_say_so():
-    assert not Machine(1.0003**-run for run in itertools.count()).time(duration=0.5).settled
+    assert not Machine(max(0.1, 1.0001**-run) for run in itertools.count()).time(duration=0.5).settled

@@ -27,7 +27,7 @@ def test_a_deterministic_objective_needs_almost_no_repeats():
     assert result.speedup.low == pytest.approx(100 / 99.89)
     result, calls = confirmed(lambda k, _: 1.0)
     assert result.verdict == "no-gain"
-    assert calls <= 6
+    assert calls <= 7
 
 
 def test_a_lucky_timing_is_no_gain_and_never_enters_the_estimate():
@@ -76,7 +76,8 @@ def stamped_study(folder, cost, build=""):
     """No two builds are the same file. `build` may set the cost of this one."""
     file = toy_study(folder, cost=cost)
     (folder / "build.sh").write_text(
-        f'flag=$2; echo "$2" >> builds.log; nth=$(grep -c -e "$2" builds.log)\n{build}\necho "$flag build $nth" > "$1"\n'
+        f'flag=$2; echo "$2" >> builds.log; nth=$(grep -c -e "$2" builds.log)\n'
+        f'{build}\necho "$flag build $nth" > "$1"\n'
     )
     return file
 

@@ -6,6 +6,7 @@ import onnx
 import pytest
 
 from optroute.api.accuracy_setup import prepare_gate, provide_references
+from optroute.api.tensorrt_setup import tensorrt_backend
 from optroute.api.tuning import settings_for
 from optroute.api.workload_setup import prepare_workload
 from optroute.backends.checking import check_cases
@@ -24,8 +25,11 @@ def prepare(tmp_path, monkeypatch):
         settings, scratch = settings_for(model, given), tmp_path / f"scratch{len(list(tmp_path.iterdir()))}"
         scratch.mkdir()
         workload = prepare_workload(settings, scratch)
-        backend = OnnxRuntimeBackend(workload, prepare_gate(settings, workload), settings.timing_options())
-        default = backend.describe().space.default if settings.check_against == "default" else {}
+        parts = workload, prepare_gate(settings, workload), settings.timing_options()
+        backend, default = tensorrt_backend(settings, *parts), {}
+        if settings.check_against == "default":  # Only this runs the backend.
+            backend = OnnxRuntimeBackend(*parts)
+            default = backend.describe().space.default
         return provide_references(settings, backend, default, InlineDevice(), scratch, True)
 
     return prepared

@@ -10,7 +10,7 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, model_serializer, model_validator
 
-from optroute.api.settings.fields import Count, Section, Table, Whole, folder_of, listed, option
+from optroute.api.settings.fields import Count, Section, Table, Whole, listed, located, option
 from optroute.errors import InputError
 from optroute.measure.metrics import METRICS, metric_named
 
@@ -93,9 +93,9 @@ def _file_and_name(given: Any, info: ValidationInfo) -> str:
             raise InputError("Workers load the function from its file. Define it at the top level of a .py file.")
         given = f"{file}:{given.__name__}"
     file, _, name = str(given).rpartition(":")
-    if not file or not name.isidentifier() or "\0" in file:
+    if not file or not name.isidentifier():
         raise InputError(f"Cannot read {given!r}. Write it like checks.py:my_function.")
-    return f"{(folder_of(info) / Path(file).expanduser()).absolute()}:{name}"
+    return f"{located(file, info)}:{name}"
 
 
 class AccuracySettings(Section):
