@@ -2,19 +2,21 @@
 
     python scripts/store_cost.py --knobs 215 --trials 2000
 
-The objective is synthetic and the sampler draws at random, so nearly all the time is the loop's and the store's.
+The objective is synthetic, and the sampler draws at random.
 """
 
 from __future__ import annotations
 
 import argparse
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
+from unittest import mock
 
 import psutil
 
@@ -22,6 +24,7 @@ ROOT = Path(__file__).parents[1]
 sys.path.insert(1, str(ROOT))
 
 import optroute  # noqa: E402 (the checkout need not be installed)
+from optroute.study.database import Database  # noqa: E402
 
 REPORTS = 10
 
@@ -32,21 +35,19 @@ def main() -> None:
     parser.add_argument("--trials", type=int, default=2000)
     arguments = parser.parse_args()
     space = optroute.Space(optroute.Knob(f"knob_{number}", [0, 1, 2]) for number in range(arguments.knobs))
-    stride, calls, since = max(1, arguments.trials // REPORTS), 0, (0.0, 0.0)
+    stride, seconds, add = max(1, arguments.trials // REPORTS), [], Database.add
 
-    def objective(route: Mapping[str, int]) -> float:
-        nonlocal calls, since
-        calls += 1
-        if calls == 1 or calls % stride == 0:
-            now, memory = (time.monotonic(), time.process_time()), psutil.Process().memory_info().rss / 2**20
-            if calls > 1:
-                wall, cpu = (1000 * (new - old) / stride for new, old in zip(now, since, strict=True))
-                print(f"{calls:6} trials: {wall:5.1f} ms a trial, {cpu:5.1f} ms of CPU, {memory:.1f} MiB", flush=True)
-            since = now
-        return 1 + sum(route.values())
+    def timed_add(store: Database, *trial: Any) -> None:
+        started = time.monotonic(), time.process_time()
+        add(store, *trial)
+        seconds.append((time.monotonic() - started[0], time.process_time() - started[1]))
+        if len(seconds) % stride == 0:
+            wall, cpu = (1000 * statistics.mean(times) for times in zip(*seconds[-stride:], strict=True))
+            memory = psutil.Process().memory_info().rss / 2**20
+            print(f"{len(seconds):6} trials: {wall:4.1f} ms to store one, {cpu:.1f} ms of CPU, {memory:.1f} MiB")
 
-    with tempfile.TemporaryDirectory() as folder:
-        optroute.minimize(objective, space, "random", arguments.trials, 0, study=folder)
+    with tempfile.TemporaryDirectory() as folder, mock.patch.object(Database, "add", timed_add):
+        optroute.minimize(lambda route: 1 + sum(route.values()), space, "random", arguments.trials, 0, study=folder)
         print(f"study.db: {Path(folder, 'study.db').stat().st_size / 2**20:.0f} MiB")
         for flags in ([], ["--json"]):
             started, used = time.monotonic(), sum(os.times()[2:4])

@@ -11,6 +11,7 @@ from typing import Literal
 from optroute.api.settings.devices import DeviceSettings
 from optroute.api.setup import on_each
 from optroute.errors import InputError
+from optroute.measure.telemetry import visible_gpu
 from optroute.workers.device import Device
 from optroute.workers.gpu import gpu_kind
 from optroute.workers.local import LocalDevice
@@ -28,7 +29,7 @@ def open_devices(stack: ExitStack, settings: DeviceSettings, need: Need, pause_b
     if settings.ray:
         devices = _on_cluster(stack, settings.ray, need, pause_builds)
     else:
-        gpus: list[str | None] = [*_visible(settings.devices)] or [_first_visible() if need == "gpu" else None]
+        gpus: list[str | None] = [*_visible(settings.devices)] or [visible_gpu() if need == "gpu" else None]
         devices = [stack.enter_context(closing(LocalDevice(gpu, pause_builds, siblings=len(gpus)))) for gpu in gpus]
     if settings.devices or (len(devices) > 1 and "/gpu:" in devices[0].name):
         _check_kinds(devices)
@@ -50,10 +51,6 @@ def _check_kinds(devices: list[Device]) -> None:
     if len(set(filter(None, kinds))) > 1:
         found = ", ".join(f"{device.name} is {kind}" for device, kind in zip(devices, kinds, strict=True))
         raise InputError(f"Timings on unlike GPUs do not compare: {found}. Use GPUs of one kind.")
-
-
-def _first_visible() -> str:
-    return os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0].strip()
 
 
 def _visible(wanted: list[str]) -> list[str]:

@@ -45,7 +45,7 @@ def make_plan(settings: Settings, setup: Setup, folder: StudyFolder | None, list
     description, identity = setup.description, full_identity(settings, setup)
     objective = Objective.parse(settings.objective, settings.limit)
     _check_metrics(objective, description.metrics)
-    is_resumed = folder is not None and folder.exists()
+    is_resumed = folder is not None and folder.has_trials()
     if folder and is_resumed:
         header = folder.header()
         check_identity(header.identity, identity, folder)

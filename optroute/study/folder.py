@@ -44,6 +44,13 @@ class StudyFolder:
         with closing(self.open()) as store:
             return store.header
 
+    def has_trials(self) -> bool:
+        """Until it has, a study is bound to nothing, so that a mistake found in its first run can be corrected."""
+        if not self.exists():
+            return False
+        with closing(self.open()) as store:
+            return bool(store.trials)
+
     def check_usable(self) -> None:
         """Whether a study could be started or resumed here. Nothing is written."""
         nearest = next(folder for folder in (self.path, *self.path.parents) if os.path.lexists(folder))

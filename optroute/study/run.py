@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import secrets
+import shutil
 from contextlib import closing, nullcontext
 from pathlib import Path
 
@@ -44,7 +45,8 @@ def _open_store(plan: Plan, folder: StudyFolder | None) -> Store:
     header = Header(plan.space, plan.objective, plan.backend.name, plan.identity)
     if folder is None:
         return Store(header)
-    if not folder.exists():
+    if not folder.has_trials():
+        shutil.rmtree(folder.builds, ignore_errors=True)
         return Database.create(folder.database, header, settings=plan.settings)
     store = folder.open()
     try:

@@ -127,3 +127,10 @@ def test_a_commit_that_a_kill_cut_short_is_rolled_back_for_a_reader(tmp_path):
 def test_a_file_is_no_place_for_a_study(tmp_path, flags):
     file = shell_study(tmp_path)
     assert "not a folder" in optroute("tune", file, "--study", file / "s", "--trials=1", *flags, status=2)
+
+
+def test_a_study_with_no_trial_takes_corrected_input(tmp_path):
+    with pytest.raises(ZeroDivisionError):
+        minimize(tmp_path / "s", 1, lambda route: 1 / 0)
+    other = package.Space([package.Knob("size", [1, 2])])
+    assert package.minimize(lambda route: 1, other, "random", 1, study=tmp_path / "s").best.route == {"size": 1}
