@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import os
+import resource
 import select
 import signal
 import subprocess
@@ -78,7 +79,7 @@ class Program:
                 pass
         _, status, usage = os.wait4(self._process.pid, 0)
         self._process.returncode = code = os.waitstatus_to_exitcode(status)
-        self.peak_memory = 1024 * usage.ru_maxrss
+        self.peak_memory = 1024 * max(usage.ru_maxrss, _least_telling_kib())
         if code < 0:
             death = OutOfMemory if code == -signal.SIGKILL else Crashed
             raise death(f"{self._name} died of signal {-code} ({signal.strsignal(-code)})")
@@ -96,3 +97,8 @@ class Program:
             self._tail = (self._tail + block)[-_TAIL_BYTES:]
             sys.stdout.buffer.write(block)
         return bool(block) and not has_ended
+
+
+def _least_telling_kib() -> int:
+    """Linux starts a child's peak at its parent's. Rounding that up keeps its jitter from passing for a gain."""
+    return 1 << resource.getrusage(resource.RUSAGE_SELF).ru_maxrss.bit_length()

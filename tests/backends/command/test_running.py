@@ -1,15 +1,17 @@
 import json
-import os
 import sys
 from contextlib import contextmanager
+from functools import partial
 
 import pytest
 from hypothesis import given, strategies
 
 from optroute import AccuracyFailed, BuildFailed, InputError
+from optroute.backends.base import Request
 from optroute.backends.command.results import read_metrics
 from optroute.errors import Crashed, RouteFailed
 from optroute.measure.telemetry import WindowTooShort
+from optroute.workers.device import Job
 from tests.support import nvml
 
 
@@ -77,10 +79,15 @@ def test_any_line_is_read_or_fails_its_route(line):
         assert failure.failure == "crash"
 
 
-def test_memory_is_the_peak_of_the_run_unless_it_reports_its_own(commands):
-    hog = json.dumps([sys.executable, "-c", "print(len(b'x' * 2**27))"])
-    assert commands.read(run=hog).measure("memory")["memory"] > 2**27
-    assert commands.read(run=shell("""echo '{"memory": 3}'""")).measure("memory")["memory"] == 3
+def test_memory_is_the_peak_of_the_run_unless_it_reports_its_own(commands, device):
+    def memory(run):
+        commands.read(run=run).build()
+        request = Request({}, commands.artifact, metrics=frozenset({"memory"}))
+        return device.run(Job(partial(commands.backend.measure, request), "measure")).value.metrics["memory"]
+
+    assert 2**28 < memory(json.dumps([sys.executable, "-c", "print(len(b'x' * 2**28))"])) < 2**29
+    assert memory('["echo", "1"]') == memory('["echo", "2"]')
+    assert memory(shell("""echo '{"memory": 3}'""")) == 3
 
 
 def test_with_a_handshake_only_the_timed_part_has_the_device(commands):
@@ -130,7 +137,7 @@ def test_a_window_that_is_too_short_gives_no_energy(commands, counter, monkeypat
 
 @pytest.mark.parametrize("handshake", ["true", "false"])
 def test_without_a_counter_energy_must_come_from_the_run(commands, monkeypatch, handshake):
-    monkeypatch.setitem(os.environ, "CUDA_VISIBLE_DEVICES", "")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     with pytest.raises(InputError, match="NVML"):
         commands.read(f"handshake = {handshake}", run=shell("echo ready; read go; echo 1")).measure("energy")
     commands.read(f"handshake = {handshake}", run=shell("""echo ready; read go; echo '{"energy": 3}'"""))
