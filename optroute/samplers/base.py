@@ -6,6 +6,7 @@ import secrets
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator
 from itertools import islice
+from operator import ne
 from typing import Any
 
 import numpy as np
@@ -40,7 +41,11 @@ class RouteSampler(BaseSampler):
 
     def rank(self, history: History) -> list[int]:
         """The positions of the observations that did not fail, the one to recommend first."""
-        costs = {position: seen.cost for position, seen in enumerate(history.observations) if seen.cost is not None}
+        costs = {
+            position: (seen.cost, sum(map(ne, seen.key, history.space.default_key)))
+            for position, seen in enumerate(history.observations)
+            if seen.cost is not None
+        }
         return sorted(costs, key=costs.__getitem__)
 
     def infer_relative_search_space(self, study: Study, trial: FrozenTrial) -> dict[str, BaseDistribution]:

@@ -38,7 +38,8 @@ class Space:
         self._positions = {knob.name: position for position, knob in enumerate(self.knobs)}
         self.default_key: Key = tuple(knob.values.index(knob.default) for knob in self.knobs)
         self.forbid = tuple(dict(rule) for rule in forbid)
-        self._rules = [self._compile(rule) for rule in self.forbid]
+        self.rules = [self._compile(rule) for rule in self.forbid]
+        """Each forbidden combination as the positions of its knobs and of their banned values."""
         if not self.allows(self.default_key):
             raise InputError("A forbidden combination matches the default route. Narrow it, or change a default.")
 
@@ -87,7 +88,7 @@ class Space:
         return {knob.name: knob.values[index] for knob, index, default in pairs if index != default}
 
     def allows(self, key: Key) -> bool:
-        return not any(all(key[position] in banned for position, banned in rule) for rule in self._rules)
+        return not any(all(key[position] in banned for position, banned in rule) for rule in self.rules)
 
     def allowed_keys(self, choices: Sequence[Sequence[int]] | None = None) -> Iterator[Key]:
         """Every allowed route, lazily, skipping whole branches that a rule forbids.
@@ -96,7 +97,7 @@ class Space:
         """
         choices = choices or [range(len(knob.values)) for knob in self.knobs]
         ending_at: list[list[list[tuple[int, frozenset[int]]]]] = [[] for _ in self.knobs]
-        for rule in self._rules:
+        for rule in self.rules:
             ending_at[max(position for position, _ in rule)].append(rule)
         stack: list[Key] = [()]
         while stack:

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from optroute.measure.stats import Speedup
+from optroute.samplers.importance import Importance
+from optroute.study.importance import importance_of
 from optroute.study.store import Header
 from optroute.study.trial import Trial
 
@@ -33,6 +36,11 @@ class Result:
         """The delivered file."""
         artifact = self.record and self.record["artifact"]
         return self.folder / "best" / artifact["path"] if artifact and self.folder else None
+
+    @cached_property
+    def importance(self) -> Importance:
+        """Which knobs mattered (`effects`) and which made routes fail (`causes`)."""
+        return importance_of(self.trials)
 
     @classmethod
     def from_record(

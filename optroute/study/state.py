@@ -13,12 +13,13 @@ from pathlib import Path
 import numpy as np
 
 from optroute.samplers.base import RouteSampler
-from optroute.samplers.history import History, Observation
+from optroute.samplers.history import History
 from optroute.space import Key, Space
 from optroute.study import ranking
 from optroute.study.bench import Bench
 from optroute.study.budget import Budget
 from optroute.study.events import Listener, Status
+from optroute.study.importance import observations
 from optroute.study.plan import Plan
 from optroute.study.shelf import Build, Shelf
 from optroute.study.store import Store
@@ -139,15 +140,3 @@ class Study:
             return self.plan.limits.trial_timeout
         yardstick = next((trial for trial in self.trials if trial.failure in (None, "accuracy", "limit")), None)
         return _FIRST_TIMEOUT if yardstick is None else max(_LEAST_TIMEOUT, _TIMEOUT_FACTOR * yardstick.seconds)
-
-
-def observations(trials: Sequence[Trial], costs: Sequence[float | None] | None = None) -> list[Observation]:
-    """Trials as samplers see them, by their first objective unless `costs` are given."""
-    costs = [trial.costs[0] if trial.costs else None for trial in trials] if costs is None else costs
-    keys = {trial.number: trial.key for trial in trials}
-    return [
-        Observation(
-            trial.key, cost, trial.failure, trial.seconds, None if trial.same_as is None else keys[trial.same_as]
-        )
-        for trial, cost in zip(trials, costs, strict=True)
-    ]

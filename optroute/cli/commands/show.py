@@ -4,21 +4,25 @@ from optroute.cli.arguments import AsJson, StudyPath
 from optroute.cli.output import changes_text, failures_text, say, table, values_text
 from optroute.cli.verdict import print_verdict
 from optroute.files import to_json
+from optroute.samplers.importance import Importance
 from optroute.study import ranking
+from optroute.study.importance import importance_of
 from optroute.study.stored import StoredStudy
 from optroute.text import counted
 from optroute.units import format_duration
 
 _LEADERS = 5
 _CAUSES = 5
+_EFFECTS = 12
 
 
 def command(study: StudyPath, as_json: AsJson = False) -> None:
     """Print a study's state. It may be running."""
     stored = StoredStudy(study)
     summary = stored.summary()
+    importance = importance_of(stored.trials)
     if as_json:
-        print(to_json(summary, indent=2))
+        print(to_json({**summary, "importance": importance.to_json()}, indent=2))
         return
     budget = f" of {format_duration(summary['budget_seconds'])}" if summary["budget_seconds"] else ""
     say(f"{stored.folder.path}: {summary['status']}", "bold")
@@ -28,10 +32,11 @@ def command(study: StudyPath, as_json: AsJson = False) -> None:
         f"spent {format_duration(stored.spent)}{budget}."
     )
     _print_leaders(stored)
+    _print_importance(importance)
     causes = Counter((trial.failure, " ".join(trial.message.split())[:120]) for trial in stored.trials if trial.failure)
     if causes:
         table(
-            ("Failure", "Trials", "Cause"), ((kind, count, why) for (kind, why), count in causes.most_common(_CAUSES))
+            ("Failure", "Trials", "Message"), ((kind, count, why) for (kind, why), count in causes.most_common(_CAUSES))
         )
     if stored.record:
         if stored.record["study"]["trials"] != len(stored.trials):
@@ -39,6 +44,26 @@ def command(study: StudyPath, as_json: AsJson = False) -> None:
         print_verdict(stored.record, stored.folder.path)
     elif summary["status"] == "stopped" and summary["backend"] != "function":
         say("There is no result yet. `optroute resume` goes on, and `optroute finish` confirms and delivers now.")
+
+
+def _print_importance(importance: Importance) -> None:
+    shown = sorted(importance.effects, key=lambda effect: effect.gain < 1)[:_EFFECTS]
+    if shown:
+        rows = (
+            (
+                f"{effect.knob}={effect.value}",
+                f"{effect.gain:.3f}×",
+                f"{effect.low:.3f} to {effect.high:.3f}",
+                effect.trials,
+            )
+            for effect in shown
+        )
+        table(("Change", "Estimated gain", "95% interval", "Trials"), rows)
+    if hidden := len(importance.effects) - len(shown):
+        say(f"--json lists {counted(hidden, 'more effect')}.")
+    if importance.causes:
+        causes = ((cause.text, cause.failure, cause.trials, f"{cause.probability:.0%}") for cause in importance.causes)
+        table(("Cause of failure", "Failure", "Trials", "Probability"), causes)
 
 
 def _print_leaders(stored: StoredStudy) -> None:

@@ -8,7 +8,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from optroute.space import Key, Knob, Space
+from optroute.space import Key, Knob, Space, Value
 
 _MOST_LEVELS = 32
 _BINS = 12
@@ -26,6 +26,11 @@ class Conditions:
     def of(cls, triples: Iterable[tuple[int, int, int]]) -> Conditions:
         knob, low, high = np.array(list(triples), dtype=np.int16).reshape(-1, 3).T.copy()
         return cls(knob.astype(int), low, high)
+
+    def __add__(self, other: Conditions) -> Conditions:
+        return Conditions(
+            np.append(self.knob, other.knob), np.append(self.low, other.low), np.append(self.high, other.high)
+        )
 
     def __len__(self) -> int:
         return len(self.knob)
@@ -66,9 +71,22 @@ class Coding:
     def key(self, row: np.ndarray) -> Key:
         return tuple(self._position[row + self._starts].tolist())
 
-    def values(self, knob: int, low: int, high: int) -> list:
+    def values(self, knob: int, low: int, high: int) -> list[Value]:
         start = self._starts[knob]
         return [self.space.knobs[knob].values[at] for at in self._position[start + low : start + high + 1]]
+
+    def forbids(self, rows: np.ndarray) -> np.ndarray:
+        forbidden = np.zeros(len(rows), dtype=bool)
+        for rule in self.space.rules:
+            matches = (np.isin(self._position[rows[:, at] + self._starts[at]], list(banned)) for at, banned in rule)
+            forbidden |= np.all(list(matches), axis=0)
+        return forbidden
+
+    def with_each(self, row: np.ndarray, knobs: np.ndarray, ranks: np.ndarray) -> np.ndarray:
+        """Copies of a row, each with one knob set to its rank."""
+        rows = np.repeat(row[None], len(knobs), axis=0)
+        rows[np.arange(len(knobs)), knobs] = ranks
+        return rows
 
     def any_of_knob(self, chances: np.ndarray) -> np.ndarray:
         """From a chance for each change, the chance for each knob that it holds of any of its changes."""

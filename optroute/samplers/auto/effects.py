@@ -12,9 +12,9 @@ import numpy as np
 
 SIZES = np.array([-1.3, -0.45, -0.15, -0.05, 0.05, 0.15, 0.45, 1.3])
 """The kinds of effect, in units of a typical difference between scores. Below zero is a gain."""
-WIDTH = 0.6
+_WIDTH = 0.6
 _DAMPING = 0.6
-_LEAST_SITE = 0.5
+_LEAST_SITE = 0.8
 
 
 @dataclass(frozen=True)
@@ -34,15 +34,21 @@ class Mixture:
             weights / weights.sum(axis=0), (self.means + self.variances * pull) * shrink, self.variances * shrink
         )
 
+    def joined(self, weight: np.ndarray, mean: np.ndarray, variance: np.ndarray) -> Mixture:
+        """With one more component, which takes `weight` from the others."""
+        means, variances = (np.broadcast_to(part, self.weights.shape) for part in (self.means, self.variances))
+        weights = np.vstack([self.weights * (1 - weight), weight])
+        return Mixture(weights, np.vstack([means, mean]), np.vstack([variances, variance]))
+
     def moments(self) -> tuple[np.ndarray, np.ndarray]:
         mean = (self.weights * self.means).sum(axis=0)
         return mean, (self.weights * (self.variances + (self.means - mean) ** 2)).sum(axis=0)
 
 
-def sparse_prior(chance: np.ndarray, shares: np.ndarray, scale: float) -> Mixture:
+def sparse_prior(chance: np.ndarray, shares: np.ndarray) -> Mixture:
     """Effects that are not zero with the given `chance`, and are then of each size with the given `shares`."""
-    means = np.append(0.0, SIZES * scale)[:, None]
-    return Mixture(np.vstack([1 - chance, shares * chance]), means, (WIDTH * means) ** 2 + (1e-4 * scale) ** 2)
+    means = np.append(0.0, SIZES)[:, None]
+    return Mixture(np.vstack([1 - chance, shares * chance]), means, (_WIDTH * means) ** 2 + 1e-8)
 
 
 def revised_sites(

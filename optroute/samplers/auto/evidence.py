@@ -11,6 +11,7 @@ from optroute.samplers.history import Observation, scores
 
 _MOST_TIMED = 240
 _MOST_FAILED = 300
+_OUTLYING = 30
 
 
 class Evidence:
@@ -21,7 +22,7 @@ class Evidence:
         is_twin = np.array([seen.same_as is not None for seen in observations], dtype=bool)
         # A twin's cost is a copy. As a measurement it would make the noise look smaller than it is.
         timed = _thinned(np.flatnonzero(~failed & ~is_twin), self.all_scores)
-        self.rows, self.scores = self.all_rows[timed], self.all_scores[timed]
+        self.rows, self.scores = self.all_rows[timed], _tamed(self.all_scores[timed])
         self.passed = self.all_rows[~failed]
         self.failed = self.all_rows[failed][-_MOST_FAILED:]
         self.twins = self.all_rows[is_twin & ~failed][-_MOST_TIMED:]
@@ -44,6 +45,15 @@ def _thinned(positions: np.ndarray, all_scores: np.ndarray) -> np.ndarray:
     best = positions[np.argsort(all_scores[positions], kind="stable")[:third]]
     rest = np.setdiff1d(positions, best)
     return np.sort(np.concatenate([best, rest[:third], rest[-third:]]))
+
+
+def _tamed(values: np.ndarray) -> np.ndarray:
+    """A huge penalty would set the scale, and flatten every difference that counts."""
+    distinct = np.unique(values)
+    if len(distinct) < 4:
+        return values
+    spread = _OUTLYING * (np.median(distinct) - distinct[0])
+    return np.minimum(values, distinct[0] + spread)
 
 
 def _idle_changes(coding: Coding, twins: np.ndarray, originals: np.ndarray) -> np.ndarray:

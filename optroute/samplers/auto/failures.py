@@ -6,87 +6,121 @@ that it matches, and belief propagation shares the blame for each failure among 
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from optroute.samplers.auto.coding import Coding, Conditions
 from optroute.samplers.auto.evidence import Evidence
+from optroute.samplers.auto.surrogate import CARRIED
 
 _FIRST_RATE = 0.02
-_RATE_COUNT = 1.0
 _FIRST_PAIRS = 1.0
 _LEAK = 0.02
 _FLUKE = 0.01
 """The chance that a route passes although it matches a true rule."""
 _MOST_CUTS = 8
 _MOST_PAIRED = 100
-_ROUNDS = 4
+_ROUNDS = 3
 
 
 class FailureModel:
-    def __init__(self, coding: Coding) -> None:
-        self._coding = coding
-        self.sides = Conditions.of(
+    def __init__(self, coding: Coding, older: FailureModel | None = None) -> None:
+        self._coding, self._older = coding, older
+        self._sides = Conditions.of(
             triple
             for knob, size in enumerate(coding.sizes)
             for cut in np.unique(np.linspace(1, size - 1, min(size - 1, _MOST_CUTS)).round())
             for triple in ((knob, 0, cut - 1), (knob, cut, size - 1))
         )
         """A knob being below or above a cut. Pairs are made of these."""
-        ranges = self.sides[self.sides.high > self.sides.low]
-        self.singles = Conditions(
-            *map(np.concatenate, zip(vars(coding.levels).values(), vars(ranges).values(), strict=True))
-        )
+        ranges = self._sides[self._sides.high > self._sides.low]
+        self._singles = coding.levels + ranges
         self._single_weights = np.append(np.ones(len(coding.levels)), 0.5 / coding.sizes[ranges.knob])
         self._rate, self._pair_count = _FIRST_RATE, _FIRST_PAIRS
-        self.single_chances = np.zeros(len(self.singles))
+        self._paired = np.zeros(0, dtype=int)
+        self._single_chances, self._pair_chances = np.zeros(len(self._singles)), np.zeros((0, 0))
 
     def fit(self, evidence: Evidence, relevance: np.ndarray) -> None:
         """`relevance` says which knobs are known to do something. Pairs are sought among those."""
-        coding = self._coding
-        default_failed = (evidence.failed == coding.default).all(axis=1).any()
-        weights = self._single_weights * np.where(self.singles.met_by(coding.default), float(default_failed), 1.0)
-        cleared = _FLUKE ** np.minimum(self.singles.met_by(evidence.passed).sum(axis=0), 8)
-        blamed = self.singles.met_by(evidence.failed)
+        default_failed = (evidence.failed == self._coding.default).all(axis=1).any()
+        weights = self._single_weights * (default_failed | ~self._singles.met_by(self._coding.default))
+        single_odds = self._rate * weights
+        pair_odds = self._pair_count * self._choose_pairs(evidence, relevance)
+        if self._older:
+            single_odds, pair_odds = self._older._carried(single_odds, pair_odds, self._paired)
+        sides = self._sides[self._paired]
+        passed, failed = (sides.met_by(rows).astype(np.float32) for rows in (evidence.passed, evidence.failed))
+        single_odds *= _FLUKE ** np.minimum(self._singles.met_by(evidence.passed).sum(axis=0), 8)
+        pair_odds *= passed.T @ passed == 0
 
-        merit = relevance[self.sides.knob]
-        self.paired = self.sides[np.sort(np.argsort(-merit, kind="stable")[:_MOST_PAIRED])]
-        share = relevance[self.paired.knob] / np.sqrt(np.bincount(self.sides.knob)[self.paired.knob])
-        pair_weights = np.outer(share, share) * (self.paired.knob[:, None] < self.paired.knob)
-        pair_weights /= max(pair_weights.sum(), 1e-12)
-        passed, failed = (self.paired.met_by(rows).astype(np.float32) for rows in (evidence.passed, evidence.failed))
-        open_pairs = pair_weights * (passed.T @ passed == 0)
-        first, second = np.nonzero(open_pairs * (failed.T @ failed))
-        suspects = np.flatnonzero(blamed.any(axis=0) & (weights * cleared > 1e-5))
-        matches = np.hstack([blamed[:, suspects], failed[:, first] * failed[:, second]]).astype(float)
-
-        single_odds, pair_odds = self._rate * weights * cleared, self._pair_count * open_pairs
-        odds, self.unexplained = _blame(matches, np.append(single_odds[suspects], pair_odds[first, second]))
+        blamed = self._singles.met_by(evidence.failed)
+        suspects = np.flatnonzero(blamed.any(axis=0) & (single_odds > 1e-7))
+        first, second = np.nonzero(pair_odds * (failed.T @ failed))
+        matches = np.hstack([blamed[:, suspects], failed[:, first] * failed[:, second] > 0])
+        odds = _blamed(matches, np.append(single_odds[suspects], pair_odds[first, second]))
         single_odds[suspects], pair_odds[first, second] = odds[: len(suspects)], odds[len(suspects) :]
-        self.single_chances, self.pair_chances = single_odds / (1 + single_odds), pair_odds / (1 + pair_odds)
+
+        self._single_chances, self._pair_chances = single_odds / (1 + single_odds), pair_odds / (1 + pair_odds)
         self._hazards = np.log1p(single_odds).astype(np.float32), np.log1p(pair_odds).astype(np.float32)
-        self._rate = (self.single_chances.sum() + _RATE_COUNT) / (weights.sum() + _RATE_COUNT / _FIRST_RATE)
-        self._pair_count = (self.pair_chances.sum() + 0.2) / (1 + 0.2 / _FIRST_PAIRS)
+        self._rate = (self._single_chances.sum() + 1) / (weights.sum() + 1 / _FIRST_RATE)
+        self._pair_count = (self._pair_chances.sum() + 0.2) / (1 + 0.2 / _FIRST_PAIRS)
 
     def hazard(self, rows: np.ndarray) -> np.ndarray:
         """Minus the logarithm of the chance that each row passes."""
-        sides = self.paired.met_by(rows).astype(np.float32)
-        return self.singles.met_by(rows) @ self._hazards[0] + np.einsum("ij,ij->i", sides @ self._hazards[1], sides)
+        sides = self._sides[self._paired].met_by(rows).astype(np.float32)
+        return self._singles.met_by(rows) @ self._hazards[0] + np.einsum("ij,ij->i", sides @ self._hazards[1], sides)
+
+    def rules(self, least_chance: float) -> Iterator[tuple[Conditions, float]]:
+        """The conditions that together make a route fail, each with the chance that they do."""
+        for single in np.argwhere(self._single_chances >= least_chance):
+            yield self._singles[single], float(self._single_chances[single[0]])
+        for pair in np.argwhere(self._pair_chances >= least_chance):
+            yield self._sides[self._paired[pair]], float(self._pair_chances[tuple(pair)])
+
+    def _choose_pairs(self, evidence: Evidence, relevance: np.ndarray) -> np.ndarray:
+        """Gives each pair's share of the prior."""
+        relevance = np.maximum(relevance, self._association(evidence))
+        self._paired = np.sort(np.argsort(-relevance[self._sides.knob], kind="stable")[:_MOST_PAIRED])
+        knobs = self._sides.knob[self._paired]
+        share = relevance[knobs] / np.sqrt(np.bincount(self._sides.knob)[knobs])
+        weights = np.outer(share, share) * (knobs[:, None] < knobs)
+        return weights / max(weights.sum(), 1e-12)
+
+    def _association(self, evidence: Evidence) -> np.ndarray:
+        """From 0 to 1, how plainly each knob differs between the routes that failed and those that passed."""
+        association = np.zeros(len(self._coding.sizes))
+        if len(evidence.failed) and len(evidence.passed):
+            failed, passed = (self._sides.met_by(rows).mean(axis=0) for rows in (evidence.failed, evidence.passed))
+            both = np.average([failed, passed], axis=0, weights=[len(evidence.failed), len(evidence.passed)])
+            variance = (both * (1 - both) + 1e-9) * (1 / len(evidence.failed) + 1 / len(evidence.passed))
+            np.maximum.at(association, self._sides.knob, np.minimum((failed - passed) ** 2 / variance / 12, 1) ** 2)
+        return association
+
+    def _carried(self, singles: np.ndarray, pairs: np.ndarray, paired: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """A newer study's prior odds, moved towards what this model found."""
+        _, new, old = np.intersect1d(paired, self._paired, return_indices=True)
+        pair_chances = pairs / (1 + pairs)
+        pair_chances[np.ix_(new, new)] = self._pair_chances[np.ix_(old, old)]
+        single, pair = (
+            CARRIED * found + (1 - CARRIED) * odds / (1 + odds)
+            for found, odds in ((self._single_chances, singles), (pair_chances, pairs))
+        )
+        return single / (1 - single), pair / (1 - pair)
 
 
-def _blame(matches: np.ndarray, prior_odds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The posterior odds of each rule, and the chance that no rule explains each failure.
+def _blamed(matches: np.ndarray, prior_odds: np.ndarray) -> np.ndarray:
+    """The posterior odds of each rule, given which rules each failure matches.
 
     Failures speak in turn: if all spoke at once, rules that explain the same ones would rise and fall together.
     """
-    odds, unexplained = prior_odds.copy(), np.ones(len(matches))
+    odds = prior_odds.copy()
     rules = [np.flatnonzero(row) for row in matches]
     messages = [np.ones(len(own)) for own in rules]
     for _ in range(_ROUNDS):
         for failure, own in enumerate(rules):
             before = odds[own] / messages[failure]
             innocent = 1 / (1 + before)
-            none = (1 - _LEAK) * innocent.prod()
-            messages[failure] = 1 / (1 - none / innocent)
-            odds[own] = before * messages[failure]
-            unexplained[failure] = _LEAK * none / (1 - none)
-    return odds, unexplained
+            messages[failure] = 1 / (1 - (1 - _LEAK) * innocent.prod() / innocent)
+            odds[own] = np.minimum(before * messages[failure], 1e12)
+    return odds

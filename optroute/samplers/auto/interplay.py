@@ -17,10 +17,13 @@ from optroute.samplers.auto.coding import Coding
 # Log-normal priors, as the median and the spread of the logarithm.
 _WEIGHT = (0.25, 1.0)
 _ORDER_WEIGHT = (1.0, 1.0)
-_SIZES = np.array([(0.7, 1.5), (0.05, 1.2), (0.05, 1.5)])
-"""Of the amplitude, the noise, and the growth of the noise with the distance from the best score."""
+_SIZES = np.array([(0.7, 1.5), (0.1, 1.5), (0.05, 1.2), (0.03, 1.0)])
+"""Of the interplay, the background, the noise, and the growth of the noise with the distance from the best score."""
 _LEAST_NOISE = 0.003
 _MOST_TERMS = 40
+_REACH = 0.2
+_RESIZES = 0.35
+_REMOVALS = 0.35
 
 
 class Interplay:
@@ -35,12 +38,8 @@ class Interplay:
         self._sizes = _SIZES[:, 0].copy()
 
     @property
-    def amplitude(self) -> float:
-        return float(self._sizes[0])
-
-    @property
     def noise(self) -> float:
-        return float(self._sizes[1]) + _LEAST_NOISE
+        return float(self._sizes[2])
 
     @property
     def knobs(self) -> np.ndarray:
@@ -50,8 +49,19 @@ class Interplay:
         """Slow routes may be off by more, so that a cliff far from the best does not bend the fit near it."""
         return _noise_variances(self._sizes, excess)
 
-    def correlation_with(self, known: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
-        """A function from rows to their correlation with each known row, under the settings of this moment."""
+    def covariance_with(self, known: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+        """A function from rows to their covariance with each known row, under the settings of this moment."""
+        correlation, nearness, sizes = self._correlation_with(known), self._nearness_to(known), self._sizes
+        return lambda rows: sizes[0] ** 2 * correlation(rows) + sizes[1] ** 2 * nearness(rows)
+
+    def _nearness_to(self, known: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+        """The background of effects too small to tell apart: routes are alike by how many values they share."""
+        levels, knobs = self._coding.levels, int((self._coding.sizes > 1).sum())
+        known_levels = levels.met_by(known).T.astype(np.float32)
+        by_shared = np.exp(np.arange(-knobs, 1) / (_REACH * knobs + 1))
+        return lambda rows: by_shared[(levels.met_by(rows).astype(np.float32) @ known_levels).astype(int)]
+
+    def _correlation_with(self, known: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
         nominal, ordinal = np.zeros((2, len(self._coding.sizes)))
         for term, weight in self._weights.items():
             (nominal if term < self._first_ordinal else ordinal)[self._knob[term]] = weight
@@ -87,7 +97,7 @@ class Interplay:
 
         def likelihood(correlation: np.ndarray, sizes: np.ndarray) -> float:
             covariance = sizes[0] ** 2 * correlation
-            covariance += additive
+            covariance += rest if sizes is self._sizes else additive + sizes[1] ** 2 * nearness
             covariance.flat[:: len(rows) + 1] += _noise_variances(sizes, excess)
             factor, failed = dpotrf(covariance.T, lower=1, clean=0, overwrite_a=1)
             whitened = dtrtrs(factor, residuals, lower=1)[0]
@@ -95,12 +105,13 @@ class Interplay:
 
         chances = chances[self._knob]
         offered = chances / chances.sum()
-        correlation = self.correlation_with(rows)(rows)
+        correlation, nearness = self._correlation_with(rows)(rows), self._nearness_to(rows)(rows)
+        rest = additive + self._sizes[1] ** 2 * nearness
         current = likelihood(correlation, self._sizes)
         for newcomer in rng.choice(len(chances), steps, p=offered).tolist():
             weights, sizes, proposed = self._weights, self._sizes, correlation
-            if rng.random() < 0.3:
-                sizes, log_odds = _resized(sizes, rng)
+            if rng.random() < _RESIZES:
+                sizes, log_odds = _resized(sizes, rng), 0.0
             else:
                 term, weight, log_odds = self._reweighted(newcomer, chances, offered, rng)
                 if log_odds == -math.inf:
@@ -109,6 +120,7 @@ class Interplay:
                 weights = {at: value for at, value in {**weights, term: weight}.items() if value}
             fit = likelihood(proposed, sizes)
             if fit - current + log_odds > -rng.exponential():
+                rest = rest if sizes is self._sizes else additive + sizes[1] ** 2 * nearness
                 self._weights, self._sizes, correlation, current = weights, sizes, proposed, fit
 
     def _reweighted(
@@ -116,12 +128,12 @@ class Interplay:
     ) -> tuple[int, float, float]:
         """A term, its new weight, and the log odds of that move before the data are heard."""
         active = list(self._weights)
-        removes = rng.random() < 0.35
+        removes = rng.random() < _REMOVALS
         if removes and not active:
             return newcomer, 0.0, -math.inf
         term = active[rng.integers(len(active))] if removes else newcomer
         median, spread = _WEIGHT if term < self._first_ordinal else _ORDER_WEIGHT
-        birth_odds = chances[term] / (1 - chances[term]) / offered[term] * (0.35 / 0.65)
+        birth_odds = chances[term] / (1 - chances[term]) / offered[term] * _REMOVALS / (1 - _REMOVALS)
         if removes:
             return term, 0.0, math.log(len(active) / birth_odds)
         if term in self._weights:
@@ -131,21 +143,21 @@ class Interplay:
 
     def _factor(self, rows: np.ndarray, term: int, weight: float) -> np.ndarray:
         knob = self._knob[term]
-        ranks, which = np.unique(rows[:, knob], return_inverse=True)
-        gaps = ranks[:, None] - ranks
-        distances = gaps != 0 if term < self._first_ordinal else (gaps / (self._coding.sizes[knob] - 1)) ** 2
-        return np.exp(-weight * distances)[:, which][which]
+        ranks, size = rows[:, knob], self._coding.sizes[knob]
+        gaps = np.arange(size)
+        by_gap = np.exp(-weight * (gaps > 0 if term < self._first_ordinal else (gaps / (size - 1)) ** 2))
+        return by_gap.take(np.abs(ranks[:, None] - ranks))
 
 
 def _noise_variances(sizes: np.ndarray, excess: np.ndarray) -> np.ndarray:
-    return (sizes[1] + _LEAST_NOISE) ** 2 + (sizes[2] * excess) ** 2
+    return (sizes[2] + _LEAST_NOISE) ** 2 + (sizes[3] * excess) ** 2
 
 
-def _resized(sizes: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, float]:
+def _resized(sizes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     which, sizes = rng.integers(len(sizes)), sizes.copy()
     median, spread = _SIZES[which]
     sizes[which] = _nudged(sizes[which], median, spread, rng)
-    return sizes, 0.0
+    return sizes
 
 
 def _nudged(value: float, median: float, spread: float, rng: np.random.Generator) -> float:

@@ -2,70 +2,131 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from scipy.special import erfcx
 
 from optroute.samplers.auto.climbing import climbed
 from optroute.samplers.auto.coding import Coding
-from optroute.samplers.auto.evidence import Evidence
-from optroute.samplers.auto.failures import FailureModel
-from optroute.samplers.auto.surrogate import Surrogate
+from optroute.samplers.auto.durations import Durations, trials_left
+from optroute.samplers.auto.forecast import Forecast
+from optroute.samplers.auto.knowledge import Knowledge, one_thread
+from optroute.samplers.auto.recommending import recommended
 from optroute.samplers.base import RouteSampler
 from optroute.samplers.history import History
 from optroute.space import Key
 
-_OPENING = 4
 _ELITE = 5
-_BOLD = 1.0
-_CAUTION = 1.0
-_LAST = 0.3
-_ENDING = 0.15
-_NEAR = 1.0
+_BOLDNESS = 2.0
+"""Multiplies the model's doubt. Above 1, a trial is valued also for what later trials learn from it."""
+_LAST_BOLDNESS = 0.3
+_ENDING = 0.2
+"""The share of the study over which the boldness falls."""
+_CAUTION = 0.6
+"""Below 1, because a failure teaches something too."""
+_PRICE_OF_CHANGE = 0.0005
+_PRICE_OF_IDLE_CHANGE = 0.3
+_SHORTENING_PERIOD = 30
+_OPENING_DRAWS = 30
+_MOST_UNHEARD = 100
 
 
 class AutoSampler(RouteSampler):
-    """Learns which few knobs matter, how they interact and what fails, and tries the most promising route."""
+    """Learns which knobs matter, how they interact and what fails, and tries the most promising route."""
 
-    def __init__(self, seed: int | None = None) -> None:
-        super().__init__(seed)
-        self._coding: Coding | None = None
+    _knowledge: Knowledge | None = None
 
     def candidates(self, history: History, rng: np.random.Generator) -> Iterator[Key]:
         if history.space.size == 1:
             return
-        if self._coding is None or self._coding.space.knobs != history.space.knobs:
-            self._coding = Coding(history.space)
-            self._surrogate, self._failures, self._heard = Surrogate(self._coding), FailureModel(self._coding), 0
-        coding, surrogate, failures = self._coding, self._surrogate, self._failures
-        evidence = Evidence(coding, history.observations)
-        if len(evidence.rows) < _OPENING:
-            failures.fit(evidence, np.full(len(coding.sizes), 0.5))
-            count = len(coding.sizes)
-            width = min(0.4, 3 / count**0.6) * 0.8 ** len(evidence.failed)
-            moved = rng.random((30, count)) < max(width, 1.5 / count)
-            other = (coding.default + rng.integers(1, np.maximum(coding.sizes, 2), moved.shape)) % coding.sizes
-            rows = np.where(moved, other, coding.default).astype(np.int16)
-            yield from map(coding.key, rows[np.argsort(failures.hazard(rows) / (1 + moved.sum(axis=1)))])
-            return
-        surrogate.fit(evidence, rng, min(8, len(history.observations) - self._heard) or 1)
-        self._heard = len(history.observations)
-        relevance = surrogate.relevance()
-        relevance[surrogate.interplay.knobs] = 1.0
-        failures.fit(evidence, relevance)
-        forecast = surrogate.forecast(np.vstack([coding.rows(history.pending), evidence.twins]))
-        left = history.trials_left or 1000
-        progress = min(1.0, (left - 1) / (_ENDING * (left + len(history.observations))))
-        boldness = _LAST + (_BOLD - _LAST) * progress
-        tried = {row.tobytes() for row in evidence.all_rows}
+        with one_thread():
+            if (
+                self._knowledge is None
+                or self._knowledge.coding.space.rules != history.space.rules
+                or (self._knowledge.coding.space.knobs != history.space.knobs)
+            ):
+                self._knowledge = Knowledge(Coding(history.space), history.prior)
+                self._durations = Durations(self._knowledge.coding)
+            knowledge = self._knowledge
+            knowledge.update(history.observations, rng)
+            rows = self._wanted(knowledge, history, rng)
+        yield from map(knowledge.coding.key, np.vstack([knowledge.old_favourites, rows]))
 
-        def merit(rows: np.ndarray) -> np.ndarray:
-            mean, deviation = forecast(rows)
-            return _log_improvement(mean, boldness * deviation) - _CAUTION * failures.hazard(rows)
+    def rank(self, history: History) -> list[int]:
+        if not (ranked := super().rank(history)):
+            return ranked
+        with one_thread():
+            first = recommended(history, ranked)
+        return [first, *(position for position in ranked if position != first)]
 
-        elite = np.vstack([forecast.leader, surrogate.rows[np.argsort(forecast.fitted)[1:_ELITE]]])
-        yield from (coding.key(row) for row in climbed(coding, merit, elite, rng) if row.tobytes() not in tried)
+    def _wanted(self, knowledge: Knowledge, history: History, rng: np.random.Generator) -> np.ndarray:
+        coding, forecast = knowledge.coding, knowledge.forecast
+        pending = coding.rows(history.pending)
+        if forecast is None:
+            return _opening(knowledge, pending, rng)
+        left, done = trials_left(history), len(history.observations) + len(pending)
+        elite = np.vstack([forecast.leader, forecast.fit.rows[np.argsort(forecast.fitted)[1:_ELITE]]])
+        if int(left) in (1, 3) or (int(left) == 7 and done > 40) or done % _SHORTENING_PERIOD == 0:
+            shortest = _shortened(knowledge, forecast, elite, rng)
+            if history.is_new(coding.key(shortest)):
+                return shortest[None]
+        if len(unheard := np.vstack([knowledge.evidence.twins, pending])[-_MOST_UNHEARD:]):
+            forecast = Forecast(forecast.fit, unheard)
+        to_go = 1.0 if np.isinf(left) else min(1.0, (left - 1) / (_ENDING * (left + done)))
+        boldness = _LAST_BOLDNESS + (_BOLDNESS - _LAST_BOLDNESS) * to_go
+        return climbed(
+            coding, _promise(knowledge, forecast, boldness, self._durations.penalty(history, rng)), elite, rng
+        )
+
+
+def _promise(
+    knowledge: Knowledge, forecast: Forecast, boldness: float, slowness: Callable[[np.ndarray], np.ndarray]
+) -> Callable[[np.ndarray], np.ndarray]:
+    """The logarithm of the improvement to expect from each row, for each second that it costs."""
+    coding = knowledge.coding
+    prices = np.where(knowledge.evidence.is_idle, _PRICE_OF_IDLE_CHANGE, _PRICE_OF_CHANGE).astype(np.float32)
+
+    def promise(rows: np.ndarray) -> np.ndarray:
+        mean, deviation = forecast(rows)
+        costs = _CAUTION * knowledge.failures.hazard(rows) + slowness(rows) + coding.changes.met_by(rows) @ prices
+        return _log_improvement(mean, boldness * deviation) - costs - 1e6 * coding.forbids(rows)
+
+    return promise
+
+
+def _shortened(knowledge: Knowledge, forecast: Forecast, elite: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """The route expected to be best when each change must earn its place."""
+    coding = knowledge.coding
+    price = np.clip(0.4 * knowledge.surrogate.interplay.noise, 0.002, 0.03)
+
+    def worth(rows: np.ndarray) -> np.ndarray:
+        mean = forecast(rows)[0]
+        length = (rows != coding.default).sum(axis=1)
+        return -mean - price * length - 0.2 * knowledge.failures.hazard(rows) - 1e6 * coding.forbids(rows)
+
+    changed = np.flatnonzero(forecast.leader != coding.default)
+    stripped, needless = forecast.leader.copy(), changed[forecast.of_undoing(changed)[0] < price]
+    stripped[needless] = coding.default[needless]
+    starts = np.vstack([stripped, elite])
+    return climbed(coding, worth, starts[np.argsort(-worth(starts))], rng)[0]
+
+
+def _opening(knowledge: Knowledge, pending: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Before there is a model: groups of changes, narrower after each failure, that overlap little with the others."""
+    coding, evidence = knowledge.coding, knowledge.evidence
+    weights = coding.priors * (coding.sizes > 1)
+    knobs = int((coding.sizes > 1).sum())
+    width = max(1.5, min(0.4 * knobs, 3 * knobs**0.4) * 0.8 ** len(evidence.failed))
+    base = evidence.rows[np.argmin(evidence.scores)] if len(evidence.rows) else coding.default
+    if not len(evidence.passed) and len(evidence.failed):
+        width = knobs / 2  # Even the default fails, so nothing is gained by staying near it.
+    moved = rng.random((_OPENING_DRAWS, len(weights))) < np.minimum(width * weights / weights.sum(), 0.8)
+    others = (base + rng.integers(1, np.maximum(coding.sizes, 2), moved.shape)) % coding.sizes
+    rows = np.where(moved, others, base).astype(np.int16)
+    tried = coding.changes.met_by(np.vstack([evidence.all_rows, pending])).sum(axis=0)
+    staleness = knowledge.failures.hazard(rows) + coding.changes.met_by(rows) @ tried
+    return rows[np.argsort((staleness + 1) / (1 + moved.sum(axis=1)), kind="stable")]
 
 
 def _log_improvement(mean: np.ndarray, deviation: np.ndarray) -> np.ndarray:
