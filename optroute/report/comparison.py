@@ -18,7 +18,7 @@ from optroute.measure.stats import log_gain
 from optroute.report import canvas
 from optroute.report.pages import render
 from optroute.report.table import as_csv
-from optroute.report.wording import shortened
+from optroute.report.wording import shortened, time_name
 from optroute.report.writing import write_files
 from optroute.units import format_duration
 
@@ -56,8 +56,10 @@ class Comparison:
         notes: What a reader must know to judge the figures.
     """
 
-    def __init__(self, title: str, runs: Sequence[Run], notes: Sequence[str] = (), best: float | None = None) -> None:
-        self.title, self.notes = title, list(notes)
+    def __init__(
+        self, title: str, runs: Sequence[Run], notes: Sequence[str] = (), best: float | None = None, on_gpu: bool = True
+    ) -> None:
+        self.title, self.notes, self._time_name = title, list(notes), time_name(on_gpu)
         passed = [cost for run in runs for cost in run.costs if not math.isnan(cost)]
         if not passed:
             raise InputError("Every trial failed, so there is nothing to compare. Mend the study, or give more trials.")
@@ -127,7 +129,11 @@ class Comparison:
                 axes.plot(steps, curve["share"], color=colour, lw=2, label=shortened(sampler, 14))
             axes.axhline(NEARLY_ALL, color=canvas.GREY, lw=1, ls="--")
             axes.set_yticks([0, 0.25, 0.5, 0.75, NEARLY_ALL, 1], ["0", "25%", "50%", "75%", "90%", "100%"])
-            axes.set(xlabel=f"GPU time ({unit})" if unit else "Trials", ylabel="Share of the best gain", ylim=(0, 1.03))
+            axes.set(
+                xlabel=f"{self._time_name} ({unit})" if unit else "Trials",
+                ylabel="Share of the best gain",
+                ylim=(0, 1.03),
+            )
             axes.set_xlim(left=0)
             axes.locator_params(axis="x", nbins=6, integer=by == "trials")
             axes.grid(axis="y")
@@ -136,9 +142,8 @@ class Comparison:
 
     def rows(self) -> list[tuple[str, ...]]:
         """The summary as text, its headings first."""
-        lines: list[tuple[str, ...]] = [
-            ("Sampler", "Share of best gain", "Speed-up", "Reached 90%", "Trials to 90%", "GPU time to 90%", "Failed")
-        ]
+        budgets = "Reached 90%", "Trials to 90%", f"{self._time_name} to 90%"
+        lines: list[tuple[str, ...]] = [("Sampler", "Share of best gain", "Speed-up", *budgets, "Failed")]
         for row in self.summary.itertuples():
             interval = f" ({row.share_low:.0%} to {row.share_high:.0%})" if row.runs > 1 else ""
             needs = ("not reached",) * 2

@@ -9,6 +9,7 @@ from typing import Any
 
 from optroute.errors import InputError
 from optroute.measure.objective import BARE, Objective
+from optroute.report.wording import time_name
 from optroute.space import Space
 from optroute.study.result import Result
 from optroute.study.stored import StoredStudy
@@ -66,9 +67,12 @@ class View:
         return self.state.get("settings", {}).get("budget")
 
     @property
+    def on_gpu(self) -> bool:
+        return "gpu" in self.context.get("environment", {}) or any("gpu" in trial.device for trial in self.trials[:1])
+
+    @property
     def time_name(self) -> str:
-        on_gpu = "gpu" in self.context.get("environment", {}) or any("gpu" in trial.device for trial in self.trials[:1])
-        return "GPU time" if on_gpu else "Device time"
+        return time_name(self.on_gpu)
 
     @property
     def confirmed_goal(self) -> int:

@@ -9,6 +9,10 @@ def number(value: float, digits: int = 4) -> str:
     return f"{value:,.0f}" if 10**digits - 1 <= abs(value) < 1e12 else f"{value + 0.0:,.{digits}g}"
 
 
+def time_name(on_gpu: bool) -> str:
+    return "GPU time" if on_gpu else "Device time"
+
+
 def shortened(text: object, longest: int) -> str:
     """On one line. The middle goes, since a knob's value is at the end."""
     line = " ".join(printable(text).split())

@@ -113,7 +113,7 @@ class _Contest:
             for name, sampler, seed in self._entries(_REPLAY_SEEDS)
         ]
         title = f"Replay of {table.name}, {counted(len(table.answers), 'route')}"
-        return _comparison(title, runs, table.notes(), table.best)
+        return _comparison(title, runs, table.notes(), table.best, table.on_gpu)
 
     def on_landscapes(self) -> Comparison:
         runs = []
@@ -136,7 +136,8 @@ class _Contest:
             folder = StudyFolder(Path(out) / "studies" / f"{name}-{seed}")
             views.append(studies.search(own, sampler, folder, self.listener))
             runs.append(studies.run_of(name, views[-1], settings.trials, settings.budget))
-        return _comparison(f"Runs of {file.name}", runs, [studies.UNCONFIRMED, *studies.differences(views)])
+        notes = [studies.UNCONFIRMED, *studies.differences(views)]
+        return _comparison(f"Runs of {file.name}", runs, notes, on_gpu=views[0].on_gpu)
 
     def of_studies(self, given: Any) -> Comparison:
         if not (found := studies.labelled(given)):
@@ -145,7 +146,8 @@ class _Contest:
         runs = [studies.run_of(name, view, self.trials, self.budget) for name, view in found]
         if len({len(run.costs) for run in runs}) > 1 and self.budget is None:
             notes.append("The studies differ in length. --trials or --budget cuts them to the same.")
-        return _comparison("One study" if len(runs) == 1 else f"{len(runs)} studies", runs, notes)
+        title = "One study" if len(runs) == 1 else f"{len(runs)} studies"
+        return _comparison(title, runs, notes, on_gpu=found[0][1].on_gpu)
 
     def _limits(self) -> tuple[int | None, float | None]:
         return self.trials or (None if self.budget else _REPLAY_TRIALS), self.budget
@@ -173,9 +175,11 @@ def _makers(samplers: Samplers | None) -> Mapping[str, Maker]:
     return {str(label): maker for label, maker in samplers.items()}
 
 
-def _comparison(title: str, runs: list[Run], notes: list[str], best: float | None = None) -> Comparison:
+def _comparison(
+    title: str, runs: list[Run], notes: list[str], best: float | None = None, on_gpu: bool = True
+) -> Comparison:
     if not all(run.costs for run in runs):
         raise InputError("The budget ends before the default route's trial does. Give a larger --budget.")
     longest = f"{counted(max(len(run.costs) for run in runs), 'trial')} and "
     longest += format_duration(max(run.seconds[-1] for run in runs))
-    return Comparison(f"{title}; runs of up to {longest}", runs, notes, best)
+    return Comparison(f"{title}; runs of up to {longest}", runs, notes, best, on_gpu)
