@@ -91,6 +91,7 @@ def test_every_form_of_a_written_table_replays_alike(tmp_path):
         ("t.csv", CSV.replace("knob.b", "knob.a"), "two columns"),
         ("t.csv", CSV.replace("8", "quick"), "Row 2 of t.csv has 'quick' for value"),
         ("t.csv", CSV.replace(",,1", ",,-1"), "Row 3 of t.csv has no valid time"),
+        ("t.csv", CSV.replace("knob.b", "failure"), "Row 1 of t.csv has a value and the failure 'x'"),
         ("t.csv", CSV + "3,x\n", "Row 4"),
         ("t.csv.gz", CSV, "Cannot read the table"),
         ("t.parquet", CSV, "Cannot read the table"),
@@ -101,6 +102,12 @@ def test_a_bad_table_is_explained(name, content, complaint, tmp_path):
     (tmp_path / name).write_text(content)
     with pytest.raises(InputError, match=complaint):
         compare(tmp_path / name, "random")
+
+
+def test_a_table_may_come_from_a_spreadsheet(tmp_path):
+    saved = "sep=;\nMy trials\n\n" + CSV.replace(",", ";").replace("build_seconds", "Build Seconds")
+    (tmp_path / "t.csv").write_text(saved, encoding="utf-16", newline="\r\n")
+    assert [answer.cost for answer in Recorded(tmp_path / "t.csv").answers.values()] == [10, 8, None]
 
 
 @given(at=st.integers(0, len(CSV)), cut=st.integers(0, 9), text=st.text(',;"\n\x00-.e19ax ', max_size=5))

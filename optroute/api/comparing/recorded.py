@@ -9,6 +9,7 @@ import json
 import math
 import operator
 import random
+import re
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -108,8 +109,10 @@ class Recorded:
             raise InputError(f"Row {wrong.idxmax() + 1} of {self.name} has no valid time. Give seconds, zero or more.")
         originals = self._numbers(table, "same_as").fillna(self._numbers(table, "trial"))
         causes = table["failure"].astype("string").fillna("").str.strip() if "failure" in table else [""] * len(table)
-        for cost, cause, taken, original in zip(costs, causes, seconds, originals, strict=True):
-            failure = cause or (None if math.isfinite(cost) else "build")
+        for row, cost, cause, taken, original in zip(table.index, costs, causes, seconds, originals, strict=True):
+            if cause and math.isfinite(cost):
+                raise InputError(f"Row {row + 1} of {self.name} has a value and the failure {cause!r}. Empty one.")
+            failure = None if math.isfinite(cost) else cause or "build"
             yield Answer(None if failure else cost, taken, failure, None if math.isnan(original) else original)
 
     def _numbers(self, table: pd.DataFrame, name: str) -> pd.Series:
@@ -150,14 +153,22 @@ def _read_csv(path: Path) -> pd.DataFrame:
             raise InputError(f"{path} unpacks to over {_LARGEST // 2**20} MiB. Check that it is the right file.")
     else:
         text = read_text(path, "table", _LARGEST)
-    delimiter = max(",;\t", key=text.lstrip().partition("\n")[0].count)
+    if first_knob := re.search(r"\bknob\.", text, re.IGNORECASE):  # A title may stand above the headings.
+        text = text[text.rfind("\n", 0, first_knob.start()) + 1 :]
+    delimiter = max(",;\t", key=text.partition("\n")[0].count)
     lines = [line for line in csv.reader(io.StringIO(text), delimiter=delimiter) if "".join(line).strip()]
     names, *rows = lines or [[]]
     for row, cells in enumerate(rows, 1):
         if len(cells) != len(names):
             raise InputError(f"Row {row} of {path} has {len(cells)} cells under {len(names)} headings. Correct it.")
-    table = pd.DataFrame(rows, columns=[name.strip() for name in names], dtype=object)
+    table = pd.DataFrame(rows, columns=list(map(_heading, names)), dtype=object)
     return table.apply(lambda cells: _typed(cells.map(unguarded)) if cells.name.startswith(KNOB) else cells)
+
+
+def _heading(text: str) -> str:
+    """Only a knob's own name keeps its case."""
+    kind, dot, name = text.strip().partition(".")
+    return kind.lower().replace(" ", "_") + dot + name
 
 
 def _typed(cells: pd.Series) -> pd.Series:
