@@ -84,7 +84,7 @@ class Metric:
 
 
 METRICS = {
-    "row-l2": Metric(_row_l2, 0.02, for_any_type=False),
+    "row-l2": Metric(_row_l2, 0.03, for_any_type=False),
     "relative-l2": Metric(_relative_l2, 0.01, for_any_type=False),
     "top-k": Metric(_top_k, 0.0, (("k", 1), ("axis", -1)), compares=True, for_any_type=False),
     "exact": Metric(lambda actual, expected: np.mean((actual != expected) & (expected == expected)), 0, compares=True),

@@ -8,7 +8,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 from optroute.backends.base import Check, Measurement
@@ -25,6 +25,7 @@ MOST_FUNCTION_CALLS = 200
 _OVERRUN_SECONDS = 2.0
 _SPARES = 4
 _BUILD_MARGIN = 1.1
+_FINAL_CHECK_TIMEOUTS = 5
 _DUEL_TIMINGS = 2 * FIRST_LOOK
 _SECOND_BUILD_TIMINGS = 7
 _Result = TypeVar("_Result")
@@ -127,8 +128,11 @@ class Arena:
             raise OutOfTime
         started = time.monotonic()
         self._calls += 1
-        measured = self._in_time(lambda: self._bench.measure(contender.build, check))
-        self._seconds.append(time.monotonic() - started)
+        bench = self._bench
+        if check == "final" and bench.timeout:  # It runs more samples than any trial did, and the largest shapes.
+            bench = replace(bench, timeout=_FINAL_CHECK_TIMEOUTS * bench.timeout)
+        measured = self._in_time(lambda: bench.measure(contender.build, check))
+        self._seconds.append(time.monotonic() - started - measured.measurement.check_seconds)
         contender.measurements.append(measured.measurement)
         contender.costs.append(measured.costs[self._goal])
         return measured

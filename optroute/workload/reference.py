@@ -55,7 +55,9 @@ def write_references(workload: Workload, gate: AccuracyGate | None = None) -> Re
                 written.notes += require_repeatable(gate, outputs, session.run(case))
         except (_Refused, Unrepeatable) as refusal:
             if case.role != "range":
-                raise _no_reference(refusal, workload.cases.index(case)) from None
+                raise _no_reference(refusal, f"sample {workload.cases.index(case) + 1}") from None
+            if isinstance(refusal, _Refused) and case.inputs in {served.inputs for served in workload.traffic}:
+                raise _no_reference(refusal, f"the served shape {label(case.shapes)}") from None
             written.notes.append(f"The generated sample of shape {label(case.shapes)} is left out. {refusal}")
             written.unusable.append(case)
         else:
@@ -87,11 +89,11 @@ def _bytes(tensor: np.ndarray) -> tuple[tuple[int, ...], bytes]:
     return tensor.shape, tensor.tobytes()
 
 
-def _no_reference(refusal: Exception, index: int) -> InputError:
+def _no_reference(refusal: Exception, what: str) -> InputError:
     if isinstance(refusal, Unrepeatable):
         return refusal
     return InputError(
-        f"No reference can be had: ONNX Runtime cannot run the model on sample {index + 1}. {refusal}\n"
+        f"No reference can be had: ONNX Runtime cannot run the model on {what}. {refusal}\n"
         f"Correct the sample or its shapes. {_CURE}"
     )
 

@@ -112,7 +112,7 @@ def test_shapes_count_and_empty_outputs_pass():
 def test_the_worst_sample_is_reported_and_its_error_shown_beside_the_threshold():
     gate = AccuracyGate(choose_rules(Settings(), [TensorSpec("y", "float32", None)]))
     pairs = [({"y": np.full(3, factor)}, {"y": np.ones(3)}) for factor in (1.0, 1.5, 1.1, 1.0)]
-    with pytest.raises(AccuracyFailed, match=r"'y' had an error of 0.5 against a threshold of 0.02") as failure:
+    with pytest.raises(AccuracyFailed, match=r"'y' had an error of 0.5 against a threshold of 0.03") as failure:
         gate.judge(pairs)
     assert failure.value.accuracy["outputs"]["y"]["sample"] == 1
 

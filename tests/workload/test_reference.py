@@ -110,6 +110,8 @@ def test_a_generated_shape_that_the_model_cannot_run_is_left_out(prepare, tmp_pa
     checked = prepare(model, shapes="8", max_shapes="21")
     assert all(case.shapes["x"][0] % 8 == 0 for case in checked.backend.workload.cases)
     assert any("shape 21 is left out" in note for note in checked.notes)
+    with pytest.raises(InputError, match="the served shape 21"):
+        prepare(model, shapes=["8", "21"], inputs=sample(tmp_path / "in.npz", x=np.ones(8)))
 
 
 @pytest.mark.parametrize(("count", "note"), [(1, "1 sample, and none is held out"), (3, "on 3 samples."), (4, None)])

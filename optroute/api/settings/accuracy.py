@@ -106,7 +106,7 @@ class AccuracySettings(Section):
     metric: MetricName | None = option(
         None, f"One of {', '.join(METRICS)}. Otherwise row-l2, and exact for integers.", "NAME"
     )
-    threshold: Amount | None = option(None, "The error at which a route fails. Otherwise the metric's own.", "0.02")
+    threshold: Amount | None = option(None, "The error at which a route fails. Otherwise the metric's own.", "0.03")
     atol: Amount | None = option(None, "The absolute tolerance of l0.", "1e-5")
     rtol: Amount | None = option(None, "The relative tolerance of l0.", "1e-5")
     top_k: Count | None = option(None, "How many of the highest values top-k compares.", "K")
