@@ -8,9 +8,12 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
+    from optroute import report
+    from optroute.api.comparing import compare
     from optroute.api.loading import load
     from optroute.api.minimizing import minimize
     from optroute.api.tuning import finish, resume, tune
+    from optroute.api.verifying import verify
     from optroute.errors import AccuracyFailed, BuildFailed, InputError, MachineFault
     from optroute.space import Knob, Space
     from optroute.study.result import Result
@@ -23,11 +26,14 @@ __all__ = [
     "MachineFault",
     "Result",
     "Space",
+    "compare",
     "finish",
     "load",
     "minimize",
+    "report",
     "resume",
     "tune",
+    "verify",
 ]
 
 # Every worker process imports this package, so a name is loaded only when it is asked for.
@@ -35,6 +41,8 @@ _HOMES = {
     "errors": ("AccuracyFailed", "BuildFailed", "InputError", "MachineFault"),
     "space": ("Knob", "Space"),
     "study.result": ("Result",),
+    "api.comparing": ("compare",),
+    "api.verifying": ("verify",),
     "api.loading": ("load",),
     "api.minimizing": ("minimize",),
     "api.tuning": ("finish", "resume", "tune"),
@@ -42,6 +50,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
+    if name == "report":
+        return import_module("optroute.report")
     for module, names in _HOMES.items():
         if name in names:
             return getattr(import_module(f"optroute.{module}"), name)
