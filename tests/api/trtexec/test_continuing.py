@@ -6,7 +6,7 @@ import pytest
 import optroute
 from optroute.api.older import read_prior
 from optroute.errors import InputError
-from optroute.space import Space
+from optroute.space import Knob, Space
 from optroute.space.expression import Expression
 from optroute.study.stored import StoredStudy
 from tests.support import models
@@ -117,3 +117,11 @@ def test_only_rows_that_passed_have_a_cost(tmp_path):
     assert prior.dropped_knobs == ("-gone",)
     with pytest.raises(InputError, match="header"):
         read_prior(Path(__file__), space, {})
+
+
+def test_auto_soon_tries_what_a_cache_found_and_times_it_again(tmp_path):
+    space = Space(Knob(f"-k{number}", ["on", "off"]) for number in range(100))
+    rows = {"-k0=on": 100, **{f"-k{number}=off": 70 if number == 41 else 100 for number in range(100)}}
+    write_cache(tmp_path / "c", "", rows)
+    result = optroute.minimize(lambda r: 9 if r["-k41"] == "off" else 10, space, trials=2, seed=0, from_=tmp_path / "c")
+    assert (result.best.route["-k41"], result.best.value) == ("off", 9)
