@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from optroute.errors import InputError
+from optroute.study.changes import change_text
 from optroute.study.folder import StudyFolder
 
 _KNOWN_ONLY_WITH_NVML = ("gpu",)
@@ -15,17 +16,9 @@ def differences(one: dict[str, str], other: dict[str, str]) -> list[str]:
 
 def check_identity(stored: dict[str, str], current: dict[str, str], folder: StudyFolder) -> None:
     """Refuse to go on with a study whose timings would not compare with new ones."""
-    changes = [
-        f"{name} ({_short(stored.get(name))} then, {_short(current.get(name))} now)"
-        for name in differences(stored, current)
-    ]
+    changes = [change_text(name, stored.get(name), current.get(name)) for name in differences(stored, current)]
     if changes:
         raise InputError(
             f"The study in {folder.path} cannot go on, because of a change in {'; '.join(changes)}. "
             f"Start a new study from what it has learnt: give another --study folder and --from {folder.path}"
         )
-
-
-def _short(text: str | None) -> str:
-    is_hash = text is not None and len(text) == 64 and text.isalnum()
-    return "none" if not text else f"hash {text[:12]}" if is_hash else text if len(text) < 200 else f"{text[:200]}..."

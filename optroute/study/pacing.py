@@ -13,6 +13,10 @@ from optroute.units import format_duration
 LEAST_TIMINGS = 16
 """Enough to check a finalist and the default, and to compare them in seven pairs."""
 _WANTED_TIMINGS = 36
+_AMPLE_TIMINGS = 70
+"""Enough to find a gain of 5% nearly always."""
+_MOST_SELECTION_TIMINGS = 40
+_AMPLE_SHARE = 0.2
 _TIMINGS_PER_GROUP = 10
 """Each group of knobs that the winner changes is one more arm in the comparison."""
 _PROCESS_SECONDS = 0.2
@@ -33,6 +37,9 @@ def reserve(study: Study) -> float:
     timing, most = timing_seconds(study), _MOST_OF_BUDGET * study.budget.span
     groups = ranking.groups_changed(best)
     timings = _WANTED_TIMINGS + (_TIMINGS_PER_GROUP * len(groups - {""}) if len(groups) > 1 else 0)
+    if study.plan.limits.trials is None:  # Otherwise the trials that were asked for come first.
+        ample = _AMPLE_TIMINGS + min(len(study.trials) // 3, _MOST_SELECTION_TIMINGS)
+        timings = max(timings, int(min(ample, _AMPLE_SHARE * study.budget.span / max(timing, 1e-9))))
     wanted = timings * timing + 1.1 * best.build_seconds
     return max(wanted if wanted <= most else min(most, timings * timing), min(LEAST_TIMINGS * timing, 1.7 * most))
 
