@@ -84,6 +84,7 @@ class TensorRTBackend(ModelBackend):
         plan = self._profiles(route)
         network.add_profiles(config, plan, self.workload)
         statements = [flag.write(config, True) for flag in self._flags(config, route, network)]
+        statements += [preview.write(config, True) for preview in network.previews_for_own_layers(config)]
         statements += knobs.apply_settings(config, route)
         if build_route := routes.apply_route(config, route):
             statements.append(f"config.build_route = {build_route!r}")

@@ -55,26 +55,26 @@ _TABLE: tuple[tuple[Setting, Knob], ...] = (
     (Flag("SPARSE_WEIGHTS"), Knob("sparse_weights", _SWITCH, help="Use kernels for weights pruned 2 in 4", prior=0.5)),
     (
         Flag("ENABLE_TACTIC_HEURISTIC"),
-        Knob("tactic_heuristic", _SWITCH, help="Choose kernels by rule instead of timing them all", prior=0.5),
+        Knob("tactic_heuristic", _SWITCH, help="Choose kernels by rule instead of timing them all", prior=0.2),
     ),
     (
         Flag("DISABLE_TIMING_CACHE"),
-        Knob("time_every_layer", _SWITCH, help="Time identical layers one by one", prior=0.3),
+        Knob("time_every_layer", _SWITCH, help="Time identical layers one by one", prior=0.2),
     ),
     *(
         (
             TacticSource(source),
-            Knob(f"tactics:{source.lower()}", _SWITCH, help="Consider this family of kernels", prior=0.5),
+            Knob(f"tactics:{source.lower()}", _SWITCH, help="Consider this family of kernels", prior=0.3),
         )
         for source in ("CUBLAS", "CUBLAS_LT", "CUDNN", "EDGE_MASK_CONVOLUTIONS", "JIT_CONVOLUTIONS")
     ),
     (
         Preview("FASTER_DYNAMIC_SHAPES_0805"),
-        Knob("faster_dynamic_shapes", _SWITCH, help="The newer compiler path for dynamic shapes", prior=0.5),
+        Knob("faster_dynamic_shapes", _SWITCH, help="The newer compiler path for dynamic shapes", prior=0.1),
     ),
     (
         Preview("DISABLE_EXTERNAL_TACTIC_SOURCES_FOR_CORE_0805"),
-        Knob("own_kernels_only", _SWITCH, help="Keep cuBLAS and cuDNN out of built-in layers", prior=0.5),
+        Knob("own_kernels_only", _SWITCH, help="Keep cuBLAS and cuDNN out of built-in layers", prior=0.2),
     ),
 )
 PRECISIONS = ("fp32", "fp16", "bf16", "int8", "fp8")

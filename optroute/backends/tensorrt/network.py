@@ -11,7 +11,7 @@ import numpy as np
 from optroute.backends.tensorrt import library
 from optroute.backends.tensorrt.binding import type_name
 from optroute.backends.tensorrt.profiles import Profile
-from optroute.backends.tensorrt.settings import Flag
+from optroute.backends.tensorrt.settings import Flag, Preview
 from optroute.errors import BuildFailed
 from optroute.workload import tensors
 from optroute.workload.workload import Workload
@@ -27,6 +27,7 @@ class Network:
             raise BuildFailed(f"TensorRT cannot parse {model.name}: {' '.join(errors)}")
         self._inputs = [self.definition.get_input(index) for index in range(self.definition.num_inputs)]
         self._outputs = [self.definition.get_output(index) for index in range(self.definition.num_outputs)]
+        self._layers = [self.definition.get_layer(index) for index in range(self.definition.num_layers)]
 
     def tensor_types(self) -> dict[str, dict[str, str]]:
         """The types that the engine takes and gives, which may differ from the model's."""
@@ -35,12 +36,18 @@ class Network:
 
     def flags_for_own_types(self, config: Any) -> list[Flag]:
         """Before TensorRT 11, a model's own FP16 tensors or Q/DQ layers need the matching flag."""
-        layers = [self.definition.get_layer(index) for index in range(self.definition.num_layers)]
+        layers = self._layers
         produced = (layer.get_output(index) for layer in layers for index in range(layer.num_outputs))
         types = {tensor.dtype.name for tensor in (*self._inputs, *produced) if tensor is not None}
         needed = {"FP16": "HALF" in types, "BF16": "BF16" in types, "FP8": "FP8" in types}
         needed["INT8"] = "FP8" not in types and any(layer.type.name in ("QUANTIZE", "DEQUANTIZE") for layer in layers)
         return [Flag(name) for name, needs in needed.items() if needs and Flag(name).exists(config)]
+
+    def previews_for_own_layers(self, config: Any) -> list[Preview]:
+        """Unless profiles are shared, TensorRT 8.6 cannot make a context for an engine with data-dependent shapes."""
+        sharing = Preview("PROFILE_SHARING_0806")
+        needed = any(layer.type.name in ("NON_ZERO", "NMS") for layer in self._layers)
+        return [sharing] if needed and sharing.exists(config) and not sharing.read(config) else []
 
     def add_profiles(self, config: Any, profiles: Sequence[Profile], workload: Workload) -> None:
         dynamic = [tensor for tensor in self._inputs if -1 in tuple(tensor.shape)]

@@ -42,6 +42,8 @@ def runs_an_engine() -> bool:
 
 def try_a_route() -> str | None:
     """Set a build route, read it back and build with it. Says what was done, or None where there are no routes."""
+    if not hasattr(library.tensorrt().IBuilderConfig, "all_build_routes"):  # A builder takes seconds to start.
+        return None
     config = library.builder().create_builder_config()
     if (catalogue := routes.catalogue_of(config)) is None:
         return None

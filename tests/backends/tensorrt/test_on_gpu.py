@@ -11,10 +11,11 @@ from tests.support.program import optroute, record_of
 from tests.support.workloads import tensorrt_for
 
 pytestmark = pytest.mark.gpu
+QUICK = {"builder_optimization_level": 0}
 
 
 def built(backend, folder, **changes):
-    route = {**backend.describe().space.default, **changes}
+    route = {**backend.describe().space.default, **QUICK, **changes}
     backend.build(route, folder / "model.engine")
     return route, folder / "model.engine"
 
@@ -81,7 +82,7 @@ def test_energy_comes_from_the_counter(model, tmp_path):
 
 def test_a_timing_cache_is_shared_only_where_it_hides_nothing(model, tmp_path):
     backend, caches = tensorrt_for(model, tmp_path), tmp_path / "caches"
-    default = backend.describe().space.default
+    default = {**backend.describe().space.default, **QUICK}
 
     def used_cache(**changes):
         return backend.build({**default, **changes}, tmp_path / "model.engine", caches).details["used_timing_cache"]
@@ -99,11 +100,11 @@ def test_a_study_chooses_tensorrt_and_delivers_an_engine(model, tmp_path):
         "--study",
         tmp_path / "s",
         "--trials",
-        3,
+        2,
         "--duration",
         "20ms",
         "--pin",
-        "builder_optimization_level=1",
+        "builder_optimization_level=0",
     )
     record = record_of(tmp_path / "s")
     assert "Backend: tensorrt" in output
