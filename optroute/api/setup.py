@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import math
+import time
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar, copy_context
 from dataclasses import dataclass
-from functools import partial
 from threading import Event
 from typing import Any
 
 from optroute.backends.base import Backend, Description
-from optroute.errors import InputError, MachineFault, RouteFailed
+from optroute.errors import InputError, MachineFault, RouteFailed, TimedOut
 from optroute.files import digest
 from optroute.space import Space
 from optroute.study.identity import differences
 from optroute.workers.device import Device, Job
 
 _SET_UP_SECONDS = 1800
+_GRACE_SECONDS = 3
+_ends = ContextVar("ends", default=math.inf)
 
 
 @dataclass(frozen=True)
@@ -30,11 +35,27 @@ class Setup:
     """Sections for the record."""
 
 
+@contextmanager
+def within(seconds: float) -> Iterator[None]:
+    """Bound the steps of a set-up that run inside this, taken together."""
+    token = _ends.set(time.monotonic() + seconds + _GRACE_SECONDS)
+    try:
+        yield
+    finally:
+        _ends.reset(token)
+
+
 def in_worker(device: Device, call: Callable[[], Any], doing: str, cancel: Event | None = None) -> Any:
     """Run a step of the set-up. There is no route yet to blame for a crash."""
+    left = _ends.get() - time.monotonic()
     try:
-        return device.run(Job(call, timeout=_SET_UP_SECONDS), cancel).value
+        return device.run(Job(call, timeout=min(_SET_UP_SECONDS, left)), cancel).value
     except RouteFailed as failure:
+        if isinstance(failure, TimedOut) and left < _SET_UP_SECONDS:
+            raise InputError(
+                f"The time given is too small: it ran out while {doing}, before any build. "
+                "Give --budget or --deadline at least ten times as much, and no less than 2m."
+            ) from failure
         log = f"\n{failure.log.strip()}" if failure.log.strip() else ""
         raise MachineFault(f"While {doing}, {failure}. `optroute doctor` may say why.{log}") from failure
 
@@ -43,7 +64,8 @@ def on_each(devices: Sequence[Device], call: Callable[[], Any], doing: str) -> l
     cancel = Event()
     with ThreadPoolExecutor(len(devices)) as threads:
         try:
-            return list(threads.map(partial(in_worker, call=call, doing=doing, cancel=cancel), devices))
+            asked = [threads.submit(copy_context().run, in_worker, device, call, doing, cancel) for device in devices]
+            return [answer.result() for answer in asked]
         finally:
             cancel.set()
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
@@ -12,7 +13,7 @@ from typing import Any
 from optroute.api.planning import make_plan, require_an_end
 from optroute.api.settings import MODEL_SECTIONS, Settings, flag_of
 from optroute.api.settings.study_file import read_study_file
-from optroute.api.setup import Setup
+from optroute.api.setup import Setup, within
 from optroute.errors import InputError
 from optroute.measure.objective import Objective
 from optroute.study.budget import charging_set_up
@@ -70,7 +71,11 @@ def run(
     started = time.monotonic() if started is None else started
     require_an_end(settings)
     with folder.locked(), ExitStack() as stack:
-        with charging_set_up(folder, len(settings.devices) or 1, started):
+        devices = len(settings.devices) or 1
+        # A spent study must get far enough to say so, and `finish` heeds no limit.
+        limits = [settings.deadline, settings.budget and not folder.exists() and settings.budget / devices]
+        seconds = min(filter(None, limits if search else []), default=math.inf) - (time.monotonic() - started)
+        with charging_set_up(folder, devices, started), within(seconds):
             plan = make_plan(settings, stack.enter_context(set_up(settings, listener)), folder, listener)
         return run_study(replace(plan, started=started, search=search, pick=pick), folder, listener)
 

@@ -8,7 +8,7 @@ from optroute.errors import InputError
 from optroute.measure.objective import MissingMetric
 from optroute.study.attempt import Attempt, Claims
 from optroute.study.bench import Measured
-from optroute.study.lane import MOST_MEASURE_SPARES
+from optroute.study.lane import MOST_MEASURE_SPARES, Lane
 from optroute.study.state import Study
 from optroute.study.trial import Trial
 
@@ -30,7 +30,7 @@ class Ledger:
         if isinstance(attempt.failure, MissingMetric) and not self._study.trials:
             raise InputError(str(attempt.failure))
         if attempt.measured and "timing_seconds" not in self._study.store.state:
-            self._note_timing_cost(attempt.measured, attempt.lane.device.capacity(0))
+            self.note_timing_cost(attempt.measured, attempt.lane)
         trial = self._trial(attempt)
         self._store(attempt, trial)
         if trial.fingerprint:
@@ -62,9 +62,9 @@ class Ledger:
                 orphans.append(twin)
         return orphans
 
-    def _note_timing_cost(self, measured: Measured, cores: int) -> None:
+    def note_timing_cost(self, measured: Measured, lane: Lane) -> None:
         """Several workers start side by side, so a timing waits for only a part of one start."""
-        start = measured.start_seconds / min(cores, MOST_MEASURE_SPARES)
+        start = measured.start_seconds / min(lane.device.capacity(0), MOST_MEASURE_SPARES)
         self._study.store.put(timing_seconds=start + measured.seconds - measured.measurement.check_seconds)
 
     def _trial(self, attempt: Attempt) -> Trial:

@@ -5,8 +5,9 @@ from __future__ import annotations
 import os
 import secrets
 import shutil
-from contextlib import closing, nullcontext
+from contextlib import closing, nullcontext, suppress
 from pathlib import Path
+from typing import Any
 
 from optroute.errors import DeviceLost, InputError, MachineFault
 from optroute.samplers import make_sampler
@@ -81,6 +82,9 @@ def _run(study: Study, folder: StudyFolder | None) -> Result:
             return Result.from_record(record, study.store.header, study.trials, path)
     with study.budget.reported_to(folder.write_spent) if folder else nullcontext():
         if has_work:
+            if len(study.devices) > 1:
+                names = ", ".join(device.name for device in study.devices)
+                study.listener.note(f"Holding {len(study.devices)} devices, each charged to the budget: {names}.")
             search.run()
             study.listener.note(f"The search ended: {search.reason_to_stop() or 'its time is up'}.")
         elif study.plan.search and study.trials:
@@ -106,9 +110,22 @@ def _confirm(study: Study, folder: StudyFolder | None) -> Result:
     with arena.opened():
         outcome = Confirmation(study, arena, goal).run()
         record = records.compose(study, outcome, search_seconds)
-        if folder:
+        if folder and (earlier := _better_proven(folder, record)):
+            study.listener.warn("The result that was confirmed earlier stays in best/.")
+            record = earlier
+        elif folder:
             records.deliver(study, outcome, record, folder.best)
     return Result.from_record(record, study.store.header, study.trials, folder.path if folder else None)
+
+
+def _better_proven(folder: StudyFolder, record: dict[str, Any]) -> dict[str, Any] | None:
+    """A confirmation that ran out of time must not take a delivered gain away."""
+    if record["confirmation"]["complete"]:
+        return None
+    with suppress(InputError):
+        if (earlier := folder.read_record()) and earlier["verdict"] in ("faster", "default-failed"):
+            return earlier
+    return None
 
 
 def _nothing_measured(study: Study) -> InputError:

@@ -188,6 +188,7 @@ class Search:
         elif purpose == "retime":
             assert attempt.measured and study.default
             lane.drift.observe(attempt.measured.costs, study.default.costs, attempt.measured.seconds)
+            self._ledger.note_timing_cost(attempt.measured, lane)
         else:
             self._accept_default_build(attempt)
         lane.finished_builds += attempt.build is not None

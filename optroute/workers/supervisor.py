@@ -52,6 +52,8 @@ def _become_worker(channel: int, log_inlet: int, search_path: list[str]) -> None
     os.dup2(log_inlet, 2)
     os.set_inheritable(channel, False)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    with suppress(OSError):  # When memory runs out, the kernel should take a worker and not the study.
+        Path("/proc/self/oom_score_adj").write_text("1000")
     sys.path[:] = search_path
     from optroute.workers.worker import serve
 

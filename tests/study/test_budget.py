@@ -1,10 +1,14 @@
 import logging
 import re
 import time
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
 
 import pytest
 
 import optroute as package
+from optroute.api.setup import on_each, within
 from optroute.study.budget import Budget
 from optroute.study.folder import StudyFolder
 from optroute.study.stored import StoredStudy
@@ -77,6 +81,20 @@ def test_a_resume_that_is_stopped_while_it_sets_up_is_charged(tmp_path, monkeypa
     with pytest.raises(KeyboardInterrupt):
         package.resume(folder.path, trials=2)
     assert folder.read_spent() >= before + 0.29
+
+
+def test_a_set_up_that_outlasts_the_time_is_cut_short(device):
+    with pytest.raises(package.InputError, match=r"too small.* while resting"), within(-2.5):
+        on_each([device], partial(time.sleep, 600), "resting")
+
+
+def test_a_confirmation_with_no_time_leaves_the_delivered_gain(tmp_path):
+    study = package.tune(shell_study(tmp_path), tmp_path / "s", trials=2).folder
+    delivered = record_of(study)
+    with closing(StudyFolder(study).open()) as store:  # As after a kill, with the budget spent.
+        store.add(replace(store.trials[1], number=2, spent=3600))
+    assert package.resume(study, budget="1h", trials=9).verdict == "faster"
+    assert record_of(study) == delivered
 
 
 def test_patience_ends_a_search_that_finds_nothing_better():

@@ -14,6 +14,7 @@ ENVIRONMENT = {
 
 @contextmanager
 def two_nodes():
+    """Each node claims one GPU, which to Ray is only a number."""
     with (
         tempfile.TemporaryDirectory(prefix="ray") as folder,
         mock.patch.dict(os.environ, {**ENVIRONMENT, "RAY_TMPDIR": folder, "RAY_AUTH_TOKEN": secrets.token_hex()}),
@@ -25,7 +26,7 @@ def two_nodes():
         # Even with both turned off, the dashboard's process asks cloud metadata services where it runs.
         with mock.patch.object(node.Node, "start_api_server"):
             cluster = Cluster()
-            options = {"num_cpus": 1, "num_gpus": 0, "node_ip_address": "127.0.0.1", "object_store_memory": 10**8}
+            options = {"num_cpus": 1, "num_gpus": 1, "node_ip_address": "127.0.0.1", "object_store_memory": 10**8}
             try:
                 cluster.add_node(**options, include_dashboard=False, include_log_monitor=False, no_monitor=True)
                 cluster.add_node(**options)

@@ -23,29 +23,21 @@ def test_a_model_and_its_samples_travel_to_the_nodes(cluster, model, tmp_path):
     study = tmp_path / "s"
     optroute("tune", model, "--study", study, "--backend=onnxruntime", "--trials=1", "--ray", cluster.address, *QUICK)
     record = record_of(study)
-    assert len(record["study"]["devices"]) == 2
+    assert [name.partition("/")[2] for name in record["study"]["devices"]] == ["cpu", "cpu"]
     assert (study / "best" / record["artifact"]["path"]).stat().st_size > 0
     assert "/optroute-" not in str(record)
 
 
-def test_a_killed_driver_leaves_nothing_on_the_nodes(cluster, tmp_path):
+@pytest.mark.parametrize(("stop", "status"), [(signal.SIGKILL, -9), (signal.SIGTERM, 75)])
+def test_a_stopped_driver_leaves_nothing_on_the_nodes(cluster, tmp_path, stop, status):
     file = toy_study(tmp_path, mode=["hang"], cost=[1])
     driver = start("tune", file, "--study", tmp_path / "s", "--trials=1", "--ray", cluster.address)
     wait_until(lambda: hung(tmp_path))
-    copy = psutil.Process(hung(tmp_path)[0]).cwd()
-    driver.kill()
-    driver.communicate()
-    wait_until(lambda: not hung(tmp_path) and not Path(copy).exists())
-
-
-def test_sigterm_stops_a_study_on_a_cluster(cluster, tmp_path):
-    file = toy_study(tmp_path, mode=["hang"], cost=[1])
-    driver = start("tune", file, "--study", tmp_path / "s", "--trials=1", "--ray", cluster.address)
-    wait_until(lambda: hung(tmp_path))
-    driver.send_signal(signal.SIGTERM)
+    copy = Path(psutil.Process(hung(tmp_path)[0]).cwd())
+    driver.send_signal(stop)
     output = driver.communicate()[0]
-    assert driver.returncode == 75, output
-    wait_until(lambda: not hung(tmp_path))
+    assert driver.returncode == status, output
+    wait_until(lambda: not hung(tmp_path) and not copy.exists())
 
 
 def test_a_node_killed_in_the_middle_of_a_trial_costs_no_trial(cluster, tmp_path):
@@ -62,6 +54,7 @@ def test_a_node_killed_in_the_middle_of_a_trial_costs_no_trial(cluster, tmp_path
     trials = StoredStudy(study).trials
     assert sorted(trial.value for trial in trials) == [2, 3, 4, 5, 6, 7, 8, 9]
     assert len({trial.device for trial in trials}) == 2
+    assert all(trial.device.endswith("/gpu:0") for trial in trials)
     assert record_of(study)["route"]["cost"] == 2
     assert builds(tmp_path) == [], "the nodes work in copies of the folder"
     optroute("finish", study, "--ray=none")
