@@ -15,6 +15,7 @@ def measured(model, folder, milliseconds, details, throttled_by=(), **settings):
     runs = itertools.cycle(milliseconds)
     runner = SimpleNamespace(
         timer=lambda inputs, options: Timer(lambda count: list(itertools.islice(runs, count)), details),
+        run=None,
         memory=lambda: 1000,
         telemetry=SimpleNamespace(snapshot=lambda: {"sm_mhz": 900, "throttled_by": list(throttled_by)}),
     )
