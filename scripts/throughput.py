@@ -1,9 +1,11 @@
 """Trials per GPU hour: optroute's search against a plain loop of one fresh process per route.
 
     python scripts/throughput.py MODEL.onnx|STUDY.toml|bert-mini|resnet-18|resnet-20 --seconds 240 --out FILE.json
+    python scripts/throughput.py STUDY_FOLDER --seconds 120 --out FILE.json
 
 1. optroute searches. Its time includes the set-up, the default's solitary build and unfinished builds. There is no
-   confirmation, since the plain loop has none.
+   confirmation, since the plain loop has none. Given a study that has just run on this machine, its search stands
+   for this step. A study keeps only its best builds, so step 2 sees no others unless --builds has copies.
 2. The very artifacts of the search are timed again on the idle device.
 3. The same routes are built cold, checked and timed one by one on the idle device, in random order, while time lasts.
    If it runs out, the cost of the rest is estimated from these, and the result says so.
@@ -15,6 +17,7 @@ from __future__ import annotations
 
 import argparse
 import json
+import math
 import os
 import random
 import shutil
@@ -23,10 +26,12 @@ import sys
 import tempfile
 import threading
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 sys.path.insert(1, str(Path(__file__).parents[1]))
 
@@ -34,19 +39,22 @@ from throughput_models import GENERATORS
 from throughput_plain import build_check_and_time
 
 from optroute.api.planning import make_plan
-from optroute.api.tuning import set_up, settings_for
-from optroute.backends.base import Request
+from optroute.api.settings import Settings
+from optroute.api.tuning import set_up, settings_for, stored_settings
+from optroute.backends.base import Backend, Check, Description, Measurement, Request
 from optroute.errors import Cancelled, RouteFailed
 from optroute.files import to_json, write_atomically
 from optroute.measure.host import usable_cores
+from optroute.measure.objective import Objective
 from optroute.study.events import Listener
 from optroute.study.folder import StudyFolder
-from optroute.study.plan import Plan
 from optroute.study.run import run_study
+from optroute.study.stored import StoredStudy
 from optroute.study.trial import Trial
-from optroute.workers.device import Job
+from optroute.workers.device import Device, Job
 
-RETIMING_SHARE = 0.06
+RETIMING_SHARE = 0.12
+MARGIN = 1.1
 
 
 @dataclass
@@ -56,6 +64,8 @@ class Results(Listener):
     started: float
     facts: dict[str, Any]
     rows: dict[int, dict[str, Any]] = field(default_factory=dict)
+    folders: dict[int, Path] = field(default_factory=dict)
+    """Of the trials' builds that are still to be timed again."""
 
     def note(self, text: str) -> None:
         print(f"{time.monotonic() - self.started:6.1f} s  {text}", flush=True)
@@ -63,7 +73,7 @@ class Results(Listener):
     warn = note
 
     def built(self, trial: Trial, folder: Path) -> None:
-        shutil.copytree(folder, self.kept / str(trial.number), copy_function=os.link)
+        self.folders[trial.number] = shutil.copytree(folder, self.kept / str(trial.number), copy_function=os.link)
 
     def trial(self, trial: Trial) -> None:
         self.add(
@@ -75,7 +85,7 @@ class Results(Listener):
             same_as=trial.same_as,
             seconds=trial.seconds,
             build_seconds=trial.build_seconds,
-            ended=time.monotonic() - self.started,
+            ended=trial.spent,
         )
 
     def add(self, trial: Trial, **figures: Any) -> None:
@@ -138,72 +148,97 @@ def _deviations(rows: list[dict[str, Any]], other: str) -> dict[str, Any] | None
     }
 
 
-def time_again(plan: Plan, trials: list[Trial], results: Results, until: float) -> None:
-    device = plan.devices[0]
-    for trial in trials:
-        if time.monotonic() < until and not trial.failure and trial.same_as is None:
-            artifact = results.kept / str(trial.number) / plan.backend.artifact_name
-            request = Request(trial.route, artifact, "none", plan.objective.metrics)
-            try:
-                metrics = device.run(Job(partial(plan.backend.measure, request), "measure", 60)).value.metrics
-                results.add(trial, idle_value=_value(plan, metrics))
-            except RouteFailed as failure:
-                results.add(trial, idle_failure=str(failure))
+@dataclass(frozen=True)
+class Replay:
+    backend: Backend
+    device: Device
+    objective: Objective
+    results: Results
+    scratch: Path
 
+    def run(self, trials: Sequence[Trial], until: float) -> None:
+        """The default comes last, since it says nothing of parallel builds."""
+        trials = [*random.Random(0).sample(trials[1:], len(trials) - 1), trials[0]]
+        self.device.keep_ready("build", None, 0)
+        self.time_again(trials, time.monotonic() + RETIMING_SHARE * (until - time.monotonic()))
+        self.device.keep_ready("measure", None, 0)
+        self.plain_loop(trials, until)
+        self.time_again(trials, until)
 
-def plain_loop(plan: Plan, trials: list[Trial], scratch: Path, results: Results, until: float) -> None:
-    """Routes that cannot be expected to end in time are left out."""
-    device, cancel = plan.devices[0], threading.Event()
-    for role in ("build", "measure"):
-        device.keep_ready(role, None, 0)
-    alarm = threading.Timer(until - time.monotonic(), cancel.set)
-    alarm.daemon = True
-    alarm.start()
-    rows = list(results.rows.values())
-    typical = statistics.median(trial.seconds for trial in trials)
-    guesses = [results.facts["set_up_seconds"] + row["seconds"] * min(1, rows[0]["seconds"] / typical) for row in rows]
-    for trial in trials:
-        started, expected = time.monotonic(), _plain_seconds(rows)
-        if expected is None and trial.failure:
-            continue  # The estimate needs one route that works.
-        if started + (expected or guesses)[trial.number] > until:
-            continue
-        artifact = Path(tempfile.mkdtemp(dir=scratch)) / plan.backend.artifact_name
-        call = partial(
-            build_check_and_time, plan.backend, Request(trial.route, artifact, "search", plan.objective.metrics)
-        )
+    def time_again(self, trials: list[Trial], until: float) -> None:
+        for trial in trials:
+            if time.monotonic() > until or trial.failure or trial.same_as is not None:
+                continue
+            if folder := self.results.folders.pop(trial.number, None):
+                call = partial(self.backend.measure, self._request(trial, folder, "none"))
+                try:
+                    self.results.add(trial, idle_value=self._value(self.device.run(Job(call, "measure", 60)).value))
+                except RouteFailed as failure:
+                    self.results.add(trial, idle_failure=str(failure))
+
+    def plain_loop(self, trials: list[Trial], until: float) -> None:
+        """Routes that cannot be expected to end in time are left out."""
+        alarm = threading.Timer(until - time.monotonic(), (cancel := threading.Event()).set)
+        alarm.daemon = True
+        alarm.start()
+        rows = list(self.results.rows.values())
+        typical = statistics.median([trial.seconds for trial in trials if not trial.failure] or [math.inf])
+        default = rows[0]["seconds"]
+        start_up = min(default, rows[0]["ended"] - default)
+        guesses = [start_up + row["seconds"] * min(1, default / typical) for row in rows]
+        for trial in trials:
+            expected = _plain_seconds(rows)
+            if expected is None and trial.failure:
+                continue  # The estimate needs one route that works.
+            if time.monotonic() + MARGIN * (expected or guesses)[trial.number] < until:
+                self._one_turn(trial, cancel)
+
+    def _one_turn(self, trial: Trial, cancel: threading.Event) -> None:
+        started = time.monotonic()
+        request = self._request(trial, Path(tempfile.mkdtemp(dir=self.scratch)), "search")
         try:
-            measurement, work = device.run(Job(call, "measure", plan.limits.trial_timeout), cancel).value
-            figures = {"plain_work_seconds": work, "plain_value": _value(plan, measurement.metrics)}
+            done = self.device.run(Job(partial(build_check_and_time, self.backend, request), "measure"), cancel)
+            figures = {"plain_value": self._value(done.value[0]), "plain_work_seconds": done.value[1]}
         except RouteFailed as failure:
             figures = {"plain_failure": failure.failure}
         except Cancelled:
-            results.add(trial, plain_cut_off_after=time.monotonic() - started)
+            self.results.add(trial, plain_cut_off_after=time.monotonic() - started)
             return
-        results.add(trial, plain_seconds=time.monotonic() - started, **figures)
+        self.results.add(trial, plain_seconds=time.monotonic() - started, **figures)
+
+    def _request(self, trial: Trial, folder: Path, check: Check) -> Request:
+        return Request(trial.route, folder / self.backend.artifact_name, check, self.objective.metrics)
+
+    def _value(self, measurement: Measurement) -> float:
+        return self.objective.goals[0].sign * self.objective.costs(measurement.metrics)[0]
 
 
-def _value(plan: Plan, metrics: dict[str, float]) -> float:
-    return plan.objective.goals[0].sign * plan.objective.costs(metrics)[0]
-
-
-def measure(source: Path, given: dict[str, Any], seconds: float, scratch: Path, out: Path) -> Results:
-    started = time.monotonic()
-    results = Results(
-        out, scratch / "kept", started, {"model": source.name, "settings": given, "cores": usable_cores()}
-    )
-    settings, folder = settings_for(source, given), StudyFolder(scratch / "study")
+def search_and_replay(settings: Settings, results: Results, scratch: Path, until: float) -> None:
+    folder = StudyFolder(scratch / "study")
     with folder.locked(), set_up(settings, results) as setup:
-        plan = replace(make_plan(settings, setup, folder, results), confirm=False, started=started)
-        results.facts |= {"environment": plan.context["environment"], "set_up_seconds": time.monotonic() - started}
-        default, *others = run_study(plan, folder, results).trials
-        results.facts["search_seconds"] = time.monotonic() - started
-        results.save()
-        random.Random(0).shuffle(others)
-        plan.devices[0].keep_ready("build", None, 0)
-        time_again(plan, [*others, default], results, time.monotonic() + RETIMING_SHARE * seconds)
-        plain_loop(plan, [*others, default], scratch, results, started + seconds)
-    return results
+        plan = replace(make_plan(settings, setup, folder, results), confirm=False, started=results.started)
+        results.facts |= {"settings": settings.given(), "environment": plan.context["environment"]}
+        trials = run_study(plan, folder, results).trials
+        results.facts["search_seconds"] = time.monotonic() - results.started
+        Replay(plan.backend, plan.devices[0], plan.objective, results, scratch).run(trials, until)
+
+
+def replay_study(study: StoredStudy, shelves: list[Path], results: Results, scratch: Path, until: float) -> None:
+    """All that the study spent is charged to its search, except its last confirmation."""
+    totals = study.record["study"] if study.status == "finished" else {}
+    seconds = totals["spent_seconds"] - totals["confirmation_seconds"] if totals else study.spent
+    environment = study.state["context"]["environment"]
+    results.facts |= {"settings": study.state["settings"], "environment": environment, "search_seconds": seconds}
+    notes = {file.with_suffix(""): json.loads(file.read_bytes()) for shelf in shelves for file in shelf.glob("*.json")}
+    builds = {(tuple(note["key"]), note["fingerprint"]): folder.absolute() for folder, note in notes.items()}
+    for trial in study.trials:
+        results.trial(trial)
+        if folder := builds.get((trial.key, trial.fingerprint)):
+            results.folders[trial.number] = folder
+    # The study knows its space, which spares the start of a builder.
+    known_space = mock.patch("optroute.api.model_setup.describe", return_value=Description(study.header.space))
+    with known_space, set_up(stored_settings(study.folder, {}), results) as setup:
+        Replay(setup.backend, setup.devices[0], study.header.objective, results, scratch).run(study.trials, until)
 
 
 def main() -> None:
@@ -212,19 +247,27 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, required=True, help="for both sides together")
     parser.add_argument("--search-share", type=float, default=0.6, help="optroute's share of them")
     parser.add_argument("--out", type=Path, required=True)
+    parser.add_argument("--builds", type=Path, help="a folder with copies of all that passed through a study's builds/")
     for name in ("backend", "precision", "shapes", "sampler", "jobs", "trials"):
         parser.add_argument(f"--{name}", help="as for optroute tune")
     for name in ("exclude", "forbid"):
         parser.add_argument(f"--{name}", action="append", help="as for optroute tune")
     given = {name: value for name, value in vars(parser.parse_args()).items() if value is not None}
     model, seconds, out = given.pop("model"), given.pop("seconds"), given.pop("out")
+    copies = [given.pop("builds")] if "builds" in given else []
     given |= {"budget": seconds * given.pop("search_share"), "seed": 0}
     out.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix="throughput-") as scratch:
-        source = Path(scratch, f"{model}.onnx") if model in GENERATORS else Path(model)
+    with tempfile.TemporaryDirectory(prefix="throughput-") as name:
+        scratch, source = Path(name), Path(model)
         if model in GENERATORS:
-            GENERATORS[model](source)
-        results = measure(source, given, seconds, Path(scratch), out)
+            GENERATORS[model](source := scratch / f"{model}.onnx")
+        results = Results(out, scratch / "kept", time.monotonic(), {"model": source.name, "cores": usable_cores()})
+        if source.is_dir():
+            study = StoredStudy(source)
+            replay_study(study, [*copies, study.folder.builds], results, scratch, results.started + seconds)
+        else:
+            search_and_replay(settings_for(source, given), results, scratch, results.started + seconds)
+        results.save()
     print(json.dumps(results.summary(), indent=1))
 
 

@@ -119,7 +119,8 @@ def announce_outlook(study: Study, width: int) -> None:
         return
     seconds = study.budget.left()
     if (trials := study.plan.limits.trials) is not None:
-        seconds = min(seconds, _search_seconds(study, max(0, trials - len(study.trials)), width) + reserve(study))
+        confirming = reserve(study) if trials > 1 else timing_seconds(study)
+        seconds = min(seconds, _search_seconds(study, max(0, trials - len(study.trials)), width) + confirming)
     end = datetime.now() + timedelta(seconds=max(0.0, seconds))
     study.listener.note(f"Expected to finish at {end:%Y-%m-%d %H:%M:%S}, in {format_duration(max(0.0, seconds))}.")
     if len(study.trials) == 1 and trials != 1 and search_seconds_left(study) <= 1.5 * study.trial_seconds():

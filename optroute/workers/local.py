@@ -92,6 +92,8 @@ class LocalDevice(Device):
                 raise content
             if kind == "started":
                 seconds, has_started = 0.0, True
+                with self._lock:  # Only now, since workers that start together slow each other.
+                    self._top_up(job.role)
             elif kind == "seize":
                 self._gate.seize(ticket, cancel)
                 self._pause_all_but(process)
@@ -105,9 +107,7 @@ class LocalDevice(Device):
             spares = self._spares[role]
             while spares and spares[0].channel.poll():  # A spare says nothing unless it has failed or been killed.
                 self._end(spares.popleft())
-            process = spares.popleft() if spares else self._start(role)
-            self._top_up(role)
-            return process
+            return spares.popleft() if spares else self._start(role)
 
     def _top_up(self, role: Role) -> None:
         while not self._timing and len(self._spares[role]) < self._wanted[role][1]:
