@@ -4,7 +4,7 @@ Each function takes a study's folder or a `Result`. A plot is a Matplotlib figur
 """
 
 from optroute.report.result_plots import plot_accuracy, plot_distributions, plot_shapes
-from optroute.report.search_plots import plot_budget, plot_failures, plot_front, plot_progress
+from optroute.report.search_plots import plot_budget, plot_failures, plot_front, plot_knobs, plot_progress
 from optroute.report.table import trials_table
 from optroute.report.writing import write_report
 
@@ -14,6 +14,7 @@ __all__ = [
     "plot_distributions",
     "plot_failures",
     "plot_front",
+    "plot_knobs",
     "plot_progress",
     "plot_shapes",
     "trials_table",

@@ -34,6 +34,8 @@ if TYPE_CHECKING:
     from optroute.report.chart import Chart
 
 _MOST_VECTOR_POINTS = 400
+_MOST_EFFECTS = 10
+_LONGEST_CHANGE = 56
 _LABEL_ROOM = 0.09
 
 
@@ -72,6 +74,28 @@ def plot_progress(study: Source) -> Chart:
         axes.locator_params(axis="x", nbins=6)
         axes.grid(axis="y")
         legend(chart, 5)
+        return chart
+
+
+def plot_knobs(study: Source) -> Chart:
+    """The changes that mattered most, each as a speed-up over its knob's default, with a 95% interval."""
+    if not (effects := View.of(study).importance.effects[:_MOST_EFFECTS]):
+        return absent("No knob has shown an effect beyond noise.")
+    with rows([""] * len(effects), 0.42) as (chart, axes):
+        axes.axvline(1, color=INK, lw=1, ls="--")
+        axes.grid(axis="y")
+        axes.set_ylim(len(effects) - 0.6, -0.75)
+        for row, effect in enumerate(effects):
+            # Knobs have long names, so each gets the whole width, above its interval.
+            name = shortened(f"{effect.knob}={effect.value}", _LONGEST_CHANGE)
+            label = axes.text(0, row - 0.28, name, size=10, transform=axes.get_yaxis_transform(), in_layout=False)
+            label.set_bbox({"color": "white", "pad": 0.5})
+            colour = GREEN if effect.gain > 1 else RED
+            axes.plot([effect.low, effect.high], [row, row], color=colour, lw=5, alpha=0.3, solid_capstyle="round")
+            axes.plot(effect.gain, row, "o", color=colour)
+        scale_to_values(axes, "x", [1, *(bound for effect in effects for bound in (effect.low, effect.high))])
+        label_rows(axes, [f"{effect.gain:.3f}×" for effect in effects])
+        axes.set_xlabel("Speed-up")
         return chart
 
 
@@ -122,7 +146,7 @@ def time_by_purpose(view: View) -> dict[str, float]:
     busy = sum(work.values())
     return {
         **{name: seconds * searching / busy if busy > searching else seconds for name, seconds in work.items()},
-        "start-up and the rest": max(0.0, searching - busy),
+        "start-up, sampler, idle": max(0.0, searching - busy),
         "confirming": confirming,
         "unspent": max(0.0, (view.budget or 0) - view.spent),
     }

@@ -40,6 +40,7 @@ def study_page(stored: StoredStudy, view: View) -> str:
         "progress": search_plots.plot_progress,
         "distributions": result_plots.plot_distributions,
         "shapes": result_plots.plot_shapes,
+        "knobs": search_plots.plot_knobs,
         "failures": search_plots.plot_failures,
         "accuracy": result_plots.plot_accuracy,
         "budget": search_plots.plot_budget,
@@ -66,7 +67,7 @@ def study_page(stored: StoredStudy, view: View) -> str:
         leaders=[(trial, ranking.gain(view.default, trial)) for trial in ranking.leaders(view.trials, _LEADERS)],
         complaints=_complaints(stored),
         environment=list(_facts(view.context.get("environment", {}))),
-        setup=list(_facts({name: view.context.get(name) for name in ("workload", "method")})),
+        setup=list(_facts(_setup(view))),
         clocks=list(_facts(((record or {}).get("winner") or {}).get("timing", {}).get("clocks") or {})),
         deploy=list(_facts((record or {}).get("deploy") or {})),
         written=datetime.now(timezone.utc),
@@ -108,6 +109,17 @@ def _warnings(view: View) -> list[str]:
     return list(dict.fromkeys([*context.get("warnings", ()), *context.get("workload", {}).get("notes", ())]))
 
 
+def _setup(view: View) -> dict[str, Any]:
+    """The record also lists every sample's file, which may run to thousands of rows."""
+    workload = view.context.get("workload", {})
+    model = {name: workload.get("model", {}).get(name) for name in ("path", "sha256")}
+    return {
+        "model": model,
+        **{name: workload.get(name) for name in ("samples", "range")},
+        **view.context.get("method", {}),
+    }
+
+
 def _complaints(stored: StoredStudy) -> list[Complaint]:
     failed = [(trial, (trial.failure, shortened(trial.message, 300))) for trial in stored.trials if trial.failure]
     firsts = {kind: trial.number for trial, kind in reversed(failed)}
@@ -122,12 +134,13 @@ def _facts(data: Any, path: str = "") -> Iterator[tuple[str, str]]:
     """Nested parts of the record as flat rows, whatever the backend put there."""
     if isinstance(data, Mapping):
         for name, value in data.items():
-            if name != "notes":
-                yield from _facts(value, f"{path} / {name}" if path else name)
+            yield from _facts(value, f"{path} / {name}" if path else name)
     elif isinstance(data, list) and any(isinstance(item, Mapping | list) for item in data):
         for at, item in enumerate(data, 1):
             yield from _facts(item, f"{path} {at}")
     elif isinstance(data, list) and data:
-        yield path, ("\n" if isinstance(data[0], str) else ", ").join(map(str, data))
+        yield path, ("\n" if isinstance(data[0], str) else "×").join(map(str, data))
+    elif path.endswith("memory") and isinstance(data, int):
+        yield path, format_size(data)
     elif data not in (None, "", []):
         yield path, number(data, 6) if isinstance(data, float) else str(data)

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from optroute.errors import InputError
 from optroute.measure.objective import BARE, Objective
 from optroute.report.wording import time_name
+from optroute.samplers.importance import Importance
 from optroute.space import Space
+from optroute.study.importance import importance_of
 from optroute.study.result import Result
 from optroute.study.stored import StoredStudy
 from optroute.study.trial import Trial
@@ -79,6 +82,10 @@ class View:
         names = [goal.name or None for goal in self.objective.goals]
         confirmed = self.record and self.record["objective"]["confirmed"]
         return names.index(confirmed) if confirmed in names else 0
+
+    @cached_property
+    def importance(self) -> Importance:
+        return importance_of(self.trials)
 
     def unit(self, metric: str) -> str:
         """Only a model's metrics have known units. A command reports what it likes."""

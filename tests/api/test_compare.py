@@ -10,8 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import optroute
-from optroute import InputError, Knob, Space, samplers
-from optroute.api.comparing import compare
+from optroute import InputError, Knob, Space, compare, samplers
 from optroute.api.comparing.recorded import Recorded
 from optroute.api.comparing.replay import replay
 from optroute.api.comparing.synthetic import Landscape

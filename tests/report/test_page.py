@@ -59,9 +59,14 @@ def page(study):
 
 
 def test_the_page_opens_with_the_verdict_and_its_interval(study, page):
-    assert " ".join(page.sections) == "verdict progress distributions failures accuracy budget front environment deploy"
+    assert (
+        " ".join(page.sections)
+        == "verdict progress distributions knobs failures accuracy budget front environment deploy"
+    )
     assert "{low:.3f} to {high:.3f}".format(**record_of(study)["speedup"]) in page.sections["verdict"]
     assert "16.000× faster" in page.sections["verdict"]
+    assert "unroll=8" in page.sections["knobs"]
+    assert f"mode={MARKUP}" in page.sections["failures"]
     assert "8 (25%)" in page.sections["failures"]
 
 
@@ -70,6 +75,7 @@ def test_users_text_stays_text_and_nothing_is_fetched(study, page):
     attributes = [item for _, attributes in page.tags for item in attributes.items()]
     assert not [name for name, _ in attributes if name.startswith("on")]
     assert all(value.startswith(("#", "data:")) for name, value in attributes if name.endswith(("href", "src")))
+    assert "<script>$\\x{$\\x1b=<i>" in page.sections["knobs"]
     assert MARKUP in page.sections["failures"]
     assert "\x1b" not in (study / "report.html").read_text(encoding="utf-8")
 
