@@ -52,7 +52,7 @@ class Experiment:
         (folder / "build.sh").write_text(BUILD)
         (folder / "builds.log").touch()
         self.finished: list[tuple[int, str, int]] = []
-        self.spent = 0.0
+        self.spent = self.whole_run = 0.0
         self.was_delivered = False
 
     def optroute(self, *arguments: str) -> subprocess.Popen[bytes]:
@@ -68,8 +68,10 @@ class Experiment:
         process = self.optroute(
             "tune", "study.toml", "--study=study", f"--trials={trials}", "--jobs=3", "--sampler=random"
         )
+        started = time.monotonic()
         try:
             output = process.communicate(timeout=kill_after)[0].decode()
+            self.whole_run = max(time.monotonic() - started, 0.8 * self.whole_run)
         except subprocess.TimeoutExpired:
             process.kill()
             output = process.communicate()[0].decode()
@@ -131,12 +133,11 @@ def main() -> None:
     arguments = parser.parse_args()
     rng, phases, trials = random.Random(arguments.seed), Counter[str](), arguments.step
     with tempfile.TemporaryDirectory() as folder:
-        experiment, started = Experiment(Path(folder)), time.monotonic()
+        experiment = Experiment(Path(folder))
         experiment.run(trials, None)
-        whole_run = time.monotonic() - started
         while phases.total() < arguments.kills:
             trials += arguments.step * (len(experiment.finished) == trials)
-            if (phase := experiment.run(trials, rng.uniform(0, whole_run))) != "ended":
+            if (phase := experiment.run(trials, rng.uniform(0, experiment.whole_run))) != "ended":
                 phases[phase] += 1
                 print(f"Kill {phases.total()}, in {phase}: {len(experiment.finished)} trials, all in order", flush=True)
         experiment.run(trials, None)
