@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 Axis = Literal["trials", "time"]
 NEARLY_ALL = 0.9
 _POINTS = 120
+_LIMITS = (-0.02, 1.03)  # A curve along 0 or 1 stays visible.
 
 
 @dataclass(frozen=True)
@@ -125,19 +126,19 @@ class Comparison:
         with canvas.canvas(3.6) as (chart, axes):
             for at, (sampler, curve) in enumerate(curves.groupby("sampler", sort=False)):
                 steps, colour = curve.iloc[:, 1] / size, canvas.SERIES[at % len(canvas.SERIES)]
-                axes.fill_between(steps, curve["share_low"], curve["share_high"], color=colour, alpha=0.13, lw=0)
+                axes.fill_between(steps, curve["share_low"], curve["share_high"], color=colour, alpha=0.1, lw=0)
                 axes.plot(steps, curve["share"], color=colour, lw=2, label=shortened(sampler, 14))
             axes.axhline(NEARLY_ALL, color=canvas.GREY, lw=1, ls="--")
             axes.set_yticks([0, 0.25, 0.5, 0.75, NEARLY_ALL, 1], ["0", "25%", "50%", "75%", "90%", "100%"])
             axes.set(
                 xlabel=f"{self._time_name} ({unit})" if unit else "Trials",
                 ylabel="Share of the best gain",
-                ylim=(0, 1.03),
+                ylim=_LIMITS,
             )
             axes.set_xlim(left=0)
             axes.locator_params(axis="x", nbins=6, integer=by == "trials")
             axes.grid(axis="y")
-            canvas.legend(chart)
+            canvas.legend(chart, 4 if len(self.summary) == 4 else 3)
             return chart
 
     def rows(self) -> list[tuple[str, ...]]:
