@@ -88,7 +88,9 @@ class Arena:
 
     def spare_timings(self, build_seconds: float = 0.0) -> float:
         """Those that the duel with the default does not need, nor a build of that length and its own timings."""
-        for_build = _BUILD_MARGIN * build_seconds / max(self._timing_seconds(), 1e-9) + _SECOND_BUILD_TIMINGS
+        # A trial's build may have had a cache. The default's had none, nor has one made here.
+        cold = max(build_seconds, self._study.default.build_seconds if self._study.default else 0.0)
+        for_build = _BUILD_MARGIN * cold / max(self._timing_seconds(), 1e-9) + _SECOND_BUILD_TIMINGS
         return self.timings_left() - _DUEL_TIMINGS - (for_build if build_seconds else 0)
 
     def can_build(self, seconds: float) -> bool:
@@ -99,7 +101,7 @@ class Arena:
         if not self._study.builds_artifacts:
             return Build(key)
         late = threading.Event()
-        alarm = _alarm(self._seconds_left() - _DUEL_TIMINGS * self._timing_seconds(), late)
+        alarm = _alarm(self._seconds_left() - 1.25 * _DUEL_TIMINGS * self._timing_seconds(), late)
         try:
             return self.adopt(self._in_time(lambda: self._study.bench(self._bench.device, late).build(key, alone=True)))
         finally:
@@ -138,7 +140,9 @@ class Arena:
         return measured
 
     def _timing_seconds(self) -> float:
-        return statistics.median(self._seconds[-7:])
+        recent = statistics.median(self._seconds[-7:])
+        # The first timings find their workers started, which later ones do not.
+        return recent if len(self._seconds) > 2 * _SPARES else max(recent, self._seconds[0])
 
     def _seconds_left(self) -> float:
         return self._end - time.monotonic()

@@ -19,6 +19,7 @@ from optroute.study.arena import Contender
 from optroute.study.confirmation import Outcome
 from optroute.study.finalists import Rejection
 from optroute.study.folder import RECORD
+from optroute.study.importance import importance_of
 from optroute.study.state import Study
 from optroute.study.store import FORMAT
 
@@ -76,6 +77,8 @@ def compose(study: Study, outcome: Outcome, search_seconds: float) -> dict[str, 
             for group, share in outcome.shares.items()
         },
         "front": _front(study),
+        # It takes about a second, which a function's caller pays only on asking for `Result.importance`.
+        "importance": importance_of(study.trials, outcome.goal).to_json() if study.builds_artifacts else None,
         "study": _search(study, search_seconds, winner, default),
         **study.plan.context,
         "warnings": study.warnings,
