@@ -126,14 +126,14 @@ class Confirmation:
         if incumbent and not is_old_default:
             champion = self._unless_beaten(incumbent, champion)
         if not defaults:
-            if champion is None and self._arena.timings_left() < 1:
+            if champion is None and self._entries.ran_out_of_time:
                 raise OutOfTime
             return Outcome("default-failed", self._unopposed(champion)) if champion else Outcome("nothing-eligible")
         default = self._select([*defaults, incumbent] if incumbent and is_old_default else defaults, rebuild)
         if champion:
             outcome = self._judge(default, champion)
         else:
-            complete = self._arena.timings_left() >= 1
+            complete = not self._entries.ran_out_of_time
             outcome = Outcome("no-gain", self._unopposed(default), default, NO_SPEEDUP, complete=complete)
         if incumbent and is_old_default and outcome.winner is default:
             outcome.winner = outcome.default = self._unless_beaten(incumbent, default)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import statistics
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 
 from optroute.errors import InputError, RouteFailed
@@ -47,6 +46,8 @@ class Entries:
     def __init__(self, study: Study, arena: Arena) -> None:
         self._study, self._arena = study, arena
         self.rejected: list[Rejection] = []
+        self.ran_out_of_time = False
+        """Whether a finalist was passed over for lack of time."""
 
     def admit(self, build: Build, trial: Trial | None) -> Contender | None:
         try:
@@ -98,13 +99,17 @@ class Entries:
     def challengers(self, default_stands: bool) -> Iterator[Contender]:
         """Finalists in order of merit, checked only as they are asked for. One that fails gives way to the next."""
         lead: float | None = None
-        with suppress(OutOfTime):
+        try:
             for trial in self._candidates(default_stands):
                 if lead is not None and log_gain(trial.costs[0], lead) > _WITHIN_OF_BEST:
                     continue
                 if contender := self.enter(trial.key, trial, trial.build_seconds):
                     lead = trial.costs[0] if lead is None else lead
                     yield contender
+                elif not self.has_rejected(trial.key):
+                    self.ran_out_of_time = True
+        except OutOfTime:
+            self.ran_out_of_time = True
 
     def _candidates(self, default_stands: bool) -> list[Trial]:
         study, default = self._study, self._study.default

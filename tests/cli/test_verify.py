@@ -10,8 +10,8 @@ import onnx
 import pytest
 
 import optroute as package
+from optroute import verify
 from optroute.api.tuning import set_up, settings_for
-from optroute.api.verifying import verify
 from optroute.study.events import Listener
 from tests.support import models
 from tests.support.program import QUICK, optroute, record_of
@@ -84,7 +84,8 @@ def test_a_moved_study_verifies_and_resumes_with_moved_files(tuned, study, tmp_p
     before = (study / "best/record.json").read_bytes()
     moved = (tuned / "samples").rename(tmp_path / "moved")
     try:
-        assert "give --model, --inputs" in optroute("verify", study, status=2)
+        with pytest.raises(package.InputError, match="give --model, --inputs"):
+            verify(study)
         output = optroute("verify", study, "--inputs", moved, "--model", shutil.copy(tuned / "model.onnx", tmp_path))
         assert "Verified" in output
         assert "Changed" not in output
@@ -122,7 +123,8 @@ def test_a_winner_fails_only_once_it_is_slower_or_does_not_run(tmp_path):
     package.tune(toy_study(tmp_path, cost=[4, 2]), tmp_path / "s", trials=2)
     assert verify(tmp_path / "s").speedup.estimate == pytest.approx(2)
     (tmp_path / "run.sh").write_text("echo 3")
-    assert "Within noise" in optroute("verify", tmp_path / "s")
+    level = verify(tmp_path / "s")
+    assert (level.passed, level.speedup.estimate) == (True, 1)
     (tmp_path / "run.sh").write_text('grep -q cost=2 "$1" && echo 5 || echo 4')
     assert "Slower than the default: 0.800" in optroute("verify", tmp_path / "s", status=1)
     (tmp_path / "run.sh").write_text("exit 1")

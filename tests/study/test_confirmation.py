@@ -1,3 +1,4 @@
+import time
 from collections import Counter
 
 import numpy as np
@@ -63,6 +64,15 @@ def test_no_speed_up_is_claimed_over_a_default_that_fails(failing_call):
     result, _ = confirmed(cost_of)
     assert (result.verdict, result.best.route, result.speedup) == ("default-failed", {"k": 1}, None)
     assert result.record["default_failure"]["message"] == "silently wrong"
+
+
+def test_with_no_eligible_trial_there_is_nothing_left_to_confirm():
+    def outlasts_the_budget(route):
+        time.sleep(3)
+        raise optroute.BuildFailed("no")
+
+    result = optroute.minimize(outlasts_the_budget, SPACE, "random", budget="3s", confirm=True)
+    assert (result.verdict, result.record["confirmation"]["complete"]) == ("nothing-eligible", True)
 
 
 def test_costs_may_be_zero_or_negative():
