@@ -93,6 +93,10 @@ class Attempt:
         finally:
             self.seconds = time.monotonic() - self.started
 
+    def cancel(self) -> None:
+        assert self.bench.cancel
+        self.bench.cancel.set()
+
     def _measure(self, build: Build) -> None:
         try:
             self.measured = self.bench.measure(build, "search", self.give_up_above)

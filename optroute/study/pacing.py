@@ -40,7 +40,7 @@ def reserve(study: Study) -> float:
     if study.plan.limits.trials is None:  # Otherwise the trials that were asked for come first.
         ample = _AMPLE_TIMINGS + min(len(study.trials) // 3, _MOST_SELECTION_TIMINGS)
         timings = max(timings, int(min(ample, _AMPLE_SHARE * study.budget.span / max(timing, 1e-9))))
-    wanted = timings * timing + 1.1 * best.build_seconds
+    wanted = timings * timing + 1.1 * max(best.build_seconds, study.trials[0].build_seconds)
     return max(wanted if wanted <= most else min(most, timings * timing), min(LEAST_TIMINGS * timing, 1.7 * most))
 
 

@@ -8,8 +8,9 @@ import time
 from collections import deque
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import replace
+from weakref import WeakSet
 
-from optroute.errors import DeviceLost, MachineFault
+from optroute.errors import Cancelled, DeviceLost, MachineFault
 from optroute.space import Key
 from optroute.study import pacing, ranking
 from optroute.study.attempt import Attempt, Order
@@ -34,7 +35,8 @@ class Search:
         self._first = deque(map(study.space.encode, study.plan.first))
         self._orders: deque[Order] = deque()
         self._running: dict[Future[None], Attempt] = {}
-        self._cancel = threading.Event()
+        self._attempts: WeakSet[Attempt] = WeakSet()
+        """Those that are running, even one that a signal kept from being entered there."""
         self._is_open = False
         self._is_exhausted = False
         self._upcoming: Key | None = None
@@ -62,7 +64,8 @@ class Search:
                 while self._step(threads):
                     pass
             finally:
-                self._cancel.set()
+                for attempt in list(self._attempts):
+                    attempt.cancel()
                 wait(self._running)
                 self._salvage()
 
@@ -78,6 +81,7 @@ class Search:
                 if not self._study.builds_artifacts:
                     break
         self._study.running = len(self._pending())
+        self._cancel_overdue()
         if not self._running:
             if self.reason_to_stop() and not (self._orders and self._fits(self._orders[0])):
                 return False
@@ -85,6 +89,15 @@ class Search:
         for future in wait(self._running, _TICK_SECONDS, FIRST_COMPLETED).done:
             self._settle(future)
         return True
+
+    def _cancel_overdue(self) -> None:
+        """Start again what began before any route had set the timeout, and has outlasted it since."""
+        if not self._study.builds_artifacts:
+            return
+        timeout = self._study.bench(self._lanes[0].device).timeout or math.inf
+        for attempt in self._running.values():
+            if timeout < min(attempt.bench.timeout or math.inf, time.monotonic() - attempt.started):
+                attempt.cancel()
 
     def _open(self) -> None:
         """The default is known, so the lanes can widen."""
@@ -147,8 +160,9 @@ class Search:
         return proposed
 
     def _start(self, order: Order, lane: Lane, threads: ThreadPoolExecutor) -> None:
-        bench = self._study.bench(lane.device, self._cancel)
+        bench = self._study.bench(lane.device, threading.Event())
         attempt = Attempt(order, lane, bench, self._ledger.claims, self._baseline(), self._clearly_slow(lane))
+        self._attempts.add(attempt)
         attempt.builds_finished_before, attempt.width = lane.finished_builds, lane.width.now
         building = [a for a in (*self._running.values(), attempt) if a.lane is lane and a.order.purpose != "retime"]
         for neighbour in building:
@@ -167,6 +181,8 @@ class Search:
         attempt = self._running.pop(future)
         try:
             future.result()
+        except Cancelled:
+            self._requeue(attempt, attempt.order)
         except MachineFault as fault:
             self._requeue(attempt, attempt.order)
             self._blame_machine(fault, attempt.lane)

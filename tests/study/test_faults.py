@@ -5,7 +5,7 @@ import psutil
 import pytest
 
 import optroute as package
-from optroute.study import lane
+from optroute.study import lane, state
 from optroute.study.stored import StoredStudy
 from optroute.workers import gate
 from tests.support.program import start, trials_in, wait_until
@@ -30,6 +30,14 @@ def test_a_hang_holds_no_timing_up_and_leaves_no_process(tmp_path, monkeypatch):
     assert [trial.failure for trial in result.trials] == [None, None, "timeout"]
     assert "waiting" in StoredStudy(tmp_path / "s").logs()[2]
     assert not hung(tmp_path)
+
+
+def test_the_timeout_adapts_to_the_first_route_that_works(tmp_path, monkeypatch):
+    monkeypatch.setattr(state, "_LEAST_TIMEOUT", 1)
+    monkeypatch.setattr(gate, "_LEAST_PATIENCE", 0.1)
+    file = shell_study(tmp_path, "[ $cost = 9 ] && exit 1; [ $cost = 8 ] && sleep 600", costs=[9, 8, 7])
+    result = package.tune(file, tmp_path / "s", trials=3, jobs=2)
+    assert (failures(result.trials), result.verdict) == ({9: "build", 8: "timeout"}, "default-failed")
 
 
 @pytest.mark.parametrize("death", ["kill -KILL $$", "echo 'cc1: out of memory' >&2; exit 1"])
