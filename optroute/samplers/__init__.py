@@ -19,7 +19,7 @@ _CLASSES = {
     "auto": ("auto", "AutoSampler"),
     "tpe": ("stock", "TpeSampler"),
     "cma": ("cma", "CmaSampler"),
-    "genetic": ("stock", "GeneticSampler"),
+    "genetic": ("genetic", "GeneticSampler"),
     "random": ("base", "RandomSampler"),
     "fast": ("sweeps", "FastSampler"),
     "mixed": ("sweeps", "MixedSampler"),
@@ -35,8 +35,11 @@ def check_name(name: str) -> str:
     return name
 
 
-def make_sampler(sampler: str | BaseSampler, seed: int | None = None) -> RouteSampler:
-    """A sampler by its name, or any Optuna sampler made fit for the study loop."""
+def make_sampler(sampler: str | BaseSampler, seed: int | None = None, trials: int | None = None) -> RouteSampler:
+    """A sampler by its name, for `optuna.create_study`. Told the number of `trials`, `auto` ends by exploiting.
+
+    Any other Optuna sampler comes back fit for optroute's own loop.
+    """
     from optuna.samplers import BaseSampler
 
     from optroute.samplers.base import RouteSampler
@@ -47,4 +50,4 @@ def make_sampler(sampler: str | BaseSampler, seed: int | None = None) -> RouteSa
     if isinstance(sampler, BaseSampler):
         return WrappedSampler(sampler, seed)
     module, name = _CLASSES[check_name(sampler)]
-    return getattr(import_module(f"{__name__}.{module}"), name)(seed)
+    return getattr(import_module(f"{__name__}.{module}"), name)(seed, trials)

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import secrets
+import threading
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from itertools import islice
 from operator import ne
 from typing import Any
@@ -20,6 +22,8 @@ from optroute.samplers.history import History
 from optroute.space import Key, Space
 
 _RANDOM_DRAWS = 200
+_ONE_AT_A_TIME = threading.Lock()
+"""Optuna's `n_jobs` shares a sampler between threads. A lock of its own would keep it from being pickled."""
 
 
 class RouteSampler(BaseSampler):
@@ -28,8 +32,11 @@ class RouteSampler(BaseSampler):
     fills_space = True
     """Whether untried routes at random follow once its candidates run out. Otherwise the search ends there."""
 
-    def __init__(self, seed: int | None = None) -> None:
+    def __init__(self, seed: int | None = None, trials: int | None = None) -> None:
+        """`trials` is for an Optuna study of the user's own, which does not tell its sampler how long it will run."""
         self.seed = secrets.randbits(32) if seed is None else seed
+        self._trials = trials
+        self._proposed: dict[str, dict[int, dict[str, Any]]] = {}
 
     @abstractmethod
     def candidates(self, history: History, rng: np.random.Generator) -> Iterable[Key]:
@@ -56,8 +63,15 @@ class RouteSampler(BaseSampler):
     ) -> dict[str, Any]:
         if not search_space:
             return {}
-        key = self.propose(optuna_bridge.history_of(study, trial, search_space))
-        return {} if key is None else optuna_bridge.params_of(key, search_space)
+        with _ONE_AT_A_TIME:
+            proposed = self._proposed.setdefault(study.study_name, {})
+            history = optuna_bridge.history_of(study, trial, search_space, proposed, self.seed)
+            if self._trials is not None and trial.number < self._trials:
+                history = replace(history, trials_left=self._trials - trial.number)
+            if (key := self.propose(history)) is None:
+                return {}
+            proposed[trial.number] = optuna_bridge.params_of(key, search_space)
+            return proposed[trial.number]
 
     def sample_independent(
         self, study: Study, trial: FrozenTrial, param_name: str, param_distribution: BaseDistribution
@@ -68,6 +82,8 @@ class RouteSampler(BaseSampler):
         # The stream depends on how far the study is, so a resumed run does not replay its start.
         rng = np.random.default_rng([self.seed % 2**64, len(history.observations), len(history.pending)])
         yield history.space.default_key
+        if self.fills_space and (old := [(seen.cost, seen.key) for seen in history.prior if seen.cost is not None]):
+            yield min(old)[1]
         yield from self.candidates(history, rng)
         if self.fills_space:
             yield from islice(random_keys(history.space, rng), _RANDOM_DRAWS)
@@ -85,3 +101,17 @@ def random_keys(space: Space, rng: np.random.Generator) -> Iterator[Key]:
     sizes = np.array([len(knob.values) for knob in space], dtype=int)
     while True:
         yield tuple(rng.integers(sizes).tolist())
+
+
+def around_default(history: History, rng: np.random.Generator) -> Iterator[Key]:
+    """Routes at every distance from the default, near and far by turns. Among many knobs, far ones seldom pass."""
+    is_near = (len(history.observations) + len(history.pending)) % 3 == 0
+    for _ in range(_RANDOM_DRAWS):
+        share = max(1, len(history.space)) ** -rng.uniform(0.3, 0.7) if is_near else 1.0
+        yield mutated(history.space, history.space.default_key, share, rng)
+
+
+def mutated(space: Space, key: Key, share: float, rng: np.random.Generator) -> Key:
+    """A route with about this share of its knobs drawn afresh."""
+    fresh = next(random_keys(space, rng))
+    return tuple(np.where(rng.random(len(key)) < share, fresh, key).tolist())

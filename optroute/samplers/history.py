@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -36,18 +36,28 @@ class History:
     """The sum of `Observation.seconds` that the rest of the search can still afford."""
     prior: Sequence[Observation] = ()
     """What an older study saw. Its costs compare only with each other, and may no longer hold."""
-
-    @cached_property
-    def seen(self) -> frozenset[Key]:
-        return frozenset((*(observation.key for observation in self.observations), *self.pending))
+    tried: Set[Key] | None = None
+    """The keys of the observations, from a caller that has them at hand."""
 
     def is_new(self, key: Key) -> bool:
-        return key not in self.seen and self.space.allows(key)
+        return key not in self._tried and key not in self.pending and self.space.allows(key)
+
+    def continues(self, earlier: Sequence[Observation]) -> bool:
+        """Whether it starts with these observations. It does not once several objectives are mixed anew."""
+        return list(self.observations[: len(earlier)]) == list(earlier)
+
+    @cached_property
+    def _tried(self) -> Set[Key]:
+        return {seen.key for seen in self.observations} if self.tried is None else self.tried
 
 
 def scores(observations: Sequence[Observation]) -> np.ndarray:
-    """Costs on a scale where equal ratios are equal steps, if their signs allow. A failure is NaN."""
-    costs = np.array([np.nan if seen.cost is None else seen.cost for seen in observations], dtype=float)
+    """The costs on a ratio scale. A failure is NaN."""
+    return on_ratio_scale(np.array([np.nan if seen.cost is None else seen.cost for seen in observations], dtype=float))
+
+
+def on_ratio_scale(costs: np.ndarray) -> np.ndarray:
+    """Equal ratios become equal steps, if the signs of the costs allow."""
     if not np.any(costs <= 0):
         return np.log(costs)
     return costs if np.any(costs >= 0) else -np.log(-costs)

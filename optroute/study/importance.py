@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from optroute.samplers.history import History, Observation
+from optroute.samplers.history import History
 from optroute.samplers.importance import Importance
+from optroute.study.observed import Observed
 from optroute.study.trial import Trial
 
 
@@ -15,17 +16,4 @@ def importance_of(trials: Sequence[Trial], goal: int = 0) -> Importance:
 
     if not trials:
         return Importance()
-    costs = [trial.costs[goal] if trial.costs else None for trial in trials]
-    return explain(History(trials[0].space, observations(trials, costs)))
-
-
-def observations(trials: Sequence[Trial], costs: Sequence[float | None] | None = None) -> list[Observation]:
-    """Trials as samplers see them, by their first objective unless `costs` are given."""
-    costs = [trial.costs[0] if trial.costs else None for trial in trials] if costs is None else costs
-    keys = {trial.number: trial.key for trial in trials}
-    return [
-        Observation(
-            trial.key, cost, trial.failure, trial.seconds, None if trial.same_as is None else keys[trial.same_as]
-        )
-        for trial, cost in zip(trials, costs, strict=True)
-    ]
+    return explain(History(trials[0].space, Observed(goal).of(trials)))

@@ -14,7 +14,19 @@ from optroute.space import Key, Route, Space
 from optroute.study.folder import StudyFolder
 from optroute.study.shelf import Build, Shelf
 
-ENGINE_IDENTITY = ("backend", "model", "variants", "shapes", "precision", "plugins", "GPU", "TensorRT", "ONNX Runtime")
+ENGINE_IDENTITY = (
+    "backend",
+    "model",
+    "variants",
+    "shapes",
+    "precision",
+    "plugins",
+    "GPU",
+    "TensorRT",
+    "ONNX Runtime",
+    "route expression",
+    "favoured shapes",
+)
 """The parts of a study's identity that decide whether its artifact still applies."""
 
 
@@ -75,7 +87,8 @@ def _incumbent(record: dict[str, Any], best: Path, space: Space) -> Incumbent | 
     key = _nearest_key(winner["route"], space)
     files = (winner["artifact"] or {}).get("files", {})
     route = space.decode(key)
-    if any(route.get(name) != value for name, value in winner["changes"].items()):
+    lost_a_change = any(name not in route for name in winner["changes"])
+    if lost_a_change or any(route.get(name, value) != value for name, value in winner["route"].items()):
         return None
     if (key == space.default_key and not files) or not all((best / name).is_file() for name in files):
         return None

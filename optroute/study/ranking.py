@@ -5,10 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-import numpy as np
-
 from optroute.measure.stats import log_gain
 from optroute.study.trial import Trial
+
+_NEAR_BEST = 30
+_KEPT_SHORT = 3
 
 
 def eligible(trials: Sequence[Trial]) -> list[Trial]:
@@ -33,6 +34,16 @@ def leaders(trials: Sequence[Trial], count: int) -> list[Trial]:
     return [min(twins, key=lambda trial: len(trial.changes)) for twins in list(alike.values())[:count]]
 
 
+def shortest_near_best(trials: Sequence[Trial]) -> list[Trial]:
+    """Down from the best trial, each that is shorter than all before it. A sampler may recommend one of these."""
+    ordered = sorted(eligible(trials), key=lambda trial: trial.costs)[:_NEAR_BEST]
+    found = ordered[:1]
+    for trial in ordered[1:]:
+        if len(trial.changes) < len(found[-1].changes):
+            found.append(trial)
+    return found[-_KEPT_SHORT:]
+
+
 def front(trials: Sequence[Trial]) -> list[Trial]:
     """The trials that no other matches on every objective and beats on one, by the first objective."""
     found: list[Trial] = []
@@ -40,20 +51,6 @@ def front(trials: Sequence[Trial]) -> list[Trial]:
         if not any(all(a <= b for a, b in zip(other.costs, trial.costs, strict=True)) for other in found):
             found.append(trial)
     return found
-
-
-def scalarised(trials: Sequence[Trial], rng: np.random.Generator) -> list[float | None]:
-    """One cost for each trial, under random weights, so that proposals aim at different parts of the front."""
-    passed = eligible(trials)
-    if not passed:
-        return [None] * len(trials)
-    ideal = np.min([trial.costs for trial in passed], axis=0)
-    losses = np.array([[log_gain(*pair) for pair in zip(trial.costs, ideal, strict=True)] for trial in passed])
-    spread = np.maximum(np.median(losses, axis=0), 1e-9)
-    weighted = losses / spread * rng.dirichlet(np.ones(len(ideal)))
-    # The maximum reaches hollows of the front that a sum cannot; the sum breaks its ties.
-    costs = iter((1 + (weighted.max(axis=1) + 0.05 * weighted.sum(axis=1)) * spread.mean()).tolist())
-    return [None if trial.failure else next(costs) for trial in trials]
 
 
 def groups_changed(trial: Trial) -> set[str]:

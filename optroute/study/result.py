@@ -10,6 +10,7 @@ from typing import Any
 
 from optroute.measure.stats import Speedup
 from optroute.samplers.importance import Importance
+from optroute.study import ranking
 from optroute.study.importance import importance_of
 from optroute.study.store import Header
 from optroute.study.trial import Trial
@@ -36,6 +37,11 @@ class Result:
         """The delivered file."""
         artifact = self.record and self.record["artifact"]
         return self.folder / "best" / artifact["path"] if artifact and self.folder else None
+
+    @property
+    def front(self) -> list[Trial]:
+        """The trials that no other beats on every objective, best on the first objective first."""
+        return ranking.front(self.trials)
 
     @cached_property
     def importance(self) -> Importance:

@@ -7,19 +7,18 @@ import statistics
 import threading
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-import numpy as np
-
 from optroute.samplers.base import RouteSampler
-from optroute.samplers.history import History
+from optroute.samplers.history import History, Observation
+from optroute.samplers.scalarising import scalarised
 from optroute.space import Key, Space
 from optroute.study import ranking
 from optroute.study.bench import Bench
 from optroute.study.budget import Budget
 from optroute.study.events import Listener, Status
-from optroute.study.importance import observations
+from optroute.study.observed import Observed
 from optroute.study.plan import Plan
 from optroute.study.shelf import Build, Shelf
 from optroute.study.store import Store
@@ -48,6 +47,8 @@ class Study:
     phase: str = "searching"
     running: int = 0
     warnings: list[str] = field(default_factory=list)
+    _observed: Observed = field(default_factory=Observed)
+    _order: tuple[list[Observation], list[int]] = field(default_factory=lambda: ([], []))
 
     @property
     def space(self) -> Space:
@@ -89,25 +90,29 @@ class Study:
         self, pending: Sequence[Key] = (), trials_left: int | None = None, seconds_left: float = math.inf
     ) -> History:
         """For a proposal. With several objectives, each proposal sees its own mix of them."""
-        costs = None
+        observations = self._observed.of(self.trials)
         if len(self.plan.objective.goals) > 1:
-            rng = np.random.default_rng([self.sampler.seed % 2**64, len(self.trials), len(pending)])
-            costs = ranking.scalarised(self.trials, rng)
+            costs = scalarised(
+                [trial.costs for trial in self.trials], self.sampler.seed, len(self.trials) + len(pending)
+            )
+            observations = [replace(seen, cost=cost) for seen, cost in zip(observations, costs, strict=True)]
         seconds = None if math.isinf(seconds_left) else seconds_left
-        return History(
-            self.space, observations(self.trials, costs), pending, trials_left, seconds, self.plan.prior.observations
-        )
+        prior = self.plan.prior.observations
+        return History(self.space, observations, pending, trials_left, seconds, prior, self._observed.keys)
 
     def recommended(self) -> list[Trial]:
         """The trials that did not fail, in the sampler's order of merit on the first objective."""
-        history = History(self.space, observations(self.trials), prior=self.plan.prior.observations)
-        return [self.trials[position] for position in self.sampler.rank(history)]
+        if (observations := self._observed.of(self.trials)) != self._order[0]:
+            history = History(self.space, observations, prior=self.plan.prior.observations)
+            self._order = observations, self.sampler.rank(history)
+        return [self.trials[position] for position in self._order[1]]
 
     def tidy(self) -> None:
         """Drop the builds that are out of the running."""
         if not self.builds_artifacts:
             return
         wanted = ranking.leaders(self.trials, KEPT_LEADERS)
+        wanted += ranking.shortest_near_best(self.trials)
         for group in {knob.group for knob in self.space if knob.group}:
             wanted += ranking.leaders(self.trials_without(group), 1)
         if len(self.plan.objective.goals) > 1:

@@ -66,11 +66,11 @@ def _leaps(
     start: np.ndarray, knobs: np.ndarray, ranks: np.ndarray, gains: np.ndarray, count: int, rng: np.random.Generator
 ) -> np.ndarray:
     """The start with several of its better moves made at once."""
+    useful = min(len(gains), max(2, int((gains > 0).sum())))
+    order = np.argsort(-gains, kind="stable")[:useful][::-1]  # Of two moves of one knob, the later one stands.
+    lengths = 2 * (useful / 2) ** np.linspace(0, 1, count)[:, None]
+    pools = np.minimum(lengths * (1 + 2 * rng.random((count, 1)) ** 2), useful)
+    leap, move = np.nonzero((np.arange(useful)[::-1] < pools) & (rng.random((count, useful)) < lengths / pools))
     rows = np.repeat(start[None], count, axis=0)
-    order = np.argsort(-gains, kind="stable")
-    useful = max(2, int((gains > 0).sum()))
-    for row, length in zip(rows, np.geomspace(2, useful, count).round().astype(int), strict=True):
-        pool = order[: int(length * (1 + 2 * rng.random() ** 2))][: max(useful, length)]
-        chosen = pool[np.sort(rng.permutation(len(pool))[:length])[::-1]]
-        row[knobs[chosen]] = ranks[chosen]
+    rows[leap, knobs[order[move]]] = ranks[order[move]]
     return rows

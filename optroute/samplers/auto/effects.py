@@ -13,7 +13,7 @@ import numpy as np
 SIZES = np.array([-1.3, -0.45, -0.15, -0.05, 0.05, 0.15, 0.45, 1.3])
 """The kinds of effect, in units of a typical difference between scores. Below zero is a gain."""
 _WIDTH = 0.6
-_DAMPING = 0.6
+_DAMPING = 0.7
 _LEAST_SITE = 0.8
 
 
@@ -67,4 +67,10 @@ def revised_sites(
     new_variance = _DAMPING * wanted_variance + (1 - _DAMPING) * variance * unexplained
     # Where the posterior has two peaks, no site can match its variance. A wide one still matches its mean.
     site_precision = np.maximum(1 / new_variance - precision, _LEAST_SITE / (new_variance + new_mean**2))
-    return new_mean + (new_mean * precision - pull) / site_precision, 1 / site_precision, posterior
+    # A site far from its posterior pushes hard on its neighbours once they move, and the iteration then diverges.
+    reach = 1 / np.sqrt(site_precision)
+    return (
+        new_mean + np.clip((new_mean * precision - pull) / site_precision, -reach, reach),
+        1 / site_precision,
+        posterior,
+    )

@@ -22,6 +22,8 @@ _FLUKE = 0.01
 _MOST_CUTS = 8
 _MOST_PAIRED = 100
 _ROUNDS = 3
+_LEAST_CAUTION = 0.6
+_MORE_CAUTION = 1.5
 
 
 class FailureModel:
@@ -62,14 +64,16 @@ class FailureModel:
         single_odds[suspects], pair_odds[first, second] = odds[: len(suspects)], odds[len(suspects) :]
 
         self._single_chances, self._pair_chances = single_odds / (1 + single_odds), pair_odds / (1 + pair_odds)
-        self._hazards = np.log1p(single_odds).astype(np.float32), np.log1p(pair_odds).astype(np.float32)
+        self._aversions = _aversion(single_odds), _aversion(pair_odds)
         self._rate = (self._single_chances.sum() + 1) / (weights.sum() + 1 / _FIRST_RATE)
         self._pair_count = (self._pair_chances.sum() + 0.2) / (1 + 0.2 / _FIRST_PAIRS)
 
-    def hazard(self, rows: np.ndarray) -> np.ndarray:
-        """Minus the logarithm of the chance that each row passes."""
+    def aversion(self, rows: np.ndarray) -> np.ndarray:
+        """How much to shun each row: roughly minus the logarithm of the chance that it passes."""
         sides = self._sides[self._paired].met_by(rows).astype(np.float32)
-        return self._singles.met_by(rows) @ self._hazards[0] + np.einsum("ij,ij->i", sides @ self._hazards[1], sides)
+        return self._singles.met_by(rows) @ self._aversions[0] + np.einsum(
+            "ij,ij->i", sides @ self._aversions[1], sides
+        )
 
     def rules(self, least_chance: float) -> Iterator[tuple[Conditions, float]]:
         """The conditions that together make a route fail, each with the chance that they do."""
@@ -88,13 +92,14 @@ class FailureModel:
         return weights / max(weights.sum(), 1e-12)
 
     def _association(self, evidence: Evidence) -> np.ndarray:
-        """From 0 to 1, how plainly each knob differs between the routes that failed and those that passed."""
+        """From 0 to 1, how plainly each knob goes with failure although it cannot be the whole cause."""
         association = np.zeros(len(self._coding.sizes))
         if len(evidence.failed) and len(evidence.passed):
             failed, passed = (self._sides.met_by(rows).mean(axis=0) for rows in (evidence.failed, evidence.passed))
             both = np.average([failed, passed], axis=0, weights=[len(evidence.failed), len(evidence.passed)])
             variance = (both * (1 - both) + 1e-9) * (1 / len(evidence.failed) + 1 / len(evidence.passed))
-            np.maximum.at(association, self._sides.knob, np.minimum((failed - passed) ** 2 / variance / 12, 1) ** 2)
+            strength = np.minimum((failed - passed) ** 2 / variance / 12, 1) ** 2
+            np.maximum.at(association, self._sides.knob, strength * (failed > passed) * (passed > 0))
         return association
 
     def _carried(self, singles: np.ndarray, pairs: np.ndarray, paired: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -107,6 +112,11 @@ class FailureModel:
             for found, odds in ((self._single_chances, singles), (pair_chances, pairs))
         )
         return single / (1 - single), pair / (1 - pair)
+
+
+def _aversion(odds: np.ndarray) -> np.ndarray:
+    """Testing a doubtful rule teaches something even if the route fails. Testing a likely one does not."""
+    return (np.log1p(odds) * (_LEAST_CAUTION + _MORE_CAUTION * (odds / (1 + odds)) ** 2)).astype(np.float32)
 
 
 def _blamed(matches: np.ndarray, prior_odds: np.ndarray) -> np.ndarray:

@@ -35,6 +35,8 @@ class Interplay:
         self._knob = np.concatenate([nominal, ordinal])
         self._first_ordinal = len(nominal)
         self._weights: dict[int, float] = {}
+        self.liveliness = np.ones(len(coding.sizes))
+        """The chance that each knob does anything."""
         self._sizes = _SIZES[:, 0].copy()
 
     @property
@@ -55,11 +57,12 @@ class Interplay:
         return lambda rows: sizes[0] ** 2 * correlation(rows) + sizes[1] ** 2 * nearness(rows)
 
     def _nearness_to(self, known: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
-        """The background of effects too small to tell apart: routes are alike by how many values they share."""
-        levels, knobs = self._coding.levels, int((self._coding.sizes > 1).sum())
-        known_levels = levels.met_by(known).T.astype(np.float32)
-        by_shared = np.exp(np.arange(-knobs, 1) / (_REACH * knobs + 1))
-        return lambda rows: by_shared[(levels.met_by(rows).astype(np.float32) @ known_levels).astype(int)]
+        """The background of effects too small to tell apart: routes are alike by the live knobs on which they agree."""
+        levels = self._coding.levels
+        weights = self.liveliness * (self._coding.sizes > 1)
+        weights = weights / (_REACH * weights.sum() + 1)
+        known_levels = levels.met_by(known).T * weights[levels.knob][:, None]
+        return lambda rows: np.exp(levels.met_by(rows).astype(float) @ known_levels - weights.sum())
 
     def _correlation_with(self, known: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
         nominal, ordinal = np.zeros((2, len(self._coding.sizes)))

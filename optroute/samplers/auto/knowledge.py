@@ -14,21 +14,19 @@ from optroute.samplers.auto.evidence import Evidence
 from optroute.samplers.auto.failures import FailureModel
 from optroute.samplers.auto.forecast import Forecast
 from optroute.samplers.auto.surrogate import Memory, Surrogate
-from optroute.samplers.history import Observation
+from optroute.samplers.history import History, Observation
 
 LEAST_TIMED = 4
 """Fewer timings than this give no scale to measure effects by."""
 _MOST_SWEEPS = 4
 _SETTLING_SWEEPS = 20
-_OLD_FAVOURITES = 3
 
 
 class Knowledge:
     def __init__(self, coding: Coding, prior: Sequence[Observation] = ()) -> None:
-        self.coding = coding
+        self.coding, self._prior = coding, prior
         older = Knowledge.settled(coding, prior) if prior else None
         self._memory = older._as_memory() if older else None
-        self.old_favourites = older._favourites() if older else coding.rows([])
         self.surrogate = Surrogate(coding, self._memory)
         self.failures: FailureModel = FailureModel(coding, older.failures if older else None)
         self.forecast: Forecast | None = None
@@ -44,6 +42,12 @@ class Knowledge:
         for _ in range(_MOST_SWEEPS):
             knowledge.failures.fit(knowledge.evidence, knowledge.relevance())
         return knowledge
+
+    def is_about(self, history: History) -> bool:
+        """Whether this is the same study, at the same point or later."""
+        space = self.coding.space
+        same_space = (space.knobs, space.rules) == (history.space.knobs, history.space.rules)
+        return same_space and self._prior == history.prior and len(self._heard) <= len(history.observations)
 
     def update(self, observations: Sequence[Observation], rng: np.random.Generator, sweeps: int | None = None) -> None:
         self.evidence = evidence = Evidence(self.coding, observations)
@@ -67,12 +71,6 @@ class Knowledge:
             return None
         (means, deviations), scale = self.forecast.effects(), self.surrogate.scale
         return Memory(means * scale, deviations * scale, self.surrogate.matters, scale)
-
-    def _favourites(self) -> np.ndarray:
-        """The best route, and for want of a model, the runners-up."""
-        if self.forecast is None:
-            return self.evidence.rows[np.argsort(self.evidence.scores)[:_OLD_FAVOURITES]]
-        return self.evidence.rows[[np.argmin(self.evidence.scores)]]
 
 
 def one_thread() -> AbstractContextManager[object]:

@@ -12,6 +12,7 @@ from optroute.samplers.auto.coding import Coding
 from optroute.samplers.auto.durations import Durations, trials_left
 from optroute.samplers.auto.forecast import Forecast
 from optroute.samplers.auto.knowledge import Knowledge, one_thread
+from optroute.samplers.auto.opening import opening
 from optroute.samplers.auto.recommending import recommended
 from optroute.samplers.base import RouteSampler
 from optroute.samplers.history import History
@@ -23,12 +24,11 @@ _BOLDNESS = 2.0
 _LAST_BOLDNESS = 0.3
 _ENDING = 0.2
 """The share of the study over which the boldness falls."""
-_CAUTION = 0.6
-"""Below 1, because a failure teaches something too."""
-_PRICE_OF_CHANGE = 0.0005
+_LEAST_ENDING = 10
+_PRICE_OF_SHARED_RISK = 0.3
+"""For a change that no route has passed with, and that a route being built has too."""
 _PRICE_OF_IDLE_CHANGE = 0.3
 _SHORTENING_PERIOD = 30
-_OPENING_DRAWS = 30
 _MOST_UNHEARD = 100
 
 
@@ -41,17 +41,13 @@ class AutoSampler(RouteSampler):
         if history.space.size == 1:
             return
         with one_thread():
-            if (
-                self._knowledge is None
-                or self._knowledge.coding.space.rules != history.space.rules
-                or (self._knowledge.coding.space.knobs != history.space.knobs)
-            ):
+            if self._knowledge is None or not self._knowledge.is_about(history):
                 self._knowledge = Knowledge(Coding(history.space), history.prior)
                 self._durations = Durations(self._knowledge.coding)
             knowledge = self._knowledge
             knowledge.update(history.observations, rng)
             rows = self._wanted(knowledge, history, rng)
-        yield from map(knowledge.coding.key, np.vstack([knowledge.old_favourites, rows]))
+        yield from map(knowledge.coding.key, rows)
 
     def rank(self, history: History) -> list[int]:
         if not (ranked := super().rank(history)):
@@ -64,7 +60,7 @@ class AutoSampler(RouteSampler):
         coding, forecast = knowledge.coding, knowledge.forecast
         pending = coding.rows(history.pending)
         if forecast is None:
-            return _opening(knowledge, pending, rng)
+            return opening(knowledge, pending, rng)
         left, done = trials_left(history), len(history.observations) + len(pending)
         elite = np.vstack([forecast.leader, forecast.fit.rows[np.argsort(forecast.fitted)[1:_ELITE]]])
         if int(left) in (1, 3) or (int(left) == 7 and done > 40) or done % _SHORTENING_PERIOD == 0:
@@ -73,23 +69,31 @@ class AutoSampler(RouteSampler):
                 return shortest[None]
         if len(unheard := np.vstack([knowledge.evidence.twins, pending])[-_MOST_UNHEARD:]):
             forecast = Forecast(forecast.fit, unheard)
-        to_go = 1.0 if np.isinf(left) else min(1.0, (left - 1) / (_ENDING * (left + done)))
+        learners = max(0.0, left - 1 - len(pending))  # The proposals that will know how this one went.
+        to_go = 1.0 if np.isinf(left) else min(1.0, learners / max(_LEAST_ENDING, _ENDING * (left + done)))
         boldness = _LAST_BOLDNESS + (_BOLDNESS - _LAST_BOLDNESS) * to_go
         return climbed(
-            coding, _promise(knowledge, forecast, boldness, self._durations.penalty(history, rng)), elite, rng
+            coding, _promise(knowledge, forecast, boldness, pending, self._durations.penalty(history, rng)), elite, rng
         )
 
 
 def _promise(
-    knowledge: Knowledge, forecast: Forecast, boldness: float, slowness: Callable[[np.ndarray], np.ndarray]
+    knowledge: Knowledge,
+    forecast: Forecast,
+    boldness: float,
+    pending: np.ndarray,
+    slowness: Callable[[np.ndarray], np.ndarray],
 ) -> Callable[[np.ndarray], np.ndarray]:
     """The logarithm of the improvement to expect from each row, for each second that it costs."""
-    coding = knowledge.coding
-    prices = np.where(knowledge.evidence.is_idle, _PRICE_OF_IDLE_CHANGE, _PRICE_OF_CHANGE).astype(np.float32)
+    coding, evidence = knowledge.coding, knowledge.evidence
+    prices = _PRICE_OF_IDLE_CHANGE * evidence.is_idle
+    if len(pending):
+        is_unproven = ~coding.changes.met_by(evidence.passed).any(axis=0)
+        prices += _PRICE_OF_SHARED_RISK * is_unproven * coding.changes.met_by(pending).sum(axis=0)
 
     def promise(rows: np.ndarray) -> np.ndarray:
         mean, deviation = forecast(rows)
-        costs = _CAUTION * knowledge.failures.hazard(rows) + slowness(rows) + coding.changes.met_by(rows) @ prices
+        costs = knowledge.failures.aversion(rows) + slowness(rows) + coding.changes.met_by(rows) @ prices
         return _log_improvement(mean, boldness * deviation) - costs - 1e6 * coding.forbids(rows)
 
     return promise
@@ -103,30 +107,13 @@ def _shortened(knowledge: Knowledge, forecast: Forecast, elite: np.ndarray, rng:
     def worth(rows: np.ndarray) -> np.ndarray:
         mean = forecast(rows)[0]
         length = (rows != coding.default).sum(axis=1)
-        return -mean - price * length - 0.2 * knowledge.failures.hazard(rows) - 1e6 * coding.forbids(rows)
+        return -mean - price * length - 0.2 * knowledge.failures.aversion(rows) - 1e6 * coding.forbids(rows)
 
     changed = np.flatnonzero(forecast.leader != coding.default)
     stripped, needless = forecast.leader.copy(), changed[forecast.of_undoing(changed)[0] < price]
     stripped[needless] = coding.default[needless]
     starts = np.vstack([stripped, elite])
     return climbed(coding, worth, starts[np.argsort(-worth(starts))], rng)[0]
-
-
-def _opening(knowledge: Knowledge, pending: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Before there is a model: groups of changes, narrower after each failure, that overlap little with the others."""
-    coding, evidence = knowledge.coding, knowledge.evidence
-    weights = coding.priors * (coding.sizes > 1)
-    knobs = int((coding.sizes > 1).sum())
-    width = max(1.5, min(0.4 * knobs, 3 * knobs**0.4) * 0.8 ** len(evidence.failed))
-    base = evidence.rows[np.argmin(evidence.scores)] if len(evidence.rows) else coding.default
-    if not len(evidence.passed) and len(evidence.failed):
-        width = knobs / 2  # Even the default fails, so nothing is gained by staying near it.
-    moved = rng.random((_OPENING_DRAWS, len(weights))) < np.minimum(width * weights / weights.sum(), 0.8)
-    others = (base + rng.integers(1, np.maximum(coding.sizes, 2), moved.shape)) % coding.sizes
-    rows = np.where(moved, others, base).astype(np.int16)
-    tried = coding.changes.met_by(np.vstack([evidence.all_rows, pending])).sum(axis=0)
-    staleness = knowledge.failures.hazard(rows) + coding.changes.met_by(rows) @ tried
-    return rows[np.argsort((staleness + 1) / (1 + moved.sum(axis=1)), kind="stable")]
 
 
 def _log_improvement(mean: np.ndarray, deviation: np.ndarray) -> np.ndarray:

@@ -21,10 +21,12 @@ _EXPECTED_EFFECTS = 16
 _EXPECTED_INTERACTING = 5
 _EXPECTED_PARTNERS = 0.5
 _PRIOR_COUNT = 4.0
+_SIZE_COUNTS = np.array([0.3, 0.7, 1.2, 1.5, 1.2, 1.0, 1.0, 1.0])
+"""How common each size of effect is taken to be at first. A default seldom leaves a huge gain to one change."""
 _MOST_ANCHORS = 5
 _IDLE = 0.01
 _HEREDITY = 0.5
-_ROUNDS = 4
+_ROUNDS = 5
 _STEPS = 24
 _OLDER_SCALE_TRIALS = 30
 
@@ -46,7 +48,7 @@ class Surrogate:
         self.coding, self._memory = coding, memory
         self.interplay = Interplay(coding)
         self._first_rate = min(0.5, _EXPECTED_EFFECTS / len(coding.changes))
-        self._rate, self._shares = self._first_rate, np.full(len(SIZES), 1 / len(SIZES))
+        self._rate, self._shares = self._first_rate, _SIZE_COUNTS / _SIZE_COUNTS.sum()
         self._anchors: list[int] = []
         self._sites: dict[int | None, np.ndarray] = {}
         """Means and variances: of each change's own effect under None, and of its further effect beside an anchor."""
@@ -63,6 +65,7 @@ class Surrogate:
             rest = fit.interplay_covariance()
             for _ in range(_ROUNDS):
                 self._revise(fit, rest)
+            self.interplay.liveliness = self.coding.any_of_knob(self.matters)
             self.interplay.resample(rows, fit.residuals(), scores, fit.additive(), self.relevance(), _STEPS, rng)
             self._revise(fit, fit.interplay_covariance())
             self._sites = dict(zip([None, *self._anchors], np.hsplit(fit.sites, len(self._anchors) + 1), strict=True))
@@ -121,7 +124,7 @@ class Surrogate:
         self.matters, counts = kinds.sum(axis=0), kinds[: len(SIZES)].sum(axis=1)
         expected = _scaled(self._rate, self._weights).sum() + _PRIOR_COUNT * self._rate / self._first_rate
         self._rate = min(0.9, self._rate * (self.matters.sum() + _PRIOR_COUNT) / expected)
-        self._shares = (counts + 1) / (counts.sum() + len(SIZES))
+        self._shares = (counts + _SIZE_COUNTS) / (counts + _SIZE_COUNTS).sum()
 
     def _choose_anchors(self, forecast: Forecast) -> None:
         """Anchors are the leader's changes that clearly help. Beside each, any other may have a further effect."""

@@ -1,0 +1,148 @@
+import math
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import optroute
+from optroute import Knob, Space, samplers
+from optroute.samplers.history import History, Observation
+from tests.support.landscapes import Planted
+
+SWITCHES = Space(Knob(f"k{index}", [0, 1]) for index in range(30))
+
+
+def drive(space, observe, trials, width=1, seconds_left=None):
+    """A search in which `width` routes are always being built."""
+    sampler, seen, pending = samplers.make_sampler("auto", 0), [], []
+    while len(seen) < trials:
+        while len(pending) < (width if seen else 1) and len(seen) + len(pending) < trials:
+            left = None if seconds_left else trials - len(seen) - len(pending)
+            pending.append(sampler.propose(History(space, seen, tuple(pending), left, seconds_left)))
+        seen.append(observe(pending.pop(0)))
+    return seen
+
+
+def rugged(key):
+    """Every knob from the fourth on has a small effect, so the search stays busy."""
+    return math.exp(sum(0.02 * math.sin(at**2) * value for at, value in enumerate(key) if at > 2))
+
+
+def test_it_beats_the_stock_samplers_on_a_planted_landscape():
+    landscapes = [Planted.drawn(seed) for seed in range(3)]
+    scores = {
+        name: np.mean([land.score(land.search(45, seed, name)) for seed, land in enumerate(landscapes)])
+        for name in ("auto", "tpe", "cma", "genetic", "random")
+    }
+    assert scores["auto"] > max(0.75, *(score + 0.2 for name, score in scores.items() if name != "auto"))
+    assert min(scores.values()) >= scores["random"] - 0.05
+
+
+def test_it_follows_ordered_numbers_and_their_interplay_however_they_are_listed():
+    sizes = ["64", "8", "256", "16", "2", "128", "4", "32"]
+    space = Space([Knob("rows", sizes, "2"), Knob("columns", sizes, "2"), Knob("unroll", range(500), 3)])
+
+    def cost(route):
+        rows, columns = (math.log2(int(route[name])) for name in ("rows", "columns"))
+        return 10 + (rows + columns - 10) ** 2 + 0.3 * (rows - columns - 2) ** 2 + ((route["unroll"] - 330) / 100) ** 2
+
+    assert optroute.minimize(cost, space, trials=45, seed=0).best.value < 10.5
+
+
+def test_a_short_noisy_study_with_many_builds_at_once_gains():
+    gains = []
+    for seed in range(6):
+        land = Planted.drawn(seed, knobs=10, helpful=3, harmful=3, failing=0, noise=0.03)
+        objective, space = land.objective(seed), land.space
+        seen = drive(space, lambda key, f=objective, s=space: Observation(key, f(s.decode(key))), 15, width=6)
+        best = min(seen, key=lambda observation: observation.cost)
+        gains.append(land.log_latency(space.decode(best.key)) / sum(min(0, size) for size in land.effects.values()))
+    assert np.mean(gains) > 0.5
+
+
+@pytest.mark.parametrize("cause", [(0,), (0, 1)])
+def test_it_stops_paying_for_a_value_or_a_pair_that_fails(cause):
+    def observe(key):
+        fails = all(key[at] for at in cause)
+        return Observation(key, None, "build") if fails else Observation(key, rugged(key) * 0.8 ** (key[0] + key[1]))
+
+    assert sum(seen.cost is None for seen in drive(SWITCHES, observe, 60)[30:]) <= 2
+
+
+@pytest.mark.parametrize("seconds_left", [None, 1e5])
+def test_it_stops_paying_for_slow_builds(seconds_left):
+    seen = drive(
+        SWITCHES, lambda key: Observation(key, rugged(key), seconds=600 if key[0] else 60), 50, 1, seconds_left
+    )
+    assert sum(observation.key[0] for observation in seen[25:]) <= 2
+
+
+def test_a_twin_teaches_that_its_changes_do_nothing():
+    default, twin = SWITCHES.default_key, (1,) * 3 + (0,) * 27
+    sampler = samplers.make_sampler("auto", 0)
+    seen = drive(SWITCHES, lambda key: Observation(key, rugged(key)), 6) + [Observation(twin, 1.0, same_as=default)]
+    for _ in range(15):
+        key = sampler.propose(History(SWITCHES, seen))
+        seen.append(Observation(key, rugged(key)))
+    assert sum(sum(observation.key[:3]) for observation in seen[7:]) <= 2
+
+
+def test_an_unlikely_knob_is_tried_less_and_still_found():
+    space = Space(knob.replace(prior=0.05 if at < 15 else 1) for at, knob in enumerate(SWITCHES))
+    result = optroute.minimize(lambda route: 2 - route["k3"] + 0.1 * route["k20"], space, trials=40, seed=0)
+    early = np.sum([trial.key for trial in result.trials[:8]], axis=0)
+    assert early[:15].sum() < 0.6 * early[15:].sum()
+    assert result.best.route["k3"] == 1
+
+
+@pytest.mark.parametrize("noise", [0, 0.01])
+def test_the_recommended_route_drops_changes_without_evidence(noise):
+    land = Planted(40, {"k3": -0.2, "k11": -0.1, "k5": 0.3}, frozenset(), noise)
+    assert land.search(50, 0).best.changes == {"k3": True, "k11": True}
+
+
+def test_without_noise_the_true_minimum_is_recommended():
+    for seed in range(3):
+        result = optroute.minimize(lambda route: rugged(route.values()), SWITCHES, trials=25, seed=seed)
+        assert result.best.value == min(trial.value for trial in result.trials)
+
+
+def test_an_older_study_gives_a_head_start_and_is_not_trusted(tmp_path):
+    old = Planted(60, {"k1": -0.1, "k2": -0.1, "k3": -0.1, "k4": -0.1, "k5": 0.3, "k6": 0.2}, frozenset({"k7", "k8"}))
+    old.search(50, 0, study=tmp_path)
+    new = replace(old, effects={**old.effects, "k4": 0.1, "k9": -0.1})
+    result = new.search(25, 1, from_=tmp_path)
+    assert new.score(result) > 0.95
+    assert sum(bool(trial.failure) for trial in result.trials) <= 2
+
+
+def test_a_forbidden_peak_is_not_climbed():
+    space = Space(SWITCHES, forbid=[{"k0": 1, "k1": 1}])
+    result = optroute.minimize(lambda r: 9 - 3 * r["k0"] - 2 * r["k1"] - r["k2"], space, trials=30, seed=0)
+    assert result.best.changes == {"k0": 1, "k2": 1}
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "cost",
+    [
+        lambda route: 0,
+        lambda route: route["k0"] - route["k1"],
+        lambda route: 1e30 if route["k0"] else sum(route.values()) - 2 * route["k1"],
+        lambda route: 1e-300 * (3 - route["k1"]),
+        lambda route: -1e300 * (1 + route["k1"]),
+    ],
+)
+def test_odd_costs_are_minimised(cost):
+    result = optroute.minimize(cost, Space(SWITCHES.knobs[:8]), trials=25, seed=0)
+    assert result.best.value == cost({**dict.fromkeys(result.best.route, 0), "k1": 1})
+    assert all(math.isfinite(effect.high) for effect in result.importance.effects)
+
+
+def test_it_proposes_from_a_history_too_long_to_fit_whole():
+    keys = map(tuple, np.random.default_rng(0).integers(2, size=(1500, 30)).tolist())
+    seen = [Observation(key, None, "build") if key[0] else Observation(key, rugged(key)) for key in keys]
+    history = History(SWITCHES, [Observation(SWITCHES.default_key, 1.0), *seen])
+    key = samplers.make_sampler("auto", 0).propose(history)
+    assert not key[0]
+    assert rugged(key) < min(observation.cost or 9 for observation in seen)

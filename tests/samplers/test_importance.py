@@ -1,0 +1,50 @@
+import json
+import math
+import subprocess
+import sys
+
+import pytest
+
+import optroute
+from optroute import Knob, Space
+from tests.support.landscapes import Planted
+
+LAND = Planted(20, {"k3": -0.2, "k5": 0.3}, frozenset({"k7"}))
+
+
+@pytest.mark.parametrize("sampler", ["auto", "random"])
+def test_effects_and_causes_are_found_whatever_the_sampler(sampler):
+    importance = LAND.search(50, 0, sampler).importance
+    assert [(effect.knob, effect.value) for effect in importance.effects] == [("k5", True), ("k3", True)]
+    for effect in importance.effects:
+        assert effect.low < math.exp(-LAND.effects[effect.knob]) < effect.high < 1.15 * effect.low
+    assert [(cause.text, cause.failure) for cause in importance.causes] == [("k7=True", "build")]
+
+
+def test_noise_alone_seldom_shows_an_effect():
+    land = Planted(20, {}, frozenset(), noise=0.03)
+    assert sum(len(land.search(40, seed, "random").importance.effects) for seed in range(5)) <= 1
+
+
+def test_a_pair_of_ranges_is_named_as_a_cause():
+    def cost(route):
+        if route["tile"] > 32 and route["stages"] > 2:
+            raise optroute.AccuracyFailed
+        return 1.0
+
+    space = Space([Knob("tile", [16, 32, 64, 128]), Knob("stages", [1, 2, 3, 4]), *LAND.space.knobs[:4]])
+    (cause,) = optroute.minimize(cost, space, "random", trials=80, seed=0).importance.causes
+    assert (cause.text, cause.failure) == ("tile=64|128 with stages=3|4", "accuracy")
+
+
+def test_too_few_trials_claim_nothing():
+    assert LAND.search(2, 0).importance.to_json() == {"effects": [], "causes": []}
+
+
+def test_show_lists_them(tmp_path):
+    expected = LAND.search(40, 0, "random", study=tmp_path).importance
+    command = [sys.executable, "-m", "optroute", "show", str(tmp_path)]
+    text, data = (subprocess.check_output(command + flags, text=True) for flags in ([], ["--json"]))
+    assert "k3=True" in text.partition("Estimated gain")[2]
+    assert "k7=True" in text.partition("Cause of failure")[2]
+    assert json.loads(data)["importance"] == expected.to_json()
