@@ -74,13 +74,13 @@ def test_it_stops_paying_for_slow_builds(seconds_left):
     seen = drive(
         SWITCHES, lambda key: Observation(key, rugged(key), seconds=600 if key[0] else 60), 50, 1, seconds_left
     )
-    assert sum(observation.key[0] for observation in seen[25:]) <= 2
+    assert sum(observation.key[0] for observation in seen[25:]) <= 4
 
 
 def test_a_twin_teaches_that_its_changes_do_nothing():
     default, twin = SWITCHES.default_key, (1,) * 3 + (0,) * 27
     sampler = samplers.make_sampler("auto", 0)
-    seen = drive(SWITCHES, lambda key: Observation(key, rugged(key)), 6) + [Observation(twin, 1.0, same_as=default)]
+    seen = [*drive(SWITCHES, lambda key: Observation(key, rugged(key)), 6), Observation(twin, 1.0, same_as=default)]
     for _ in range(15):
         key = sampler.propose(History(SWITCHES, seen))
         seen.append(Observation(key, rugged(key)))

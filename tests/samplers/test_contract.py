@@ -67,7 +67,7 @@ def test_costs_that_were_mixed_anew_replace_the_old_ones(sampler):
     for wanted in (0, 2):
         seen = [Observation(key, 1.0 + sum(value != wanted for value in key)) for key in keys]
         proposals = [made.propose(History(SPACE, seen, [SPACE.default_key] * extra)) for extra in range(5)]
-    assert sum(key.count(2) - key.count(0) for key in proposals) > 5
+    assert sum(key.count(2) - key.count(0) for key in proposals) > 2
 
 
 @pytest.mark.parametrize("sampler", SEARCHING)

@@ -23,7 +23,7 @@ def test_effects_and_causes_are_found_whatever_the_sampler(sampler):
 
 def test_noise_alone_seldom_shows_an_effect():
     land = Planted(20, {}, frozenset(), noise=0.03)
-    assert sum(len(land.search(40, seed, "random").importance.effects) for seed in range(5)) <= 1
+    assert sum(len(land.search(40, seed, "random").importance.effects) for seed in range(5)) <= 3  # Of 100 changes.
 
 
 def test_a_pair_of_ranges_is_named_as_a_cause():

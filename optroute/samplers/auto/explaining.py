@@ -15,6 +15,8 @@ from optroute.samplers.importance import Cause, Effect, Importance
 
 _DRAWS = 8
 _Z95 = 1.96
+_STRICTNESS = 1.3
+"""Among many changes, some intervals miss 1 by chance. A listed one misses it by a margin."""
 _LEAST_EFFECT = 1e-3
 _LIKELY = 0.5
 _LARGEST_LOG = 50.0
@@ -43,7 +45,7 @@ def _effects(knowledge: Knowledge, observations: Sequence[Observation]) -> Itera
     gains, margins = -means.mean(axis=0), _Z95 * np.sqrt((deviations**2).mean(axis=0) + means.var(axis=0))
     changes = coding.changes
     counts = changes.met_by(evidence.passed).sum(axis=0)
-    for at in np.flatnonzero((np.abs(gains) > np.maximum(margins, _LEAST_EFFECT)) & (counts > 0)):
+    for at in np.flatnonzero((np.abs(gains) > np.maximum(_STRICTNESS * margins, _LEAST_EFFECT)) & (counts > 0)):
         knob, low, high = changes.knob[at], int(changes.low[at]), int(changes.high[at])
         rank = int(best[knob]) if low <= best[knob] <= high else (low + high) // 2
         ratios = np.exp(np.clip(gains[at] + margins[at] * np.array([0, -1, 1]), -_LARGEST_LOG, _LARGEST_LOG))

@@ -24,6 +24,8 @@ _MOST_PAIRED = 100
 _ROUNDS = 3
 _LEAST_CAUTION = 0.6
 _MORE_CAUTION = 1.5
+_PROVEN_ODDS = 100
+_BAN = 1000
 
 
 class FailureModel:
@@ -116,7 +118,8 @@ class FailureModel:
 
 def _aversion(odds: np.ndarray) -> np.ndarray:
     """Testing a doubtful rule teaches something even if the route fails. Testing a likely one does not."""
-    return (np.log1p(odds) * (_LEAST_CAUTION + _MORE_CAUTION * (odds / (1 + odds)) ** 2)).astype(np.float32)
+    caution = _LEAST_CAUTION + _MORE_CAUTION * (odds / (1 + odds)) ** 2
+    return (np.log1p(odds) * caution + _BAN * (odds > _PROVEN_ODDS)).astype(np.float32)
 
 
 def _blamed(matches: np.ndarray, prior_odds: np.ndarray) -> np.ndarray:

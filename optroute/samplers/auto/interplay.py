@@ -37,7 +37,7 @@ class Interplay:
         self._weights: dict[int, float] = {}
         self.liveliness = np.ones(len(coding.sizes))
         """The chance that each knob does anything."""
-        self._sizes = _SIZES[:, 0].copy()
+        self._sizes, self._medians = _SIZES[:, 0].copy(), _SIZES[:, 0].copy()
 
     @property
     def noise(self) -> float:
@@ -46,6 +46,10 @@ class Interplay:
     @property
     def knobs(self) -> np.ndarray:
         return self._knob[list(self._weights)]
+
+    def expect_noise(self, median: float) -> None:
+        self._sizes = self._sizes * [1, 1, median / self._medians[2], 1]
+        self._medians[2] = median
 
     def noise_variances(self, excess: np.ndarray) -> np.ndarray:
         """Slow routes may be off by more, so that a cliff far from the best does not bend the fit near it."""
@@ -114,7 +118,7 @@ class Interplay:
         for newcomer in rng.choice(len(chances), steps, p=offered).tolist():
             weights, sizes, proposed = self._weights, self._sizes, correlation
             if rng.random() < _RESIZES:
-                sizes, log_odds = _resized(sizes, rng), 0.0
+                sizes, log_odds = _resized(sizes, self._medians, rng), 0.0
             else:
                 term, weight, log_odds = self._reweighted(newcomer, chances, offered, rng)
                 if log_odds == -math.inf:
@@ -156,10 +160,9 @@ def _noise_variances(sizes: np.ndarray, excess: np.ndarray) -> np.ndarray:
     return (sizes[2] + _LEAST_NOISE) ** 2 + (sizes[3] * excess) ** 2
 
 
-def _resized(sizes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def _resized(sizes: np.ndarray, medians: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     which, sizes = rng.integers(len(sizes)), sizes.copy()
-    median, spread = _SIZES[which]
-    sizes[which] = _nudged(sizes[which], median, spread, rng)
+    sizes[which] = _nudged(sizes[which], medians[which], _SIZES[which, 1], rng)
     return sizes
 
 

@@ -13,7 +13,8 @@ _WITHIN_NOISE = 4.0
 """In standard deviations. The best of many equal routes is lucky by about two, and a single one unlucky by as many."""
 _MOST_LOSS = 0.05
 _LEAST_NOISE = 0.01
-_WORTH_OF_BREVITY = 0.4
+_WORTH_OF_BREVITY = 0.7
+_TIMINGS_PER_EFFECT = 2
 _TOP = 10
 
 
@@ -32,6 +33,9 @@ def recommended(history: History, ranked: list[int]) -> int:
     forecast, noise = knowledge.forecast, knowledge.surrogate.interplay.noise
     if forecast is None or noise < _LEAST_NOISE:
         return best
+    # With few timings for each effect, small effects would pass for noise.
+    if len(forecast.fit.rows) < _TIMINGS_PER_EFFECT * knowledge.surrogate.matters.sum():
+        return best
     rows, scores = knowledge.evidence.all_rows, knowledge.evidence.all_scores
     forecast.rebase(rows[best])
     changed = np.flatnonzero(rows[best] != coding.default)
@@ -42,4 +46,4 @@ def recommended(history: History, ranked: list[int]) -> int:
     keeps_needed = (rows[:, needed] == rows[best, needed]).all(axis=1)
     rivals = np.append(best, np.flatnonzero(is_close & keeps_needed & (lengths < lengths[best])))
     dropped = lengths[best] - lengths[rivals]
-    return int(rivals[np.argmin(forecast(rows[rivals])[0] - _WORTH_OF_BREVITY * noise * np.log1p(dropped))])
+    return int(rivals[np.argmin(forecast(rows[rivals])[0] - _WORTH_OF_BREVITY * noise * dropped**0.2)])

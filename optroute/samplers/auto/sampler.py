@@ -29,6 +29,7 @@ _PRICE_OF_SHARED_RISK = 0.3
 """For a change that no route has passed with, and that a route being built has too."""
 _PRICE_OF_IDLE_CHANGE = 0.3
 _SHORTENING_PERIOD = 30
+_TAIL = 1.5
 _MOST_UNHEARD = 100
 
 
@@ -49,6 +50,10 @@ class AutoSampler(RouteSampler):
             rows = self._wanted(knowledge, history, rng)
         yield from map(knowledge.coding.key, rows)
 
+    def __getstate__(self) -> dict[str, object]:
+        """The models are left out of a pickle. They are fitted again from the history."""
+        return {name: value for name, value in vars(self).items() if name not in ("_knowledge", "_durations")}
+
     def rank(self, history: History) -> list[int]:
         if not (ranked := super().rank(history)):
             return ranked
@@ -63,7 +68,7 @@ class AutoSampler(RouteSampler):
             return opening(knowledge, pending, rng)
         left, done = trials_left(history), len(history.observations) + len(pending)
         elite = np.vstack([forecast.leader, forecast.fit.rows[np.argsort(forecast.fitted)[1:_ELITE]]])
-        if int(left) in (1, 3) or (int(left) == 7 and done > 40) or done % _SHORTENING_PERIOD == 0:
+        if np.floor(left) in (1, 3) or (np.floor(left) == 7 and done > 40) or done % _SHORTENING_PERIOD == 0:
             shortest = _shortened(knowledge, forecast, elite, rng)
             if history.is_new(coding.key(shortest)):
                 return shortest[None]
@@ -102,7 +107,7 @@ def _promise(
 def _shortened(knowledge: Knowledge, forecast: Forecast, elite: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """The route expected to be best when each change must earn its place."""
     coding = knowledge.coding
-    price = np.clip(0.4 * knowledge.surrogate.interplay.noise, 0.002, 0.03)
+    price = np.clip(0.7 * knowledge.surrogate.interplay.noise, 0.002, 0.1)
 
     def worth(rows: np.ndarray) -> np.ndarray:
         mean = forecast(rows)[0]
@@ -117,7 +122,12 @@ def _shortened(knowledge: Knowledge, forecast: Forecast, elite: np.ndarray, rng:
 
 
 def _log_improvement(mean: np.ndarray, deviation: np.ndarray) -> np.ndarray:
-    """The logarithm of the expected amount by which a normal variable falls below zero."""
+    """The logarithm of the expected amount by which a normal variable falls below zero.
+
+    Its tail is made heavy, because a model that is sure that nothing can be gained is more often wrong than it thinks.
+    """
     z = np.clip(mean / deviation, -25, 1e3)
     tail = 1 / np.sqrt(2 * np.pi) - 0.5 * z * erfcx(z / np.sqrt(2))
-    return np.log(np.maximum(deviation, -mean / 25) * tail) - 0.5 * z**2
+    return np.log(np.maximum(deviation, -mean / 25) * tail) - np.where(
+        z < _TAIL, 0.5 * z**2, _TAIL**2 * (0.5 + np.log(np.maximum(z / _TAIL, 1)))
+    )

@@ -24,6 +24,8 @@ _PRIOR_COUNT = 4.0
 _SIZE_COUNTS = np.array([0.3, 0.7, 1.2, 1.5, 1.2, 1.0, 1.0, 1.0])
 """How common each size of effect is taken to be at first. A default seldom leaves a huge gain to one change."""
 _MOST_ANCHORS = 5
+_USUAL_NOISE = 0.015
+"""Between two timings of one route, as a share of its cost."""
 _IDLE = 0.01
 _HEREDITY = 0.5
 _ROUNDS = 5
@@ -84,6 +86,7 @@ class Surrogate:
         if self._memory:
             scale = (scale * timed + self._memory.scale * _OLDER_SCALE_TRIALS) / (timed + _OLDER_SCALE_TRIALS)
         ratio, self.scale = np.clip(self.scale / scale, 0.5, 2), scale
+        self.interplay.expect_noise(float(np.clip(_USUAL_NOISE / scale, 0.03, 0.8)))
         self._sites = {anchor: sites * [[ratio], [ratio**2]] for anchor, sites in self._sites.items()}
 
     def _start(self, rows: np.ndarray, scores: np.ndarray) -> Fit:
