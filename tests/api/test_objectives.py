@@ -59,8 +59,8 @@ def test_minimize_follows_its_goal_and_limits(goal, limits, clock):
 
 
 def test_minimize_gives_a_front():
-    result = optroute.minimize(trade_off, SPACE, trials=8, seed=0, goal=["latency", "energy"], confirm=True)
-    assert [point["values"] for point in result.record["front"]] == [[3, 16], [4, 9], [6, 4], [12, 1]]
+    result = optroute.minimize(trade_off, SPACE, trials=8, seed=0, goal=["latency", "energy"])
+    assert [trial.values for trial in result.front] == [(3, 16), (4, 9), (6, 4), (12, 1)]
 
 
 def test_minimize_reads_energy_from_the_counter_or_refuses(monkeypatch):
