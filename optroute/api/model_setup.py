@@ -31,6 +31,9 @@ def set_up_model(stack: ExitStack, settings: Settings, listener: Listener, runs:
     backend: ModelBackend
     if choice.backend == "tensorrt":
         backend = tensorrt_backend(settings, workload, gate, timing)
+        if backend.timing != timing:
+            listener.note("The model branches on its data, so it is run without a CUDA graph.")
+            timing = backend.timing
     else:
         _refuse_tensorrt_settings(settings)
         backend = OnnxRuntimeBackend(workload, gate, timing)

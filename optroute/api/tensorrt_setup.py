@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import partial
 
 from optroute.api.older import cached_routes
@@ -18,6 +19,7 @@ from optroute.space import Route, Space, Value
 from optroute.space.expression import Expression
 from optroute.study.events import Listener
 from optroute.workers.device import Device
+from optroute.workload.control_flow import branches_on_data
 from optroute.workload.shapes import read_shapes
 from optroute.workload.traffic import Range
 from optroute.workload.workload import Shapes, Workload
@@ -28,6 +30,9 @@ def tensorrt_backend(
 ) -> TensorRTBackend:
     if missing := [plugin for plugin in settings.plugins if not plugin.is_file()]:
         raise InputError(f"There is no plugin library {missing[0]}. Check the path.")
+    if any(map(branches_on_data, (workload.model, *workload.variants.values()))):
+        # A capture can succeed, and then replay the branch that it saw whatever the input.
+        timing = replace(timing, cuda_graph=False)
     precisions = tuple(settings.precision) or ("fp32",)
     return TensorRTBackend(
         workload,

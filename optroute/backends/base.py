@@ -70,6 +70,11 @@ class Backend(ABC):
     def artifact_name(self) -> str | None:
         """The file that a build makes, or None where nothing is built."""
 
+    @property
+    def first_width(self) -> int | None:
+        """The most builds to start at once before throughput has been measured. None leaves it to the cores."""
+        return None
+
     @classmethod  # noqa: B027 (optional)
     def warm_up(cls, building: bool) -> None:
         """The slow start-up that a worker can do before it knows its job."""

@@ -16,7 +16,7 @@ from optroute.backends.tensorrt.probe import describe_machine
 from optroute.backends.tensorrt.runner import EngineRunner
 from optroute.backends.tensorrt.selection import Selection
 from optroute.backends.tensorrt.settings import Flag
-from optroute.backends.tensorrt.timing_cache import cache_file, timing_cache
+from optroute.backends.tensorrt.timing_cache import cache_file, routes_sharing_the_cache, timing_cache
 from optroute.errors import BuildFailed, MachineFault
 from optroute.files import sha256
 from optroute.space import Knob, Route, Space
@@ -40,6 +40,17 @@ class TensorRTBackend(ModelBackend):
     @property
     def artifact_name(self) -> str:
         return ENGINE_NAME
+
+    @property
+    def first_width(self) -> int:
+        """Builds that time kernels queue for the GPU, and a wave that is too wide teaches late."""
+        return 2 if self._times_kernels else 6
+
+    @property
+    def _times_kernels(self) -> bool:
+        """A CNN's build mostly times kernels, which a cache saves. A transformer's mostly compiles on the CPU."""
+        operators = self.workload.model.operators
+        return "Conv" in operators and not {"MatMul", "Softmax"} <= operators
 
     @classmethod
     def warm_up(cls, building: bool) -> None:
@@ -73,6 +84,7 @@ class TensorRTBackend(ModelBackend):
                 *profiles.first_routes(self.workload, self.most_profiles),
                 *({"precision": precision} for precision in self.precisions[1:]),
                 *self.variant_routes(),
+                *(routes_sharing_the_cache(found) if self._times_kernels else ()),
             ),
             metrics=METRICS | {"energy"} if counts_energy else METRICS,
             notes=tuple(notes),
@@ -84,7 +96,6 @@ class TensorRTBackend(ModelBackend):
         plan = self._profiles(route)
         network.add_profiles(config, plan, self.workload)
         statements = [flag.write(config, True) for flag in self._flags(config, route, network)]
-        statements += [preview.write(config, True) for preview in network.previews_for_own_layers(config)]
         statements += knobs.apply_settings(config, route)
         if build_route := routes.apply_route(config, route):
             statements.append(f"config.build_route = {build_route!r}")

@@ -28,7 +28,7 @@ class Binding:
         self.name = name
         self.is_input = engine.get_tensor_mode(name) == trt.TensorIOMode.INPUT
         self.on_host = engine.get_tensor_location(name) == trt.TensorLocation.HOST
-        self.gives_shape = self.is_input and engine.is_shape_inference_io(name)
+        self.is_read_at_enqueue = self.is_input and (self.on_host or engine.is_shape_inference_io(name))
         self.dtype = numpy_type(type_name(engine.get_tensor_dtype(name)))
         self.shape: tuple[int, ...] = ()
         self.buffer = Buffer()

@@ -11,7 +11,7 @@ import numpy as np
 from optroute.backends.tensorrt import library
 from optroute.backends.tensorrt.binding import type_name
 from optroute.backends.tensorrt.profiles import Profile
-from optroute.backends.tensorrt.settings import Flag, Preview
+from optroute.backends.tensorrt.settings import Flag
 from optroute.errors import BuildFailed
 from optroute.workload import tensors
 from optroute.workload.workload import Workload
@@ -43,15 +43,12 @@ class Network:
         needed["INT8"] = "FP8" not in types and any(layer.type.name in ("QUANTIZE", "DEQUANTIZE") for layer in layers)
         return [Flag(name) for name, needs in needed.items() if needs and Flag(name).exists(config)]
 
-    def previews_for_own_layers(self, config: Any) -> list[Preview]:
-        """Unless profiles are shared, TensorRT 8.6 cannot make a context for an engine with data-dependent shapes."""
-        sharing = Preview("PROFILE_SHARING_0806")
-        needed = any(layer.type.name in ("NON_ZERO", "NMS") for layer in self._layers)
-        return [sharing] if needed and sharing.exists(config) and not sharing.read(config) else []
-
     def add_profiles(self, config: Any, profiles: Sequence[Profile], workload: Workload) -> None:
         dynamic = [tensor for tensor in self._inputs if -1 in tuple(tensor.shape)]
         shape_values = {t.name: _value_range(t.name, workload) for t in self._inputs if t.is_shape_tensor}
+        if not dynamic and any(layer.type.name in ("NON_ZERO", "NMS") for layer in self._layers):
+            # TensorRT 8.6 cannot run data-dependent shapes without a profile, even if no input needs one.
+            dynamic = [tensor for tensor in self._inputs if len(tensor.shape) and not tensor.is_shape_tensor]
         if not dynamic and not shape_values:
             return
         for profile in profiles:

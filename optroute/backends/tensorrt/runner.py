@@ -82,7 +82,7 @@ class EngineRunner(Runner):
     def _bind(self, inputs: Tensors) -> None:
         shapes = {binding.name: inputs[binding.name].shape for binding in self._inputs}
         profile = profile_for(self._profiles, shapes)
-        bound = shapes, [inputs[binding.name].tolist() for binding in self._inputs if binding.gives_shape]
+        bound = shapes, [inputs[binding.name].tolist() for binding in self._inputs if binding.is_read_at_enqueue]
         stale = bound != self._bound
         if stale:
             self._bound = None

@@ -80,14 +80,16 @@ def test_energy_comes_from_the_counter(model, tmp_path):
     assert measure(backend, tmp_path, frozenset({"energy"})).metrics["energy"] > 0
 
 
-def test_a_timing_cache_is_shared_only_where_it_hides_nothing(model, tmp_path):
+def test_a_timing_cache_is_shared_only_where_it_hides_nothing(tmp_path):
+    graph = "g (float[1, 8, 8, 8] x) => (float[1, 8, 6, 6] y) { y = Conv(x, w) }"
+    model = models.write_model(tmp_path / "m.onnx", graph, w=(8, 8, 3, 3))
     backend, caches = tensorrt_for(model, tmp_path), tmp_path / "caches"
-    default = {**backend.describe().space.default, **QUICK}
+    default = backend.describe().space.default
 
     def used_cache(**changes):
         return backend.build({**default, **changes}, tmp_path / "model.engine", caches).details["used_timing_cache"]
 
-    assert [used_cache(), used_cache(max_aux_streams=0), used_cache(avg_timing_iterations=4)] == [False, True, False]
+    assert [used_cache(), used_cache(max_aux_streams=0), used_cache(**QUICK)] == [False, True, False]
     for file in caches.iterdir():
         file.write_bytes(b"not a cache" * 100)
     assert not used_cache()

@@ -1,0 +1,37 @@
+"""Whether the values of a model's inputs, and not only their shapes, decide which of its operators run."""
+
+from __future__ import annotations
+
+import onnx
+
+from optroute.workload.workload import Model
+
+_CONTROL_FLOW = frozenset({"If", "Loop"})
+_READ_ONLY_THE_SHAPE = ("Shape", "Size")
+
+
+def branches_on_data(model: Model) -> bool:
+    if not model.operators & _CONTROL_FLOW:
+        return False
+    proto = onnx.load(model.path, format="protobuf", load_external_data=False)
+    in_functions = any(node.op_type in _CONTROL_FLOW for function in proto.functions for node in function.node)
+    return in_functions or _branches(proto.graph, {spec.name for spec in model.inputs})
+
+
+def _branches(graph: onnx.GraphProto, from_data: set[str]) -> bool:
+    """Adds to `from_data` the tensors of this graph whose values follow from the data."""
+    for node in graph.node:
+        deciding = {"If": node.input[:1], "Loop": node.input[:2]}.get(node.op_type, ())
+        if from_data.intersection(deciding):
+            return True
+        reads_data = node.op_type not in _READ_ONLY_THE_SHAPE and not from_data.isdisjoint(node.input)
+        for body in (attribute.g for attribute in node.attribute if attribute.HasField("g")):
+            is_loop = node.op_type == "Loop"
+            # A loop's counter and condition come first. What it carries may pick up data in any round.
+            inner = from_data | {value.name for value in body.input[2 if is_loop else 0 :]}
+            if _branches(body, inner) or (is_loop and body.output[0].name in inner):
+                return True
+            reads_data = reads_data or any(value.name in inner for value in body.output)
+        if reads_data:
+            from_data.update(name for name in node.output if name)
+    return False
