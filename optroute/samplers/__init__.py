@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 DEFAULT = "auto"
 # Loaded on demand, since Optuna and SciPy take a second to import.
 _CLASSES = {
-    "auto": ("auto", "AutoSampler"),
+    "auto": ("auto.sampler", "AutoSampler"),
     "tpe": ("stock", "TpeSampler"),
     "cma": ("cma", "CmaSampler"),
     "genetic": ("genetic", "GeneticSampler"),

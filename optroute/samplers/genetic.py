@@ -38,7 +38,7 @@ def _risks(history: History) -> dict[tuple[int, int], int]:
     """For each knob's value that no passing route has, the number of failed routes that have it."""
     keys = np.array([seen.key for seen in history.observations])
     failed = np.array([seen.cost is None for seen in history.observations])
-    risks = {}
+    risks: dict[tuple[int, int], int] = {}
     for at, column in enumerate(keys.T):
         failures, uses = np.bincount(column, failed), np.bincount(column)
         risks |= {(at, int(value)): int(uses[value]) for value in np.flatnonzero((failures == uses) & (uses > 0))}

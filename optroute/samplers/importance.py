@@ -48,6 +48,10 @@ class Importance:
     def to_json(self) -> dict[str, Any]:
         return {"effects": list(map(asdict, self.effects)), "causes": list(map(asdict, self.causes))}
 
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> Importance:
+        return cls(tuple(Effect(**each) for each in data["effects"]), tuple(Cause(**each) for each in data["causes"]))
+
 
 def _either(values: list[Value]) -> str:
     return "|".join(map(str, values if len(values) <= 5 else [*values[:2], "...", values[-1]]))

@@ -117,7 +117,7 @@ def _axis(distribution: BaseDistribution) -> _Axis:
         return _Axis(distribution, distribution.choices)
     assert isinstance(distribution, FloatDistribution | IntDistribution)
     low, high, step = float(distribution.low), float(distribution.high), distribution.step
-    points = (np.geomspace if distribution.log else np.linspace)(low, high, _MOST_POINTS)
+    points: np.ndarray = (np.geomspace if distribution.log else np.linspace)(low, high, _MOST_POINTS)
     if step is not None:
         last = round((high - low) / step)
         points = low + step * (np.arange(last + 1) if last < _MOST_POINTS else np.round((points - low) / step))

@@ -7,6 +7,7 @@ import pytest
 
 import optroute
 from optroute import Knob, Space
+from optroute.samplers.importance import Importance
 from tests.support.landscapes import Planted
 
 LAND = Planted(20, {"k3": -0.2, "k5": 0.3}, frozenset({"k7"}))
@@ -47,4 +48,10 @@ def test_show_lists_them(tmp_path):
     text, data = (subprocess.check_output(command + flags, text=True) for flags in ([], ["--json"]))
     assert "k3=True" in text.partition("Estimated gain")[2]
     assert "k7=True" in text.partition("Cause of failure")[2]
-    assert json.loads(data)["importance"] == expected.to_json()
+    assert Importance.from_json(json.loads(data)["importance"]) == expected
+
+
+def test_a_lone_best_route_credits_no_knob_at_random():
+    space = Space(Knob(f"k{index}", [0, 1, 2]) for index in range(60))
+    result = optroute.minimize(lambda route: 1 + sum(route.values()), space, "random", trials=150, seed=0)
+    assert all(0.9 < effect.gain < 1 for effect in result.importance.effects)

@@ -14,15 +14,17 @@ from optroute.units import format_duration
 _LEADERS = 5
 _CAUSES = 5
 _EFFECTS = 12
+_QUICK_FIT = 100_000
+"""Trials multiplied by knobs."""
 
 
 def command(study: StudyPath, as_json: AsJson = False) -> None:
     """Print a study's state. It may be running."""
     stored = StoredStudy(study)
     summary = stored.summary()
-    importance = importance_of(stored.trials)
+    importance = _importance(stored)
     if as_json:
-        print(to_json({**summary, "importance": importance.to_json()}, indent=2))
+        print(to_json({**summary, "importance": importance and importance.to_json()}, indent=2))
         return
     budget = f" of {format_duration(summary['budget_seconds'])}" if summary["budget_seconds"] else ""
     say(f"{stored.folder.path}: {summary['status']}", "bold")
@@ -46,7 +48,18 @@ def command(study: StudyPath, as_json: AsJson = False) -> None:
         say("There is no result yet. `optroute resume` goes on, and `optroute finish` confirms and delivers now.")
 
 
-def _print_importance(importance: Importance) -> None:
+def _importance(stored: StoredStudy) -> Importance | None:
+    """None where the fit would keep the user waiting and no record holds its result."""
+    record = stored.record
+    if record and record["study"]["trials"] == len(stored.trials) and record.get("importance"):
+        return Importance.from_json(record["importance"])
+    return importance_of(stored.trials) if len(stored.trials) * len(stored.header.space) <= _QUICK_FIT else None
+
+
+def _print_importance(importance: Importance | None) -> None:
+    if importance is None:
+        say("`optroute report` shows which knobs mattered.")
+        return
     shown = sorted(importance.effects, key=lambda effect: effect.gain < 1)[:_EFFECTS]
     if shown:
         rows = (

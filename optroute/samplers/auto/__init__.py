@@ -1,5 +1,1 @@
-"""The default sampler. docs/samplers.md explains the method."""
-
-from optroute.samplers.auto.sampler import AutoSampler
-
-__all__ = ["AutoSampler"]
+"""The default sampler and its models. docs/samplers.md explains the method."""

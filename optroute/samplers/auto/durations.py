@@ -28,7 +28,9 @@ class Durations:
     def __init__(self, coding: Coding) -> None:
         self._coding, self._model = coding, Surrogate(coding)
 
-    def penalty(self, history: History, rng: np.random.Generator) -> Callable[[np.ndarray], np.ndarray]:
+    def penalty(
+        self, history: History, leader: np.ndarray, rng: np.random.Generator
+    ) -> Callable[[np.ndarray], np.ndarray]:
         """A function from rows to the logarithm of their relative cost."""
         # A route that fails at once is cheap for a reason that the failure model already charges for.
         spent = [
@@ -39,11 +41,11 @@ class Durations:
         if len(spent) < _LEAST_TRIALS:
             return lambda rows: np.zeros(len(rows))
         if _trials_in_time(history) >= (history.trials_left or np.inf):
-            return self._plainly_slow(spent)
+            return self._plainly_slow(spent, leader)
         forecast, scale = self._model.fit(Evidence(self._coding, spent), rng, 2), self._model.scale
         return lambda rows: scale * forecast(rows)[0]
 
-    def _plainly_slow(self, spent: Sequence[Observation]) -> Callable[[np.ndarray], np.ndarray]:
+    def _plainly_slow(self, spent: Sequence[Observation], leader: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
         """Where trials run out before time does, only what no jitter can mimic counts, so that a seed repeats."""
         seconds = np.array([seen.cost for seen in spent])
         is_slow = seconds > _SLOW * np.quantile(seconds, 0.25)
@@ -51,7 +53,8 @@ class Durations:
             return lambda rows: np.zeros(len(rows))
         made = self._coding.changes.met_by(self._coding.rows([seen.key for seen in spent]))
         slow = self._coding.changes[(made[is_slow].sum(axis=0) >= _LEAST_SLOW_TRIALS) & ~made[~is_slow].any(axis=0)]
-        return lambda rows: np.log(_SLOW) * slow.met_by(rows).any(axis=1)
+        prices = np.log(_SLOW) * np.where(slow.met_by(leader), 1, 3)  # One that the leader has may be worth its time.
+        return lambda rows: (slow.met_by(rows) * prices).max(axis=1, initial=0)
 
 
 def _trials_in_time(history: History) -> float:

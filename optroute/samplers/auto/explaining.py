@@ -10,7 +10,7 @@ import numpy as np
 
 from optroute.samplers.auto.coding import Coding
 from optroute.samplers.auto.knowledge import Knowledge, one_thread
-from optroute.samplers.history import History, Observation
+from optroute.samplers.history import History, Observation, scores
 from optroute.samplers.importance import Cause, Effect, Importance
 
 _DRAWS = 8
@@ -18,6 +18,8 @@ _Z95 = 1.96
 _STRICTNESS = 1.3
 """Among many changes, some intervals miss 1 by chance. A listed one misses it by a margin."""
 _LEAST_EFFECT = 1e-3
+_MANY = 20
+_LONE = 2
 _LIKELY = 0.5
 _LARGEST_LOG = 50.0
 
@@ -25,11 +27,24 @@ _LARGEST_LOG = 50.0
 def explain(history: History) -> Importance:
     if history.space.size == 1 or len(history.observations) < 2:
         return Importance()
+    observations = _without_lone_best(history.observations)
     with one_thread():
-        knowledge = Knowledge.settled(Coding(history.space), history.observations)
-        causes = sorted(_causes(knowledge, history.observations), key=lambda cause: -cause.trials)
-        effects = sorted(_effects(knowledge, history.observations), key=lambda effect: -abs(math.log(effect.gain)))
+        knowledge = Knowledge.settled(Coding(history.space), observations)
+        causes = sorted(_causes(knowledge, observations), key=lambda cause: -cause.trials)
+        effects = sorted(_effects(knowledge, observations), key=lambda effect: -abs(math.log(effect.gain)))
     return Importance(tuple(effects), tuple(causes))
+
+
+def _without_lone_best(observations: Sequence[Observation]) -> Sequence[Observation]:
+    """One route far ahead of many cannot show which of its values earned that, and the model would pick some."""
+    values = scores(observations)
+    order = np.argsort(values)[: np.count_nonzero(~np.isnan(values))]
+    if len(order) < _MANY or not 0 < _LONE * np.ptp(values[order[1:]]) < values[order[1]] - values[order[0]]:
+        return observations
+    keys = np.array([observations[at].key for at in order])
+    if (keys[1:] != keys[0]).sum(axis=1).min() <= 1:
+        return observations
+    return [seen for at, seen in enumerate(observations) if at != order[0]]
 
 
 def _effects(knowledge: Knowledge, observations: Sequence[Observation]) -> Iterator[Effect]:

@@ -78,7 +78,10 @@ class AutoSampler(RouteSampler):
         to_go = 1.0 if np.isinf(left) else min(1.0, learners / max(_LEAST_ENDING, _ENDING * (left + done)))
         boldness = _LAST_BOLDNESS + (_BOLDNESS - _LAST_BOLDNESS) * to_go
         return climbed(
-            coding, _promise(knowledge, forecast, boldness, pending, self._durations.penalty(history, rng)), elite, rng
+            coding,
+            _promise(knowledge, forecast, boldness, pending, self._durations.penalty(history, forecast.leader, rng)),
+            elite,
+            rng,
         )
 
 
