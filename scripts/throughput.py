@@ -17,7 +17,6 @@ from __future__ import annotations
 
 import argparse
 import json
-import math
 import os
 import random
 import shutil
@@ -83,6 +82,7 @@ class Results(Listener):
             message=trial.message,
             value=trial.value,
             same_as=trial.same_as,
+            cached=trial.cached,
             seconds=trial.seconds,
             build_seconds=trial.build_seconds,
             ended=trial.spent,
@@ -113,25 +113,58 @@ class Results(Listener):
         if (plain := _plain_seconds(rows)) is None:
             return summary
         replayed = [row["plain_seconds"] for row in rows if "plain_seconds" in row]
+        cold = [cost for cost, row in zip(plain, rows, strict=True) if not row["cached"]]
         return summary | {
             "routes_replayed": len(replayed),
             "plain_trials_per_hour_on_those": 3600 * len(replayed) / sum(replayed),
             "is_estimate": len(replayed) < len(rows),
             "plain_trials_per_hour": 3600 * len(rows) / sum(plain),
             "ratio": sum(plain) / seconds,
+            "cached_routes": sum(row["cached"] for row in rows),
+            "ratio_if_cached_routes_count_for_nothing": sum(cold) / seconds,
             "ratio_after_the_default": sum(plain[1:]) / (seconds - rows[0]["ended"]) if rows[1:] else None,
         }
 
 
 def _plain_seconds(rows: list[dict[str, Any]]) -> list[float] | None:
-    """Measured where the route was replayed. Otherwise a start-up, plus its seconds in the search, scaled as the
-    replayed routes' were. The default was built alone already, so its seconds are not scaled."""
-    known = [row for row in rows[1:] if "plain_work_seconds" in row]
-    if not known:
-        return None
-    start_up = min(row["plain_seconds"] - row["plain_work_seconds"] for row in known)
-    scale = sum(row["plain_work_seconds"] for row in known) / sum(row["seconds"] for row in known)
-    return [row.get("plain_seconds", start_up + row["seconds"] * (scale if row["trial"] else 1)) for row in rows]
+    """Measured where the route was replayed, and otherwise a start-up and an estimate of the work."""
+    start_ups = [row["plain_seconds"] - row["plain_work_seconds"] for row in rows if "plain_work_seconds" in row]
+    return [row.get("plain_seconds", min(start_ups) + _work(row, rows)) for row in rows] if start_ups else None
+
+
+def _work(row: dict[str, Any], rows: list[dict[str, Any]]) -> float:
+    """A route's seconds in the search, scaled as those of the replayed routes of its class, cached or cold, were.
+
+    It errs against optroute: a cached route costs no more than one that was replayed, and a route of a class that has
+    no replay costs no more than the default, which was built cold and alone already.
+    """
+    default = rows[0]["seconds"]
+    if row is rows[0]:
+        return default
+    if not (known := _replayed_like(row, rows)):
+        return default if row["cached"] else min(default, _alone(row, rows))
+    work = [other["plain_work_seconds"] for other in known]
+    scaled = row["seconds"] * sum(work) / sum(other["seconds"] for other in known)
+    return min(scaled, max(work)) if row["cached"] else scaled
+
+
+def _replayed_like(row: dict[str, Any], rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    return [other for other in rows[1:] if other["cached"] == row["cached"] and "plain_work_seconds" in other]
+
+
+def _alone(row: dict[str, Any], rows: list[dict[str, Any]]) -> float:
+    """Its seconds without neighbours, if the typical cold route costs what the default does."""
+    cold = [other["seconds"] for other in rows[1:] if not other["cached"] and not other["failure"]]
+    return row["seconds"] * min(1, rows[0]["seconds"] / statistics.median(cold or [rows[0]["seconds"]]))
+
+
+def _expected(row: dict[str, Any], rows: list[dict[str, Any]]) -> float:
+    """What a turn of the plain loop will take."""
+    default, plain = rows[0]["seconds"], _plain_seconds(rows)
+    if plain and _replayed_like(row, rows):
+        return plain[row["trial"]]
+    start_up = min(default, rows[0]["ended"] - default)
+    return start_up + max(_alone(row, rows), default if row["cached"] else 0)
 
 
 def _deviations(rows: list[dict[str, Any]], other: str) -> dict[str, Any] | None:
@@ -177,20 +210,18 @@ class Replay:
                     self.results.add(trial, idle_failure=str(failure))
 
     def plain_loop(self, trials: list[Trial], until: float) -> None:
-        """Routes that cannot be expected to end in time are left out."""
+        """One route of each class comes first. Routes that cannot be expected to end in time are left out."""
         alarm = threading.Timer(until - time.monotonic(), (cancel := threading.Event()).set)
         alarm.daemon = True
         alarm.start()
         rows = list(self.results.rows.values())
-        typical = statistics.median([trial.seconds for trial in trials if not trial.failure] or [math.inf])
-        default = rows[0]["seconds"]
-        start_up = min(default, rows[0]["ended"] - default)
-        guesses = [start_up + row["seconds"] * min(1, default / typical) for row in rows]
         for trial in trials:
-            expected = _plain_seconds(rows)
-            if expected is None and trial.failure:
-                continue  # The estimate needs one route that works.
-            if time.monotonic() + MARGIN * (expected or guesses)[trial.number] < until:
+            fits = time.monotonic() + MARGIN * _expected(rows[trial.number], rows) < until
+            if fits and not trial.failure and not _replayed_like(rows[trial.number], rows) and trial.number:
+                self._one_turn(trial, cancel)
+        for trial in trials:
+            fits = time.monotonic() + MARGIN * _expected(rows[trial.number], rows) < until
+            if fits and not {"plain_seconds", "plain_cut_off_after"} & rows[trial.number].keys():
                 self._one_turn(trial, cancel)
 
     def _one_turn(self, trial: Trial, cancel: threading.Event) -> None:

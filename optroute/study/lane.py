@@ -11,8 +11,6 @@ from optroute.study.shelf import Build
 from optroute.study.width import Width
 from optroute.workers.device import Device, Role
 
-_FIRST_WIDTH_ON_GPU = 6
-"""Builds that time kernels queue for the GPU. Twelve at once can stall, and a stalled wave teaches late."""
 _ASSUMED_BUILD_BYTES = 4 * 2**30
 _MOST_BUILD_SPARES = 16
 MOST_MEASURE_SPARES = 4
@@ -68,8 +66,9 @@ class Retries:
 
 
 class Lane:
-    def __init__(self, device: Device, jobs: int | None) -> None:
+    def __init__(self, device: Device, jobs: int | None, first_width: int | None) -> None:
         self.device = device
+        self._most_at_first = first_width
         self.width = Width(jobs)
         self.drift = Drift()
         self.finished_builds = 0
@@ -90,4 +89,4 @@ class Lane:
 
     def _first_width(self, cores_per_build: int) -> int:
         width = self.device.capacity(self._bytes_per_build, cores_per_build)
-        return min(width, _FIRST_WIDTH_ON_GPU) if self.device.pauses_builds else width
+        return min(width, self._most_at_first or width)

@@ -86,6 +86,7 @@ class Ledger:
             spent=self._study.budget.spent(),
             device=attempt.lane.device.name,
             fingerprint=build.fingerprint if build else None,
+            cached=build is not None and build.cached,
         )
 
     def _store(self, attempt: Attempt, trial: Trial) -> None:

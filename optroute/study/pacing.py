@@ -22,11 +22,30 @@ _TIMINGS_PER_GROUP = 10
 _PROCESS_SECONDS = 0.2
 _MOST_OF_BUDGET = 0.35
 _USEFUL_TRIALS = 10
+_RECENT_TRIALS = 20
+_TELLING_TRIALS = 3
+_SLOWDOWN_TOGETHER = 1.5
 
 
 def timing_seconds(study: Study) -> float:
     """One timing in a fresh process."""
     return study.store.state.get("timing_seconds", 0.0) + (_PROCESS_SECONDS if study.builds_artifacts else 0.0)
+
+
+def trial_seconds(study: Study) -> float:
+    """What the next trial can be expected to take. It may find no cache, and on a GPU its neighbours slow it."""
+    recent = [
+        trial
+        for trial in study.trials[max(1, len(study.trials) - _RECENT_TRIALS) :]
+        if not trial.failure and trial.same_as is None
+    ]
+    cold = [trial.seconds for trial in recent if not trial.cached]
+    if study.default and not study.default.failure and len(cold) < _TELLING_TRIALS:
+        shares_gpu = study.devices[0].pauses_builds and study.plan.limits.jobs != 1
+        guess = study.default.seconds * (_SLOWDOWN_TOGETHER if shares_gpu else 1)
+        cold += [guess] * (_TELLING_TRIALS - len(cold))  # The quickest routes end first, so a few say little.
+    everything = [trial.seconds for trial in recent or study.trials[-_RECENT_TRIALS:]]
+    return max(statistics.median(cold or [0.0]), statistics.median(everything or [0.0]))
 
 
 def reserve(study: Study) -> float:
@@ -55,7 +74,7 @@ def reason_to_stop(study: Study, pending: int) -> str | None:
     if limits.trials is not None and len(study.trials) + pending >= limits.trials:
         return "it has all its trials"
     queueing = pending / len(study.devices) * timing_seconds(study)  # Timings take turns.
-    if search_seconds_left(study) <= study.trial_seconds() + queueing:
+    if search_seconds_left(study) <= trial_seconds(study) + queueing:
         return "no further trial fits in its time"
     if _is_out_of_patience(study):
         return f"the last {limits.patience} trials brought nothing better"
@@ -80,7 +99,7 @@ def way_to_go_on(study: Study) -> str:
     limits = study.plan.limits
     cures = {
         "a larger --trials": limits.trials is not None and len(study.trials) >= limits.trials,
-        flags_for_time(study, _useful_seconds(study, 1)): search_seconds_left(study) <= study.trial_seconds(),
+        flags_for_time(study, _useful_seconds(study, 1)): search_seconds_left(study) <= trial_seconds(study),
         "a larger --patience": _is_out_of_patience(study),
         "a larger --target": limits.target is not None and _has_reached(study, limits.target),
     }
@@ -109,7 +128,7 @@ def _search_seconds(study: Study, trials: int, width: int) -> float:
 
 def _useful_seconds(study: Study, width: int) -> float:
     """For a short search, a second build of the default and of the winner, and the confirmation."""
-    rest = 2 * study.trial_seconds() + _WANTED_TIMINGS * timing_seconds(study)
+    rest = 2 * trial_seconds(study) + _WANTED_TIMINGS * timing_seconds(study)
     return 1.5 * (_search_seconds(study, _USEFUL_TRIALS, width) + rest)
 
 
@@ -123,7 +142,7 @@ def announce_outlook(study: Study, width: int) -> None:
         seconds = min(seconds, _search_seconds(study, max(0, trials - len(study.trials)), width) + confirming)
     end = datetime.now() + timedelta(seconds=max(0.0, seconds))
     study.listener.note(f"Expected to finish at {end:%Y-%m-%d %H:%M:%S}, in {format_duration(max(0.0, seconds))}.")
-    if len(study.trials) == 1 and trials != 1 and search_seconds_left(study) <= 1.5 * study.trial_seconds():
+    if len(study.trials) == 1 and trials != 1 and search_seconds_left(study) <= 1.5 * trial_seconds(study):
         study.warn(
             f"The time given is too small for a search and its confirmation. About {_USEFUL_TRIALS} trials need "
             f"{flags_for_time(study, _useful_seconds(study, width))}."

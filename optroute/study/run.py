@@ -47,7 +47,8 @@ def _open_store(plan: Plan, folder: StudyFolder | None) -> Store:
     if folder is None:
         return Store(header)
     if not folder.has_trials():
-        shutil.rmtree(folder.builds, ignore_errors=True)
+        for leftover in (folder.builds, folder.caches):
+            shutil.rmtree(leftover, ignore_errors=True)
         return Database.create(folder.database, header, settings=plan.settings)
     store = folder.open()
     try:

@@ -29,7 +29,7 @@ _REBUILD_SHARE = 0.1
 class Search:
     def __init__(self, study: Study) -> None:
         self._study = study
-        self._lanes = [Lane(device, study.plan.limits.jobs) for device in study.devices]
+        self._lanes = [Lane(device, study.plan.limits.jobs, study.plan.backend.first_width) for device in study.devices]
         self._ledger = Ledger(study)
         self._faults = FaultWatch(study)
         self._first = deque(map(study.space.encode, study.plan.first))
@@ -107,7 +107,7 @@ class Search:
             self._keep_spares(lane)
         width = sum(lane.width.now for lane in self._lanes)
         if self._baseline() and study.store.state.get("default_builds", 1) < 2 and not self.reason_to_stop():
-            affordable = study.trial_seconds() / width < _REBUILD_SHARE * pacing.search_seconds_left(study)
+            affordable = pacing.trial_seconds(study) / width < _REBUILD_SHARE * pacing.search_seconds_left(study)
             self._orders.extend([Order(study.space.default_key, "baseline")] if affordable else [])
         pacing.announce_outlook(study, width)
 
@@ -138,7 +138,7 @@ class Search:
         return [attempt for attempt in self._running.values() if attempt.lane.device.host == lane.device.host]
 
     def _fits(self, order: Order) -> bool:
-        return not self._is_open or self._study.trial_seconds() < pacing.search_seconds_left(self._study)
+        return not self._is_open or pacing.trial_seconds(self._study) < pacing.search_seconds_left(self._study)
 
     def _propose(self) -> Key | None:
         study, pending = self._study, self._pending()
@@ -221,7 +221,7 @@ class Search:
                 )
             elif attempt.measured:
                 lane.drift.observe(attempt.measured.costs, attempt.measured.costs, attempt.measured.seconds)
-        elif attempt.build and study.builds_artifacts and not attempt.order.alone:
+        elif attempt.build and study.builds_artifacts and not (attempt.order.alone or attempt.build.cached):
             lane.width.finished(attempt.build.seconds, attempt.width)
             self._keep_spares(lane)
         if attempt.failure and attempt.order.failed_among:

@@ -29,6 +29,10 @@ class Build:
     details: dict[str, Any] = field(default_factory=dict)
     cores: float = 1.0
 
+    @property
+    def cached(self) -> bool:
+        return bool(self.details.get("used_timing_cache"))
+
 
 def hash_files(folder: Path) -> dict[str, str]:
     return {str(file.relative_to(folder)): sha256(file) for file in sorted(folder.rglob("*")) if file.is_file()}

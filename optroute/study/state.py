@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import statistics
 import threading
 from collections import Counter
 from collections.abc import Sequence
@@ -30,7 +29,6 @@ _KEPT_OF_FRONT = 8
 _FIRST_TIMEOUT = 2 * 3600.0
 _LEAST_TIMEOUT = 20.0
 _TIMEOUT_FACTOR = 10
-_RECENT_TRIALS = 20
 
 
 @dataclass
@@ -78,13 +76,6 @@ class Study:
 
     def builds_of(self, key: Key) -> list[Build]:
         return self.shelf.of(key) if self.builds_artifacts else [Build(key)]
-
-    def trial_seconds(self) -> float:
-        """What the next trial can be expected to take."""
-        recent = [
-            trial.seconds for trial in self.trials[-_RECENT_TRIALS:] if not trial.failure and trial.same_as is None
-        ]
-        return statistics.median(recent or [trial.seconds for trial in self.trials] or [0.0])
 
     def history(
         self, pending: Sequence[Key] = (), trials_left: int | None = None, seconds_left: float = math.inf

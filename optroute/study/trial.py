@@ -29,6 +29,8 @@ class Trial:
     fingerprint: str | None = None
     same_as: int | None = None
     """The earlier trial that built the same thing, and whose result this one took."""
+    cached: bool = False
+    """Whether a timing cache may have shortened its build."""
 
     @property
     def route(self) -> dict[str, Value]:

@@ -4,14 +4,18 @@ import time
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
+from unittest.mock import Mock
 
 import pytest
 
 import optroute as package
 from optroute.api.setup import on_each, within
+from optroute.study import pacing
 from optroute.study.budget import Budget
 from optroute.study.folder import StudyFolder
+from optroute.study.plan import Limits
 from optroute.study.stored import StoredStudy
+from optroute.study.trial import Trial
 from tests.support.program import optroute, record_of, start, trials_in, wait_until
 from tests.support.toy import builds, hung, shell_study
 
@@ -104,3 +108,21 @@ def test_patience_ends_a_search_that_finds_nothing_better():
 def test_the_target_ends_a_search_at_the_first_trial_that_reaches_it():
     result = package.minimize(lambda route: route["cost"], SPACE, "random", trials=100, seed=0, target=10)
     assert [trial.value <= 10 for trial in result.trials] == [False] * (len(result.trials) - 1) + [True]
+
+
+@pytest.mark.parametrize(
+    ("others", "expected"),
+    [
+        pytest.param([], 45, id="neighbours slow it"),
+        pytest.param([(5, True)] * 4, 45, id="cached builds say nothing of a cold one"),
+        pytest.param([(8, False)], 45, id="nor does one quick route"),
+        pytest.param([(70, False), (80, False), (75, False), (5, True)], 75, id="cold builds do"),
+    ],
+)
+def test_the_next_trial_is_expected_to_be_cold_and_among_others(others, expected):
+    trials = [
+        Trial(number, SPACE, (number,), build_seconds=seconds, cached=cached)
+        for number, (seconds, cached) in enumerate([(30, False), *others])
+    ]
+    study = Mock(trials=trials, default=trials[0], devices=[Mock(pauses_builds=True)], plan=Mock(limits=Limits()))
+    assert pacing.trial_seconds(study) == expected
