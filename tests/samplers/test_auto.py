@@ -74,7 +74,7 @@ def test_it_stops_paying_for_slow_builds(seconds_left):
     seen = drive(
         SWITCHES, lambda key: Observation(key, rugged(key), seconds=600 if key[0] else 60), 50, 1, seconds_left
     )
-    assert sum(observation.key[0] for observation in seen[25:]) <= 4
+    assert sum(observation.key[0] for observation in seen) <= 10  # A knob that costs nothing is on in about 20.
 
 
 def test_a_twin_teaches_that_its_changes_do_nothing():

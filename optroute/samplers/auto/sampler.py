@@ -95,9 +95,9 @@ def _promise(
     """The logarithm of the improvement to expect from each row, for each second that it costs."""
     coding, evidence = knowledge.coding, knowledge.evidence
     prices = _PRICE_OF_IDLE_CHANGE * evidence.is_idle
-    if len(pending):
-        is_unproven = ~coding.changes.met_by(evidence.passed).any(axis=0)
-        prices += _PRICE_OF_SHARED_RISK * is_unproven * coding.changes.met_by(pending).sum(axis=0)
+    unlikeliness = -np.log(np.minimum(coding.priors[coding.changes.knob], 1))
+    risks = _PRICE_OF_SHARED_RISK * coding.changes.met_by(pending).sum(axis=0) + unlikeliness * 2 / len(coding.sizes)
+    prices += risks * ~coding.changes.met_by(evidence.passed).any(axis=0)
 
     def promise(rows: np.ndarray) -> np.ndarray:
         mean, deviation = forecast(rows)
