@@ -31,7 +31,7 @@ def tensorrt_backend(
     if missing := [plugin for plugin in settings.plugins if not plugin.is_file()]:
         raise InputError(f"There is no plugin library {missing[0]}. Check the path.")
     if any(map(branches_on_data, (workload.model, *workload.variants.values()))):
-        # A capture can succeed, and then replay the branch that it saw whatever the input.
+        # TensorRT 8.6 lets it be captured, and the graph then replays the branch that it saw, whatever the input.
         timing = replace(timing, cuda_graph=False)
     precisions = tuple(settings.precision) or ("fp32",)
     return TensorRTBackend(

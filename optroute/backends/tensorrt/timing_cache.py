@@ -34,8 +34,10 @@ def timing_cache(config: Any, file: Path) -> Iterator[bool]:
     library.take_errors()
     with suppress(OSError, RuntimeError):
         cache = config.create_timing_cache(file.read_bytes())
-    # TensorRT 8.6 answers a damaged cache with an empty one, and says so only in its log.
-    accepted = cache is not None and not library.take_errors() and config.set_timing_cache(cache, False)
+    # TensorRT 8.6 answers a damaged cache with an empty one, and says so only in its log. It also complains of the
+    # Myelin part of a sound one.
+    is_damaged = "Serialization" in library.take_errors()
+    accepted = cache is not None and not is_damaged and config.set_timing_cache(cache, False)
     if not accepted:
         cache = config.create_timing_cache(b"")
         config.set_timing_cache(cache, False)

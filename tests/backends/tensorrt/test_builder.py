@@ -50,3 +50,7 @@ def test_an_operator_that_tensorrt_lacks_fails_the_build_by_name(tmp_path):
     backend = tensorrt_for(model, tmp_path)
     with pytest.raises(BuildFailed, match=r"cannot parse det\.onnx"):
         backend.build(backend.describe().space.default, tmp_path / "model.engine")
+
+
+def test_a_model_that_branches_on_its_data_gets_no_cuda_graph(tmp_path):
+    assert not tensorrt_for(models.branches(tmp_path / "m.onnx"), tmp_path).timing.cuda_graph
