@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from optroute.api.tuning import finish, resume, tune
     from optroute.api.verifying import verify
     from optroute.errors import AccuracyFailed, BuildFailed, InputError, MachineFault
+    from optroute.samplers import make_sampler
     from optroute.space import Knob, Space
     from optroute.study.result import Result
 
@@ -29,6 +30,7 @@ __all__ = [
     "compare",
     "finish",
     "load",
+    "make_sampler",
     "minimize",
     "report",
     "resume",
@@ -40,6 +42,7 @@ __all__ = [
 _HOMES = {
     "errors": ("AccuracyFailed", "BuildFailed", "InputError", "MachineFault"),
     "space": ("Knob", "Space"),
+    "samplers": ("make_sampler",),
     "study.result": ("Result",),
     "api.comparing": ("compare",),
     "api.verifying": ("verify",),

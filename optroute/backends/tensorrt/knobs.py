@@ -35,7 +35,7 @@ _TABLE: tuple[tuple[Setting, Knob], ...] = (
     ),
     (
         Count("avg_timing_iterations"),
-        Knob("avg_timing_iterations", [1, 4, 8], help="Runs behind each of the builder's own timings"),
+        Knob("avg_timing_iterations", [1, 4, 8], help="Runs behind each of the builder's own timings", prior=0.3),
     ),
     (Count("max_num_tactics"), Knob("max_num_tactics", [-1, 4, 16, 64], help="Kernels timed for each choice")),
     (
