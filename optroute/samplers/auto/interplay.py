@@ -17,7 +17,7 @@ from optroute.samplers.auto.coding import Coding
 # Log-normal priors, as the median and the spread of the logarithm.
 _WEIGHT = (0.25, 1.0)
 _ORDER_WEIGHT = (1.0, 1.0)
-_SIZES = np.array([(0.7, 1.5), (0.1, 1.5), (0.05, 1.2), (0.03, 1.0)])
+_SIZES = np.array([(0.7, 1.5), (0.1, 1.5), (0.05, 1.2), (0.1, 0.9)])
 """Of the interplay, the background, the noise, and the growth of the noise with the distance from the best score."""
 _LEAST_NOISE = 0.003
 _MOST_TERMS = 40

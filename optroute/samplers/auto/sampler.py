@@ -22,7 +22,7 @@ _ELITE = 5
 _BOLDNESS = 2.0
 """Multiplies the model's doubt. Above 1, a trial is valued also for what later trials learn from it."""
 _LAST_BOLDNESS = 0.3
-_ENDING = 0.2
+_ENDING = 0.3
 """The share of the study over which the boldness falls."""
 _LEAST_ENDING = 10
 _PRICE_OF_SHARED_RISK = 0.3
