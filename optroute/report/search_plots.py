@@ -143,10 +143,12 @@ def time_by_purpose(view: View) -> dict[str, float]:
         "checking and timing": sum(trial.measure_seconds for trial in passed),
         "failed trials": sum(trial.seconds for trial in view.trials if trial.failure),
     }
-    busy = sum(work.values())
+    span = view.trials[-1].spent - view.trials[0].spent + view.trials[0].seconds if view.trials else 0.0
+    total = sum(work.values())
+    busy = min(total, span, searching)
     return {
-        **{name: seconds * searching / busy if busy > searching else seconds for name, seconds in work.items()},
-        "start-up, sampler, idle": max(0.0, searching - busy),
+        **{name: seconds * busy / total for name, seconds in work.items() if seconds},
+        "overhead": searching - busy,
         "confirming": confirming,
         "unspent": max(0.0, (view.budget or 0) - view.spent),
     }
@@ -161,14 +163,19 @@ def plot_front(study: Source) -> Chart:
         return absent("No trial has passed.")
     front, signs = ranking.front(passed), [goal.sign for goal in view.objective.goals[:2]]
     points, edge = (np.array([trial.costs[:2] for trial in trials]) * signs for trials in (passed, front))
+    # The view closes in on the front and the default, which the worst routes would squeeze into a corner.
+    anchors = np.vstack([edge, points[:1]]) if passed[0] is view.default else edge
+    room = np.maximum(np.ptp(anchors, axis=0), 0.02 * abs(anchors).max(axis=0))
+    near = points[((points >= anchors.min(axis=0) - room) & (points <= anchors.max(axis=0) + room)).all(axis=1)]
     with canvas(3.6) as (chart, axes):
-        axes.plot(*points.T, label="trial", **_dots(len(points)))
+        label = "trial" if len(near) == len(points) else f"trial ({len(points) - len(near):,} off scale)"
+        axes.plot(*near.T, label=label, **_dots(len(near)))
         line = "-" if len(view.objective.goals) == 2 else "none"
         axes.plot(*edge.T, "o", ls=line, drawstyle="steps-post", color=GREEN, lw=1.5, ms=5, label="Pareto front")
         if view.default and not view.default.failure:
             axes.plot(*points[0], "D", color=INK, ms=6, label="default")
-        scale_to_values(axes, "x", points[:, 0])
-        scale_to_values(axes, "y", points[:, 1])
+        scale_to_values(axes, "x", near[:, 0])
+        scale_to_values(axes, "y", near[:, 1])
         axes.margins(0.1)
         axes.set(xlabel=shortened(view.goal_label(0), 40), ylabel=shortened(view.goal_label(1), 30))
         _number_points(axes, edge, [trial.number for trial in front])

@@ -65,6 +65,7 @@ def study_page(stored: StoredStudy, view: View) -> str:
         checks=result_plots.accuracy_checks(view),
         warnings=_warnings(view),
         leaders=[(trial, ranking.gain(view.default, trial)) for trial in ranking.leaders(view.trials, _LEADERS)],
+        front=ranking.front(view.trials) if len(view.objective.goals) > 1 else [],
         complaints=_complaints(stored),
         environment=list(_facts(view.context.get("environment", {}))),
         setup=list(_facts(_setup(view))),
@@ -92,7 +93,10 @@ def _ruler(speedup: dict[str, float]) -> dict[str, float]:
 def _metrics(view: View) -> Iterator[tuple[str, list[str], str]]:
     """Each metric for the default and the winner, and its change."""
     columns = [each["metrics"] or {} for each in result_plots.contenders(view).values()]
-    for name in dict.fromkeys(name for column in columns for name in column):
+    goals = [name for goal in view.objective.goals for name, _ in goal.weights] or ["latency"]
+    for name in sorted(
+        dict.fromkeys(name for column in columns for name in column), key=lambda name: name not in goals
+    ):
         values: list[Any] = [column.get(name) for column in columns]
         unit = view.unit(name)
         suffix = "/s" if unit == "1/s" else f" {unit}".rstrip()

@@ -93,6 +93,7 @@ def test_the_parts_of_the_budget_add_up_even_where_builds_overlap(study):
     trials = [type(trial)(**{**vars(trial), "build_seconds": view.spent}) for trial in view.trials]
     overlapping = time_by_purpose(View(view.space, trials, view.objective, view.record, view.spent))
     assert sum(overlapping.values()) == pytest.approx(view.spent)
+    assert min(overlapping.values()) >= 0
 
 
 @pytest.mark.parametrize("scores", [(0, 0), (-1, 5), (1e-9, 1e15)])
