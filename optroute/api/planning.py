@@ -64,6 +64,7 @@ def make_plan(settings: Settings, setup: Setup, folder: StudyFolder | None, list
         sampler=settings.sampler,
         seed=settings.seed,
         first=[*(_allowed(space, route) for route in settings.first), *_that_fit(space, description.first)],
+        cheap=list(_that_fit(space, description.cheap)),
         prior=_prior(settings, space, identity, is_resumed, listener),
         identity=identity,
         settings=settings.given(),

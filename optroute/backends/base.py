@@ -26,6 +26,8 @@ class Description:
     environment: dict[str, Any] = field(default_factory=dict)
     first: tuple[Route, ...] = ()
     """Routes that are worth trying before any other."""
+    cheap: tuple[Route, ...] = ()
+    """Routes that the default's caches make quick to build. They come next, even where no other would fit."""
     metrics: frozenset[str] | None = None
     """The metrics that it can measure, where that is known before a run."""
     notes: tuple[str, ...] = ()

@@ -42,6 +42,8 @@ class Plan:
     sampler: str | BaseSampler
     seed: int | None = None
     first: Sequence[Route] = ()
+    cheap: Sequence[Route] = ()
+    """Routes that take a fraction of the default's time to build. They come after `first`."""
     confirm: bool = True
     search: bool = True
     """False to confirm and deliver what the study has, whatever is left of its budget."""

@@ -11,7 +11,7 @@ from typing import Any
 
 from optroute.errors import DeviceLost, InputError, MachineFault
 from optroute.samplers import make_sampler
-from optroute.study import pacing
+from optroute.study import outlook
 from optroute.study import record as records
 from optroute.study.arena import Arena
 from optroute.study.budget import Budget
@@ -79,7 +79,7 @@ def _run(study: Study, folder: StudyFolder | None) -> Result:
         record = folder.read_record() if folder and study.plan.confirm else None
         is_current = record and record["study"]["trials"] == len(study.trials)
         if record and is_current and (record["confirmation"]["complete"] or study.budget.left() <= 0):
-            study.listener.note(f"Nothing ran: {search.reason_to_stop()}.{pacing.way_to_go_on(study)}")
+            study.listener.note(f"Nothing ran: {search.reason_to_stop()}.{outlook.way_to_go_on(study)}")
             return Result.from_record(record, study.store.header, study.trials, path)
     with study.budget.reported_to(folder.write_spent) if folder else nullcontext():
         if has_work:
@@ -89,7 +89,7 @@ def _run(study: Study, folder: StudyFolder | None) -> Result:
             search.run()
             study.listener.note(f"The search ended: {search.reason_to_stop() or 'its time is up'}.")
         elif study.plan.search and study.trials:
-            study.listener.note(f"No trial ran: {search.reason_to_stop()}.{pacing.way_to_go_on(study)}")
+            study.listener.note(f"No trial ran: {search.reason_to_stop()}.{outlook.way_to_go_on(study)}")
         if not study.trials:
             raise _nothing_measured(study)
         if not study.plan.confirm:
@@ -135,5 +135,5 @@ def _nothing_measured(study: Study) -> InputError:
     spent = study.budget.spent()
     return InputError(
         f"The time given is too small: after {format_duration(spent)} the default route had not been built and timed. "
-        f"Resume with at least {pacing.flags_for_time(study, max(120.0, 10 * spent / study.budget.devices))}."
+        f"Resume with at least {outlook.flags_for_time(study, max(120.0, 10 * spent / study.budget.devices))}."
     )

@@ -12,11 +12,12 @@ from weakref import WeakSet
 
 from optroute.errors import Cancelled, DeviceLost, MachineFault
 from optroute.space import Key
-from optroute.study import pacing, ranking
+from optroute.study import outlook, pacing, ranking
 from optroute.study.attempt import Attempt, Order
 from optroute.study.faults import FaultWatch, lacked_memory, lose_device, was_crowded
 from optroute.study.lane import Lane
 from optroute.study.ledger import Ledger
+from optroute.study.proposals import Proposals
 from optroute.study.shelf import Build
 from optroute.study.state import Study
 
@@ -32,22 +33,20 @@ class Search:
         self._lanes = [Lane(device, study.plan.limits.jobs, study.plan.backend.first_width) for device in study.devices]
         self._ledger = Ledger(study)
         self._faults = FaultWatch(study)
-        self._first = deque(map(study.space.encode, study.plan.first))
+        self._proposals = Proposals(study)
         self._orders: deque[Order] = deque()
         self._running: dict[Future[None], Attempt] = {}
         self._attempts: WeakSet[Attempt] = WeakSet()
         """Those that are running, even one that a signal kept from being entered there."""
         self._is_open = False
-        self._is_exhausted = False
-        self._upcoming: Key | None = None
 
     def reason_to_stop(self) -> str | None:
-        reason = pacing.reason_to_stop(self._study, len(self._pending()))
-        return reason or ("there is no route left to try" if self._is_exhausted else None)
+        reason = pacing.reason_to_stop(self._study, len(self._pending()), self._proposals.has_cheap)
+        return reason or ("there is no route left to try" if self._proposals.is_exhausted else None)
 
     def has_work(self) -> bool:
-        if self.reason_to_stop() is None and self._study.trials:
-            self._upcoming = self._propose()
+        if self.reason_to_stop() is None and self._study.trials and (key := self._propose()) is not None:
+            self._proposals.put_back(key)
         return self.reason_to_stop() is None
 
     def run(self) -> None:
@@ -73,7 +72,7 @@ class Search:
         """Start what fits and settle what has ended. Gives whether the search goes on."""
         if not self._is_open and not self._running and not self._orders:
             self._open()
-        if pacing.search_seconds_left(self._study) <= 0 and self._study.builds_artifacts:
+        if self._study.builds_artifacts and self._is_out_of_time():
             return False
         for lane in self._lanes:
             while not lane.retries.is_resting and (order := self._next_order(lane)):
@@ -90,6 +89,10 @@ class Search:
             self._settle(future)
         return True
 
+    def _is_out_of_time(self) -> bool:
+        has_trial_under_way = any(attempt.order.purpose == "trial" for attempt in self._running.values())
+        return (pacing.overtime_left if has_trial_under_way else pacing.search_seconds_left)(self._study) <= 0
+
     def _cancel_overdue(self) -> None:
         """Start again what began before any route had set the timeout, and has outlasted it since."""
         if not self._study.builds_artifacts:
@@ -105,11 +108,11 @@ class Search:
         for lane in self._lanes:
             lane.open_up(self._baseline())
             self._keep_spares(lane)
-        width = sum(lane.width.now for lane in self._lanes)
+        width = self._width()
         if self._baseline() and study.store.state.get("default_builds", 1) < 2 and not self.reason_to_stop():
             affordable = pacing.trial_seconds(study) / width < _REBUILD_SHARE * pacing.search_seconds_left(study)
             self._orders.extend([Order(study.space.default_key, "baseline")] if affordable else [])
-        pacing.announce_outlook(study, width)
+        outlook.announce(study, width)
 
     def _next_order(self, lane: Lane) -> Order | None:
         here = [attempt for attempt in self._running.values() if attempt.lane is lane]
@@ -126,7 +129,7 @@ class Search:
             return None
         while self._orders and not self._fits(self._orders[0]):
             self._orders.popleft()
-        if self._orders:
+        if self._orders and not self._gives_way(self._orders[0]):
             return None if self._orders[0].alone and on_host else self._orders.popleft()
         if not self._is_open or self.reason_to_stop():
             return None
@@ -134,34 +137,25 @@ class Search:
             key = self._propose() if idle else None
         return None if key is None else Order(key)
 
+    def _gives_way(self, order: Order) -> bool:
+        """The default's second build is cold, so the cheap routes start before it."""
+        return order.purpose == "baseline" and self._is_open and self._proposals.has_cheap and not self.reason_to_stop()
+
     def _on_host_of(self, lane: Lane) -> list[Attempt]:
         return [attempt for attempt in self._running.values() if attempt.lane.device.host == lane.device.host]
 
     def _fits(self, order: Order) -> bool:
-        return not self._is_open or pacing.trial_seconds(self._study) < pacing.search_seconds_left(self._study)
+        return not self._is_open or pacing.fits(self._study, cheap=order.key in self._proposals.cheap)
 
     def _propose(self) -> Key | None:
-        study, pending = self._study, self._pending()
-        if self._upcoming is not None:
-            key, self._upcoming = self._upcoming, None
-            return key
-        limit = study.plan.limits.trials
-        width = sum(lane.width.now for lane in self._lanes)
-        history = study.history(
-            pending,
-            None if limit is None else limit - len(study.trials) - len(pending),
-            pacing.search_seconds_left(study) * width,
-        )
-        while self._first:
-            if history.is_new(first := self._first.popleft()):
-                return first
-        proposed = study.sampler.propose(history)
-        self._is_exhausted = proposed is None
-        return proposed
+        return self._proposals.take(self._pending(), self._width())
+
+    def _width(self) -> int:
+        return sum(lane.width.now for lane in self._lanes)
 
     def _start(self, order: Order, lane: Lane, threads: ThreadPoolExecutor) -> None:
         bench = self._study.bench(lane.device, threading.Event())
-        attempt = Attempt(order, lane, bench, self._ledger.claims, self._baseline(), self._clearly_slow(lane))
+        attempt = Attempt(order, lane, bench, self._ledger.claims, self._baseline(), _clearly_slow(self._study, lane))
         self._attempts.add(attempt)
         attempt.builds_finished_before, attempt.width = lane.finished_builds, lane.width.now
         building = [a for a in (*self._running.values(), attempt) if a.lane is lane and a.order.purpose != "retime"]
@@ -189,7 +183,7 @@ class Search:
         else:
             self._accept(attempt)
         self._orders.extend(twin.order for twin in self._ledger.resolve_twins())
-        self._is_exhausted = False  # A sweep may have more to propose, now that it knows more.
+        self._proposals.is_exhausted = False  # A sweep may have more to propose, now that it knows more.
 
     def _accept(self, attempt: Attempt) -> None:
         study, lane, purpose = self._study, attempt.lane, attempt.order.purpose
@@ -285,13 +279,15 @@ class Search:
         for role, count in lane.spares(self._is_open).items():
             bench.keep_ready(role, int(min(count, max(1, to_come))))
 
-    def _clearly_slow(self, lane: Lane) -> float | None:
-        objective = self._study.plan.objective
-        if not self._study.plan.backend.latency_in_ms or not objective.metrics - {"memory", "size"} <= {"latency"}:
-            return None
-        best = ranking.best(self._study.trials)
-        by_latency = [goal.name for goal in objective.goals] in ([""], ["latency"]) and not objective.goals[0].maximise
-        return _CLEARLY_SLOW * best.costs[0] * lane.drift.scale() if best and by_latency else None
+
+def _clearly_slow(study: Study, lane: Lane) -> float | None:
+    """The latency beyond which a rough timing will do, where latency alone is to be lowered."""
+    objective = study.plan.objective
+    if not study.plan.backend.latency_in_ms or not objective.metrics - {"memory", "size"} <= {"latency"}:
+        return None
+    best = ranking.best(study.trials)
+    by_latency = [goal.name for goal in objective.goals] in ([""], ["latency"]) and not objective.goals[0].maximise
+    return _CLEARLY_SLOW * best.costs[0] * lane.drift.scale() if best and by_latency else None
 
 
 def _is_full(lane: Lane, attempts: list[Attempt]) -> bool:

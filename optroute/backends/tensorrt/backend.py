@@ -84,8 +84,8 @@ class TensorRTBackend(ModelBackend):
                 *profiles.first_routes(self.workload, self.most_profiles),
                 *({"precision": precision} for precision in self.precisions[1:]),
                 *self.variant_routes(),
-                *(routes_sharing_the_cache(found) if self._times_kernels else ()),
             ),
+            cheap=tuple(routes_sharing_the_cache(found) if self._times_kernels else ()),
             metrics=METRICS | {"energy"} if counts_energy else METRICS,
             notes=tuple(notes),
         )
