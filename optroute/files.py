@@ -1,4 +1,4 @@
-"""Reading users' text files, hashing, and writes that a kill cannot tear."""
+"""Users' paths and text files, hashing, and writes that a kill cannot tear."""
 
 from __future__ import annotations
 
@@ -16,6 +16,18 @@ from optroute.errors import InputError
 
 MAX_TEXT_BYTES = 16 * 2**20
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
+
+
+def absolute(path: str | os.PathLike[str], folder: Path | None = None) -> Path:
+    """A user's path from the root, without `~` or `..`. A link is followed only where `..` leaves it."""
+    found = Path()
+    # `Path.expanduser` raises for an unknown user.
+    for part in Path(folder or "", os.path.expanduser(path)).absolute().parts:  # noqa: PTH111
+        if part == "..":
+            found = (Path(os.path.realpath(found)) if os.path.islink(found) else found).parent  # noqa: PTH114
+        else:
+            found /= part
+    return found
 
 
 def read_text(path: Path, what: str, limit: int = MAX_TEXT_BYTES) -> str:
@@ -45,6 +57,10 @@ def sha256(*paths: Path) -> str:
             while block := file.read(2**20):
                 digest.update(block)
     return digest.hexdigest()
+
+
+def hash_files(folder: Path) -> dict[str, str]:
+    return {str(file.relative_to(folder)): sha256(file) for file in sorted(folder.rglob("*")) if file.is_file()}
 
 
 def digest(data: Any) -> str:

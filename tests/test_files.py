@@ -25,3 +25,12 @@ def test_a_folder_is_replaced_whole(tmp_path, monkeypatch, can_exchange):
         (tmp_path / name / name).touch()
     files.replace_folder(tmp_path / "fresh", tmp_path / "best")
     assert sorted(str(path.relative_to(tmp_path)) for path in tmp_path.rglob("*")) == ["best", "best/fresh"]
+
+
+def test_a_path_loses_its_dots_and_still_names_the_same_file(tmp_path):
+    (tmp_path / "far" / "inner").mkdir(parents=True)
+    (tmp_path / "link").symlink_to(tmp_path / "far" / "inner")
+    assert files.absolute("far/inner/../../x", tmp_path) == tmp_path / "x"
+    assert files.absolute("link/../x", tmp_path) == tmp_path.resolve() / "far" / "x"
+    assert files.absolute("link/./x", tmp_path) == tmp_path / "link" / "x"
+    assert files.absolute("~no-such-user/x", tmp_path) == tmp_path / "~no-such-user" / "x"

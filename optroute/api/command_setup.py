@@ -19,8 +19,7 @@ from optroute.backends.command.options_file import NVCC_FILE, RESPONSE_FILE
 from optroute.errors import InputError
 from optroute.files import digest, sha256
 from optroute.study.events import Listener
-from optroute.study.folder import RECORD
-from optroute.study.record import DEFAULT_FOLDER
+from optroute.study.folder import DEFAULT_FOLDER, RECORD
 from optroute.text import suggestion
 
 _SPACES = {"gcc": gcc_options, "nvcc": nvcc_options}

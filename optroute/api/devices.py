@@ -9,7 +9,7 @@ from itertools import takewhile
 from typing import Literal
 
 from optroute.api.settings.devices import DeviceSettings
-from optroute.api.setup import on_each
+from optroute.api.setup import on_each, seconds_left
 from optroute.errors import InputError
 from optroute.measure.telemetry import visible_gpu
 from optroute.workers.device import Device
@@ -41,7 +41,7 @@ def _on_cluster(stack: ExitStack, address: str, need: Need, pause_builds: bool) 
         raise InputError("--ray needs Ray, which is not installed. Run: pip install 'optroute[ray]'")
     from optroute.workers.cluster import cluster_devices
 
-    return cluster_devices(stack, address, need != "cpu", pause_builds)
+    return cluster_devices(stack, address, need != "cpu", pause_builds, seconds_left())
 
 
 def _check_kinds(devices: list[Device]) -> None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from contextlib import ExitStack
 from dataclasses import asdict
-from functools import partial
 
 from optroute.api.accuracy_setup import prepare_gate, provide_references
 from optroute.api.backend_choice import choose_backend
@@ -38,8 +37,8 @@ def set_up_model(stack: ExitStack, settings: Settings, listener: Listener, runs:
         _refuse_tensorrt_settings(settings)
         backend = OnnxRuntimeBackend(workload, gate, timing)
     for device in choice.devices:  # One for the description and one for the default. They start during the references.
-        device.keep_ready("build", partial(type(backend).warm_up, True), 1 + runs)
-        device.keep_ready("measure", partial(type(backend).warm_up, False), int(runs))
+        device.keep_ready("build", backend.warm_up_for("build"), 1 + runs)
+        device.keep_ready("measure", backend.warm_up_for("measure"), int(runs))
     description = describe(backend, choice.devices)
     checked = provide_references(settings, backend, description.space.default, choice.devices[0], scratch, runs)
     backend, workload, accuracy, notes = checked.backend, checked.backend.workload, checked.section, checked.notes

@@ -9,13 +9,18 @@ from pathlib import Path
 from optroute.api.trtexec.cache import TuningCache
 from optroute.errors import InputError
 from optroute.space import Route, Space, Value
+from optroute.study.events import Listener
 from optroute.study.prior import Prior, from_recollections, from_study
+from optroute.text import counted
 
 
-def read_prior(path: Path, space: Space, identity: dict[str, str]) -> Prior:
+def read_prior(path: Path, space: Space, identity: dict[str, str], listener: Listener) -> Prior:
     if not path.is_file():
         return from_study(path, space, identity)
-    recalled = TuningCache.read(path).recollections()
+    cache = TuningCache.read(path)
+    if cache.unreadable:
+        listener.warn(f"{path} has {counted(cache.unreadable, 'unreadable line')}, left out.")
+    recalled = cache.recollections()
     return from_recollections((replace(old, route=_typed(old.route, space)) for old in recalled), space)
 
 

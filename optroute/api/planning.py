@@ -13,8 +13,8 @@ from optroute.api.settings import MODEL_SECTIONS, Settings, flag_of
 from optroute.api.setup import Setup
 from optroute.errors import InputError
 from optroute.files import to_json
+from optroute.measure.energy import no_energy_counter
 from optroute.measure.objective import Objective
-from optroute.measure.telemetry import no_energy_counter
 from optroute.space import Route, Space
 from optroute.space.narrowing import narrowed
 from optroute.study.events import Listener
@@ -99,7 +99,7 @@ def _prior(settings: Settings, space: Space, identity: dict[str, str], is_resume
     if is_resumed and not settings.from_.exists():
         listener.warn(f"{settings.from_} is gone, so the study goes on without its knowledge.")
         return Prior()
-    prior = read_prior(settings.from_, space, identity)
+    prior = read_prior(settings.from_, space, identity, listener)
     dropped = f" Knobs that no longer exist: {', '.join(prior.dropped_knobs[:10])}." if prior.dropped_knobs else ""
     kept = " Its result still applies, and stays unless it is beaten." if prior.incumbent else ""
     listener.note(f"Starting from {counted(len(prior.observations), 'trial')} in {settings.from_}.{dropped}{kept}")

@@ -45,9 +45,13 @@ def within(seconds: float) -> Iterator[None]:
         _ends.reset(token)
 
 
+def seconds_left() -> float:
+    return _ends.get() - time.monotonic()
+
+
 def in_worker(device: Device, call: Callable[[], Any], doing: str, cancel: Event | None = None) -> Any:
     """Run a step of the set-up. There is no route yet to blame for a crash."""
-    left = _ends.get() - time.monotonic()
+    left = seconds_left()
     try:
         return device.run(Job(call, timeout=min(_SET_UP_SECONDS, left)), cancel).value
     except RouteFailed as failure:

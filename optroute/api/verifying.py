@@ -16,7 +16,7 @@ from optroute.api.setup import Setup
 from optroute.api.tuning import set_up, stored_settings
 from optroute.api.verification import Finding, Verification
 from optroute.backends.base import Check, Measurement, Request
-from optroute.backends.delivered import measure_delivered
+from optroute.backends.reopening import measure_delivered
 from optroute.errors import AccuracyFailed, InputError, RouteFailed
 from optroute.files import sha256
 from optroute.measure.accuracy import accuracy_text
@@ -168,7 +168,7 @@ class _Inspector:
 
     def compare(self, winner: _Delivered, default: _Delivered) -> tuple[Speedup | None, Finding]:
         """The burden of proof is turned round: the winner stands unless the default is shown to beat it."""
-        self._device.keep_ready("measure", partial(type(self._backend).warm_up, False), _SPARES)
+        self._device.keep_ready("measure", self._backend.warm_up_for("measure"), _SPARES)
         tuned = self._record["confirmation"]["default"]
         try:
             contest = duel([winner, default], self, _MOST_ROUNDS, repeats_exactly=len(set(tuned)) == 1)

@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
@@ -80,6 +81,10 @@ class Backend(ABC):
     @classmethod  # noqa: B027 (optional)
     def warm_up(cls, building: bool) -> None:
         """The slow start-up that a worker can do before it knows its job."""
+
+    def warm_up_for(self, role: str) -> Callable[[], None]:
+        """`warm_up` as a call that travels without the backend."""
+        return partial(type(self).warm_up, role == "build")
 
     @abstractmethod
     def describe(self) -> Description: ...

@@ -16,7 +16,8 @@ from optroute.backends.base import Backend, Exclusive, Measurement, Request
 from optroute.backends.checking import check_cases, save_as_references
 from optroute.errors import InputError, RouteFailed
 from optroute.measure.accuracy import AccuracyGate, Tensors
-from optroute.measure.telemetry import Telemetry, joules_per_run
+from optroute.measure.energy import joules_per_run
+from optroute.measure.telemetry import Telemetry
 from optroute.measure.timing import Launch, TimingOptions, time_steadily
 from optroute.space import Knob, Route
 from optroute.workload import tensors

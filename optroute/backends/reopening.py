@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from optroute.backends.model import Runner
+from optroute.backends.base import Backend, Exclusive, Measurement, Request
+from optroute.backends.model import ModelBackend, Runner
 
 
 def reopen(
@@ -24,3 +26,13 @@ def reopen(
 
     library.load_plugins(tuple(plugins or map(Path, details["plugins"])))
     return EngineRunner(artifact, [Profile.from_json(profile) for profile in details["profiles"]], cuda_graph)
+
+
+def measure_delivered(
+    backend: Backend, details: dict[str, Any], plugins: list[Path], request: Request, exclusive: Exclusive
+) -> Measurement:
+    """Measure a delivered file as it was built, whatever the settings say today. This runs in a worker."""
+    if not isinstance(backend, ModelBackend):
+        return backend.measure(request, exclusive)
+    with closing(reopen(backend.name, request.artifact, details, backend.timing.cuda_graph, plugins)) as runner:
+        return backend.measure_loaded(runner, request, exclusive)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import pkgutil
 import signal
 import sys
@@ -14,10 +15,12 @@ import typer
 
 import optroute
 from optroute.cli import commands
-from optroute.errors import InputError, MachineFault
+from optroute.cli.help import Command, Group
+from optroute.errors import MACHINE_ERRNOS, InputError, MachineFault
 from optroute.text import printable
 
 BAD_INPUT, RESUMABLE, INTERRUPTED = 2, 75, 130
+_ERRNOS_OF_PATHS = (errno.EACCES, errno.EPERM, errno.ENAMETOOLONG, errno.ELOOP, errno.EISDIR, errno.ENOTDIR)
 _TO_RESUME = "Finished trials are kept, and `optroute resume` goes on."
 
 
@@ -35,12 +38,12 @@ def main() -> None:
 
 def make_app(wanted: list[str]) -> typer.Typer:
     """Only the wanted command is loaded, if there is one of that name, so that it starts quickly."""
-    app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+    app = typer.Typer(cls=Group, add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
     app.callback()(_root)
     names = [module.name for module in pkgutil.iter_modules(commands.__path__)]
     for name in [name for name in wanted if name in names] or names:
         module = import_module(f"{commands.__name__}.{name}")
-        app.command(name, **getattr(module, "OPTIONS", {}))(_with_exit_status(module.command))
+        app.command(name, cls=Command, **getattr(module, "OPTIONS", {}))(_with_exit_status(module.command))
     return app
 
 
@@ -72,6 +75,12 @@ def _with_exit_status(command: Callable[..., Any]) -> Callable[..., Any]:
             _leave(f"Error: {error}", BAD_INPUT)
         except MachineFault as fault:
             _leave(f"Stopped by a fault of the machine: {fault}\n{_TO_RESUME}", RESUMABLE)
+        except OSError as error:
+            if error.errno in MACHINE_ERRNOS:
+                _leave(f"Stopped by a fault of the machine: {error}", RESUMABLE)
+            if error.errno in _ERRNOS_OF_PATHS and error.filename:
+                _leave(f"Error: Cannot use {error.filename}: {error.strerror}. Check the path.", BAD_INPUT)
+            raise
         except Terminated:
             _leave(f"Stopped by a signal. {_TO_RESUME}", RESUMABLE)
         except KeyboardInterrupt:

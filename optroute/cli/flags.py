@@ -45,7 +45,7 @@ def _flag(name: str, field: FieldInfo, panel: str) -> inspect.Parameter:
     metavar, repeats = field.json_schema_extra["metavar"], isinstance(field.default, list | dict)
     kind: Any = bool if metavar is None else list[str] if repeats else str
     spelling = flag_of(name) if metavar else f"{flag_of(name)}/{flag_of('no_' + name)}"
-    default = "" if repeats or field.default is None else f" Default: {_spelt(field.default)}."
+    default = "" if repeats or field.default in (None, "") else f" Default: {_spelt(field.default)}."
     option = typer.Option(
         spelling,
         help=escape(f"{field.description}{default}"),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 
@@ -10,16 +11,29 @@ from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.text import Text
 
-from optroute.cli.output import changes_text, console, failures_text, say, values_text
+from optroute.cli.output import changes_text, console, failures_text, say
+from optroute.measure.figures import goal_figures
+from optroute.measure.objective import Objective
 from optroute.study.events import Listener, Status
 from optroute.study.trial import Trial
-from optroute.text import counted
+from optroute.text import counted, printable
 from optroute.units import format_duration
+
+
+class Aside(Listener):
+    """Tells on standard error, which keeps standard output for a table or for JSON."""
+
+    def note(self, text: str) -> None:
+        print(printable(text), file=sys.stderr)
+
+    def warn(self, text: str) -> None:
+        self.note(text)
 
 
 class Progress(Listener):
     def __init__(self) -> None:
         self._status: Callable[[], Status] | None = None
+        self._objective = Objective()
 
     @contextmanager
     def shown(self) -> Iterator[Progress]:
@@ -41,13 +55,13 @@ class Progress(Listener):
         if trial.failure:
             outcome = f"failed ({trial.failure}: {' '.join(trial.message.split())[:160]})"
         else:
-            outcome = values_text(trial.values) + ("" if trial.same_as is None else f" (same as trial {trial.same_as})")
-        state = f" | {_summary(self._status())}" if self._status and not console.is_terminal else ""
+            outcome = self._values(trial) + ("" if trial.same_as is None else f" (same as trial {trial.same_as})")
+        state = f" | {self._summary(self._status())}" if self._status and not console.is_terminal else ""
         line = f"Trial {trial.number}: {outcome} in {format_duration(trial.seconds)}, {changes_text(trial.changes)}"
         say(line + state, "dim" if trial.failure else "")
 
-    def follow(self, status: Callable[[], Status]) -> None:
-        self._status = status
+    def follow(self, status: Callable[[], Status], objective: Objective) -> None:
+        self._objective, self._status = objective, status
 
     def _draw(self) -> RenderableType:
         if self._status is None:
@@ -56,14 +70,17 @@ class Progress(Listener):
         done = max(status.spent / status.budget if status.budget else 0, status.trials / (status.trial_limit or 1e18))
         building = f", {status.running} in progress" if status.running else ""
         return Group(
-            ProgressBar(1, min(1, done), width=60), Text(f"\n{status.phase.capitalize()}: {_summary(status)}{building}")
+            ProgressBar(1, min(1, done), width=60),
+            Text(f"\n{status.phase.capitalize()}: {self._summary(status)}{building}"),
         )
 
+    def _summary(self, status: Status) -> str:
+        spent = format_duration(status.spent) + (f" of {format_duration(status.budget)}" if status.budget else "")
+        parts = [f"spent {spent}", counted(status.trials, "trial"), failures_text(status.failures)]
+        if status.best:
+            gain = f" ({status.gain:.3f}×, unconfirmed)" if status.gain else ""
+            parts.append(f"best {self._values(status.best)}{gain}")
+        return ", ".join(parts)
 
-def _summary(status: Status) -> str:
-    spent = format_duration(status.spent) + (f" of {format_duration(status.budget)}" if status.budget else "")
-    parts = [f"spent {spent}", counted(status.trials, "trial"), failures_text(status.failures)]
-    if status.best:
-        gain = f" ({status.gain:.3f}×, unconfirmed)" if status.gain else ""
-        parts.append(f"best {values_text(status.best.values)}{gain}")
-    return ", ".join(parts)
+    def _values(self, trial: Trial) -> str:
+        return goal_figures(self._objective, trial.values, trial.metrics)

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from optroute.cli.output import changes_text, say, table, values_text
+from optroute.cli.output import changes_text, say, table
 from optroute.measure.accuracy import accuracy_text
+from optroute.measure.figures import figure, goal_figures
+from optroute.measure.objective import Objective
 from optroute.measure.stats import Speedup
 
 _MEANINGS = {
@@ -23,38 +26,48 @@ _REFERENCES = {
 
 
 def print_verdict(record: dict[str, Any], folder: Path) -> None:
-    verdict, winner = record["verdict"], record["winner"]
-    say(
-        f"Verdict: {verdict}. {_MEANINGS.get(verdict) or _interval(record['speedup']) + ' against the default.'}",
-        "bold",
-    )
-    if verdict == "no-gain" and (challenger := record["confirmation"]["challenger"]):
-        say(f"The best finalist measured {_interval(challenger['speedup'])}.")
-    if verdict == "faster":
-        say(f"Default: {_metrics(record['default'])}")
-    if winner:
-        say(f"Delivered: {_metrics(winner)}")
-        say(f"Route: {changes_text(winner['changes'])}")
-    if verdict == "faster" and not record["route_credited"]:
-        say("The gain is this file's: no second build has shown that the route brings it again.")
-    if record["confirmation"]["kept_older_result"]:
-        say("The older study's file was not beaten, so it stays.")
-    if winner and winner["changes_numerics"]:
-        say(f"These knobs can change the outputs: {', '.join(winner['changes_numerics'])}.")
-    if winner and (accuracy := _accuracy(record)):
-        say(f"Accuracy: {accuracy}.")
-    if trtexec := (record.get("deploy") or {}).get("trtexec"):
-        say(f"In trtexec: {trtexec}")
-    for group, share in record["gains"].items():
-        say(f"From {group}: {_interval(share['speedup'])}. Without: {_interval(share['without']['speedup'])}.")
+    verdict = record["verdict"]
+    meaning = _MEANINGS.get(verdict) or f"{_interval(record['speedup'])} against the default."
+    say(f"Verdict: {verdict}. {meaning}", "bold")
+    for line in _about_the_winner(record) if record["winner"] else ():
+        say(line)
     if record["front"]:
-        say("The Pareto front, as the search measured it. `optroute finish --pick TRIAL` delivers another point.")
-        rows = (
-            (point["trial"], values_text(point["values"]), changes_text(point["changes"])) for point in record["front"]
-        )
-        table(("Trial", ", ".join(record["objective"]["goals"]), "Changes"), rows)
+        _print_front(record)
     if record["artifact"]:
         say(f"File: {folder / 'best' / record['artifact']['path']}")
+
+
+def _about_the_winner(record: dict[str, Any]) -> Iterator[str]:
+    verdict, winner = record["verdict"], record["winner"]
+    if verdict == "no-gain" and (challenger := record["confirmation"]["challenger"]):
+        yield f"The best finalist measured {_interval(challenger['speedup'])}."
+    if verdict == "faster":
+        yield f"Default: {_metrics(record['default'])}"
+    yield f"Delivered: {_metrics(winner)}"
+    yield f"Route: {changes_text(winner['changes'])}"
+    if verdict == "faster" and not record["route_credited"]:
+        yield "The gain is this file's: no second build has shown that the route brings it again."
+    if record["confirmation"]["kept_older_result"]:
+        yield "The older study's file was not beaten, so it stays."
+    if winner["changes_numerics"]:
+        yield f"These knobs can change the outputs: {', '.join(winner['changes_numerics'])}."
+    if accuracy := _accuracy(record):
+        yield f"Accuracy: {accuracy}."
+    if trtexec := (record.get("deploy") or {}).get("trtexec"):
+        yield f"In trtexec: {trtexec}"
+    for group, share in record["gains"].items():
+        yield f"From {group}: {_interval(share['speedup'])}. Without: {_interval(share['without']['speedup'])}."
+
+
+def _print_front(record: dict[str, Any]) -> None:
+    goals = record["objective"]["goals"]
+    objective = Objective.parse(goals)
+    rows = (
+        (point["trial"], goal_figures(objective, point["values"], {}), changes_text(point["changes"]))
+        for point in record["front"]
+    )
+    say("The Pareto front, as the search measured it. `optroute finish --pick TRIAL` delivers another point.")
+    table(("Trial", ", ".join(goals), "Changes"), rows)
 
 
 def _accuracy(record: dict[str, Any]) -> str | None:
@@ -69,8 +82,6 @@ def _interval(speedup: dict[str, float]) -> str:
 
 
 def _metrics(contender: dict[str, Any]) -> str:
-    unit = {"latency": " ms", "throughput": "/s", "energy": " J"} if "shapes" in contender["timing"] else {}
-    figures = ((name, value) for name, value in contender["metrics"].items() if value is not None)
     return ", ".join(
-        f"{name} {value:{',.0f' if abs(value) >= 1e4 else '.5g'}}{unit.get(name, '')}" for name, value in figures
+        f"{name} {figure(name, value)}" for name, value in contender["metrics"].items() if value is not None
     )

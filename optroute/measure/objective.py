@@ -46,6 +46,10 @@ class Goal:
     def sign(self) -> int:
         return -1 if self.maximise else 1
 
+    def metric(self, metrics: Metrics) -> str:
+        """What it measures in a run that reported these metrics."""
+        return self.name or _main_metric(metrics)
+
     def cost(self, metrics: Metrics) -> float:
         """Lower is better, so a goal to maximise is negated."""
         if not self.weights:

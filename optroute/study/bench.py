@@ -11,12 +11,12 @@ from functools import partial
 from pathlib import Path
 
 from optroute.backends.base import Backend, Built, Check, Measurement, Request
-from optroute.errors import MachineFault, RouteFailed
+from optroute.errors import MACHINE_ERRNOS, MachineFault, RouteFailed
+from optroute.files import hash_files
 from optroute.measure.objective import Objective
 from optroute.space import Key, Space
-from optroute.study.shelf import Build, Shelf, hash_files
+from optroute.study.shelf import Build, Shelf
 from optroute.workers.device import Device, Job, Role
-from optroute.workers.worker import MACHINE_ERRNOS
 
 _FULL_DISK_BYTES = 4 * 2**20
 _FULL_DISK_SIGNS = ("No space left on device", "Disk quota exceeded")
@@ -42,7 +42,7 @@ class Bench:
     cancel: threading.Event | None = None
 
     def keep_ready(self, role: Role, count: int) -> None:
-        self.device.keep_ready(role, partial(type(self.backend).warm_up, role == "build"), count)
+        self.device.keep_ready(role, self.backend.warm_up_for(role), count)
 
     def build(self, key: Key, alone: bool = False, cached: bool = False) -> Build:
         """The caller keeps or discards the build on the shelf."""

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from optroute.measure.objective import Objective
 from optroute.study.trial import Trial
 
 
@@ -41,5 +42,5 @@ class Listener:
     def built(self, trial: Trial, folder: Path) -> None:
         """A trial's build, passed or not, while its folder still exists."""
 
-    def follow(self, status: Callable[[], Status]) -> None:
+    def follow(self, status: Callable[[], Status], objective: Objective) -> None:
         """Receive a function that gives the study's status, and may be called from any thread."""

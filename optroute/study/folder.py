@@ -6,7 +6,7 @@ import fcntl
 import json
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -14,16 +14,23 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from optroute.errors import InputError
-from optroute.files import recover_folder, write_atomically
+from optroute.files import absolute, recover_folder, write_atomically
 from optroute.study.database import Database
 from optroute.study.store import FORMAT, Header
+from optroute.study.trial import Trial
 
 RECORD = "record.json"
+DEFAULT_FOLDER = "default"
+"""In `best/`, where the default is not the winner."""
+_SECTIONS = (
+    *("verdict", "speedup", "route", "artifact", "route_credited", "backend", "objective", "winner", "default"),
+    *("confirmation", "gains", "front", "study", "environment"),
+)
 
 
 class StudyFolder:
     def __init__(self, path: str | Path) -> None:
-        self.path = Path(path).expanduser().absolute()
+        self.path = absolute(path)
         self.database = self.path / "study.db"
         self.best = self.path / "best"
         self.builds = self.path / "builds"
@@ -59,8 +66,8 @@ class StudyFolder:
             raise InputError(f"Cannot write to {nearest}: {cause}. Give another --study folder.")
         if self.exists():
             self.open(check=True).close()
-        elif taken := [entry.name for entry in (self.best, self.builds, self.caches, self._spent) if entry.exists()]:
-            raise InputError(f"{self.path} holds no study, but has its own {taken[0]!r}. Give an empty --study folder.")
+        elif own := [entry.name for entry in (self.best, self.builds, self.caches, self._spent) if entry.exists()]:
+            raise InputError(f"{self.path} holds no study, but has its own {own[0]!r}. Give an empty --study folder.")
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -72,9 +79,7 @@ class StudyFolder:
             self.path.mkdir(parents=True, exist_ok=True)
             lock.acquire()
         except Timeout as error:
-            raise InputError(
-                f"Another optroute is running the study in {self.path}. Wait for it, or stop it."
-            ) from error
+            raise self.taken() from error
         except OSError as error:
             raise InputError(f"Cannot write to {self.path}: {error.strerror}. Give another --study folder.") from error
         try:
@@ -90,6 +95,9 @@ class StudyFolder:
                 with suppress(OSError):
                     self.path.rmdir()
 
+    def taken(self) -> InputError:
+        return InputError(f"Another optroute is running the study in {self.path}. Wait for it, or stop it.")
+
     def is_running(self) -> bool:
         try:
             with self._lock.open("rb") as file:
@@ -98,8 +106,9 @@ class StudyFolder:
             return isinstance(error, BlockingIOError)
         return False
 
-    def read_spent(self) -> float:
-        return _read_seconds(self._spent) + self.read_unsettled()
+    def read_spent(self, trials: Sequence[Trial] = ()) -> float:
+        """The trials tell it too, should its file be lost."""
+        return max(_read_seconds(self._spent) + self.read_unsettled(), trials[-1].spent if trials else 0.0)
 
     def write_spent(self, seconds: float) -> None:
         """The whole of it, which settles the rest."""
@@ -131,8 +140,15 @@ def read_record(best: Path) -> dict[str, Any]:
     try:
         record = json.loads((best / RECORD).read_bytes())
         newer = record["format"] > FORMAT
+        if not newer and (lost := [section for section in _SECTIONS if section not in record]):
+            raise ValueError(f"it lacks {lost[0]!r}")
     except (OSError, ValueError, LookupError, TypeError) as error:
-        raise InputError(f"Cannot read {best / RECORD} ({error}). Write it again with `optroute finish`.") from error
+        raise InputError(f"{best / RECORD} is damaged ({error}). Write it again with `optroute finish`.") from error
     if newer:
         raise InputError(f"{best / RECORD} has format {record['format']}, newer than this optroute. Upgrade optroute.")
     return record
+
+
+def is_current(record: dict[str, Any] | None, trials: Sequence[Trial]) -> bool:
+    """Whether there is a record, and no trial has finished since."""
+    return record is not None and record["study"]["trials"] == len(trials)

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from optroute.errors import InputError
-from optroute.study.changes import change_text
 from optroute.study.folder import StudyFolder
 
 _KNOWN_ONLY_WITH_NVML = ("gpu",)
+_LONGEST = 200
 
 
 def differences(one: dict[str, str], other: dict[str, str]) -> list[str]:
@@ -22,3 +22,14 @@ def check_identity(stored: dict[str, str], current: dict[str, str], folder: Stud
             f"The study in {folder.path} cannot go on, because of a change in {'; '.join(changes)}. "
             f"Start a new study from what it has learnt: give another --study folder and --from {folder.path}"
         )
+
+
+def change_text(name: str, then: object, now: object) -> str:
+    return f"{name} ({_short(then)} then, {_short(now)} now)"
+
+
+def _short(value: object) -> str:
+    text = str(value or "none")
+    if len(text) == 64 and text.isalnum():
+        return f"hash {text[:12]}"
+    return text if len(text) < _LONGEST else f"{text[:_LONGEST]}..."

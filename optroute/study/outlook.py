@@ -42,9 +42,8 @@ def flags_for_time(study: Study, seconds: float) -> str:
 def _search_seconds(study: Study, trials: int, width: int) -> float:
     """Builds overlap, and timings take turns."""
     build = statistics.median(trial.build_seconds for trial in study.trials) if study.trials else 0.0
-    return math.ceil(trials / width) * (build + pacing.PROCESS_SECONDS) + trials * pacing.timing_seconds(study) / len(
-        study.devices
-    )
+    building = math.ceil(trials / width) * (build + pacing.PROCESS_SECONDS)
+    return building + trials * pacing.timing_seconds(study) / len(study.devices)
 
 
 def _useful_seconds(study: Study, width: int) -> float:
@@ -63,11 +62,8 @@ def announce(study: Study, width: int) -> None:
         seconds = min(seconds, _search_seconds(study, max(0, trials - len(study.trials)), width) + confirming)
     end = datetime.now() + timedelta(seconds=max(0.0, seconds))
     study.listener.note(f"Expected to finish at {end:%Y-%m-%d %H:%M:%S}, in {format_duration(max(0.0, seconds))}.")
-    if (
-        len(study.trials) == 1
-        and trials != 1
-        and pacing.search_seconds_left(study) <= 1.5 * pacing.trial_seconds(study)
-    ):
+    is_tight = pacing.search_seconds_left(study) <= 1.5 * pacing.trial_seconds(study)
+    if is_tight and len(study.trials) == 1 and trials != 1:
         study.warn(
             f"The time given is too small for a search and its confirmation. About {_USEFUL_TRIALS} trials need "
             f"{flags_for_time(study, _useful_seconds(study, width))}."

@@ -1,46 +1,23 @@
-"""`best/`: the very files that were timed, and the record of the evidence."""
+"""The record of the evidence, as `best/record.json` holds it."""
 
 from __future__ import annotations
 
 import math
-import shutil
 import statistics
-from collections import Counter
 from dataclasses import asdict
 from datetime import datetime, timezone
-from pathlib import Path
 from typing import Any
 
 import optroute
-from optroute.errors import MachineFault
-from optroute.files import flush, replace_folder, sha256, to_json
 from optroute.study import ranking
 from optroute.study.arena import Contender
 from optroute.study.confirmation import Outcome
 from optroute.study.finalists import Rejection
-from optroute.study.folder import RECORD
+from optroute.study.folder import DEFAULT_FOLDER
 from optroute.study.importance import importance_of
 from optroute.study.state import Study
 from optroute.study.store import FORMAT
-
-DEFAULT_FOLDER = "default"
-
-
-def deliver(study: Study, outcome: Outcome, record: dict[str, Any], best: Path) -> None:
-    """Replace `best` in one step. The backend adds what a deployment needs to the folder and the record."""
-    fresh = best.with_name(f".{best.name}.partial")
-    shutil.rmtree(fresh, ignore_errors=True)
-    fresh.mkdir()
-    if outcome.winner:
-        _copy(study, outcome.winner, fresh)
-        route = study.space.decode(outcome.winner.build.key)
-        record["deploy"] = study.plan.backend.deliver(route, outcome.winner.build.details, fresh)
-    if outcome.default and outcome.default is not outcome.winner:
-        _copy(study, outcome.default, fresh / DEFAULT_FOLDER)
-    (fresh / RECORD).write_text(to_json(record, indent=2) + "\n", encoding="utf-8")
-    for entry in (*fresh.rglob("*"), fresh):
-        flush(entry)
-    replace_folder(fresh, best)
+from optroute.study.trial import count_failures
 
 
 def compose(study: Study, outcome: Outcome, search_seconds: float) -> dict[str, Any]:
@@ -189,7 +166,7 @@ def _search(
         "sampler": study.store.state["sampler"],
         "seed": study.sampler.seed,
         "trials": len(study.trials),
-        "failures": dict(Counter(trial.failure for trial in study.trials if trial.failure)),
+        "failures": count_failures(study.trials),
         "devices": [device.name for device in study.devices],
         "budget_seconds": study.budget.total,
         "spent_seconds": spent,
@@ -198,11 +175,3 @@ def _search(
         "inferences_to_pay_back": payback,
         "identity": study.store.header.identity,
     }
-
-
-def _copy(study: Study, contender: Contender, folder: Path) -> None:
-    for name, digest in contender.build.files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy2(study.shelf.folder(contender.build) / name, folder / name)
-        if sha256(folder / name) != digest:
-            raise MachineFault(f"{name} changed on disk between its build and its delivery, so it was not delivered.")

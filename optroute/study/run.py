@@ -9,26 +9,26 @@ from contextlib import closing, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
-from optroute.errors import DeviceLost, InputError, MachineFault
+from optroute.errors import MACHINE_ERRNOS, DeviceLost, InputError, MachineFault
 from optroute.samplers import make_sampler
 from optroute.study import outlook
-from optroute.study import record as records
 from optroute.study.arena import Arena
 from optroute.study.budget import Budget
 from optroute.study.confirmation import Confirmation, goal_to_confirm
 from optroute.study.database import Database
+from optroute.study.delivery import deliver
 from optroute.study.events import Listener
 from optroute.study.faults import lose_device
-from optroute.study.folder import StudyFolder
+from optroute.study.folder import StudyFolder, is_current
 from optroute.study.identity import check_identity
 from optroute.study.plan import Plan
+from optroute.study.record import compose
 from optroute.study.result import Result
 from optroute.study.search import Search
 from optroute.study.shelf import Shelf
 from optroute.study.state import Study
 from optroute.study.store import Header, Store
 from optroute.units import format_duration
-from optroute.workers.worker import MACHINE_ERRNOS
 
 
 def run_study(plan: Plan, folder: StudyFolder | None, listener: Listener) -> Result:
@@ -64,7 +64,7 @@ def _assemble(plan: Plan, store: Store, folder: StudyFolder | None, listener: Li
     sampler = make_sampler(plan.sampler, seed)
     name = plan.sampler if isinstance(plan.sampler, str) else type(plan.sampler).__name__
     store.put(settings=plan.settings, context=plan.context, sampler=name, seed=seed)
-    spent = max(folder.read_spent() if folder else 0.0, store.trials[-1].spent if store.trials else 0.0)
+    spent = folder.read_spent(store.trials) if folder else 0.0
     deadline = None if plan.limits.deadline is None else plan.started + plan.limits.deadline
     budget = Budget(plan.limits.budget, spent, len(plan.devices), plan.started, deadline)
     shelf, caches = (Shelf(folder.builds), folder.caches) if folder else (Shelf(Path(os.devnull)), None)
@@ -73,50 +73,65 @@ def _assemble(plan: Plan, store: Store, folder: StudyFolder | None, listener: Li
 
 def _run(study: Study, folder: StudyFolder | None) -> Result:
     search, path = Search(study), folder.path if folder else None
-    study.listener.follow(study.status)
+    study.listener.follow(study.status, study.plan.objective)
     has_work = study.plan.search and search.has_work()
     if study.plan.search and not has_work and study.trials:
-        record = folder.read_record() if folder and study.plan.confirm else None
-        is_current = record and record["study"]["trials"] == len(study.trials)
-        if record and is_current and (record["confirmation"]["complete"] or study.budget.left() <= 0):
-            study.listener.note(f"Nothing ran: {search.reason_to_stop()}.{outlook.way_to_go_on(study)}")
+        why = f"{search.reason_to_stop()}.{outlook.way_to_go_on(study)}"
+        if record := _standing_record(study, folder):
+            study.listener.note(f"Nothing ran: {why}")
             return Result.from_record(record, study.store.header, study.trials, path)
+        study.listener.note(f"No trial ran: {why}")
     with study.budget.reported_to(folder.write_spent) if folder else nullcontext():
         if has_work:
-            if len(study.devices) > 1:
-                names = ", ".join(device.name for device in study.devices)
-                study.listener.note(f"Holding {len(study.devices)} devices, each charged to the budget: {names}.")
-            search.run()
-            study.listener.note(f"The search ended: {search.reason_to_stop() or 'its time is up'}.")
-        elif study.plan.search and study.trials:
-            study.listener.note(f"No trial ran: {search.reason_to_stop()}.{outlook.way_to_go_on(study)}")
+            _search(study, search)
         if not study.trials:
             raise _nothing_measured(study)
         if not study.plan.confirm:
             return Result(next(iter(study.recommended()), None), folder=path, trials=tuple(study.trials))
-        while True:
-            try:
-                return _confirm(study, folder)
-            except DeviceLost as fault:
-                if len(study.devices) == 1:
-                    raise
-                lose_device(study, study.devices[0], fault)
+        return Result.from_record(_confirm_on_any_device(study, folder), study.store.header, study.trials, path)
 
 
-def _confirm(study: Study, folder: StudyFolder | None) -> Result:
+def _standing_record(study: Study, folder: StudyFolder | None) -> dict[str, Any] | None:
+    """The delivered record, unless another confirmation could add to it."""
+    record = folder.read_record() if folder and study.plan.confirm else None
+    if record and is_current(record, study.trials) and (record["confirmation"]["complete"] or study.budget.left() <= 0):
+        return record
+    return None
+
+
+def _search(study: Study, search: Search) -> None:
+    if len(study.devices) > 1:
+        names = ", ".join(device.name for device in study.devices)
+        study.listener.note(f"Holding {len(study.devices)} devices, each charged to the budget: {names}.")
+    search.run()
+    study.listener.note(f"The search ended: {search.reason_to_stop() or 'its time is up'}.")
+
+
+def _confirm_on_any_device(study: Study, folder: StudyFolder | None) -> dict[str, Any]:
+    while True:
+        try:
+            return _confirm(study, folder)
+        except DeviceLost as fault:
+            if len(study.devices) == 1:
+                raise
+            lose_device(study, study.devices[0], fault)
+
+
+def _confirm(study: Study, folder: StudyFolder | None) -> dict[str, Any]:
+    """Gives the record."""
     study.phase, search_seconds = "confirming", study.budget.spent()
     study.listener.note("Confirming: the finalists and the default are timed afresh, in turn.")
     goal = goal_to_confirm(study)
     arena = Arena(study, goal)
     with arena.opened():
         outcome = Confirmation(study, arena, goal).run()
-        record = records.compose(study, outcome, search_seconds)
+        record = compose(study, outcome, search_seconds)
         if folder and (earlier := _better_proven(folder, record)):
             study.listener.warn("The result that was confirmed earlier stays in best/.")
             record = earlier
         elif folder:
-            records.deliver(study, outcome, record, folder.best)
-    return Result.from_record(record, study.store.header, study.trials, folder.path if folder else None)
+            deliver(study, outcome, record, folder.best)
+    return record
 
 
 def _better_proven(folder: StudyFolder, record: dict[str, Any]) -> dict[str, Any] | None:

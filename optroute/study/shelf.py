@@ -34,10 +34,6 @@ class Build:
         return bool(self.details.get("used_timing_cache"))
 
 
-def hash_files(folder: Path) -> dict[str, str]:
-    return {str(file.relative_to(folder)): sha256(file) for file in sorted(folder.rglob("*")) if file.is_file()}
-
-
 class Shelf:
     """A build counts once its note is written beside its folder. Whatever else a kill left there is removed."""
 

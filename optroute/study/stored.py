@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 from optroute.study import ranking
-from optroute.study.folder import StudyFolder
+from optroute.study.folder import StudyFolder, is_current
 from optroute.study.store import FORMAT
-from optroute.study.trial import Trial
+from optroute.study.trial import Trial, count_failures
 
 
 class StoredStudy:
@@ -19,7 +18,7 @@ class StoredStudy:
         with closing(self.folder.open()) as store:
             self.header, self.trials, self.state = store.header, store.trials, store.state
         self.record = self.folder.read_record()
-        self.spent = max(self.folder.read_spent(), self.trials[-1].spent if self.trials else 0.0)
+        self.spent = self.folder.read_spent(self.trials)
 
     @property
     def default(self) -> Trial | None:
@@ -30,7 +29,7 @@ class StoredStudy:
         """`running`, `finished`, or `stopped` where `best/` is missing or older than the last trial."""
         if self.folder.is_running():
             return "running"
-        return "finished" if self.record and self.record["study"]["trials"] == len(self.trials) else "stopped"
+        return "finished" if is_current(self.record, self.trials) else "stopped"
 
     def logs(self) -> dict[int, str]:
         with closing(self.folder.open()) as store:
@@ -48,7 +47,7 @@ class StoredStudy:
             "knobs": sum(len(knob.values) > 1 for knob in self.header.space),
             "trials": len(self.trials),
             "trial_limit": settings.get("trials"),
-            "failures": dict(Counter(trial.failure for trial in self.trials if trial.failure)),
+            "failures": count_failures(self.trials),
             "spent_seconds": self.spent,
             "budget_seconds": settings.get("budget"),
             "default": _brief(self.default),

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -51,3 +53,7 @@ class Trial:
     def __repr__(self) -> str:
         outcome = f"failure={self.failure!r}" if self.failure else f"value={self.value!r}"
         return f"Trial(number={self.number}, {outcome}, changes={self.changes})"
+
+
+def count_failures(trials: Iterable[Trial]) -> dict[str, int]:
+    return dict(Counter(trial.failure for trial in trials if trial.failure))

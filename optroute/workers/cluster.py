@@ -7,6 +7,7 @@ import math
 import signal
 import socket
 import threading
+import time
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -26,6 +27,7 @@ from optroute.workers.remote import RayDevice
 _CONNECT_SECONDS = 10
 _FIRST_DEVICE_SECONDS = 120
 _OTHER_DEVICES_SECONDS = 30
+_SHARE_FOR_OTHERS = 0.25
 _MOST_CALLS = 256
 # Ray would kill the supervisors along with their parent, and leave the compilers under them running.
 _ENVIRONMENT = {"RAY_kill_child_processes_on_worker_exit": "false"}
@@ -57,8 +59,12 @@ class _Place:
         )
 
 
-def cluster_devices(stack: ExitStack, address: str, gpus: bool, pause_builds: bool) -> list[Device]:
-    """Every free GPU, if `gpus` are wanted and the cluster has any. Otherwise every free node, as one device each."""
+def cluster_devices(stack: ExitStack, address: str, gpus: bool, pause_builds: bool, seconds: float) -> list[Device]:
+    """Every free GPU, if `gpus` are wanted and the cluster has any. Otherwise every free node, as one device each.
+
+    The wait for busy ones ends within `seconds`.
+    """
+    end = time.monotonic() + seconds
     if not ray.is_initialized():
         _connect(address)
         stack.callback(ray.shutdown)
@@ -69,10 +75,11 @@ def cluster_devices(stack: ExitStack, address: str, gpus: bool, pause_builds: bo
     for outpost in outposts:
         stack.callback(ray.kill, outpost)
     rooms = [outpost.room.remote() for outpost in outposts]
-    if ready := ray.wait(rooms, timeout=_FIRST_DEVICE_SECONDS)[0]:
-        ready = ray.wait(rooms, num_returns=len(rooms), timeout=_OTHER_DEVICES_SECONDS)[0]
+    if ready := ray.wait(rooms, timeout=_wait(_FIRST_DEVICE_SECONDS, end))[0]:
+        patience = _wait(_OTHER_DEVICES_SECONDS, end, _SHARE_FOR_OTHERS)
+        ready = ray.wait(rooms, num_returns=len(rooms), timeout=patience)[0]
     devices: list[Device] = []
-    obstacle = "other jobs hold them all"
+    obstacle = "other jobs held them all for as long as it could wait"
     for place, outpost, room in zip(places, outposts, rooms, strict=True):
         try:
             if room in ready:
@@ -85,6 +92,10 @@ def cluster_devices(stack: ExitStack, address: str, gpus: bool, pause_builds: bo
     if not devices:
         raise MachineFault(f"No device of the Ray cluster at {address} could be taken: {obstacle}")
     return devices
+
+
+def _wait(most: float, end: float, share: float = 1.0) -> float:
+    return max(0.0, min(most, share * (end - time.monotonic())))
 
 
 def _places(nodes: list[dict[str, Any]], gpus: bool) -> list[_Place]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import errno
 import faulthandler
 import os
 import resource
@@ -13,9 +12,7 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from multiprocessing.connection import Connection
 
-from optroute.errors import Crashed, MachineFault, OptrouteError, OutOfMemory
-
-MACHINE_ERRNOS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EROFS, errno.ESTALE)
+from optroute.errors import MACHINE_ERRNOS, Crashed, MachineFault, OptrouteError, OutOfMemory
 
 
 def serve(descriptor: int) -> None:

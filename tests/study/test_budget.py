@@ -9,11 +9,15 @@ from unittest.mock import Mock
 import pytest
 
 import optroute as package
+from optroute.api import tuning
+from optroute.api.planning import make_plan
 from optroute.api.setup import on_each, within
 from optroute.study import pacing
 from optroute.study.budget import Budget
+from optroute.study.events import Listener
 from optroute.study.folder import StudyFolder
 from optroute.study.plan import Limits
+from optroute.study.run import run_study
 from optroute.study.stored import StoredStudy
 from optroute.study.trial import Trial
 from tests.support.program import optroute, record_of, start, trials_in, wait_until
@@ -47,6 +51,34 @@ def test_no_build_starts_that_cannot_finish_and_a_budget_that_would_do_is_named(
     package.resume(tmp_path / "s")
     assert re.search(r"Nothing ran.* --budget \d+m", caplog.text)
     assert builds(tmp_path) == ["9"]
+
+
+def tune_with_cheap_routes(file, costs, **given):
+    settings, folder = tuning.settings_for(file, given), StudyFolder(file.parent / "s")
+    with folder.locked(), tuning.set_up(settings, Listener()) as setup:
+        plan = make_plan(settings, setup, folder, Listener())
+        return run_study(replace(plan, cheap=[{"cost": cost} for cost in costs]), folder, Listener())
+
+
+def test_a_cheap_route_starts_where_no_other_fits(tmp_path, monkeypatch):
+    monkeypatch.setattr(pacing, "trial_seconds", lambda study: 7200.0 * bool(study.trials))
+    result = tune_with_cheap_routes(shell_study(tmp_path), [3, 4], budget="1h", first="cost=1", jobs=1)
+    assert ([trial.value for trial in result.trials], result.verdict) == ([9, 3, 4], "faster")
+
+
+def test_cheap_routes_follow_the_users_and_precede_the_defaults_second_build(tmp_path):
+    tune_with_cheap_routes(shell_study(tmp_path), [3, 4], trials=4, first="cost=1", jobs=1)
+    assert builds(tmp_path)[:5] == ["9", "1", "3", "4", "9"]
+
+
+@pytest.mark.parametrize(("cost", "tried"), [(10, [9, 10, 1]), (8, [9, 8])])
+def test_a_build_under_way_gets_the_reserve_unless_there_is_a_gain_to_confirm(tmp_path, monkeypatch, cost, tried):
+    """The search's time ends just as the last build begins."""
+    monkeypatch.setattr(pacing, "reserve", lambda study: 3600.0 * ("1" in builds(tmp_path)))
+    file = shell_study(tmp_path, "[ $cost = 1 ] && sleep 2", costs=[9, cost, 1])
+    result = package.tune(file, tmp_path / "s", budget="1h", first=f"cost={cost}", jobs=1)
+    assert [trial.value for trial in result.trials] == tried
+    assert result.verdict == "faster"
 
 
 @pytest.mark.parametrize("limit", ["budget", "deadline"])

@@ -2,6 +2,7 @@
 
 import signal
 import socket
+import time
 from pathlib import Path
 
 import psutil
@@ -38,6 +39,20 @@ def test_a_stopped_driver_leaves_nothing_on_the_nodes(cluster, tmp_path, stop, s
     output = driver.communicate()[0]
     assert driver.returncode == status, output
     wait_until(lambda: not hung(tmp_path) and not copy.exists())
+
+
+def test_the_wait_for_busy_devices_ends_with_the_deadline(cluster, tmp_path):
+    file = toy_study(tmp_path, mode=["hang"], cost=[1])
+    holder = start("tune", file, "--study", tmp_path / "a", "--trials=1", "--ray", cluster.address)
+    try:
+        wait_until(lambda: hung(tmp_path))
+        started = time.monotonic()
+        output = optroute("tune", file, "--study", tmp_path / "b", "--deadline=1s", "--ray", cluster.address, status=75)
+        assert "other jobs held them all" in output
+        assert time.monotonic() - started < 90, "it waited as long as it does without a deadline"
+    finally:
+        holder.terminate()
+        holder.communicate()
 
 
 def test_a_node_killed_in_the_middle_of_a_trial_costs_no_trial(cluster, tmp_path):

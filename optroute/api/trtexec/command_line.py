@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from optroute.errors import InputError
+from optroute.files import absolute
 from optroute.space.expression import Expression
 from optroute.text import suggestion
 
@@ -70,7 +71,7 @@ class CommandLine:
         return [files for _, files in sorted(zip(numbers, self.all(flag), strict=False))]
 
     def path(self, flag: str) -> Path | None:
-        return _at_home(self.get(flag)) if self.get(flag) else None
+        return absolute(self.get(flag)) if self.get(flag) else None
 
     def whole(self, flag: str, default: int = 0, least: int = 0, most: int = 10**9 - 1) -> int:
         text = self.get(flag, str(default)).strip()
@@ -101,8 +102,8 @@ class CommandLine:
     @property
     def cache_path(self) -> Path | None:
         if "--tuningCacheFile" not in self:
-            return Path("best_config.json").absolute() if self.search else None
-        return path.absolute() if (path := self.path("--tuningCacheFile")) else None
+            return absolute("best_config.json") if self.search else None
+        return self.path("--tuningCacheFile")
 
     def expression(self) -> Expression | None:
         if file := self.path("--tuneBuildRouteFile"):
@@ -118,7 +119,7 @@ class CommandLine:
 
     def to_arguments(self) -> list[str]:
         """The same with absolute paths, to be replayed from any folder."""
-        return [f"{flag}={_absolute(flag, value)}" if _TAKES_VALUE[flag] else flag for flag, value in self.flags]
+        return [f"{flag}={_rooted(flag, value)}" if _TAKES_VALUE[flag] else flag for flag, value in self.flags]
 
     @classmethod
     def parse(cls, arguments: Sequence[str]) -> CommandLine:
@@ -190,14 +191,9 @@ def _check_search(line: CommandLine) -> None:
         raise InputError(f"--dryRun cannot list the routes of {search}, which depend on timings. Use fast or full.")
 
 
-def _absolute(flag: str, value: str) -> str:
+def _rooted(flag: str, value: str) -> str:
     if flag in _PAIR[1:]:
-        return _TENSOR_FILE.sub(lambda entry: f"{entry[1]}:{_at_home(entry[2]).absolute()}", value)
+        return _TENSOR_FILE.sub(lambda entry: f"{entry[1]}:{absolute(entry[2])}", value)
     if flag in (*_PATHS, *PLUGIN_FLAGS):
-        return str(_at_home(value).absolute())
+        return str(absolute(value))
     return value
-
-
-def _at_home(text: str) -> Path:
-    """A shell leaves the tilde of `--flag=~/file` as it is."""
-    return Path.home() / text[2:] if text.startswith("~/") else Path(text)

@@ -61,7 +61,7 @@ def imported_rows(folder: StudyFolder) -> list[dict[str, Any]]:
 def set_aside(folder: StudyFolder) -> Path | None:
     """Make room for a new study, and lose nothing. Gives where the old one went."""
     if folder.is_running():
-        raise InputError(f"Another optroute is running the study in {folder.path}. Wait for it, or stop it.")
+        raise folder.taken()
     if not folder.exists():
         (folder.path / IMPORTED).unlink(missing_ok=True)
         return None

@@ -29,9 +29,7 @@ def ask_tensorrt(line: CommandLine, settings: Settings, runs: bool) -> Catalogue
             catalogue = in_worker(device, routes.installed_catalogue, "reading TensorRT's catalogue")
         except MachineFault as fault:
             raise (unusable if found.obstacle else fault) from None
-    asking = [flag for flag in _OF_ROUTES if line.get(flag).strip()] + ["--helpBuildRoute"] * (
-        "--helpBuildRoute" in line
-    )
+    asking = ["--helpBuildRoute"] if "--helpBuildRoute" in line else [f for f in _OF_ROUTES if line.get(f).strip()]
     if asking and catalogue is None:
         raise routes.unsupported(asking[0], found.version)
     if "--stronglyTyped" in line and found.version.split(".")[0] in ("8", "9", "10"):

@@ -15,8 +15,9 @@ from optroute.backends.command.options_file import write_options
 from optroute.backends.command.program import NotStarted, Program
 from optroute.backends.command.results import read_metrics
 from optroute.errors import AccuracyFailed, BuildFailed, Crashed, InputError
-from optroute.files import digest, sha256
-from optroute.measure.telemetry import EnergyMeter, Telemetry, WindowTooShort, inferences, joules_per_run, visible_gpu
+from optroute.files import digest, hash_files
+from optroute.measure.energy import EnergyMeter, WindowTooShort, inferences, joules_per_run
+from optroute.measure.telemetry import Telemetry, visible_gpu
 from optroute.space import Route, Space
 
 _TRIES_FOR_ENERGY = 3
@@ -57,8 +58,7 @@ class CommandBackend(Backend):
         if not artifact.is_file():
             raise BuildFailed(f"the build command wrote no file at {ARTIFACT}")
         # A file beside the artifact, such as a library, may be part of what runs.
-        files = [file for file in artifact.parent.rglob("*") if file.is_file()]
-        hashes = {str(file.relative_to(artifact.parent)): sha256(file) for file in files}
+        hashes = hash_files(artifact.parent)
         return Built(digest([hashes, self.commands.argv("run", route), self.commands.environment("run", route)]))
 
     def measure(self, request: Request, exclusive: Exclusive) -> Measurement:

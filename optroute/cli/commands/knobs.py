@@ -1,4 +1,3 @@
-import sys
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,19 +9,8 @@ from optroute.api.tuning import settings_for
 from optroute.cli.arguments import AsJson
 from optroute.cli.flags import with_settings
 from optroute.cli.output import knob_table
+from optroute.cli.progress import Aside
 from optroute.files import to_json
-from optroute.study.events import Listener
-from optroute.text import printable
-
-
-class _Aside(Listener):
-    """Keeps standard output for the knobs."""
-
-    def note(self, text: str) -> None:
-        print(printable(text), file=sys.stderr)
-
-    def warn(self, text: str) -> None:
-        self.note(text)
 
 
 @with_settings([ModelSettings, TensorRTSettings])
@@ -32,7 +20,7 @@ def command(
     as_json: AsJson = False,
 ) -> None:
     """List a backend's knobs, or those of a model or a study file."""
-    space = space_of(settings_for(source, settings) if source else Settings.read(settings), None, _Aside())
+    space = space_of(settings_for(source, settings) if source else Settings.read(settings), None, Aside())
     if as_json:
         print(to_json(space.to_json(), indent=2))
     else:

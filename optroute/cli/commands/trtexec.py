@@ -13,6 +13,7 @@ from optroute.cli.progress import Progress
 from optroute.cli.running import run_and_tell
 from optroute.errors import InputError
 from optroute.files import to_json
+from optroute.measure.objective import Objective
 from optroute.study.events import Status
 from optroute.study.trial import Trial
 
@@ -37,8 +38,8 @@ class _Writing(_Telling):
         super().__init__()
         self._session = session
 
-    def follow(self, status: Callable[[], Status]) -> None:
-        super().follow(status)
+    def follow(self, status: Callable[[], Status], objective: Objective) -> None:
+        super().follow(status, objective)
         self._session.outputs.add(self._session.finished)
 
     def built(self, trial: Trial, folder: Path) -> None:

@@ -8,6 +8,7 @@ from optroute.api.older import read_prior
 from optroute.errors import InputError
 from optroute.space import Knob, Space
 from optroute.space.expression import Expression
+from optroute.study.events import Listener
 from optroute.study.stored import StoredStudy
 from tests.support import models
 from tests.support.program import record_of
@@ -107,7 +108,7 @@ def test_only_rows_that_passed_have_a_cost(tmp_path):
     }
     write_cache(tmp_path / "c", DEPTHS, rows, tail="\r\n[1]\n{")
     space = Space(Expression.parse(DEPTHS).knobs(CATALOGUE))
-    prior = read_prior(tmp_path / "c", space, {})
+    prior = read_prior(tmp_path / "c", space, {}, Listener())
     assert [(space.decode(seen.key)["-gen:depth"], seen.cost, seen.failure) for seen in prior.observations] == [
         (0, 1.5, None),
         (1, None, "accuracy"),
@@ -116,7 +117,7 @@ def test_only_rows_that_passed_have_a_cost(tmp_path):
     ]
     assert prior.dropped_knobs == ("-gone",)
     with pytest.raises(InputError, match="header"):
-        read_prior(Path(__file__), space, {})
+        read_prior(Path(__file__), space, {}, Listener())
 
 
 def test_auto_soon_tries_what_a_cache_found_and_times_it_again(tmp_path):
@@ -125,3 +126,11 @@ def test_auto_soon_tries_what_a_cache_found_and_times_it_again(tmp_path):
     write_cache(tmp_path / "c", "", rows)
     result = optroute.minimize(lambda r: 9 if r["-k41"] == "off" else 10, space, trials=2, seed=0, from_=tmp_path / "c")
     assert (result.best.route["-k41"], result.best.value) == ("off", 9)
+
+
+def test_starting_from_a_cache_tells_of_its_unreadable_lines(tmp_path, caplog):
+    write_cache(tmp_path / "c", "", {"-k=off": 1})
+    with (tmp_path / "c").open("a") as cache:
+        cache.write('\n{"iter": 1, "build_ro')
+    optroute.minimize(lambda route: 1, Space([Knob("-k", ["on", "off"])]), trials=1, from_=tmp_path / "c")
+    assert "unreadable line" in caplog.text

@@ -10,7 +10,7 @@ from optroute import AccuracyFailed, BuildFailed, InputError
 from optroute.backends.base import Request
 from optroute.backends.command.results import read_metrics
 from optroute.errors import Crashed, RouteFailed
-from optroute.measure.telemetry import WindowTooShort
+from optroute.measure.energy import WindowTooShort
 from optroute.workers.device import Job
 from tests.support import nvml
 
