@@ -12,6 +12,7 @@ from optroute.space import Key, Knob, Space, Value
 
 _MOST_LEVELS = 32
 _BINS = 12
+_FEW_TO_MANY = (40, 100)
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,10 @@ class Coding:
         """Every value, or range of values, of the knobs that have a choice."""
         self.changes = self.levels[~self.levels.met_by(self.default)]
         self.priors = np.array([knob.prior for knob in space])
+
+    def by_breadth(self, few: float, many: float) -> float:
+        """A setting that runs from its value for a space of few changes to that for one too broad to try each."""
+        return float(np.interp(len(self.changes), _FEW_TO_MANY, [few, many]))
 
     def rows(self, keys: Sequence[Key]) -> np.ndarray:
         return self._rank[np.array(keys, dtype=int).reshape(len(keys), len(self.sizes)) + self._starts]

@@ -23,8 +23,9 @@ _MOST_CUTS = 8
 _MOST_PAIRED = 100
 _ROUNDS = 3
 _LEAST_CAUTION = 0.6
-_MORE_CAUTION = 1.5
-_PROVEN_ODDS = 100
+_MORE_CAUTION = (0.0, 1.5)
+_PROVEN_ODDS = (5000, 100)
+"""For few changes and for many. Among few, a rule often stands in for a constraint on more knobs, and overreaches."""
 _BAN = 1000
 
 
@@ -66,7 +67,7 @@ class FailureModel:
         single_odds[suspects], pair_odds[first, second] = odds[: len(suspects)], odds[len(suspects) :]
 
         self._single_chances, self._pair_chances = single_odds / (1 + single_odds), pair_odds / (1 + pair_odds)
-        self._aversions = _aversion(single_odds), _aversion(pair_odds)
+        self._aversions = _aversion(single_odds, self._coding), _aversion(pair_odds, self._coding)
         self._rate = (self._single_chances.sum() + 1) / (weights.sum() + 1 / _FIRST_RATE)
         self._pair_count = (self._pair_chances.sum() + 0.2) / (1 + 0.2 / _FIRST_PAIRS)
 
@@ -116,10 +117,10 @@ class FailureModel:
         return single / (1 - single), pair / (1 - pair)
 
 
-def _aversion(odds: np.ndarray) -> np.ndarray:
+def _aversion(odds: np.ndarray, coding: Coding) -> np.ndarray:
     """Testing a doubtful rule teaches something even if the route fails. Testing a likely one does not."""
-    caution = _LEAST_CAUTION + _MORE_CAUTION * (odds / (1 + odds)) ** 2
-    return (np.log1p(odds) * caution + _BAN * (odds > _PROVEN_ODDS)).astype(np.float32)
+    caution = _LEAST_CAUTION + coding.by_breadth(*_MORE_CAUTION) * (odds / (1 + odds)) ** 2
+    return (np.log1p(odds) * caution + _BAN * (odds > coding.by_breadth(*_PROVEN_ODDS))).astype(np.float32)
 
 
 def _blamed(matches: np.ndarray, prior_odds: np.ndarray) -> np.ndarray:

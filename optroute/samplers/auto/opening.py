@@ -7,6 +7,9 @@ import numpy as np
 from optroute.samplers.auto.knowledge import Knowledge
 
 _DRAWS = 30
+_WIDEST = 0.6
+_WIDEST_WITH_PRIORS = 0.3
+"""Shares of the knobs. Priors mark a space whose default was chosen with care, so that most changes harm."""
 _NARROWING = 0.85
 _STALENESS = 3.0
 
@@ -33,4 +36,5 @@ def _width(knowledge: Knowledge) -> float:
     likely = float(np.minimum(coding.priors, 1)[coding.sizes > 1].sum())
     if len(evidence.failed) and not len(evidence.passed):
         return max(1.5, likely / 2)
-    return max(1.5, min(0.3 * likely, 3 * likely**0.4) * _NARROWING ** len(evidence.failed))
+    widest = _WIDEST_WITH_PRIORS if np.ptp(coding.priors) else _WIDEST
+    return max(1.5, min(widest * likely, 3 * likely**0.4) * _NARROWING ** len(evidence.failed))

@@ -19,8 +19,8 @@ from optroute.samplers.history import History
 from optroute.space import Key
 
 _ELITE = 5
-_BOLDNESS = 2.0
-"""Multiplies the model's doubt. Above 1, a trial is valued also for what later trials learn from it."""
+_BOLDNESS = (1.3, 2.0)
+"""Multiplies the model's doubt, for few changes and for many. Above 1, it values what later trials will learn."""
 _LAST_BOLDNESS = 0.3
 _ENDING = 0.3
 """The share of the study over which the boldness falls."""
@@ -76,13 +76,9 @@ class AutoSampler(RouteSampler):
             forecast = Forecast(forecast.fit, unheard)
         learners = max(0.0, left - 1 - len(pending))  # The proposals that will know how this one went.
         to_go = 1.0 if np.isinf(left) else min(1.0, learners / max(_LEAST_ENDING, _ENDING * (left + done)))
-        boldness = _LAST_BOLDNESS + (_BOLDNESS - _LAST_BOLDNESS) * to_go
-        return climbed(
-            coding,
-            _promise(knowledge, forecast, boldness, pending, self._durations.penalty(history, forecast.leader, rng)),
-            elite,
-            rng,
-        )
+        boldness = _LAST_BOLDNESS + (coding.by_breadth(*_BOLDNESS) - _LAST_BOLDNESS) * to_go
+        slowness = self._durations.penalty(history, forecast.leader, rng)
+        return climbed(coding, _promise(knowledge, forecast, boldness, pending, slowness), elite, rng)
 
 
 def _promise(
