@@ -14,7 +14,7 @@ from optroute.measure.contest import Duel, OutOfTime, duel, select
 from optroute.measure.stats import NO_SPEEDUP, Speedup
 from optroute.study import ranking
 from optroute.study.arena import Arena, Contender, Withdrawn
-from optroute.study.finalists import Entries, Rejection, picked_trial
+from optroute.study.finalists import Entries, Rejection, picked_trial, shortest_as_fast
 from optroute.study.state import Study
 
 Verdict = Literal["faster", "no-gain", "default-failed", "nothing-eligible"]
@@ -121,7 +121,9 @@ class Confirmation:
     def _contest(self, finalists: list[Contender]) -> Outcome:
         incumbent, defaults = self._incumbent, self._defaults
         rebuild = self._seconds_to_rebuild(finalists[0]) if finalists else 0.0
-        champion = self._select(finalists, rebuild) if finalists else None
+        champion = (
+            shortest_as_fast(self._select(finalists, rebuild), finalists, self._study.space) if finalists else None
+        )
         is_old_default = incumbent and defaults and incumbent.build.key == defaults[0].build.key
         if incumbent and not is_old_default:
             champion = self._unless_beaten(incumbent, champion)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from optroute.errors import InputError, RouteFailed
 from optroute.measure.contest import OutOfTime
 from optroute.measure.stats import log_gain
-from optroute.space import Key
+from optroute.space import Key, Space
 from optroute.study import ranking
 from optroute.study.arena import Arena, Contender
 from optroute.study.shelf import Build
@@ -19,6 +19,8 @@ from optroute.study.trial import Trial
 
 _WITHIN_OF_BEST = math.log(1.15)
 _WITHIN_OF_DEFAULT = math.log(1.15)
+NEGLIGIBLE = 0.005
+"""The share of its speed that a route may give up for having fewer changes."""
 _MOST_CANDIDATES = 48
 _PLAIN_LEADERS = 10
 _NEIGHBOURS = 5
@@ -118,6 +120,8 @@ class Entries:
         leaders = ranking.leaders(study.trials, _MOST_CANDIDATES)
         if not study.builds_artifacts:  # A function's default is not timed again during the search.
             leaders[_PLAIN_LEADERS:_PLAIN_LEADERS] = _despite_drift(study.trials)[:_MOST_CANDIDATES]
+        short = ranking.shortest_near_best(study.trials)
+        leaders[1:1] = [trial for trial in short if log_gain(trial.costs[0], leaders[0].costs[0]) < NEGLIGIBLE][-1:]
         ranked = [picked] if picked else [*study.recommended()[:1], *leaders]
         distinct: dict[object, Trial] = {default.fingerprint or default.number: default}
         for trial in ranked:
@@ -127,6 +131,19 @@ class Entries:
                 if twin is not default and len(trial.changes) <= len(twin.changes):
                     distinct[name] = trial
         return list(distinct.values())[1:]
+
+
+def shortest_as_fast(champion: Contender, finalists: Sequence[Contender], space: Space) -> Contender:
+    """The finalist with the fewest changes whose timings show it to be as fast as the champion."""
+    if len(champion.costs) < 3:
+        return champion
+    noise = statistics.stdev(log_gain(cost, champion.costs[0]) for cost in champion.costs)
+
+    def is_as_fast(rival: Contender) -> bool:
+        losses = [log_gain(*pair) for pair in zip(rival.costs, champion.costs, strict=False)]  # Round by round.
+        return statistics.fmean(losses) + 2 * noise * math.sqrt(2 / len(losses)) < NEGLIGIBLE
+
+    return min([champion, *filter(is_as_fast, finalists)], key=lambda finalist: len(space.changes(finalist.build.key)))
 
 
 def _despite_drift(trials: Sequence[Trial]) -> list[Trial]:

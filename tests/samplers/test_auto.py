@@ -101,6 +101,13 @@ def test_the_recommended_route_drops_changes_without_evidence(noise):
     assert land.search(50, 0).best.changes == {"k3": True, "k11": True}
 
 
+@pytest.mark.parametrize(("sampler", "last_gain", "kept"), [("full", 0, 1), ("auto", 0, 1), ("full", -0.02, 2)])
+def test_the_confirmation_delivers_the_shortest_route_that_is_as_fast(sampler, last_gain, kept):
+    land = Planted(5, {"k0": -0.1, "k4": last_gain}, frozenset(), noise=0.0005)
+    for seed in range(3):
+        assert len(land.search(32, seed, sampler, confirm=True).best.changes) == kept
+
+
 def test_without_noise_the_true_minimum_is_recommended():
     for seed in range(3):
         result = optroute.minimize(lambda route: rugged(route.values()), SWITCHES, trials=25, seed=seed)
