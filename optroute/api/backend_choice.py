@@ -10,6 +10,7 @@ from optroute.api.settings import Settings
 from optroute.api.setup import in_worker
 from optroute.backends.tensorrt.probe import Probe, probe
 from optroute.errors import InputError, MachineFault
+from optroute.study.events import Listener
 from optroute.workers.device import Device
 
 
@@ -20,8 +21,14 @@ class Choice:
     devices: list[Device]
 
 
-def choose_backend(stack: ExitStack, settings: Settings, runs: bool = True) -> Choice:
+def choose_backend(stack: ExitStack, settings: Settings, listener: Listener, runs: bool = True) -> Choice:
     """Without `runs`, a TensorRT that was asked for need only build."""
+    choice = _choose(stack, settings, runs)
+    listener.note(f"Backend: {choice.backend}, because {choice.reason}.")
+    return choice
+
+
+def _choose(stack: ExitStack, settings: Settings, runs: bool) -> Choice:
     if settings.backend == "onnxruntime":
         return Choice("onnxruntime", "it was asked for", open_devices(stack, settings, "cpu"))
     with ExitStack() as attempt:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shutil
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from optroute.api.devices import open_devices
 from optroute.api.settings import Settings
 from optroute.api.settings.command import CommandTable
 from optroute.api.setup import Setup, describe, space_identity
-from optroute.backends.command.arguments import FLAGS, Commands, Option, Step, knobs_named_in
+from optroute.backends.command.arguments import FLAGS, Commands, Option, Step, has_placeholder, knobs_named_in
 from optroute.backends.command.asking import ask
 from optroute.backends.command.backend import CommandBackend
 from optroute.backends.command.gcc import gcc_options
@@ -47,6 +48,15 @@ def set_up_command(stack: ExitStack, settings: Settings, listener: Listener, run
     devices = open_devices(stack, settings, "either")
     description = describe(backend, devices)
     return Setup(backend, devices, description, {**identity, "knobs": space_identity(description.space)}, {})
+
+
+def check_programs(table: CommandTable, folder: Path) -> None:
+    """Those that can be looked for before a build, which may itself write a program that is named by its path."""
+    for step, (program, *_) in ((step, command) for step in _STEPS if (command := getattr(table, step))):
+        if has_placeholder(program) or ("/" in program and step != "build"):
+            continue
+        if not shutil.which(folder / program if "/" in program else program, path=table.env.get("PATH")):
+            raise InputError(f"The {step} command cannot run {program!r}. Install it, or correct the study file.")
 
 
 def _compiler(table: CommandTable) -> str:

@@ -14,7 +14,7 @@ from optroute.backends.model import Runner
 from optroute.backends.reopening import reopen
 from optroute.backends.tensorrt import cuda
 from optroute.errors import InputError, MachineFault, RouteFailed
-from optroute.files import sha256
+from optroute.files import absolute, sha256
 from optroute.study.folder import RECORD, read_record
 from optroute.text import counted, suggestion
 from optroute.workload.conversion import converted
@@ -28,7 +28,7 @@ def load(study: str | Path, *, plugins: Sequence[str | Path] = ()) -> TunedModel
 
     `plugins` gives TensorRT's plugin libraries where they have moved since.
     """
-    folder = Path(study).expanduser()
+    folder = absolute(study)
     best = folder if (folder / RECORD).is_file() else folder / "best"
     if not (best / RECORD).is_file():
         raise InputError(f"{folder} holds no delivered result. Check the path, or deliver one with `optroute finish`.")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from contextlib import ExitStack
 from dataclasses import asdict
 
-from optroute.api.accuracy_setup import prepare_gate, provide_references
+from optroute.api.accuracy_setup import Checked, prepare_gate, provide_references
 from optroute.api.backend_choice import choose_backend
 from optroute.api.settings import Settings, flag_of
 from optroute.api.settings.tensorrt import TensorRTSettings
@@ -16,46 +16,52 @@ from optroute.backends.model import ModelBackend
 from optroute.backends.onnxruntime.backend import OnnxRuntimeBackend
 from optroute.errors import InputError
 from optroute.files import to_json
+from optroute.measure.accuracy import AccuracyGate
 from optroute.study.events import Listener
 from optroute.workers.scratch import private_folder
+from optroute.workload.workload import Workload
 
 
 def set_up_model(stack: ExitStack, settings: Settings, listener: Listener, runs: bool = True) -> Setup:
     """Without `runs`, input is checked and knobs are listed, and nothing is built."""
     scratch = stack.enter_context(private_folder())
-    workload, timing = prepare_workload(settings, scratch), settings.timing_options()
+    workload = prepare_workload(settings, scratch)
     gate = prepare_gate(settings, workload)
-    choice = choose_backend(stack, settings, runs)
-    listener.note(f"Backend: {choice.backend}, because {choice.reason}.")
-    backend: ModelBackend
-    if choice.backend == "tensorrt":
-        backend = tensorrt_backend(settings, workload, gate, timing)
-        if backend.timing != timing:
-            listener.note("The model branches on its data, so it is run without a CUDA graph.")
-            timing = backend.timing
-    else:
-        _refuse_tensorrt_settings(settings)
-        backend = OnnxRuntimeBackend(workload, gate, timing)
+    choice = choose_backend(stack, settings, listener, runs)
+    backend = _backend(choice.backend, settings, workload, gate)
+    if backend.timing != settings.timing_options():
+        listener.note("The model branches on its data, so it is run without a CUDA graph.")
     for device in choice.devices:  # One for the description and one for the default. They start during the references.
         device.keep_ready("build", backend.warm_up_for("build"), 1 + runs)
         device.keep_ready("measure", backend.warm_up_for("measure"), int(runs))
     description = describe(backend, choice.devices)
     checked = provide_references(settings, backend, description.space.default, choice.devices[0], scratch, runs)
-    backend, workload, accuracy, notes = checked.backend, checked.backend.workload, checked.section, checked.notes
-    for note in (*workload.notes, *notes):
+    notes = [*workload.notes, *checked.notes]
+    for note in notes:
         listener.warn(note)
-    identity = {
-        **workload_identity(settings, workload),
+    context = {
+        "workload": {**workload_record(checked.backend.workload), "notes": notes},
+        "accuracy": checked.section,
+        "method": asdict(backend.timing),
+    }
+    return Setup(checked.backend, choice.devices, description, _identity(settings, checked), context)
+
+
+def _backend(name: str, settings: Settings, workload: Workload, gate: AccuracyGate | None) -> ModelBackend:
+    if name == "tensorrt":
+        return tensorrt_backend(settings, workload, gate, settings.timing_options())
+    _refuse_tensorrt_settings(settings)
+    return OnnxRuntimeBackend(workload, gate, settings.timing_options())
+
+
+def _identity(settings: Settings, checked: Checked) -> dict[str, str]:
+    timing = checked.backend.timing
+    return {
+        **workload_identity(settings, checked.backend.workload),
         **tensorrt_identity(settings),
-        "tolerance": to_json(accuracy),
+        "tolerance": to_json(checked.section),
         "timing": to_json([timing.statistic, timing.copies, timing.cuda_graph]),
     }
-    context = {
-        "workload": {**workload_record(workload), "notes": [*workload.notes, *notes]},
-        "accuracy": accuracy,
-        "method": asdict(timing),
-    }
-    return Setup(backend, choice.devices, description, identity, context)
 
 
 def _refuse_tensorrt_settings(settings: Settings) -> None:

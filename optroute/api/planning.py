@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import platform
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import fields
 
@@ -63,7 +63,7 @@ def make_plan(settings: Settings, setup: Setup, folder: StudyFolder | None, list
         limits=Limits(**{field.name: getattr(settings, field.name) for field in fields(Limits)}),
         sampler=settings.sampler,
         seed=settings.seed,
-        first=[*(_allowed(space, route) for route in settings.first), *_that_fit(space, description.first)],
+        first=[*_first(settings, space, description.space), *_that_fit(space, description.first)],
         cheap=list(_that_fit(space, description.cheap)),
         prior=_prior(settings, space, identity, is_resumed, listener),
         identity=identity,
@@ -80,14 +80,21 @@ def _check_metrics(objective: Objective, measurable: frozenset[str] | None) -> N
         raise InputError(f"This backend has no metric {unknown[0]!r}. {suggestion(unknown[0], sorted(measurable))}")
 
 
+def _first(settings: Settings, space: Space, unrestricted: Space) -> list[Route]:
+    """A single build tries none of them, so its pins may contradict them, as those of a record's `rebuild` do."""
+    if settings.trials == 1:
+        return list(_that_fit(space, [_allowed(unrestricted, route) for route in settings.first]))
+    return [_allowed(space, route) for route in settings.first]
+
+
 def _allowed(space: Space, route: Route) -> Route:
     if not space.allows(space.encode(route)):
         raise InputError(f"The route {dict(route)} is to be tried first, and is also forbidden. Drop one of the two.")
     return route
 
 
-def _that_fit(space: Space, routes: tuple[Route, ...]) -> Iterator[Route]:
-    """The backend's suggestions, less those that the user's restrictions rule out."""
+def _that_fit(space: Space, routes: Iterable[Route]) -> Iterator[Route]:
+    """The routes, less those that the user's restrictions rule out."""
     for route in routes:
         with suppress(InputError):
             yield _allowed(space, route)

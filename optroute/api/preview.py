@@ -6,7 +6,8 @@ import math
 from contextlib import ExitStack
 
 from optroute.api.backend_choice import choose_backend
-from optroute.api.planning import make_plan
+from optroute.api.command_setup import check_programs
+from optroute.api.planning import make_plan, require_an_end
 from optroute.api.settings import Settings
 from optroute.api.tensorrt_setup import tensorrt_space
 from optroute.api.tuning import set_up
@@ -19,14 +20,23 @@ from optroute.text import counted
 from optroute.units import format_duration
 
 
+def rehearse(settings: Settings, folder: StudyFolder | None, listener: Listener) -> Space:
+    """Refuse all that a real run would refuse before or at its first build."""
+    require_an_end(settings)
+    if folder:
+        folder.check_usable()
+    if settings.command and settings.study_file and not settings.ray:
+        check_programs(settings.command, settings.study_file.parent)
+    return space_of(settings, folder, listener)
+
+
 def space_of(settings: Settings, folder: StudyFolder | None, listener: Listener) -> Space:
     """Check all input, and give the space that would be searched. With no model, the backend's own knobs."""
     if settings.model or settings.command:
         with set_up(settings, listener, runs=False) as setup:
             return make_plan(settings, setup, folder, listener).space
     with ExitStack() as stack:
-        choice = choose_backend(stack, settings, runs=False)
-        listener.note(f"Backend: {choice.backend}, because {choice.reason}.")
+        choice = choose_backend(stack, settings, listener, runs=False)
         if choice.backend == "onnxruntime":
             return Space(list_knobs())
         return tensorrt_space(settings, choice.devices[0], listener)

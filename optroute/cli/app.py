@@ -21,7 +21,10 @@ from optroute.text import printable
 
 BAD_INPUT, RESUMABLE, INTERRUPTED = 2, 75, 130
 _ERRNOS_OF_PATHS = (errno.EACCES, errno.EPERM, errno.ENAMETOOLONG, errno.ELOOP, errno.EISDIR, errno.ENOTDIR)
-_TO_RESUME = "Finished trials are kept, and `optroute resume` goes on."
+_WAYS_ON = {
+    **dict.fromkeys(("tune", "resume", "finish"), "Finished trials are kept, and `optroute resume` goes on."),
+    "trtexec": "Trials in the tuning cache are kept, and --continue goes on.",
+}
 
 
 class Terminated(BaseException):
@@ -74,19 +77,23 @@ def _with_exit_status(command: Callable[..., Any]) -> Callable[..., Any]:
         except InputError as error:
             _leave(f"Error: {error}", BAD_INPUT)
         except MachineFault as fault:
-            _leave(f"Stopped by a fault of the machine: {fault}\n{_TO_RESUME}", RESUMABLE)
+            _stop(f"Stopped by a fault of the machine: {fault}", RESUMABLE)
         except OSError as error:
             if error.errno in MACHINE_ERRNOS:
-                _leave(f"Stopped by a fault of the machine: {error}", RESUMABLE)
+                _stop(f"Stopped by a fault of the machine: {error}", RESUMABLE)
             if error.errno in _ERRNOS_OF_PATHS and error.filename:
                 _leave(f"Error: Cannot use {error.filename}: {error.strerror}. Check the path.", BAD_INPUT)
             raise
         except Terminated:
-            _leave(f"Stopped by a signal. {_TO_RESUME}", RESUMABLE)
+            _stop("Stopped by a signal.", RESUMABLE)
         except KeyboardInterrupt:
-            _leave(f"Interrupted. {_TO_RESUME}", INTERRUPTED)
+            _stop("Interrupted.", INTERRUPTED)
 
     return run
+
+
+def _stop(message: str, status: int) -> NoReturn:
+    _leave("\n".join([message, *(_WAYS_ON[name] for name in sys.argv[1:2] if name in _WAYS_ON)]), status)
 
 
 def _leave(message: str, status: int) -> NoReturn:

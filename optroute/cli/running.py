@@ -5,7 +5,6 @@ from __future__ import annotations
 import typer
 
 from optroute.api import tuning
-from optroute.api.planning import require_an_end
 from optroute.api.settings import Settings
 from optroute.cli import STARTED
 from optroute.cli.output import knob_table, say
@@ -35,10 +34,7 @@ def run_and_tell(
 def dry_run(settings: Settings, folder: StudyFolder | None) -> None:
     from optroute.api import preview  # It loads both model backends, which a command study can do without.
 
-    require_an_end(settings)
-    if folder:
-        folder.check_usable()
-    space = preview.space_of(settings, folder, Progress())
+    space = preview.rehearse(settings, folder, Progress())
     knob_table(space)
     for line in (*preview.outlook(settings, space, folder), "The input is in order. Nothing was built."):
         say(line)

@@ -11,7 +11,7 @@ from typing import Any
 import optroute
 from optroute.study import ranking
 from optroute.study.arena import Contender
-from optroute.study.confirmation import Outcome
+from optroute.study.confirmation import Outcome, Share
 from optroute.study.finalists import Rejection
 from optroute.study.folder import DEFAULT_FOLDER
 from optroute.study.importance import importance_of
@@ -43,16 +43,7 @@ def compose(study: Study, outcome: Outcome, search_seconds: float) -> dict[str, 
         "default": default,
         "default_failure": None if default else _default_failure(study, outcome),
         "confirmation": _confirmation(study, outcome),
-        "gains": {
-            group: {
-                "speedup": asdict(share.speedup),
-                "without": {
-                    "changes": study.space.changes(share.without.build.key),
-                    "speedup": asdict(share.speedup_without),
-                },
-            }
-            for group, share in outcome.shares.items()
-        },
+        "gains": {group: _share(study, share) for group, share in outcome.shares.items()},
         "front": _front(study),
         # It takes about a second, which a function's caller pays only on asking for `Result.importance`.
         "importance": importance_of(study.trials, outcome.goal).to_json() if study.builds_artifacts else None,
@@ -148,6 +139,11 @@ def _confirmation(study: Study, outcome: Outcome) -> dict[str, Any]:
         "kept_older_result": outcome.kept_incumbent,
         "rejected": [_rejection(rejected) for rejected in outcome.rejected],
     }
+
+
+def _share(study: Study, share: Share) -> dict[str, Any]:
+    without = {"changes": study.space.changes(share.without.build.key), "speedup": asdict(share.speedup_without)}
+    return {"speedup": asdict(share.speedup), "without": without}
 
 
 def _front(study: Study) -> list[dict[str, Any]]:

@@ -75,9 +75,7 @@ def cluster_devices(stack: ExitStack, address: str, gpus: bool, pause_builds: bo
     for outpost in outposts:
         stack.callback(ray.kill, outpost)
     rooms = [outpost.room.remote() for outpost in outposts]
-    if ready := ray.wait(rooms, timeout=_wait(_FIRST_DEVICE_SECONDS, end))[0]:
-        patience = _wait(_OTHER_DEVICES_SECONDS, end, _SHARE_FOR_OTHERS)
-        ready = ray.wait(rooms, num_returns=len(rooms), timeout=patience)[0]
+    ready = _answered(rooms, end)
     devices: list[Device] = []
     obstacle = "other jobs held them all for as long as it could wait"
     for place, outpost, room in zip(places, outposts, rooms, strict=True):
@@ -94,8 +92,13 @@ def cluster_devices(stack: ExitStack, address: str, gpus: bool, pause_builds: bo
     return devices
 
 
-def _wait(most: float, end: float, share: float = 1.0) -> float:
-    return max(0.0, min(most, share * (end - time.monotonic())))
+def _answered(asked: list[Any], end: float) -> list[Any]:
+    """Wait long for the first, and then a little for the others."""
+
+    def wait(count: int, most: float, share: float) -> list[Any]:
+        return ray.wait(asked, num_returns=count, timeout=max(0.0, min(most, share * (end - time.monotonic()))))[0]
+
+    return wait(1, _FIRST_DEVICE_SECONDS, 1) and wait(len(asked), _OTHER_DEVICES_SECONDS, _SHARE_FOR_OTHERS)
 
 
 def _places(nodes: list[dict[str, Any]], gpus: bool) -> list[_Place]:

@@ -7,9 +7,9 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from functools import cached_property
 from multiprocessing import Pipe
 from pathlib import Path
 from typing import Any
@@ -24,6 +24,8 @@ class WorkerProcess:
     def __init__(self, warm_up: Callable[[], None] | None, environment: Mapping[str, str]) -> None:
         self.paused = False
         self._report: dict[str, Any] | None = None
+        self._first_line: bytes | None = None
+        self._reading = threading.Lock()
         search_path = [str(Path(entry).absolute()) for entry in sys.path]
         try:
             self.channel, theirs = Pipe()
@@ -79,12 +81,14 @@ class WorkerProcess:
             return MachineFault("A worker was stopped from outside.")
         return death(self._report["status"])
 
-    @cached_property
+    @property
     def _group(self) -> int | None:
         """Read only when it is needed, so that starting many workers does not wait for each."""
         assert self._supervisor.stdout
-        line = self._supervisor.stdout.readline()
-        return int(line) if line else None
+        with self._reading:  # One thread may pause the worker just as another ends it.
+            if self._first_line is None:
+                self._first_line = self._supervisor.stdout.readline()
+        return int(self._first_line) if self._first_line else None
 
     def _signal(self, number: int) -> None:
         if self._report is None and self._group:

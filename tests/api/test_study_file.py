@@ -76,3 +76,13 @@ def test_the_shipped_study_files_are_valid(path):
 def test_the_manuals_example_is_valid(tmp_path):
     example = (ROOT / "docs" / "study-files.md").read_text().split("```toml\n")[1].split("```")[0]
     assert read(tmp_path, example).profiles == 3
+
+
+def test_paths_lose_their_dots_and_a_named_file_keeps_its_name(tmp_path):
+    (tmp_path / "studies").mkdir()
+    (tmp_path / "studies" / "x.bin").touch()
+    file = tmp_path / "studies" / "a.toml"
+    file.write_text('[model]\npath = "../models/m.onnx"\ninputs = "x:../../x.bin"')
+    settings = read_study_file(file)
+    assert settings.model == tmp_path / "models" / "m.onnx"
+    assert settings.inputs == [f"'x':{tmp_path.parent / 'x.bin'}"]

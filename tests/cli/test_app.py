@@ -5,7 +5,7 @@ from typer.testing import CliRunner
 
 import optroute as package
 from optroute.cli.app import make_app
-from tests.support.program import optroute
+from tests.support.program import optroute, record_of
 from tests.support.toy import shell_study
 
 
@@ -35,3 +35,16 @@ def test_the_figures_of_a_command_study_have_their_units(tmp_path):
     output = optroute("tune", shell_study(tmp_path, run=run), "--trials=1", "--study", tmp_path / "s")
     assert "Trial 0: 9 ms in" in output
     assert "Delivered: size 2 B, latency 9 ms, energy 0.25 J, memory 3 MiB, score 7\n" in output
+
+
+def test_a_dry_run_refuses_a_program_that_is_not_installed(tmp_path):
+    file = shell_study(tmp_path)
+    file.write_text(file.read_text().replace('["sh", "run.sh"', '["no-such-shell", "run.sh"'))
+    assert "run command cannot run 'no-such-shell'" in optroute("tune", file, "--trials=1", "--dry-run", status=2)
+
+
+def test_a_route_is_rebuilt_though_the_study_file_names_another_to_try_first(tmp_path):
+    file = shell_study(tmp_path, costs=[9, 8, 1])
+    file.write_text(file.read_text().replace("seed = 0", "first = [{cost = 8}]"))
+    optroute(*package.tune(file, tmp_path / "s", trials=3).record["rebuild"][1:], cwd=tmp_path)
+    assert record_of(tmp_path / "rebuilt")["route"] == {"cost": 1}

@@ -13,6 +13,7 @@ import pytest
 from optroute.errors import BuildFailed, Cancelled, Crashed, MachineFault, OutOfMemory, TimedOut
 from optroute.workers.device import Job
 from optroute.workers.local import LocalDevice
+from optroute.workers.process import WorkerProcess
 from tests.support import jobs
 from tests.support.program import wait_until
 
@@ -84,3 +85,11 @@ def test_a_spare_has_warmed_up_before_its_job(device, tmp_path):
     wait_until(lambda: warm.exists() and warm.read_text())
     spare = int(warm.read_text())
     assert device.run(Job(os.getpid)).value == spare
+
+
+def test_a_worker_can_be_paused_from_several_threads_as_it_starts():
+    process = WorkerProcess(None, {})
+    with ThreadPoolExecutor(4) as threads:
+        for paused in [threads.submit(process.pause) for _ in range(4)]:
+            paused.result(timeout=60)
+    assert process.end() == ""

@@ -9,6 +9,7 @@ from typing import Annotated, Any, ClassVar
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo
 
 from optroute.errors import InputError
+from optroute.files import absolute
 from optroute.units import parse_duration
 
 
@@ -51,7 +52,7 @@ def located(path: Any, info: ValidationInfo) -> Path:
         raise InputError("A path cannot hold a null character. Correct it.")
     if not str(path).strip():
         raise InputError("The path is empty. Give one, or leave it out.")
-    found = (folder_of(info) / os.path.expanduser(path)).absolute()  # noqa: PTH111 (Path's raises for an unknown user)
+    found = absolute(path, folder_of(info))
     if "\\" in str(path) and not os.path.lexists(found):  # A study file that was written on Windows.
         return located(str(path).replace("\\", "/"), info)
     return found

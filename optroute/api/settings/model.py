@@ -37,7 +37,9 @@ def _sample_source(source: Any, info: ValidationInfo) -> Any:
     if isinstance(source, Mapping) and all(isinstance(file, str | os.PathLike) for file in source.values()):
         source = ",".join(f"'{name}':{file}" for name, file in source.items())
     path = located(source, info)
-    if os.path.lexists(path) or not (files := named_files(str(source))):
+    # The dots of `x:data/../a.bin` would make it the path `a.bin`.
+    is_file_name = os.path.lexists(path) and ".." not in str(source).partition(":")[2]
+    if is_file_name or not (files := named_files(str(source))):
         return str(path)
     return ",".join(f"'{name}':{located(file, info)}" for name, file in files.items())
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from optroute.api.settings import SECTIONS, Settings
 from optroute.errors import InputError
-from optroute.files import read_text
+from optroute.files import absolute, read_text
 from optroute.text import suggestion
 
 if sys.version_info >= (3, 11):
@@ -33,7 +33,7 @@ _MISTAKES = (
 
 def read_study_file(path: Path) -> Settings:
     document = _parse(path)
-    given: dict[str, Any] = {"study_file": path.absolute()}
+    given: dict[str, Any] = {"study_file": absolute(path)}
     places: dict[str, str] = {}
     tables = _tables()
     for table, content in document.items():
@@ -56,7 +56,7 @@ def read_study_file(path: Path) -> Settings:
         raise InputError(f"{path} needs one [model] table or one [command] table. Give exactly one of them.")
     if "model" in document and "model" not in given:
         raise InputError(f'{path} names no model. Add path = "model.onnx" under [model].')
-    return Settings.read(given, path.absolute().parent, lambda field: f"In {path}, {places[field]}")
+    return Settings.read(given, absolute(path).parent, lambda field: f"In {path}, {places[field]}")
 
 
 def _parse(path: Path) -> dict[str, Any]:

@@ -47,10 +47,6 @@ def call(function: str, *arguments: Any) -> Any:
     raise blame(f"{function} failed with {status.name}")
 
 
-def gpu_count() -> int:
-    return call("cuDeviceGetCount")
-
-
 def activate() -> None:
     """Keep this thread's context, or take the primary one of the first visible GPU, which TensorRT shares."""
     if not int(call("cuCtxGetCurrent")):
