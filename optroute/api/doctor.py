@@ -80,7 +80,7 @@ def _routes(device: Device) -> Finding:
 def _tensorrt(device: Device) -> Iterator[Finding]:
     found = probe_tensorrt(device)
     if found.version is None:
-        yield Finding("TensorRT", False, found.obstacle or "", "With an NVIDIA GPU: pip install 'optroute[tensorrt]'")
+        yield Finding("TensorRT", False, found.obstacle or "", "Until then, models are tuned on ONNX Runtime.")
         return
     yield Finding("TensorRT", True, found.version)
     if not found.obstacle or found.version.startswith("RTX"):  # Only RTX builds without a GPU.

@@ -28,6 +28,8 @@ _REFERENCES = {
 def print_verdict(record: dict[str, Any], folder: Path) -> None:
     verdict = record["verdict"]
     meaning = _MEANINGS.get(verdict) or f"{_interval(record['speedup'])} against the default."
+    if verdict == "no-gain" and record["study"]["trials"] == 1:
+        meaning = "The default is the only route that was measured, so it is delivered."
     say(f"Verdict: {verdict}. {meaning}", "bold")
     for line in _about_the_winner(record) if record["winner"] else ():
         say(line)

@@ -11,6 +11,7 @@ from optroute.study.state import Study
 from optroute.units import format_duration
 
 _USEFUL_TRIALS = 10
+_TOO_SMALL = "The time given is too small for a search and its confirmation."
 
 
 def way_to_go_on(study: Study) -> str:
@@ -64,7 +65,10 @@ def announce(study: Study, width: int) -> None:
     study.listener.note(f"Expected to finish at {end:%Y-%m-%d %H:%M:%S}, in {format_duration(max(0.0, seconds))}.")
     is_tight = pacing.search_seconds_left(study) <= 1.5 * pacing.trial_seconds(study)
     if is_tight and len(study.trials) == 1 and trials != 1:
-        study.warn(
-            f"The time given is too small for a search and its confirmation. About {_USEFUL_TRIALS} trials need "
-            f"{flags_for_time(study, _useful_seconds(study, width))}."
-        )
+        warn_of_too_little_time(study, width)
+
+
+def warn_of_too_little_time(study: Study, width: int) -> None:
+    if not any(warning.startswith(_TOO_SMALL) for warning in study.warnings):
+        flags = flags_for_time(study, max(_useful_seconds(study, width), 1.5 * study.budget.span))
+        study.warn(f"{_TOO_SMALL} About {_USEFUL_TRIALS} trials need {flags}.")

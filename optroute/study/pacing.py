@@ -8,6 +8,7 @@ import statistics
 from optroute.study import ranking
 from optroute.study.state import Study
 
+OUT_OF_TIME = "no further trial fits in its time"
 _LEAST_TIMINGS = 16
 """Enough to check a finalist and the default, and to compare them in seven pairs."""
 _TIMINGS_AFTER_OVERTIME = 20
@@ -96,7 +97,7 @@ def reason_to_stop(study: Study, pending: int, cheap: bool) -> str | None:
     if limits.trials is not None and len(study.trials) + pending >= limits.trials:
         return "it has all its trials"
     if not fits(study, cheap, pending):
-        return "no further trial fits in its time"
+        return OUT_OF_TIME
     if is_out_of_patience(study):
         return f"the last {limits.patience} trials brought nothing better"
     if has_reached_target(study):

@@ -67,6 +67,8 @@ class Search:
                     attempt.cancel()
                 wait(self._running)
                 self._salvage()
+        if len(study.trials) == 1 and self.reason_to_stop() == pacing.OUT_OF_TIME:
+            outlook.warn_of_too_little_time(study, self._width())
 
     def _step(self, threads: ThreadPoolExecutor) -> bool:
         """Start what fits and settle what has ended. Gives whether the search goes on."""

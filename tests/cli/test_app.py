@@ -34,6 +34,7 @@ def test_the_figures_of_a_command_study_have_their_units(tmp_path):
     run = """echo '{"latency": '$cost', "energy": 0.25, "memory": 3145728, "score": 7}'; exit"""
     output = optroute("tune", shell_study(tmp_path, run=run), "--trials=1", "--study", tmp_path / "s")
     assert "Trial 0: 9 ms in" in output
+    assert "the only route that was measured" in output
     assert "Delivered: size 2 B, latency 9 ms, energy 0.25 J, memory 3 MiB, score 7\n" in output
 
 

@@ -40,6 +40,8 @@ def test_a_study_ends_in_its_time_though_builds_hang(tmp_path, limit):
     result = package.tune(file, tmp_path / "s", **{limit: "10s"})
     assert time.monotonic() - started < 10 + GRACE
     assert (result.verdict, len(result.trials), hung(tmp_path)) == ("no-gain", 1, [])
+    (warning,) = [warning for warning in result.record["warnings"] if "too small" in warning]
+    assert re.search(rf"--{limit} \d+m", warning)
 
 
 def test_no_build_starts_that_cannot_finish_and_a_budget_that_would_do_is_named(tmp_path, caplog):
