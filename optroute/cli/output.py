@@ -52,10 +52,6 @@ def failures_text(failures: dict[str, int]) -> str:
     return f"{sum(failures.values())} failed ({causes})" if failures else "0 failed"
 
 
-def values_text(values: Iterable[float]) -> str:
-    return ", ".join(f"{value:.5g}" for value in values)
-
-
 def _some(items: list[str]) -> str:
     more = f" and {len(items) - _MOST_SHOWN} more" if len(items) > _MOST_SHOWN else ""
     return " ".join(items[:_MOST_SHOWN]) + more

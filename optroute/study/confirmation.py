@@ -79,6 +79,12 @@ class Confirmation:
             outcome = self._unconfirmed()
         outcome.goal, outcome.rejected = self._goal, self._entries.rejected
         outcome.kept_incumbent = self._incumbent is not None and outcome.winner is self._incumbent
+        if outcome.verdict == "faster" and outcome.default and outcome.winner:
+            before, after = outcome.default.costs[-1], outcome.winner.costs[-1]
+            if before * after <= 0:
+                self._study.warn(
+                    f"The cost fell from {before:g} to {after:g}, so the speed-up is no ratio. Go by the difference."
+                )
         if not outcome.complete:
             self._study.warn("The time ran out before the confirmation ended. `optroute finish` completes it.")
         return outcome

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import threading
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -21,7 +20,7 @@ from optroute.study.observed import Observed
 from optroute.study.plan import Plan
 from optroute.study.shelf import Build, Shelf
 from optroute.study.store import Store
-from optroute.study.trial import Trial
+from optroute.study.trial import Trial, count_failures
 from optroute.workers.device import Device
 
 KEPT_LEADERS = 6
@@ -125,7 +124,7 @@ class Study:
             budget=self.budget.total,
             trials=len(trials),
             trial_limit=self.plan.limits.trials,
-            failures=dict(Counter(trial.failure for trial in trials if trial.failure)),
+            failures=count_failures(trials),
             running=self.running,
             best=best,
             gain=ranking.gain(self.default, best),

@@ -153,3 +153,8 @@ def test_it_proposes_from_a_history_too_long_to_fit_whole():
     key = samplers.make_sampler("auto", 0).propose(history)
     assert not key[0]
     assert rugged(key) < min(observation.cost or 9 for observation in seen)
+
+
+def test_a_cost_that_reaches_zero_is_confirmed_with_a_warning():
+    result = optroute.minimize(lambda route: route["a"], Space([Knob("a", [1, 0])]), trials=2, confirm=True)
+    assert any("from 1 to 0" in warning for warning in result.record["warnings"])

@@ -1,11 +1,13 @@
 from collections import Counter
 
 from optroute.cli.arguments import AsJson, StudyPath
-from optroute.cli.output import changes_text, failures_text, say, table, values_text
+from optroute.cli.output import changes_text, failures_text, say, table
 from optroute.cli.verdict import print_verdict
 from optroute.files import to_json
+from optroute.measure.figures import goal_figures
 from optroute.samplers.importance import Importance
 from optroute.study import ranking
+from optroute.study.folder import is_current
 from optroute.study.importance import importance_of
 from optroute.study.stored import StoredStudy
 from optroute.text import counted
@@ -41,7 +43,7 @@ def command(study: StudyPath, as_json: AsJson = False) -> None:
             ("Failure", "Trials", "Message"), ((kind, count, why) for (kind, why), count in causes.most_common(_CAUSES))
         )
     if stored.record:
-        if stored.record["study"]["trials"] != len(stored.trials):
+        if not is_current(stored.record, stored.trials):
             say(f"This result dates from when the study had {counted(stored.record['study']['trials'], 'trial')}:")
         print_verdict(stored.record, stored.folder.path)
     elif summary["status"] == "stopped" and summary["backend"] != "function":
@@ -51,7 +53,7 @@ def command(study: StudyPath, as_json: AsJson = False) -> None:
 def _importance(stored: StoredStudy) -> Importance | None:
     """None where the fit would keep the user waiting and no record holds its result."""
     record = stored.record
-    if record and record["study"]["trials"] == len(stored.trials) and record.get("importance"):
+    if record and is_current(record, stored.trials) and record.get("importance"):
         return Importance.from_json(record["importance"])
     return importance_of(stored.trials) if len(stored.trials) * len(stored.header.space) <= _QUICK_FIT else None
 
@@ -85,7 +87,12 @@ def _print_leaders(stored: StoredStudy) -> None:
         leaders.append(stored.default)
     gains = (ranking.gain(stored.default, trial) for trial in leaders)
     rows = [
-        (trial.number, values_text(trial.values), f"{gain:.3f}×" if gain else "", changes_text(trial.changes))
+        (
+            trial.number,
+            goal_figures(stored.header.objective, trial.values, trial.metrics),
+            f"{gain:.3f}×" if gain else "",
+            changes_text(trial.changes),
+        )
         for trial, gain in zip(leaders, gains, strict=True)
     ]
     if rows:
