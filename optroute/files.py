@@ -9,6 +9,7 @@ import json
 import os
 import shutil
 import threading
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -61,6 +62,12 @@ def sha256(*paths: Path) -> str:
 
 def hash_files(folder: Path) -> dict[str, str]:
     return {str(file.relative_to(folder)): sha256(file) for file in sorted(folder.rglob("*")) if file.is_file()}
+
+
+def first_changed(folder: Path, hashes: Mapping[str, str]) -> Path | None:
+    """A file in the folder that is missing or no longer has its hash."""
+    files = {folder / name: expected for name, expected in hashes.items()}
+    return next((file for file, expected in files.items() if not file.is_file() or sha256(file) != expected), None)
 
 
 def digest(data: Any) -> str:

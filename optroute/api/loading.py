@@ -14,7 +14,7 @@ from optroute.backends.model import Runner
 from optroute.backends.reopening import reopen
 from optroute.backends.tensorrt import cuda
 from optroute.errors import InputError, MachineFault, RouteFailed
-from optroute.files import absolute, sha256
+from optroute.files import absolute, first_changed
 from optroute.study.folder import RECORD, read_record
 from optroute.text import counted, suggestion
 from optroute.workload.conversion import converted
@@ -37,9 +37,8 @@ def load(study: str | Path, *, plugins: Sequence[str | Path] = ()) -> TunedModel
         raise InputError(f"The study in {folder} did not tune a model, so there is none to load. See its {RECORD}.")
     if not (artifact := record["artifact"]):
         raise InputError(f"No route of the study in {folder} was eligible. `optroute show` says why.")
-    for name, digest in artifact["files"].items():
-        if not (best / name).is_file() or sha256(best / name) != digest:
-            raise InputError(f"{best / name} is missing, or is not the file that was checked and timed. Copy it again.")
+    if changed := first_changed(best, artifact["files"]):
+        raise InputError(f"{changed} is missing, or is not the file that was checked and timed. Copy it again.")
     libraries = [Path(plugins)] if isinstance(plugins, str | Path) else list(map(Path, plugins))
     details, cuda_graph = record["winner"]["build"]["details"], record["method"]["cuda_graph"]
     try:

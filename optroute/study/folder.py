@@ -30,6 +30,8 @@ _SECTIONS = (
 
 class StudyFolder:
     def __init__(self, path: str | Path) -> None:
+        if not str(path).strip():  # As a shell gives for a variable that is not set.
+            raise InputError("The name of the study's folder is empty. Give one, or . for the current folder.")
         self.path = absolute(path)
         self.database = self.path / "study.db"
         self.best = self.path / "best"

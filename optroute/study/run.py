@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from optroute.errors import MACHINE_ERRNOS, DeviceLost, InputError, MachineFault
+from optroute.files import first_changed
 from optroute.samplers import make_sampler
 from optroute.study import outlook
 from optroute.study.arena import Arena
@@ -93,10 +94,20 @@ def _run(study: Study, folder: StudyFolder | None) -> Result:
 
 def _standing_record(study: Study, folder: StudyFolder | None) -> dict[str, Any] | None:
     """The delivered record, unless another confirmation could add to it."""
-    record = folder.read_record() if folder and study.plan.confirm else None
+    record = _intact_record(study, folder) if folder and study.plan.confirm else None
     if record and is_current(record, study.trials) and (record["confirmation"]["complete"] or study.budget.left() <= 0):
         return record
     return None
+
+
+def _intact_record(study: Study, folder: StudyFolder) -> dict[str, Any] | None:
+    record = folder.read_record()
+    artifacts = [record[who]["artifact"] for who in ("winner", "default") if record[who]] if record else []
+    for artifact in filter(None, artifacts):
+        if changed := first_changed((folder.best / artifact["path"]).parent, artifact["files"]):
+            study.listener.warn(f"{changed} is missing or has changed since it was delivered, so best/ is replaced.")
+            return None
+    return record
 
 
 def _search(study: Study, search: Search) -> None:
@@ -126,7 +137,7 @@ def _confirm(study: Study, folder: StudyFolder | None) -> dict[str, Any]:
     with arena.opened():
         outcome = Confirmation(study, arena, goal).run()
         record = compose(study, outcome, search_seconds)
-        if folder and (earlier := _better_proven(folder, record)):
+        if folder and (earlier := _better_proven(study, folder, record)):
             study.listener.warn("The result that was confirmed earlier stays in best/.")
             record = earlier
         elif folder:
@@ -134,12 +145,12 @@ def _confirm(study: Study, folder: StudyFolder | None) -> dict[str, Any]:
     return record
 
 
-def _better_proven(folder: StudyFolder, record: dict[str, Any]) -> dict[str, Any] | None:
+def _better_proven(study: Study, folder: StudyFolder, record: dict[str, Any]) -> dict[str, Any] | None:
     """A confirmation that ran out of time must not take a delivered gain away."""
     if record["confirmation"]["complete"]:
         return None
     with suppress(InputError):
-        if (earlier := folder.read_record()) and earlier["verdict"] in ("faster", "default-failed"):
+        if (earlier := _intact_record(study, folder)) and earlier["verdict"] in ("faster", "default-failed"):
             return earlier
     return None
 

@@ -11,7 +11,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from optroute.files import sha256, to_json, write_atomically
+from optroute.files import first_changed, to_json, write_atomically
 from optroute.space import Key
 
 
@@ -60,8 +60,7 @@ class Shelf:
         return folder
 
     def is_intact(self, build: Build) -> bool:
-        files = {self.folder(build) / name: digest for name, digest in build.files.items()}
-        return all(file.is_file() and sha256(file) == digest for file, digest in files.items())
+        return first_changed(self.folder(build), build.files) is None
 
     def of(self, key: Key) -> list[Build]:
         """The builds of one route, those made alone first."""

@@ -86,3 +86,13 @@ def test_paths_lose_their_dots_and_a_named_file_keeps_its_name(tmp_path):
     settings = read_study_file(file)
     assert settings.model == tmp_path / "models" / "m.onnx"
     assert settings.inputs == [f"'x':{tmp_path.parent / 'x.bin'}"]
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [("defualt = 1", "Did you mean 'default'"), ("values = [1, [2]]", r"holds \[2\]. It should be text, a number")],
+)
+def test_a_mistake_in_a_knob_gets_its_cure(tmp_path, line, message):
+    (tmp_path / "a.toml").write_text(f'[command]\nbuild = ["cc"]\nrun = ["a"]\n[knobs.u]\n{line}')
+    with pytest.raises(InputError, match=message):
+        read_study_file(tmp_path / "a.toml")

@@ -49,3 +49,7 @@ def test_a_route_is_rebuilt_though_the_study_file_names_another_to_try_first(tmp
     file.write_text(file.read_text().replace("seed = 0", "first = [{cost = 8}]"))
     optroute(*package.tune(file, tmp_path / "s", trials=3).record["rebuild"][1:], cwd=tmp_path)
     assert record_of(tmp_path / "rebuilt")["route"] == {"cost": 1}
+
+
+def test_an_empty_name_is_not_taken_for_the_current_folder(tmp_path):
+    assert "is empty" in optroute("tune", shell_study(tmp_path), "--trials=1", "--study=", status=2, cwd=tmp_path)

@@ -134,3 +134,12 @@ def test_a_study_with_no_trial_takes_corrected_input(tmp_path):
         minimize(tmp_path / "s", 1, lambda route: 1 / 0)
     other = package.Space([package.Knob("size", [1, 2])])
     assert package.minimize(lambda route: 1, other, "random", 1, study=tmp_path / "s").best.route == {"size": 1}
+
+
+@pytest.mark.parametrize("name", ["artifact", "default/artifact"])
+def test_a_spent_study_delivers_a_damaged_file_again(tmp_path, name):
+    study = package.tune(shell_study(tmp_path), tmp_path / "s", trials=2).folder
+    delivered = (study / "best" / name).read_text()
+    (study / "best" / name).write_text("damaged")
+    assert package.resume(study).verdict == "faster"
+    assert (study / "best" / name).read_text() == delivered

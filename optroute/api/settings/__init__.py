@@ -8,10 +8,10 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from optroute.api.settings.accuracy import AccuracySettings
-from optroute.api.settings.command import CommandSettings
+from optroute.api.settings.accuracy import AccuracySettings, DetectionsTable, ToleranceTable
+from optroute.api.settings.command import CommandSettings, CommandTable, KnobTable
 from optroute.api.settings.devices import DeviceSettings
-from optroute.api.settings.fields import File, Section
+from optroute.api.settings.fields import File, Section, Table
 from optroute.api.settings.model import ModelSettings
 from optroute.api.settings.study import BudgetSettings, SearchSettings
 from optroute.api.settings.tensorrt import TensorRTSettings
@@ -21,6 +21,14 @@ from optroute.text import suggestion
 
 MODEL_SECTIONS: tuple[type[Section], ...] = (ModelSettings, TensorRTSettings, AccuracySettings, TimingSettings)
 SECTIONS: tuple[type[Section], ...] = (BudgetSettings, SearchSettings, DeviceSettings, *MODEL_SECTIONS, CommandSettings)
+_UNION_TAGS = ("str", "int", "float", "bool")
+_TABLES: dict[str, type[Table]] = {
+    "command": CommandTable,
+    "knobs": KnobTable,
+    "tolerance": ToleranceTable,
+    "detections": DetectionsTable,
+}
+"""The settings that hold tables, with the keys of which a misspelt one is compared."""
 
 
 def flag_of(field: str) -> str:
@@ -64,14 +72,16 @@ class Settings(
 
 def _explain(problem: Any, name: Callable[[str], str]) -> str:
     field, *inner = problem["loc"]
-    where = ".".join([name(field), *(part for part in inner if isinstance(part, str) and part not in _UNION_TAGS)])
+    keys = [part for part in inner if isinstance(part, str) and part not in _UNION_TAGS]
+    where = ".".join([name(field), *keys])
     if problem["type"] == "value_error":
         return f"{where}: {problem['ctx']['error']}"
     if problem["type"] == "extra_forbidden":
-        return f"{where} is not a known key. Correct or remove it."
+        return f"{where} is not a known key. {suggestion(str(inner[-1]), _TABLES[field].model_fields)}"
     if problem["type"] == "missing":
         return f"{where} is missing. Add it."
-    return f"{where} is {repr(problem['input'])[:80]}. {problem['msg'].replace('Input should', 'It should')}."
-
-
-_UNION_TAGS = ("str", "int", "float", "bool")
+    cure = problem["msg"].replace("Input should", "It should")
+    if inner and inner[-1] in _UNION_TAGS and problem["type"].endswith("_type"):
+        cure = "It should be text, a number, true or false"
+    verb = "holds" if any(isinstance(part, int) for part in inner) else "is"
+    return f"{where} {verb} {repr(problem['input'])[:80]}. {cure}."

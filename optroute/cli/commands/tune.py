@@ -16,14 +16,14 @@ def command(
     source: Annotated[Path, typer.Argument(metavar="MODEL.onnx|STUDY.toml", show_default=False)],
     settings: dict[str, Any],
     study: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="The study's folder. One that exists is resumed.")
+        str | None, typer.Option(metavar="DIR", help="The study's folder. One that exists is resumed.")
     ] = None,
     only_check: Annotated[
         bool, typer.Option("--dry-run", help="Check all input and list the space. Build nothing.")
     ] = False,
 ) -> None:
     """Search for the fastest accurate route, confirm it and deliver it."""
-    chosen, folder = settings_for(source, settings), StudyFolder(study) if study else None
+    chosen, folder = settings_for(source, settings), None if study is None else StudyFolder(study)
     if only_check:
         dry_run(chosen, folder)
     elif folder:

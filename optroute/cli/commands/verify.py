@@ -25,5 +25,8 @@ def command(study: StudyPath, settings: dict[str, Any], model: MovedModel = None
             say(f"Changed since tuning: {change_text(name, then, now)}", "yellow")
         for finding in result.findings:
             say(f"{'ok' if finding.passed else 'FAILED':8}{finding.check:10}{finding.message}")
-        say("Verified." if result.passed else "Not verified. `optroute tune --from` tunes again.", "bold")
+        cure = "`optroute tune --from` tunes again"
+        if result.findings[-1].check == "files":
+            cure = f"`optroute finish` delivers again, and {cure}"
+        say("Verified." if result.passed else f"Not verified. {cure}.", "bold")
     raise typer.Exit(0 if result.passed else 1)
