@@ -16,6 +16,7 @@ import typer
 import optroute
 from optroute.cli import commands
 from optroute.cli.help import Command, Group
+from optroute.cli.streams import forgive_readers
 from optroute.errors import MACHINE_ERRNOS, InputError, MachineFault
 from optroute.text import printable
 
@@ -32,6 +33,7 @@ class Terminated(BaseException):
 
 
 def main() -> None:
+    forgive_readers()
     signal.signal(signal.SIGINT, _raising(KeyboardInterrupt))
     signal.signal(signal.SIGTERM, _raising(Terminated))
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup ignores it.

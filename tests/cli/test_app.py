@@ -5,7 +5,7 @@ from typer.testing import CliRunner
 
 import optroute as package
 from optroute.cli.app import make_app
-from tests.support.program import optroute, record_of
+from tests.support.program import optroute, record_of, start
 from tests.support.toy import shell_study
 
 
@@ -53,3 +53,10 @@ def test_a_route_is_rebuilt_though_the_study_file_names_another_to_try_first(tmp
 
 def test_an_empty_name_is_not_taken_for_the_current_folder(tmp_path):
     assert "is empty" in optroute("tune", shell_study(tmp_path), "--trials=1", "--study=", status=2, cwd=tmp_path)
+
+
+def test_a_study_outlives_its_reader_and_any_encoding(tmp_path):
+    driver = start("tune", shell_study(tmp_path), "--trials=2", "--study", tmp_path / "s")
+    driver.stdout.close()
+    assert driver.wait(500) == 0
+    assert "Verdict: faster" in optroute("show", tmp_path / "s", env={"PYTHONIOENCODING": "ascii"})

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from optroute.cli.streams import output_is_unread
 from optroute.errors import InputError
 from optroute.space import Space, sweep
 from optroute.space.catalogue import Catalogue
@@ -45,5 +46,7 @@ def command(
     is_endless = limit is None and total > _MOST_LISTED
     for key in islice(keys(space), _GLIMPSE if is_endless else min(limit or sys.maxsize, sys.maxsize)):
         print(printable(route_text(space.decode(key))))
+        if output_is_unread():
+            return
     if is_endless:
         raise InputError(f"The sweep has {total} routes, so only {_GLIMPSE} were listed. Give --count or --limit N.")

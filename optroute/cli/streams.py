@@ -1,0 +1,34 @@
+"""Standard output and error that cannot end a study."""
+
+from __future__ import annotations
+
+import errno
+import io
+import sys
+from typing import Any
+
+_STANDARD_OUTPUT = 1
+_unread: set[int] = set()
+
+
+def forgive_readers() -> None:
+    """From now on, text for a reader that has gone is dropped, and a character that it cannot show becomes `?`."""
+    for name in ("stdout", "stderr"):
+        if isinstance(stream := getattr(sys, name), io.TextIOWrapper) and stream is getattr(sys, f"__{name}__"):
+            file = io.BufferedWriter(_Forgiving(stream.fileno(), "w", closefd=False))
+            setattr(sys, name, io.TextIOWrapper(file, stream.encoding, "replace", line_buffering=True))
+
+
+def output_is_unread() -> bool:
+    return _STANDARD_OUTPUT in _unread
+
+
+class _Forgiving(io.FileIO):
+    def write(self, data: Any) -> int:
+        try:
+            return super().write(data)
+        except OSError as error:
+            if error.errno in (errno.EPIPE, errno.EIO):  # A closed pipe, or a terminal that hung up.
+                _unread.add(self.fileno())
+                return len(data)
+            raise
