@@ -10,6 +10,7 @@ from optroute.cli.flags import with_settings
 from optroute.cli.output import say
 from optroute.cli.progress import Aside
 from optroute.files import to_json
+from optroute.study.events import Listener
 from optroute.study.folder import StudyFolder
 from optroute.study.identity import change_text
 
@@ -17,7 +18,7 @@ from optroute.study.identity import change_text
 @with_settings([DeviceSettings, ModelSettings, TensorRTSettings, AccuracySettings])
 def command(study: StudyPath, settings: dict[str, Any], model: MovedModel = None, as_json: AsJson = False) -> None:
     """Check that the delivered file is intact, loads here, is accurate and is not slower. Exits with 1 if not."""
-    result = verify_folder(StudyFolder(study), {**settings, "model": model}, Aside())
+    result = verify_folder(StudyFolder(study), {**settings, "model": model}, Listener() if as_json else Aside())
     if as_json:
         print(to_json({"passed": result.passed, **asdict(result)}, indent=2))
     else:
