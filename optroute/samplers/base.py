@@ -115,3 +115,9 @@ def mutated(space: Space, key: Key, share: float, rng: np.random.Generator) -> K
     """A route with about this share of its knobs drawn afresh."""
     fresh = next(random_keys(space, rng))
     return tuple(np.where(rng.random(len(key)) < share, fresh, key).tolist())
+
+
+def any_far(space: Space, keys: Iterable[Key]) -> bool:
+    """Whether any of the routes is about as far from the default as a random one."""
+    at_random = sum(1 - 1 / len(knob.values) for knob in space)
+    return any(sum(map(ne, key, space.default_key)) > 0.7 * at_random for key in keys)

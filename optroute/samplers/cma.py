@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from cmaes import CatCMAwM
 
-from optroute.samplers.base import RouteSampler, around_default
+from optroute.samplers.base import RouteSampler, any_far, around_default
 from optroute.samplers.history import History, Observation
 from optroute.space import Key, Knob
 
@@ -30,7 +30,9 @@ class CmaSampler(RouteSampler):
             return
         if self._knobs != history.space.knobs or not history.continues(self._told):
             self._knobs, self._told = history.space.knobs, ()
-            self._optimiser = _centred(sizes[free], np.array(history.space.default_key)[free], rng)
+            passed = (seen.key for seen in history.observations[:_POPULATION] if seen.cost is not None)
+            spread = 1.0 if any_far(history.space, passed) else min(1.0, _SPREAD / len(free) ** 0.5)
+            self._optimiser = _centred(sizes[free], np.array(history.space.default_key)[free], spread, rng)
         for end in range(len(self._told) + _POPULATION, len(history.observations) + 1, _POPULATION):
             generation = history.observations[end - _POPULATION : end]
             self._told = (*self._told, *generation)
@@ -42,9 +44,9 @@ class CmaSampler(RouteSampler):
             yield tuple(key.tolist())
 
 
-def _centred(sizes: np.ndarray, defaults: np.ndarray, rng: np.random.Generator) -> CatCMAwM:
-    """A distribution that leans to the default route, the more so the more knobs there are."""
-    spread, values = min(1.0, _SPREAD / len(sizes) ** 0.5), np.arange(sizes.max())
+def _centred(sizes: np.ndarray, defaults: np.ndarray, spread: float, rng: np.random.Generator) -> CatCMAwM:
+    """A distribution that is uniform by the share `spread`, and otherwise the default route."""
+    values = np.arange(sizes.max())
     chances = spread * (values < sizes[:, None]) / sizes[:, None] + (1 - spread) * (values == defaults[:, None])
     seed = int(rng.integers(2**31))
     return CatCMAwM(c_space=sizes.tolist(), cat_param=chances, population_size=_POPULATION, seed=seed)

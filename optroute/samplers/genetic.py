@@ -7,12 +7,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from optroute.samplers.base import RouteSampler, around_default, mutated
+from optroute.samplers.base import RouteSampler, any_far, around_default, mutated
 from optroute.samplers.history import History
 from optroute.space import Key
 
 _POPULATION = 10
 _CHILDREN = 50
+_IMMIGRATION_PERIOD = 7
 
 
 class GeneticSampler(RouteSampler):
@@ -25,11 +26,15 @@ class GeneticSampler(RouteSampler):
             yield from around_default(history, rng)
             return
         risks = _risks(history)
+        # Where far routes hold their own, most knobs are harmless and narrow steps would seldom touch the others.
+        narrowness = (0.0, 0.35) if any_far(history.space, population) else (0.3, 1.0)
+        if len(history.observations) % _IMMIGRATION_PERIOD == 0:
+            yield from around_default(history, rng)
         children = []
         for _ in range(_CHILDREN):
             mother, father = population[rng.integers(len(population), size=(2, 2)).min(axis=1)]
             child = np.where(rng.random(len(mother)) < 0.5, mother, father)
-            children.append(mutated(history.space, tuple(child.tolist()), len(child) ** -rng.uniform(0.3, 1), rng))
+            children.append(mutated(history.space, tuple(child.tolist()), len(child) ** -rng.uniform(*narrowness), rng))
         for pair in zip(children[::2], children[1::2], strict=True):
             yield from sorted(pair, key=lambda child: sum(risks.get(gene, 0) for gene in enumerate(child)))
 
