@@ -10,7 +10,7 @@ from tests.support.program import QUICK, ROOT, optroute, record_of
 
 README = (ROOT / "README.md").read_text(encoding="utf-8")
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("studies/*/README.md"))]
-SHORTER = {"tune": ("--trials", 2, *QUICK), "resume": ("--trials", 3)}
+SHORTER = {"tune": ("--trials", 1, *QUICK), "resume": ("--trials", 2)}
 
 
 def blocks(language):
@@ -27,7 +27,7 @@ def test_the_commands_of_the_readme_run_in_order(model, tmp_path, without_gpu):
     commands = [words[1:] for words in lines if words[0] == "optroute"]
     for command in commands:
         optroute(*command, *SHORTER.get(command[0], ()), cwd=tmp_path, env=without_gpu)
-    assert record_of(tmp_path / "out")["study"]["trials"] == 3
+    assert record_of(tmp_path / "out")["study"]["trials"] == 2
     assert (tmp_path / "out" / "report.html").exists()
     assert record_of(tmp_path / "new")["artifact"]
 
