@@ -27,14 +27,16 @@ class GeneticSampler(RouteSampler):
             return
         risks = _risks(history)
         # Where far routes hold their own, most knobs are harmless and narrow steps would seldom touch the others.
-        narrowness = (0.0, 0.35) if any_far(history.space, population) else (0.3, 1.0)
+        widest = max(0.5, 1 - 2 / len(history.space) ** 0.5)
+        is_wide = any_far(history.space, population)
         if len(history.observations) % _IMMIGRATION_PERIOD == 0:
             yield from around_default(history, rng)
         children = []
         for _ in range(_CHILDREN):
             mother, father = population[rng.integers(len(population), size=(2, 2)).min(axis=1)]
             child = np.where(rng.random(len(mother)) < 0.5, mother, father)
-            children.append(mutated(history.space, tuple(child.tolist()), len(child) ** -rng.uniform(*narrowness), rng))
+            share = rng.uniform(0.15, widest) if is_wide else len(child) ** -rng.uniform(0.3, 1)
+            children.append(mutated(history.space, tuple(child.tolist()), share, rng))
         for pair in zip(children[::2], children[1::2], strict=True):
             yield from sorted(pair, key=lambda child: sum(risks.get(gene, 0) for gene in enumerate(child)))
 

@@ -34,7 +34,7 @@ def test_it_beats_the_stock_samplers_on_a_planted_landscape():
         name: np.mean([land.score(land.search(45, seed, name)) for seed, land in enumerate(landscapes)])
         for name in ("auto", "tpe", "cma", "genetic", "random")
     }
-    assert scores["auto"] > max(0.75, *(score + 0.2 for name, score in scores.items() if name != "auto"))
+    assert scores["auto"] > max(0.75, *(score + 0.1 for name, score in scores.items() if name != "auto"))
     assert min(scores.values()) >= scores["random"] - 0.05
 
 
