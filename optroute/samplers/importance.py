@@ -26,7 +26,7 @@ class Effect:
 
 @dataclass(frozen=True)
 class Cause:
-    """Routes fail where each knob in `when` has one of the listed values. `trials` counts those that did."""
+    """Routes fail where each knob in `when` has one of the listed values. `trials` counts those of its `failure`."""
 
     when: dict[str, list[Value]]
     failure: str

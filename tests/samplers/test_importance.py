@@ -38,6 +38,17 @@ def test_a_pair_of_ranges_is_named_as_a_cause():
     assert (cause.text, cause.failure) == ("tile=64|128 with stages=3|4", "accuracy")
 
 
+def test_a_cause_counts_only_its_own_kind_of_failure():
+    def cost(route):
+        if route["k0"] or route["k1"]:
+            raise optroute.BuildFailed if route["k0"] and route["k2"] else optroute.AccuracyFailed
+        return 1.0
+
+    result = optroute.minimize(cost, LAND.space, "random", trials=60, seed=0)
+    (cause,) = (cause for cause in result.importance.causes if cause.text == "k1=True")
+    assert cause.trials == sum(trial.route["k1"] and trial.failure == cause.failure for trial in result.trials)
+
+
 def test_too_few_trials_claim_nothing():
     assert LAND.search(2, 0).importance.to_json() == {"effects": [], "causes": []}
 

@@ -83,4 +83,4 @@ def _causes(knowledge: Knowledge, observations: Sequence[Observation]) -> Iterat
         if kinds := Counter(kind for at in matching if (kind := observations[at].failure)):
             parts = zip(rule.knob.tolist(), rule.low.tolist(), rule.high.tolist(), strict=True)
             when = {coding.space.knobs[knob].name: coding.values(knob, low, high) for knob, low, high in parts}
-            yield Cause(when, kinds.most_common(1)[0][0], kinds.total(), chance)
+            yield Cause(when, *kinds.most_common(1)[0], chance)

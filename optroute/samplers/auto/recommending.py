@@ -14,7 +14,8 @@ _WITHIN_NOISE = 4.0
 _MOST_LOSS = 0.05
 _LEAST_NOISE = 0.01
 _WORTH_OF_BREVITY = 0.7
-_TIMINGS_PER_EFFECT = 2
+_SMALL_NOISE = 0.1
+_SPARE_TIMINGS = 4
 _TOP = 10
 
 
@@ -31,10 +32,7 @@ def recommended(history: History, ranked: list[int]) -> int:
     coding = Coding(history.space)
     knowledge = Knowledge.settled(coding, seen, history.prior)
     forecast, noise = knowledge.forecast, knowledge.surrogate.interplay.noise
-    if forecast is None or noise < _LEAST_NOISE:
-        return best
-    # With few timings for each effect, small effects would pass for noise.
-    if len(forecast.fit.rows) < _TIMINGS_PER_EFFECT * knowledge.surrogate.matters.sum():
+    if forecast is None or not _noise_is_evident(knowledge):
         return best
     rows, scores = knowledge.evidence.all_rows, knowledge.evidence.all_scores
     forecast.rebase(rows[best])
@@ -47,3 +45,13 @@ def recommended(history: History, ranked: list[int]) -> int:
     rivals = np.append(best, np.flatnonzero(is_close & keeps_needed & (lengths < lengths[best])))
     dropped = lengths[best] - lengths[rivals]
     return int(rivals[np.argmin(forecast(rows[rivals])[0] - _WORTH_OF_BREVITY * noise * dropped**0.2)])
+
+
+def _noise_is_evident(knowledge: Knowledge) -> bool:
+    """With few timings for each effect, small effects would pass for noise."""
+    rows, noise = knowledge.evidence.rows, knowledge.surrogate.interplay.noise
+    if noise < _LEAST_NOISE:
+        return False
+    timings_per_effect = len(rows) / knowledge.surrogate.matters.sum()
+    could_fit_every_change = len(rows) > knowledge.coding.changes.met_by(rows).any(axis=0).sum() + _SPARE_TIMINGS
+    return bool(timings_per_effect > (2 if could_fit_every_change or noise < _SMALL_NOISE else 5))
