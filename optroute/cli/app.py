@@ -24,6 +24,7 @@ BAD_INPUT, RESUMABLE, INTERRUPTED = 2, 75, 130
 _ERRNOS_OF_PATHS = (errno.EACCES, errno.EPERM, errno.ENAMETOOLONG, errno.ELOOP, errno.EISDIR, errno.ENOTDIR)
 _WAYS_ON = {
     **dict.fromkeys(("tune", "resume", "finish"), "Finished trials are kept, and `optroute resume` goes on."),
+    "compare": "The runs of a study file are kept, and the same command goes on.",
     "trtexec": "Trials in the tuning cache are kept, and --continue goes on.",
 }
 

@@ -70,7 +70,7 @@ def plot_shapes(study: Source) -> Chart:
         return absent("This study has no timings by shape.")
     first = next(iter(timed.values()))
     shown = sorted(sorted(range(len(first)), key=lambda at: -first[at]["weight"])[:_MOST_ROWS])
-    with rows([_dimensions(first[at]["label"]) for at in shown], 0.55, 1.1) as (chart, axes):
+    with rows([first[at]["label"] for at in shown], 0.55, 1.1) as (chart, axes):
         for order, (name, shapes) in enumerate(timed.items()):
             latency, low, high = np.array([[shapes[at][key] for key in ("latency", "p10", "p90")] for at in shown]).T
             places = np.arange(len(shown)) + 0.34 * (order - (len(timed) - 1) / 2)
@@ -136,8 +136,3 @@ def _share(check: dict[str, Any]) -> float:
 
 def _percent(share: float) -> str:
     return "fails" if share > 100 else "<0.1%" if 0 < share < 0.001 else f"{100 * share:.{int(0 < share < 0.1)}f}%"
-
-
-def _dimensions(label: str) -> str:
-    """`ids:8x128,mask:8x128` as `8x128`."""
-    return ", ".join(dict.fromkeys(part.rpartition(":")[2] for part in label.split(",")))

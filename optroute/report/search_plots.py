@@ -26,6 +26,7 @@ from optroute.report.canvas import (
 from optroute.report.view import Source, View
 from optroute.report.wording import shortened
 from optroute.study import ranking
+from optroute.study.trial import count_failures
 from optroute.units import format_duration
 
 if TYPE_CHECKING:
@@ -102,7 +103,7 @@ def plot_knobs(study: Source) -> Chart:
 def plot_failures(study: Source) -> Chart:
     """How many trials failed, by cause."""
     view = View.of(study)
-    if not (causes := Counter(trial.failure for trial in view.trials if trial.failure).most_common()):
+    if not (causes := Counter(count_failures(view.trials)).most_common()):
         return absent("No trial failed.")
     with rows([cause for cause, _ in causes]) as (chart, axes):
         axes.barh(range(len(causes)), [count for _, count in causes], 0.6, color=RED)

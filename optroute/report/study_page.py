@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from datetime import datetime, timezone
 from typing import Any
 
+from optroute.measure.figures import figure
 from optroute.report import result_plots, search_plots
 from optroute.report.pages import render
 from optroute.report.view import View
@@ -98,12 +99,7 @@ def _metrics(view: View) -> Iterator[tuple[str, list[str], str]]:
         dict.fromkeys(name for column in columns for name in column), key=lambda name: name not in goals
     ):
         values: list[Any] = [column.get(name) for column in columns]
-        unit = view.unit(name)
-        suffix = "/s" if unit == "1/s" else f" {unit}".rstrip()
-        texts = [
-            "" if value is None else format_size(value) if unit == "bytes" else number(value) + suffix
-            for value in values
-        ]
+        texts = ["" if value is None else figure(name, value) for value in values]
         comparable = len(values) == 2 and None not in values and values[0] * values[1] > 0
         yield name, texts, f"{(values[1] - values[0]) / abs(values[0]):+.1%}" if comparable else ""
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from optroute.errors import InputError
+from optroute.measure.figures import UNITS
 from optroute.measure.objective import BARE, Objective
 from optroute.report.wording import time_name
 from optroute.samplers.importance import Importance
@@ -17,8 +18,6 @@ from optroute.study.importance import importance_of
 from optroute.study.result import Result
 from optroute.study.stored import StoredStudy
 from optroute.study.trial import Trial
-
-_UNITS = {"latency": "ms", "throughput": "1/s", "energy": "J", "memory": "bytes", "size": "bytes"}
 
 
 @dataclass(frozen=True)
@@ -87,15 +86,10 @@ class View:
     def importance(self) -> Importance:
         return importance_of(self.trials)
 
-    def unit(self, metric: str) -> str:
-        """Only a model's metrics have known units. A command reports what it likes."""
-        return _UNITS.get(metric, "") if "workload" in self.context else ""
-
     def goal_label(self, goal: int = 0) -> str:
-        reported = next((trial.metrics for trial in self.trials if trial.metrics), {})
-        names = [name for name in reported if name != "size"] or list(reported)
-        name = self.objective.goals[goal].name or (names[0] if len(names) == 1 else "latency" if names else BARE)
-        return f"{name} ({self.unit(name)})" if self.unit(name) else name
+        reported = next((trial.metrics for trial in self.trials if trial.metrics), {BARE: 0.0})
+        name = self.objective.goals[goal].metric(reported)
+        return f"{name} ({UNITS[name]})" if name in UNITS else name
 
 
 Source = str | Path | Result | StoredStudy | View

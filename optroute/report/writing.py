@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from optroute.errors import InputError
-from optroute.files import write_atomically
+from optroute.files import absolute, write_atomically
 from optroute.report.study_page import study_page
 from optroute.report.table import as_csv, as_parquet, trials_table
 from optroute.report.view import View
@@ -28,7 +28,7 @@ def write_report(study: str | Path | Result, out: str | Path | None = None, *, c
 
 
 def write_files(folder: Path, files: dict[str, bytes]) -> list[Path]:
-    folder = folder.expanduser()
+    folder = absolute(folder)
     try:
         folder.mkdir(parents=True, exist_ok=True)
         for name, content in files.items():

@@ -5,18 +5,8 @@ import typer
 
 from optroute.cli.arguments import AsJson
 from optroute.cli.output import say, table
+from optroute.cli.progress import Aside
 from optroute.files import to_json
-from optroute.study.events import Listener
-from optroute.text import printable
-
-
-class _ToStandardError(Listener):
-    """Progress stays out of the table, which may go to a pipe."""
-
-    def note(self, text: str) -> None:
-        typer.echo(printable(text), err=True)
-
-    warn = note
 
 
 def command(
@@ -38,7 +28,7 @@ def command(
     """Compare samplers: on a recorded table, a study file or a synthetic space, or as finished studies."""
     from optroute.api import comparing  # `optroute --help` can do without pandas.
 
-    comparison = comparing.run(sources, samplers or None, seeds, trials, budget, out, _ToStandardError())
+    comparison = comparing.run(sources, samplers or None, seeds, trials, budget, out, Aside())
     if as_json:
         facts = {"title": comparison.title, "best_speedup": comparison.best_speedup, "notes": comparison.notes}
         print(to_json({**facts, "samplers": comparison.summary.to_dict("index")}, indent=2))

@@ -10,6 +10,7 @@ import pytest
 import optroute
 from optroute.api.older import read_prior
 from optroute.api.trtexec import translation
+from optroute.study.events import Listener
 from optroute.study.stored import StoredStudy
 from tests.support.program import record_of
 from tests.support.routes import EXAMPLE
@@ -109,7 +110,7 @@ def test_losing_engines_go_and_a_damaged_winner_is_not_saved(trtexec):
     assert "0" in kept
     assert not kept & {"8", "9"}
     Path(STUDY, "best", "model.engine").write_bytes(b"damaged")
-    assert "not the engine that was timed" in trtexec("--continue", "--tuningCacheFile=best_config.json", status=75)
+    assert "best/ is replaced" in trtexec("--continue", "--tuningCacheFile=best_config.json")
     assert trtexec.route_in("best.plan") == "0"
 
 
@@ -156,7 +157,7 @@ def test_help_on_one_knob(trtexec):
 @pytest.mark.parametrize(
     ("flag", "cause"),
     [
-        ("--saveEngine=nowhere/e", "Cannot write nowhere/e"),
+        ("--saveEngine=nowhere/e", "nowhere/e, which --saveEngine names"),
         (f"--saveEngine={'e' * 300}", "Cannot write"),
         ("--saveEngine=.", "Cannot write"),
         ("--saveEngine=model.onnx", "both name"),
@@ -173,7 +174,7 @@ def test_auto_without_an_expression_searches_everything_and_its_cache_tells_each
     trtexec("--tuningSearch=auto", "--tuningCacheFile=c")
     study = StoredStudy("c.study")
     assert "max_aux_streams" in study.header.space
-    recalled = read_prior(Path("c"), study.header.space, {}).observations
+    recalled = read_prior(Path("c"), study.header.space, {}, Listener()).observations
     assert [seen.key for seen in recalled] == [trial.key for trial in study.trials]
     assert len(recalled) == 5
     assert "Nothing ran" in trtexec("--continue", "--tuningCacheFile=c")
