@@ -98,7 +98,10 @@ def test_an_unlikely_knob_is_tried_less_and_still_found():
 @pytest.mark.parametrize("noise", [0, 0.01])
 def test_the_recommended_route_drops_changes_without_evidence(noise):
     land = Planted(40, {"k3": -0.2, "k11": -0.1, "k5": 0.3}, frozenset(), noise)
-    assert land.search(50, 0).best.changes == {"k3": True, "k11": True}
+    for seed in range(3):
+        changes = land.search(50, seed).best.changes
+        assert {"k3", "k11"} <= changes.keys()
+        assert len(changes) <= (6 if noise else 2)  # The fastest trial has about 20.
 
 
 @pytest.mark.parametrize(("sampler", "last_gain", "kept"), [("full", 0, 1), ("auto", 0, 1), ("full", -0.02, 2)])

@@ -9,11 +9,11 @@ from optroute.samplers.auto.knowledge import Knowledge
 from optroute.samplers.auto.surrogate import CLEAR
 from optroute.samplers.history import History
 
-_WITHIN_NOISE = 4.0
-"""In standard deviations. The best of many equal routes is lucky by about two, and a single one unlucky by as many."""
+_WITHIN_NOISE = 6.0
+"""In standard deviations. The best of many equal routes is lucky by two or three, and the noise is only estimated."""
 _MOST_LOSS = 0.05
 _LEAST_NOISE = 0.01
-_WORTH_OF_BREVITY = 0.7
+_WORTH_OF_BREVITY = 1.0
 _SMALL_NOISE = 0.1
 _SPARE_TIMINGS = 4
 _TOP = 10
@@ -38,7 +38,7 @@ def recommended(history: History, ranked: list[int]) -> int:
     forecast.rebase(rows[best])
     changed = np.flatnonzero(rows[best] != coding.default)
     loss, deviation = forecast.of_undoing(changed)
-    needed = changed[loss > np.where(knowledge.relevance()[changed] > 0.5, 0, CLEAR * deviation)]
+    needed = changed[loss > np.maximum(noise, np.where(knowledge.relevance()[changed] > 0.5, 0, CLEAR * deviation))]
     lengths = (rows != coding.default).sum(axis=1)
     is_close = scores - scores[best] <= min(_WITHIN_NOISE * noise * knowledge.surrogate.scale, _MOST_LOSS)
     keeps_needed = (rows[:, needed] == rows[best, needed]).all(axis=1)
