@@ -2,11 +2,13 @@
 
 import shutil
 
-import nbformat
 import pytest
-from nbclient import NotebookClient
 
 from tests.support.program import ROOT
+
+# A GPU machine may have only what the gpu tests need.
+nbformat = pytest.importorskip("nbformat")
+NotebookClient = pytest.importorskip("nbclient").NotebookClient
 
 NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
 SMALL = "BUDGET, STOP_AT, TRIALS, SEEDS, LIVE_TRIALS, LIVE_SEEDS = '10m', 0, 4, 1, 2, 1"
