@@ -13,10 +13,26 @@ from optroute.study.events import Listener
 from optroute.study.prior import Prior, from_recollections, from_study
 from optroute.text import counted
 
+_ENGINE_IDENTITY = (
+    "backend",
+    "model",
+    "variants",
+    "shapes",
+    "precision",
+    "plugins",
+    "GPU",
+    "TensorRT",
+    "ONNX Runtime",
+    "route expression",
+    "favoured shapes",
+)
+"""The parts of a study's identity that decide whether its artifact still applies."""
+
 
 def read_prior(path: Path, space: Space, identity: dict[str, str], listener: Listener) -> Prior:
     if not path.is_file():
-        return from_study(path, space, identity)
+        compared = _ENGINE_IDENTITY if "model" in identity else identity
+        return from_study(path, space, {name: identity.get(name) for name in compared})
     cache = TuningCache.read(path)
     if cache.unreadable:
         listener.warn(f"{path} has {counted(cache.unreadable, 'unreadable line')}, left out.")

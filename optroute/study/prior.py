@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import shutil
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,21 +13,6 @@ from optroute.samplers.history import Observation
 from optroute.space import Key, Route, Space
 from optroute.study.folder import StudyFolder
 from optroute.study.shelf import Build, Shelf
-
-ENGINE_IDENTITY = (
-    "backend",
-    "model",
-    "variants",
-    "shapes",
-    "precision",
-    "plugins",
-    "GPU",
-    "TensorRT",
-    "ONNX Runtime",
-    "route expression",
-    "favoured shapes",
-)
-"""The parts of a study's identity that decide whether its artifact still applies."""
 
 
 @dataclass(frozen=True)
@@ -69,13 +54,13 @@ def from_recollections(recollections: Iterable[Recollection], space: Space) -> P
     return Prior(observations, dropped_knobs=tuple(sorted(dropped)))
 
 
-def from_study(path: Path, space: Space, identity: dict[str, str]) -> Prior:
+def from_study(path: Path, space: Space, identity: Mapping[str, str | None]) -> Prior:
+    """The old artifact still applies if its study agrees with `identity`."""
     folder = StudyFolder(path)
     with closing(folder.open()) as old:
         recalled = (Recollection(t.route, t.costs[0] if t.costs else None, t.failure, t.seconds) for t in old.trials)
         prior = from_recollections(recalled, space)
-        compared = ENGINE_IDENTITY if "model" in identity else identity
-        applies = all(old.header.identity.get(name) == identity.get(name) for name in compared)
+        applies = all(old.header.identity.get(name) == value for name, value in identity.items())
     record = folder.read_record() if applies else None
     return replace(prior, incumbent=_incumbent(record, folder.best, space) if record else None)
 

@@ -211,10 +211,8 @@ class Search:
         lane.retries.faults = 0
         if attempt.order.key == study.space.default_key:
             if attempt.failure:
-                study.warn(
-                    f"The default route fails ({attempt.failure.failure}): {attempt.failure}. "
-                    "No speed-up will be claimed."
-                )
+                why = str(attempt.failure).rstrip(".") or "no reason was given"
+                study.warn(f"The default route fails ({attempt.failure.failure}): {why}. No speed-up will be claimed.")
             elif attempt.measured:
                 lane.drift.observe(attempt.measured.costs, attempt.measured.costs, attempt.measured.seconds)
         elif attempt.build and study.builds_artifacts and not (attempt.order.alone or attempt.build.cached):
