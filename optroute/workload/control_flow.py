@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import onnx
 
+from optroute.workload.graph import bodies
 from optroute.workload.workload import Model
 
 _CONTROL_FLOW = frozenset({"If", "Loop"})
@@ -25,7 +26,7 @@ def _branches(graph: onnx.GraphProto, from_data: set[str]) -> bool:
         if from_data.intersection(deciding):
             return True
         reads_data = node.op_type not in _READ_ONLY_THE_SHAPE and not from_data.isdisjoint(node.input)
-        for body in (attribute.g for attribute in node.attribute if attribute.HasField("g")):
+        for body in bodies(node):
             is_loop = node.op_type == "Loop"
             # A loop's counter and condition come first. What it carries may pick up data in any round.
             inner = from_data | {value.name for value in body.input[2 if is_loop else 0 :]}

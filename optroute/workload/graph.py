@@ -15,7 +15,7 @@ def nodes(model: ModelProto) -> Iterator[NodeProto]:
 def graphs(model: ModelProto) -> Iterator[GraphProto]:
     yield model.graph
     for node in nodes(model):
-        yield from _bodies(node)
+        yield from bodies(node)
 
 
 def stored_tensors(model: ModelProto) -> Iterator[tuple[str, TensorProto]]:
@@ -35,10 +35,10 @@ def integer_attribute(node: NodeProto, name: str, default: int = 0) -> int:
 def _with_inner_nodes(outer: Iterable[NodeProto]) -> Iterator[NodeProto]:
     for node in outer:
         yield node
-        for body in _bodies(node):
+        for body in bodies(node):
             yield from _with_inner_nodes(body.node)
 
 
-def _bodies(node: NodeProto) -> Iterator[GraphProto]:
+def bodies(node: NodeProto) -> Iterator[GraphProto]:
     for attribute in node.attribute:
         yield from (attribute.g,) if attribute.HasField("g") else attribute.graphs

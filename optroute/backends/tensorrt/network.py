@@ -36,11 +36,12 @@ class Network:
 
     def flags_for_own_types(self, config: Any) -> list[Flag]:
         """Before TensorRT 11, a model's own FP16 tensors or Q/DQ layers need the matching flag."""
-        layers = self._layers
-        produced = (layer.get_output(index) for layer in layers for index in range(layer.num_outputs))
+        produced = (layer.get_output(index) for layer in self._layers for index in range(layer.num_outputs))
         types = {tensor.dtype.name for tensor in (*self._inputs, *produced) if tensor is not None}
         needed = {"FP16": "HALF" in types, "BF16": "BF16" in types, "FP8": "FP8" in types}
-        needed["INT8"] = "FP8" not in types and any(layer.type.name in ("QUANTIZE", "DEQUANTIZE") for layer in layers)
+        needed["INT8"] = "FP8" not in types and any(
+            layer.type.name in ("QUANTIZE", "DEQUANTIZE") for layer in self._layers
+        )
         return [Flag(name) for name, needs in needed.items() if needs and Flag(name).exists(config)]
 
     def add_profiles(self, config: Any, profiles: Sequence[Profile], workload: Workload) -> None:
