@@ -1,6 +1,7 @@
-"""Kill a study with SIGKILL at random moments, check its folder after each, and resume it.
+"""Kill a study at random moments, check its folder after each, and resume it.
 
     python scripts/kills.py --kills 50
+    python scripts/kills.py --kills 50 --signal SIGTERM
 
 The compiler is a synthetic shell script. Studies are short, so that kills land in set-up, search, confirmation and
 delivery alike; one that ends is given more trials.
@@ -13,6 +14,7 @@ import hashlib
 import json
 import os
 import random
+import signal
 import sqlite3
 import subprocess
 import sys
@@ -25,6 +27,7 @@ from pathlib import Path
 import psutil
 
 ROOT = Path(__file__).parents[1]
+RESUMABLE = 75
 MARK = "OPTROUTE_KILLS"
 STUDY = f"""
 [command]
@@ -46,13 +49,13 @@ sleep 0.2
 
 
 class Experiment:
-    def __init__(self, folder: Path) -> None:
-        self.folder, self.study = folder, folder / "study"
+    def __init__(self, folder: Path, stop: signal.Signals) -> None:
+        self.folder, self.study, self.stop = folder, folder / "study", stop
         (folder / "study.toml").write_text(STUDY)
         (folder / "build.sh").write_text(BUILD)
         (folder / "builds.log").touch()
         self.finished: list[tuple[int, str, int]] = []
-        self.spent = self.whole_run = 0.0
+        self.spent = self.whole_run = self.slowest_stop = 0.0
         self.was_delivered = False
 
     def optroute(self, *arguments: str) -> subprocess.Popen[bytes]:
@@ -73,13 +76,19 @@ class Experiment:
             output = process.communicate(timeout=kill_after)[0].decode()
             self.whole_run = max(time.monotonic() - started, 0.8 * self.whole_run)
         except subprocess.TimeoutExpired:
-            process.kill()
+            signalled = time.monotonic()
+            process.send_signal(self.stop)
             output = process.communicate()[0].decode()
-        assert process.returncode in (0, -9), output
+            self.slowest_stop = max(self.slowest_stop, time.monotonic() - signalled)
+        # SIGTERM, too, kills a Python that has not yet reached the program.
+        is_handled = self.stop == signal.SIGTERM and output
+        assert process.returncode in (0, RESUMABLE if is_handled else -self.stop), (process.returncode, output)
+        assert "Traceback" not in output, output
         self.check(output)
         if process.returncode == 0:
             return "ended"
-        return "confirmation" if "Confirming" in output else "search" if output else "set-up"
+        told = output.partition("Stopped by a signal")[0]
+        return "confirmation" if "Confirming" in told else "search" if told else "set-up"
 
     def check(self, output: str) -> None:
         give_up = time.monotonic() + 10
@@ -129,11 +138,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--kills", type=int, default=50)
     parser.add_argument("--step", type=int, default=8, help="trials added each time that the study ends")
+    parser.add_argument("--signal", choices=["SIGKILL", "SIGTERM"], default="SIGKILL")
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
     rng, phases, trials = random.Random(arguments.seed), Counter[str](), arguments.step
     with tempfile.TemporaryDirectory() as folder:
-        experiment = Experiment(Path(folder))
+        experiment = Experiment(Path(folder), signal.Signals[arguments.signal])
         experiment.run(trials, None)
         while phases.total() < arguments.kills:
             trials += arguments.step * (len(experiment.finished) == trials)
@@ -143,6 +153,7 @@ def main() -> None:
         experiment.run(trials, None)
         assert len(experiment.finished) == trials
     print(f"Survived {phases.total()} kills {dict(phases)}, and ended with all {trials} trials.")
+    print(f"The slowest stop took {experiment.slowest_stop:.1f} s.")
 
 
 if __name__ == "__main__":

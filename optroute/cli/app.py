@@ -16,6 +16,7 @@ import typer
 import optroute
 from optroute.cli import commands
 from optroute.cli.help import Command, Group
+from optroute.cli.signals import Ending, SignalWatch
 from optroute.cli.streams import forgive_readers
 from optroute.errors import MACHINE_ERRNOS, InputError, MachineFault
 from optroute.text import printable
@@ -27,19 +28,18 @@ _WAYS_ON = {
     "compare": "The runs of a study file are kept, and the same command goes on.",
     "trtexec": "Trials in the tuning cache are kept, and --continue goes on.",
 }
-
-
-class Terminated(BaseException):
-    """SIGTERM or SIGHUP arrived."""
+_signals = SignalWatch()
 
 
 def main() -> None:
     forgive_readers()
-    signal.signal(signal.SIGINT, _raising(KeyboardInterrupt))
-    signal.signal(signal.SIGTERM, _raising(Terminated))
+    endings: dict[int, Ending] = {
+        signal.SIGINT: Ending(_with_way_on("Interrupted."), INTERRUPTED),
+        signal.SIGTERM: Ending(_with_way_on("Stopped by a signal."), RESUMABLE),
+    }
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup ignores it.
-        signal.signal(signal.SIGHUP, _raising(Terminated))
-    _with_exit_status(lambda: make_app(sys.argv[1:2])(prog_name="optroute"))()
+        endings[signal.SIGHUP] = endings[signal.SIGTERM]
+    _signals.run(_with_exit_status(lambda: make_app(sys.argv[1:2])(prog_name="optroute")), endings)
 
 
 def make_app(wanted: list[str]) -> typer.Typer:
@@ -65,13 +65,6 @@ def _root(
     """Search a compiler's knobs within a budget, and deliver the fastest result that is still accurate."""
 
 
-def _raising(exception: type[BaseException]) -> Callable[..., None]:
-    def handler(*_: object) -> None:
-        raise exception
-
-    return handler
-
-
 def _with_exit_status(command: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(command)
     def run(*arguments: Any, **options: Any) -> None:
@@ -80,25 +73,22 @@ def _with_exit_status(command: Callable[..., Any]) -> Callable[..., Any]:
         except InputError as error:
             _leave(f"Error: {error}", BAD_INPUT)
         except MachineFault as fault:
-            _stop(f"Stopped by a fault of the machine: {fault}", RESUMABLE)
+            _leave(_with_way_on(f"Stopped by a fault of the machine: {fault}"), RESUMABLE)
         except OSError as error:
             if error.errno in MACHINE_ERRNOS:
-                _stop(f"Stopped by a fault of the machine: {error}", RESUMABLE)
+                _leave(_with_way_on(f"Stopped by a fault of the machine: {error}"), RESUMABLE)
             if error.errno in _ERRNOS_OF_PATHS and error.filename:
                 _leave(f"Error: Cannot use {error.filename}: {error.strerror}. Check the path.", BAD_INPUT)
             raise
-        except Terminated:
-            _stop("Stopped by a signal.", RESUMABLE)
-        except KeyboardInterrupt:
-            _stop("Interrupted.", INTERRUPTED)
 
     return run
 
 
-def _stop(message: str, status: int) -> NoReturn:
-    _leave("\n".join([message, *(_WAYS_ON[name] for name in sys.argv[1:2] if name in _WAYS_ON)]), status)
+def _with_way_on(message: str) -> str:
+    return "\n".join([message, *(_WAYS_ON[name] for name in sys.argv[1:2] if name in _WAYS_ON)])
 
 
 def _leave(message: str, status: int) -> NoReturn:
-    print(printable(message), file=sys.stderr)
+    if not _signals.has_fired:  # Otherwise the error is likely the signal's doing.
+        print(printable(message), file=sys.stderr)
     sys.exit(status)

@@ -96,5 +96,4 @@ class Ledger:
             # The build goes first, so that no stored trial lacks its own after a kill.
             (study.shelf.discard if trial.failure else study.shelf.keep)(attempt.build)
         study.store.add(trial, attempt.failure.log if attempt.failure else "")
-        study.tidy()
         study.listener.trial(trial)

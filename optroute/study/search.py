@@ -67,6 +67,7 @@ class Search:
                     attempt.cancel()
                 wait(self._running)
                 self._salvage()
+        study.tidy()  # Not after an interrupt, which may have left a stored trial out of those in memory.
         if len(study.trials) == 1 and self.reason_to_stop() == pacing.OUT_OF_TIME:
             outlook.warn_of_too_little_time(study, self._width())
 
@@ -185,6 +186,7 @@ class Search:
         else:
             self._accept(attempt)
         self._orders.extend(twin.order for twin in self._ledger.resolve_twins())
+        self._study.tidy()
         self._proposals.is_exhausted = False  # A sweep may have more to propose, now that it knows more.
 
     def _accept(self, attempt: Attempt) -> None:

@@ -24,7 +24,10 @@ for _ in range(20):
 @contextmanager
 def private_folder() -> Iterator[Path]:
     folder = tempfile.mkdtemp(prefix="optroute-")
-    with subprocess.Popen(
+    janitor = subprocess.Popen(
         [sys.executable, "-IS", "-c", _JANITOR, folder], stdin=subprocess.PIPE, start_new_session=True
-    ):
+    )
+    try:
         yield Path(folder)
+    finally:
+        janitor.communicate()  # Popen's own exit does not wait for it after an interrupt.
