@@ -19,7 +19,6 @@ from optroute.space import Route, Space, Value
 from optroute.space.expression import Expression
 from optroute.study.events import Listener
 from optroute.workers.device import Device
-from optroute.workload.control_flow import branches_on_data
 from optroute.workload.shapes import read_shapes
 from optroute.workload.traffic import Range
 from optroute.workload.workload import Shapes, Workload
@@ -30,7 +29,7 @@ def tensorrt_backend(
 ) -> TensorRTBackend:
     if missing := [plugin for plugin in settings.plugins if not plugin.is_file()]:
         raise InputError(f"There is no plugin library {missing[0]}. Check the path.")
-    if any(map(branches_on_data, (workload.model, *workload.variants.values()))):
+    if any(model.branches_on_data for model in (workload.model, *workload.variants.values())):
         # TensorRT 8.6 lets it be captured, and the graph then replays the branch that it saw, whatever the input.
         timing = replace(timing, cuda_graph=False)
     precisions = tuple(settings.precision) or ("fp32",)

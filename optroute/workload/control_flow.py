@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 import onnx
 
-from optroute.workload.graph import bodies
-from optroute.workload.workload import Model
+from optroute.workload.graph import bodies, nodes
 
 _CONTROL_FLOW = frozenset({"If", "Loop"})
 _READ_ONLY_THE_SHAPE = ("Shape", "Size")
 
 
-def branches_on_data(model: Model) -> bool:
-    if not model.operators & _CONTROL_FLOW:
+def branches_on_data(proto: onnx.ModelProto, inputs: Iterable[str]) -> bool:
+    if not any(node.op_type in _CONTROL_FLOW for node in nodes(proto)):
         return False
-    proto = onnx.load(model.path, format="protobuf", load_external_data=False)
     in_functions = any(node.op_type in _CONTROL_FLOW for function in proto.functions for node in function.node)
-    return in_functions or _branches(proto.graph, {spec.name for spec in model.inputs})
+    return in_functions or _branches(proto.graph, set(inputs))
 
 
 def _branches(graph: onnx.GraphProto, from_data: set[str]) -> bool:

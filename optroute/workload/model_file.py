@@ -13,6 +13,7 @@ from google.protobuf.message import DecodeError
 from optroute.errors import InputError
 from optroute.files import sha256
 from optroute.workload import graph
+from optroute.workload.control_flow import branches_on_data
 from optroute.workload.domains import DomainFinder
 from optroute.workload.user_files import checked_size
 from optroute.workload.workload import Model, TensorSpec
@@ -42,6 +43,7 @@ def read_model(path: Path) -> Model:
         operators=frozenset(node.op_type for node in graph.nodes(proto)),
         foreign_operators=_foreign_operators(proto),
         bfloat16=_uses_bfloat16(proto),
+        branches_on_data=branches_on_data(proto, (spec.name for spec in inputs)),
     )
 
 

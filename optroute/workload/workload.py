@@ -57,6 +57,8 @@ class Model:
     """Those that neither ONNX nor ONNX Runtime defines: a plugin's, as a rule."""
     bfloat16: bool = False
     """Whether it takes, gives or computes in BF16."""
+    branches_on_data: bool = False
+    """Whether its inputs' values decide which operators run."""
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 import pytest
 
-from optroute.workload.control_flow import branches_on_data
 from optroute.workload.model_file import read_model
 from tests.support import models
 
@@ -29,4 +28,4 @@ LOOP = """y = Loop(two, yes, x) <
 def test_only_branches_that_read_values_count(tmp_path, nodes, expected):
     constants = "<int64 two = {2}, float zero = {0}, bool yes = {1}>"
     path = models.write_model(tmp_path / "m.onnx", f"g (float[n, 4] x) => (float[n, 4] y) {constants} {{ {nodes} }}")
-    assert branches_on_data(read_model(path)) is expected
+    assert read_model(path).branches_on_data is expected

@@ -13,8 +13,9 @@ from optroute.space.space import Rule
 from optroute.workload.shapes import format_shape
 from optroute.workload.workload import Served, Shapes, Workload
 
-_EXACT = "profile:exact:"
-_TUNED_FOR = "profile:tuned_for"
+KNOB_PREFIX = "profile:"
+_EXACT = f"{KNOB_PREFIX}exact:"
+_TUNED_FOR = f"{KNOB_PREFIX}tuned_for"
 _MOST_EXACT_CANDIDATES = 8
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from optroute.backends.tensorrt import library
+from optroute.backends.tensorrt.profiles import KNOB_PREFIX
 from optroute.files import digest, write_atomically
 from optroute.space import Knob, Route
 
@@ -17,7 +18,7 @@ _STREAMS = "max_aux_streams"
 
 def cache_file(folder: Path, identity: dict[str, str], route: Route) -> Path:
     """Streams are assigned after kernels are chosen, and entries carry their shapes. Any other knob splits caches."""
-    matters = {name: value for name, value in route.items() if name != _STREAMS and not name.startswith("profile:")}
+    matters = {name: value for name, value in route.items() if name != _STREAMS and not name.startswith(KNOB_PREFIX)}
     return folder / f"{digest([identity, matters])[:24]}.cache"
 
 
