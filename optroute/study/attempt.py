@@ -25,6 +25,8 @@ class Order:
     alone: bool = False
     failed_among: int = 0
     """For a second try, how many builds ran at once when the first failed."""
+    lane: Lane | None = None
+    """Where it must run, if that matters."""
 
 
 class Claims:
@@ -45,6 +47,10 @@ class Claims:
                     self._owners[fingerprint] = None
                 else:
                     del self._owners[fingerprint]
+
+    def release(self, fingerprint: str) -> None:
+        with self._lock:
+            del self._owners[fingerprint]
 
     def is_taken(self, fingerprint: str | None) -> bool:
         return fingerprint in self._owners

@@ -9,7 +9,7 @@ from __future__ import annotations
 import json
 import os
 import sqlite3
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Set
 from contextlib import closing, contextmanager
 from datetime import datetime, timedelta, timezone
 from pathlib import Path
@@ -97,14 +97,14 @@ class Database(Store):
             )
         super().add(trial)
 
-    def retract(self, count: int) -> None:
-        numbers = [(trial.number,) for trial in self.trials[len(self.trials) - count :]]
+    def retract(self, numbers: Set[int]) -> None:
+        rows = [(number,) for number in numbers]
         with self._transaction() as db:
             for table in _TRIAL_TABLES:
                 db.executemany(
-                    f"DELETE FROM {table} WHERE trial_id IN (SELECT trial_id FROM trials WHERE number = ?)", numbers
+                    f"DELETE FROM {table} WHERE trial_id IN (SELECT trial_id FROM trials WHERE number = ?)", rows
                 )
-        super().retract(count)
+        super().retract(numbers)
 
     def put(self, **facts: Any) -> None:
         with self._transaction() as db:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import re
+from collections import defaultdict
 from itertools import takewhile
 
 from optroute.errors import MachineFault, OutOfMemory, TimedOut
 from optroute.study.attempt import Attempt
 from optroute.study.state import Study
+from optroute.study.trial import Trial
 from optroute.workers.device import Device
 
 _SUSPICIOUS_STREAK = 5
@@ -40,29 +42,23 @@ def lose_device(study: Study, device: Device, fault: MachineFault) -> None:
 
 
 class FaultWatch:
-    """A broken machine can look like a run of bad routes. Building the default again tells them apart."""
+    """A broken device can look like a run of bad routes. Building the default on it again tells them apart."""
 
     def __init__(self, study: Study) -> None:
         self._study = study
-        self._streak_to_check = _SUSPICIOUS_STREAK
+        self._streak_to_check: dict[Device, int] = defaultdict(lambda: _SUSPICIOUS_STREAK)
 
-    def wants_canary(self, is_last: bool) -> bool:
-        """Whether so many routes in a row have failed that the default should be built again."""
+    def wants_canary(self, device: Device, is_last: bool) -> bool:
+        """Whether so many routes in a row have failed on the device that the default should be built there again."""
         default = self._study.default
         if not self._study.builds_artifacts or default is None or default.failure:
             return False
-        if self._streak() < (_SUSPICIOUS_ENDING if is_last else self._streak_to_check):
+        if len(self.streak(device)) < (_SUSPICIOUS_ENDING if is_last else self._streak_to_check[device]):
             return False
-        self._streak_to_check *= 2
+        self._streak_to_check[device] *= 2
         return True
 
-    def canary_died(self, attempt: Attempt) -> MachineFault:
-        self._study.store.retract(self._streak())
-        return MachineFault(
-            f"The default route worked before and now fails ({attempt.failure}), "
-            "so the routes that just failed are not to blame."
-        )
-
-    def _streak(self) -> int:
-        failed = takewhile(lambda trial: trial.failure not in (None, "limit"), reversed(self._study.trials))
-        return sum(1 for _ in failed)
+    def streak(self, device: Device) -> list[Trial]:
+        """The trials that have failed on the device since the last that worked there."""
+        here = (trial for trial in reversed(self._study.trials) if trial.device == device.name)
+        return list(takewhile(lambda trial: trial.failure not in (None, "limit"), here))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 from optroute.errors import InputError
@@ -42,6 +43,17 @@ class Ledger:
         if attempt.build:
             self.claims.settle(attempt.build.fingerprint, attempt, measured=False)
             self._study.shelf.discard(attempt.build)
+
+    def withdraw(self, failed: Iterable[Trial]) -> list[Trial]:
+        """Take back failures that were the machine's, and the twins that shared them. Gives all of these."""
+        numbers = {trial.number for trial in failed}
+        withdrawn = [trial for trial in self._study.trials if {trial.number, trial.same_as} & numbers]
+        self._study.store.retract({trial.number for trial in withdrawn})
+        for trial in withdrawn:
+            if trial.fingerprint and self._measured.get(trial.fingerprint) is trial:
+                del self._measured[trial.fingerprint]
+                self.claims.release(trial.fingerprint)
+        return withdrawn
 
     def resolve_twins(self) -> list[Attempt]:
         """Store the twins whose original has been measured. Gives those whose original was dropped."""

@@ -132,8 +132,12 @@ class Search:
             return None
         while self._orders and not self._fits(self._orders[0]):
             self._orders.popleft()
-        if self._orders and not self._gives_way(self._orders[0]):
-            return None if self._orders[0].alone and on_host else self._orders.popleft()
+        order = next((order for order in self._orders if order.lane in (None, lane)), None)
+        if order and not self._gives_way(order):
+            if order.alone and on_host:
+                return None
+            self._orders.remove(order)
+            return order
         if not self._is_open or self.reason_to_stop():
             return None
         with lane.device.idle_host() as idle:
@@ -191,6 +195,9 @@ class Search:
 
     def _accept(self, attempt: Attempt) -> None:
         study, lane, purpose = self._study, attempt.lane, attempt.order.purpose
+        if attempt.failure and lane not in self._lanes:
+            self._requeue(attempt, attempt.order)
+            return
         if was_crowded(attempt):
             lane.width.crowded(attempt.neighbours + 1)
             alone = lacked_memory(attempt) or lane.width.is_fixed
@@ -222,8 +229,10 @@ class Search:
             self._keep_spares(lane)
         if attempt.failure and attempt.order.failed_among:
             lane.width.acquitted(attempt.order.failed_among)
-        if self._faults.wants_canary(is_last=not self._pending() and self.reason_to_stop() is not None):
-            self._orders.appendleft(Order(study.space.default_key, "canary"))
+        is_last = not self._pending() and self.reason_to_stop() is not None
+        for suspect in self._lanes:
+            if self._faults.wants_canary(suspect.device, is_last):
+                self._orders.appendleft(Order(study.space.default_key, "canary", lane=suspect))
 
     def _accept_default_build(self, attempt: Attempt) -> None:
         study, known = self._study, self._study.shelf.of(attempt.order.key)
@@ -235,25 +244,33 @@ class Search:
         if attempt.order.purpose == "baseline":
             study.store.put(default_builds=study.store.state.get("default_builds", 1) + 1)
         if attempt.failure and (attempt.order.purpose == "canary" or not known):
-            raise self._faults.canary_died(attempt)
+            withdrawn = self._ledger.withdraw(self._faults.streak(attempt.lane.device))
+            self._orders.extend([attempt.order, *(Order(trial.key) for trial in withdrawn)])
+            why = f"The default route worked before and now fails ({attempt.failure})"
+            self._give_up(attempt.lane, MachineFault(f"{why}, so the routes that just failed are not to blame."))
 
     def _requeue(self, attempt: Attempt, order: Order) -> None:
         self._ledger.drop(attempt)
-        if attempt.order.purpose != "retime":
+        if order.purpose != "retime" and order.lane in (None, *self._lanes):
             self._orders.append(order)
 
     def _blame_machine(self, fault: MachineFault, lane: Lane) -> None:
-        """Rest the device and try again. If the fault lasts, go on without the device, or stop if it is the last."""
+        """Rest the device and try again, unless the fault lasts."""
         may_pass = self._study.builds_artifacts and not isinstance(fault, DeviceLost)
         if lane not in self._lanes or (may_pass and lane.retries.is_resting):  # Faults that come together count once.
             return
         if may_pass and lane.retries.allow_another():
             self._study.listener.warn(f"{str(fault).rstrip('.')}. Trying again.")
-        elif len(self._lanes) > 1:
-            self._lanes.remove(lane)
-            lose_device(self._study, lane.device, fault)
         else:
+            self._give_up(lane, fault)
+
+    def _give_up(self, lane: Lane, fault: MachineFault) -> None:
+        """Go on without the device, or stop if it is the last."""
+        if len(self._lanes) == 1:
             raise fault
+        self._lanes.remove(lane)
+        self._orders = deque(order for order in self._orders if order.lane is not lane)
+        lose_device(self._study, lane.device, fault)
 
     def _salvage(self) -> None:
         """Store the trials that ended just as the search did, and drop the rest."""

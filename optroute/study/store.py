@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Set
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -31,14 +32,14 @@ class Store:
         """Small facts that may change, such as the latest settings. Write them with `put`."""
 
     def next_number(self) -> int:
-        return len(self.trials)
+        return self.trials[-1].number + 1 if self.trials else 0
 
     def add(self, trial: Trial, log: str = "") -> None:
         self.trials.append(trial)
 
-    def retract(self, count: int) -> None:
-        """Forget the last trials, whose failures turned out to be the machine's."""
-        del self.trials[len(self.trials) - count :]
+    def retract(self, numbers: Set[int]) -> None:
+        """Forget trials whose failures turned out to be the machine's."""
+        self.trials[:] = [trial for trial in self.trials if trial.number not in numbers]
 
     def put(self, **facts: Any) -> None:
         self.state.update(facts)

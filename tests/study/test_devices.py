@@ -4,9 +4,15 @@ import pytest
 
 import optroute as package
 from optroute.study import lane
+from tests.support.program import optroute, trials_in
 from tests.support.toy import shell_study
 
 SLOWER_ON_7 = '[ "$CUDA_VISIBLE_DEVICES" = 7 ] && cost=$((cost * 10))'
+# The sound device waits, so that the other gets at least two routes.
+NO_BUILDS_ON_7 = """
+[ "$CUDA_VISIBLE_DEVICES" = 7 ] && { echo $cost >> failed; exit 1; }
+until [ $cost = 9 ] || [ "$(grep -vc 9 failed)" -ge 2 ]; do sleep 0.1; done
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -43,6 +49,16 @@ def test_a_device_that_breaks_is_left_and_its_routes_are_not_blamed(tmp_path, mo
     result = package.tune(file, tmp_path / "s", trials=5, devices="0,1", jobs=1)
     assert [(trial.device, trial.failure) for trial in result.trials] == [("gpu:4", None)] * 5
     assert any("Lost gpu:7" in warning for warning in result.record["warnings"])
+
+
+@pytest.mark.parametrize(("sampler", "jobs"), [("auto", 1), ("tpe", 2), ("full", 1)])
+def test_a_device_that_runs_but_builds_no_more_is_left_and_its_routes_are_tried_elsewhere(tmp_path, sampler, jobs):
+    file = shell_study(tmp_path, NO_BUILDS_ON_7)
+    result = package.tune(file, tmp_path / "s", trials=9, devices="0,1", jobs=jobs, sampler=sampler)
+    assert sorted((trial.value, trial.device) for trial in result.trials) == [(cost, "gpu:4") for cost in range(1, 10)]
+    assert any("Lost gpu:7" in warning for warning in result.record["warnings"])
+    assert [trial.number for trial in trials_in(tmp_path / "s")] == [trial.number for trial in result.trials]
+    assert "Nothing ran" in optroute("resume", tmp_path / "s")
 
 
 @pytest.mark.parametrize(
