@@ -162,7 +162,7 @@ def _expected(row: dict[str, Any], rows: list[dict[str, Any]]) -> float:
     """What a turn of the plain loop will take."""
     default, plain = rows[0]["seconds"], _plain_seconds(rows)
     if plain and _replayed_like(row, rows):
-        return plain[row["trial"]]
+        return plain[rows.index(row)]
     start_up = min(default, rows[0]["ended"] - default)
     return start_up + max(_alone(row, rows), default if row["cached"] else 0)
 
@@ -215,13 +215,16 @@ class Replay:
         alarm.daemon = True
         alarm.start()
         rows = list(self.results.rows.values())
-        for trial in trials:
-            fits = time.monotonic() + MARGIN * _expected(rows[trial.number], rows) < until
-            if fits and not trial.failure and not _replayed_like(rows[trial.number], rows) and trial.number:
+        turns = [(trial, self.results.rows[trial.number]) for trial in trials]
+
+        def fits(row: dict[str, Any]) -> bool:
+            return time.monotonic() + MARGIN * _expected(row, rows) < until
+
+        for trial, row in turns:
+            if fits(row) and not trial.failure and not _replayed_like(row, rows) and trial.number:
                 self._one_turn(trial, cancel)
-        for trial in trials:
-            fits = time.monotonic() + MARGIN * _expected(rows[trial.number], rows) < until
-            if fits and not {"plain_seconds", "plain_cut_off_after"} & rows[trial.number].keys():
+        for trial, row in turns:
+            if fits(row) and not {"plain_seconds", "plain_cut_off_after"} & row.keys():
                 self._one_turn(trial, cancel)
 
     def _one_turn(self, trial: Trial, cancel: threading.Event) -> None:

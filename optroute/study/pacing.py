@@ -109,7 +109,7 @@ def is_out_of_patience(study: Study) -> bool:
     if (patience := study.plan.limits.patience) is None or not study.trials:
         return False
     best = ranking.best(study.trials)
-    return study.trials[-1].number - (best.number if best else 0) >= patience
+    return sum(trial.number > (best.number if best else 0) for trial in study.trials) >= patience
 
 
 def has_reached_target(study: Study) -> bool:

@@ -139,6 +139,12 @@ def test_patience_ends_a_search_that_finds_nothing_better():
     assert len(package.minimize(lambda route: 1.0, SPACE, "random", trials=50, patience=7).trials) == 8
 
 
+@pytest.mark.parametrize(("patience", "expected"), [(2, True), (3, False)])
+def test_withdrawn_trials_use_up_no_patience(patience, expected):
+    trials = [Trial(number, SPACE, (number,), costs=(1.0 + number,)) for number in (0, 1, 7)]
+    assert pacing.is_out_of_patience(Mock(trials=trials, plan=Mock(limits=Limits(patience=patience)))) is expected
+
+
 def test_the_target_ends_a_search_at_the_first_trial_that_reaches_it():
     result = package.minimize(lambda route: route["cost"], SPACE, "random", trials=100, seed=0, target=10)
     assert [trial.value <= 10 for trial in result.trials] == [False] * (len(result.trials) - 1) + [True]
