@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from optroute.errors import MachineFault
-from optroute.files import flush, replace_folder, sha256, to_json
+from optroute.files import first_changed, flush, replace_folder, to_json
 from optroute.study.arena import Contender
 from optroute.study.confirmation import Outcome
 from optroute.study.folder import DEFAULT_FOLDER, RECORD
@@ -32,8 +32,9 @@ def deliver(study: Study, outcome: Outcome, record: dict[str, Any], best: Path) 
 
 
 def _copy(study: Study, contender: Contender, folder: Path) -> None:
-    for name, digest in contender.build.files.items():
+    for name in contender.build.files:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy2(study.shelf.folder(contender.build) / name, folder / name)
-        if sha256(folder / name) != digest:
-            raise MachineFault(f"{name} changed on disk between its build and its delivery, so it was not delivered.")
+    if changed := first_changed(folder, contender.build.files):
+        name = str(changed.relative_to(folder))
+        raise MachineFault(f"{name} changed on disk between its build and its delivery, so it was not delivered.")

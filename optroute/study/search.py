@@ -100,7 +100,7 @@ class Search:
         """Start again what began before any route had set the timeout, and has outlasted it since."""
         if not self._study.builds_artifacts:
             return
-        timeout = self._study.bench(self._lanes[0].device).timeout or math.inf
+        timeout = self._study.timeout() or math.inf
         for attempt in self._running.values():
             if timeout < min(attempt.bench.timeout or math.inf, time.monotonic() - attempt.started):
                 attempt.cancel()

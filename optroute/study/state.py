@@ -71,7 +71,7 @@ class Study:
 
     def bench(self, device: Device, cancel: threading.Event | None = None) -> Bench:
         plan = self.plan
-        return Bench(plan.backend, self.space, plan.objective, self.shelf, self.caches, device, self._timeout(), cancel)
+        return Bench(plan.backend, self.space, plan.objective, self.shelf, self.caches, device, self.timeout(), cancel)
 
     def builds_of(self, key: Key) -> list[Build]:
         return self.shelf.of(key) if self.builds_artifacts else [Build(key)]
@@ -130,7 +130,8 @@ class Study:
             gain=ranking.gain(self.default, best),
         )
 
-    def _timeout(self) -> float:
+    def timeout(self) -> float:
+        """For a build or a run that starts now."""
         if self.plan.limits.trial_timeout is not None:
             return self.plan.limits.trial_timeout
         yardstick = next((trial for trial in self.trials if trial.failure in (None, "accuracy", "limit")), None)
