@@ -16,7 +16,7 @@ from optroute.backends.tensorrt.probe import describe_machine
 from optroute.backends.tensorrt.runner import EngineRunner
 from optroute.backends.tensorrt.selection import Selection
 from optroute.backends.tensorrt.settings import Flag
-from optroute.backends.tensorrt.timing_cache import cache_file, routes_sharing_the_cache, timing_cache
+from optroute.backends.tensorrt.timing_cache import CacheFiles, routes_sharing_the_cache, timing_cache
 from optroute.errors import BuildFailed, MachineFault
 from optroute.files import sha256
 from optroute.space import Knob, Route, Space
@@ -44,7 +44,7 @@ class TensorRTBackend(ModelBackend):
     @property
     def first_width(self) -> int:
         """Builds that time kernels queue for the GPU, and a wave that is too wide teaches late."""
-        return 2 if self._times_kernels else 6
+        return 2 if self._times_kernels else 8
 
     @property
     def _times_kernels(self) -> bool:
@@ -100,8 +100,8 @@ class TensorRTBackend(ModelBackend):
         if build_route := routes.apply_route(config, route):
             statements.append(f"config.build_route = {build_route!r}")
         cached = caches is not None and not library.is_rtx()  # RTX keeps no timings.
-        file = cache_file(caches, _identity(describe_machine()[0]), route) if caches and cached else None
-        with timing_cache(config, file) if file else nullcontext(False) as used_cache:
+        files = CacheFiles.of(caches, _identity(describe_machine()[0]), route) if caches and cached else None
+        with timing_cache(config, files) if files else nullcontext(False) as used_cache:
             engine = library.builder().build_serialized_network(network.definition, config)
             if engine is None:
                 raise library.failure(BuildFailed, "TensorRT could not build the engine")

@@ -16,6 +16,7 @@ from optroute.errors import InputError, OutOfMemory, RouteFailed
 
 _MODULES = ("tensorrt", "tensorrt_rtx")
 _recent_errors: deque[str] = deque(maxlen=3)
+_myelin_runs = 0
 
 
 def installed_module() -> str | None:
@@ -46,6 +47,8 @@ def logger() -> Any:
 
     class Logger(trt.ILogger):  # type: ignore[name-defined]
         def log(self, severity: Any, message: str) -> None:
+            global _myelin_runs
+            _myelin_runs += "Timing Runner" in message and "Myelin" in message
             if severity in (trt.ILogger.Severity.INTERNAL_ERROR, trt.ILogger.Severity.ERROR):
                 _recent_errors.append(message.strip())
             if int(severity) <= int(trt.ILogger.Severity.WARNING):
@@ -77,6 +80,11 @@ def take_errors() -> str:
     reasons = " ".join(_recent_errors)
     _recent_errors.clear()
     return reasons
+
+
+def myelin_runs() -> int:
+    """How many subgraphs this process has offered to Myelin, going by the log of TensorRT 8.6."""
+    return _myelin_runs
 
 
 def failure(kind: type[RouteFailed], what: str) -> RouteFailed:

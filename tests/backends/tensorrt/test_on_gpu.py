@@ -80,7 +80,7 @@ def test_energy_comes_from_the_counter(model, tmp_path):
     assert measure(backend, tmp_path, frozenset({"energy"})).metrics["energy"] > 0
 
 
-def test_a_timing_cache_is_shared_only_where_it_hides_nothing(tmp_path):
+def test_a_build_says_whether_it_used_a_timing_cache(tmp_path):
     graph = "g (float[1, 8, 8, 8] x) => (float[1, 8, 6, 6] y) { y = Conv(x, w) }"
     model = models.write_model(tmp_path / "m.onnx", graph, w=(8, 8, 3, 3))
     backend, caches = tensorrt_for(model, tmp_path), tmp_path / "caches"
