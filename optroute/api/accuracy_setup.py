@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
@@ -52,14 +53,14 @@ def prepare_gate(settings: Settings, workload: Workload) -> AccuracyGate | None:
 
 
 def provide_references(
-    settings: Settings, backend: ModelBackend, default: Route, device: Device, scratch: Path, runs: bool
+    settings: Settings, backend: ModelBackend, default: Callable[[], Route], device: Device, scratch: Path, runs: bool
 ) -> Checked:
     """Write every case's reference. Without `runs`, the default route is not built for it."""
     gate, workload = backend.gate, backend.workload
     if gate is None:
         return Checked(backend, {"reference": "none", "set_by_user": False, "rules": {}}, [_WEAKER["none"]])
     if settings.check_against == "default":
-        write = partial(backend.write_own_references, default, scratch / "default")
+        write = partial(backend.write_own_references, default(), scratch / "default")
         notes = in_worker(device, write, "running the default route for the reference outputs") if runs else []
         references = References("default", [_WEAKER["default"], *notes])
     else:

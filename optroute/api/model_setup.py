@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from contextlib import ExitStack
 from dataclasses import asdict
+from functools import cache, partial
 
 from optroute.api.accuracy_setup import Checked, prepare_gate, provide_references
 from optroute.api.backend_choice import choose_backend
@@ -34,8 +35,9 @@ def set_up_model(stack: ExitStack, settings: Settings, listener: Listener, runs:
     for device in choice.devices:  # One for the description and one for the default. They start during the references.
         device.keep_ready("build", backend.warm_up_for("build"), 1 + runs)
         device.keep_ready("measure", backend.warm_up_for("measure"), int(runs))
-    description = describe(backend, choice.devices)
-    checked = provide_references(settings, backend, description.space.default, choice.devices[0], scratch, runs)
+    described = cache(partial(describe, backend, choice.devices))
+    checked = provide_references(settings, backend, lambda: described().space.default, choice.devices[0], scratch, runs)
+    description = described()
     notes = [*workload.notes, *checked.notes]
     for note in notes:
         listener.warn(note)

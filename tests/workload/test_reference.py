@@ -30,7 +30,7 @@ def prepare(tmp_path, monkeypatch):
         if settings.check_against == "default":  # Only this runs the backend.
             backend = OnnxRuntimeBackend(*parts)
             default = backend.describe().space.default
-        return provide_references(settings, backend, default, InlineDevice(), scratch, True)
+        return provide_references(settings, backend, lambda: default, InlineDevice(), scratch, True)
 
     return prepared
 
