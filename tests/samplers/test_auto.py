@@ -98,8 +98,9 @@ def test_an_unlikely_knob_is_tried_less_and_still_found():
 @pytest.mark.parametrize("noise", [0, 0.01])
 def test_the_recommended_route_drops_changes_without_evidence(noise):
     land = Planted(40, {"k3": -0.2, "k11": -0.1, "k5": 0.3}, frozenset(), noise)
-    for seed in range(3):
-        changes = land.search(50, seed).best.changes
+    recommended = [land.search(50, seed).best.changes for seed in range(3)]
+    assert recommended[0] == {"k3": True, "k11": True}
+    for changes in recommended:
         assert {"k3", "k11"} <= changes.keys()
         assert len(changes) <= (6 if noise else 2)  # The fastest trial has about 20.
 
