@@ -42,6 +42,7 @@ from optroute.errors import Cancelled, RouteFailed
 from optroute.files import to_json, write_atomically
 from optroute.measure.host import usable_cores
 from optroute.measure.objective import Objective
+from optroute.study.arena import start_alarm
 from optroute.study.events import Listener
 from optroute.study.folder import StudyFolder
 from optroute.study.lane import MOST_MEASURE_SPARES
@@ -168,9 +169,8 @@ class Replay:
 
     def plain_loop(self, trials: list[Trial], until: float) -> None:
         """A long route is the likeliest to be cut off and left out, which errs against optroute."""
-        alarm = threading.Timer(until - time.monotonic(), (cancel := threading.Event()).set)
-        alarm.daemon = True
-        alarm.start()
+        cancel = threading.Event()
+        start_alarm(until - time.monotonic(), cancel)
         for trial in trials:
             if not cancel.is_set():
                 self._one_turn(trial, cancel)
@@ -200,11 +200,10 @@ def search_and_replay(settings: Settings, results: Results, scratch: Path, until
     with folder.locked(), set_up(settings, results) as setup:
         plan = replace(make_plan(settings, setup, folder, results), confirm=study is not None, started=results.started)
         results.facts |= {"settings": settings.given(), "environment": plan.context["environment"]}
-        trials = run_study(plan, folder, results).trials
-        record = folder.read_record()
-        confirming = record["study"]["confirmation_seconds"] if record else 0.0
+        result = run_study(plan, folder, results)
+        confirming = result.record["study"]["confirmation_seconds"] if result.record else 0.0
         results.facts["search_seconds"] = time.monotonic() - results.started - confirming
-        Replay(plan.backend, plan.devices[0], plan.objective, results, scratch).run(trials, until)
+        Replay(plan.backend, plan.devices[0], plan.objective, results, scratch).run(result.trials, until)
 
 
 def main() -> None:

@@ -70,7 +70,7 @@ class Arena:
     @contextmanager
     def opened(self) -> Iterator[None]:
         """Afterwards, the builds made here are gone unless the caller has kept them."""
-        alarm = _alarm(self._seconds_left() + _OVERRUN_SECONDS, self._cancel)
+        alarm = start_alarm(self._seconds_left() + _OVERRUN_SECONDS, self._cancel)
         try:
             for device in self._study.devices:
                 self._study.bench(device).keep_ready("build", int(device is self._bench.device))
@@ -101,7 +101,7 @@ class Arena:
         if not self._study.builds_artifacts:
             return Build(key)
         late = threading.Event()
-        alarm = _alarm(self._seconds_left() - 1.25 * _DUEL_TIMINGS * self._timing_seconds(), late)
+        alarm = start_alarm(self._seconds_left() - 1.25 * _DUEL_TIMINGS * self._timing_seconds(), late)
         try:
             return self.adopt(self._in_time(lambda: self._study.bench(self._bench.device, late).build(key, alone=True)))
         finally:
@@ -155,7 +155,7 @@ class Arena:
             raise OutOfTime from error
 
 
-def _alarm(seconds: float, event: threading.Event) -> threading.Timer:
+def start_alarm(seconds: float, event: threading.Event) -> threading.Timer:
     alarm = threading.Timer(min(seconds, threading.TIMEOUT_MAX / 2), event.set)
     alarm.daemon = True
     alarm.start()

@@ -99,8 +99,9 @@ class TensorRTBackend(ModelBackend):
         statements += knobs.apply_settings(config, route)
         if build_route := routes.apply_route(config, route):
             statements.append(f"config.build_route = {build_route!r}")
-        cached = caches is not None and not library.is_rtx()  # RTX keeps no timings.
-        files = CacheFiles.of(caches, _identity(describe_machine()[0]), route) if caches and cached else None
+        files = None
+        if caches and not library.is_rtx():  # RTX keeps no timings.
+            files = CacheFiles.of(caches, _identity(describe_machine()[0]), route)
         with timing_cache(config, files) if files else nullcontext(False) as used_cache:
             engine = library.builder().build_serialized_network(network.definition, config)
             if engine is None:
