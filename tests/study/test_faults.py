@@ -1,5 +1,6 @@
 import itertools
 import signal
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -86,7 +87,8 @@ def test_a_signal_to_every_process_blames_no_route(tmp_path):
     wait_until(lambda: hung(tmp_path))
     sleeper = psutil.Process(hung(tmp_path)[0])
     for process in reversed([sleeper, *itertools.takewhile(lambda p: p.pid != driver.pid, sleeper.parents())]):
-        process.terminate()
+        with suppress(psutil.NoSuchProcess):  # The worker's end may already have taken its descendants.
+            process.terminate()
     wait_until(lambda: len([cost for cost in builds(tmp_path) if cost != "9"]) == 2)
     driver.send_signal(signal.SIGTERM)
     output = driver.communicate()[0]
