@@ -9,11 +9,11 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from optroute import report
-    from optroute.api.comparing import compare
-    from optroute.api.loading import load
-    from optroute.api.minimizing import minimize
-    from optroute.api.tuning import finish, resume, tune
-    from optroute.api.verifying import verify
+    from optroute.api.load import load
+    from optroute.api.minimize import minimize
+    from optroute.api.tune import finish, resume, tune
+    from optroute.api.verify import verify
+    from optroute.comparison import compare
     from optroute.errors import AccuracyFailed, BuildFailed, InputError, MachineFault
     from optroute.samplers import make_sampler
     from optroute.space import Knob, Space
@@ -44,11 +44,11 @@ _HOMES = {
     "space": ("Knob", "Space"),
     "samplers": ("make_sampler",),
     "study.result": ("Result",),
-    "api.comparing": ("compare",),
-    "api.verifying": ("verify",),
-    "api.loading": ("load",),
-    "api.minimizing": ("minimize",),
-    "api.tuning": ("finish", "resume", "tune"),
+    "comparison": ("compare",),
+    "api.verify": ("verify",),
+    "api.load": ("load",),
+    "api.minimize": ("minimize",),
+    "api.tune": ("finish", "resume", "tune"),
 }
 
 

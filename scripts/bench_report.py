@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 import optroute
-from optroute.api.comparing.synthetic import Landscape
+from optroute.comparison.synthetic import Landscape
 
 CHANGED_SHARE = 0.08
 

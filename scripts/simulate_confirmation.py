@@ -17,7 +17,7 @@ from functools import partial
 import numpy as np
 
 import optroute
-from optroute.measure.contest import duel, select
+from optroute.measure.paired_test import duel, select
 from optroute.measure.stats import Speedup
 
 NOISE, DRIFT, SPIKE, GAIN = 0.02, 0.10, 3.0, 1.05

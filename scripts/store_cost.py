@@ -24,7 +24,7 @@ ROOT = Path(__file__).parents[1]
 sys.path.insert(1, str(ROOT))
 
 import optroute  # noqa: E402 (the checkout need not be installed)
-from optroute.study.database import Database  # noqa: E402
+from optroute.study.storage.sqlite import Database  # noqa: E402
 
 REPORTS = 10
 

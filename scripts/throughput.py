@@ -34,19 +34,19 @@ sys.path.insert(1, str(Path(__file__).parents[1]))
 from throughput_models import GENERATORS
 from throughput_plain import build_check_and_time
 
-from optroute.api.planning import make_plan
-from optroute.api.settings import Settings
-from optroute.api.tuning import set_up, settings_for
+from optroute.api.tune import set_up, settings_for
+from optroute.assembly.plan import make_plan
 from optroute.backends.base import Backend, Check, Measurement, Request
 from optroute.errors import Cancelled, RouteFailed
 from optroute.files import to_json, write_atomically
-from optroute.measure.host import usable_cores
-from optroute.measure.objective import Objective
-from optroute.study.arena import start_alarm
+from optroute.hardware.host import usable_cores
+from optroute.objective import Objective
+from optroute.settings import Settings
+from optroute.study.confirm.remeasure import start_alarm
 from optroute.study.events import Listener
-from optroute.study.folder import StudyFolder
-from optroute.study.lane import MOST_MEASURE_SPARES
 from optroute.study.run import run_study
+from optroute.study.search.device_state import MOST_MEASURE_SPARES
+from optroute.study.storage.folder import StudyFolder
 from optroute.study.trial import Trial
 from optroute.workers.device import Device, Job
 

@@ -4,8 +4,8 @@ from functools import cache
 import pytest
 from hypothesis import settings
 
-from optroute.api.backend_choice import probe_tensorrt
-from optroute.workers.local import LocalDevice
+from optroute.assembly.backends import probe_tensorrt
+from optroute.workers.local.device import LocalDevice
 from tests.support import models
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)

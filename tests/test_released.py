@@ -9,10 +9,10 @@ import pytest
 from typer.main import get_command
 
 import optroute
-from optroute.api.settings import Settings
-from optroute.api.settings.study_file import read_study_file
-from optroute.api.trtexec.command_line import FLAGS
 from optroute.cli.app import make_app
+from optroute.settings import Settings
+from optroute.settings.study_file import read_study_file
+from optroute.trtexec.command_line import FLAGS
 from tests.support.program import ROOT
 
 RELEASES = sorted((ROOT / "tests" / "fixtures").glob("released-*.json"))

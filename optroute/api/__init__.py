@@ -1,1 +1,1 @@
-"""The public functions: they pick a backend and wire the parts together."""
+"""The public functions, one in each file."""

@@ -10,14 +10,14 @@ from dataclasses import dataclass
 from importlib.metadata import PackageNotFoundError, version
 
 import optroute
-from optroute.api.backend_choice import probe_tensorrt
-from optroute.api.devices import open_devices
-from optroute.api.settings import Settings
-from optroute.api.setup import in_worker
+from optroute.assembly.backends import probe_tensorrt
+from optroute.assembly.devices import open_devices
+from optroute.assembly.setup import in_worker
 from optroute.backends.onnxruntime.runner import runs_a_model
 from optroute.backends.tensorrt.probe import describe_machine, runs_an_engine, try_a_route
 from optroute.errors import OptrouteError, RouteFailed
-from optroute.measure.host import available_memory, usable_cores
+from optroute.hardware.host import available_memory, usable_cores
+from optroute.settings import Settings
 from optroute.text import counted
 from optroute.units import format_size
 from optroute.workers.device import Device

@@ -6,14 +6,14 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from optroute.accuracy.gate import AccuracyGate, Tensors
+from optroute.accuracy.metrics import non_finite
 from optroute.backends.base import Check
 from optroute.errors import AccuracyFailed, Crashed
-from optroute.measure.accuracy import AccuracyGate, Tensors
-from optroute.measure.metrics import non_finite
 from optroute.workload import tensors
 from optroute.workload.reference import Unrepeatable, require_repeatable
-from optroute.workload.shapes import label
-from optroute.workload.workload import Case
+from optroute.workload.shapes.resolve import label
+from optroute.workload.types import Case
 
 Run = Callable[[Tensors], Tensors]
 

@@ -11,7 +11,7 @@ from typing import Any
 from optroute.backends.base import Backend, Built, Description, Exclusive, Measurement, Request
 from optroute.errors import InputError
 from optroute.measure.energy import with_energy
-from optroute.measure.objective import BARE
+from optroute.objective import BARE
 from optroute.space import Route, Space
 
 

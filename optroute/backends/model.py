@@ -12,17 +12,17 @@ from typing import Any
 
 import numpy as np
 
+from optroute.accuracy.gate import AccuracyGate, Tensors
 from optroute.backends.base import Backend, Exclusive, Measurement, Request
 from optroute.backends.checking import check_cases, save_as_references
 from optroute.errors import InputError, RouteFailed
-from optroute.measure.accuracy import AccuracyGate, Tensors
+from optroute.hardware.gpu import Telemetry
 from optroute.measure.energy import joules_per_run
-from optroute.measure.telemetry import Telemetry
 from optroute.measure.timing import Launch, TimingOptions, time_steadily
 from optroute.space import Knob, Route
 from optroute.workload import tensors
 from optroute.workload.privacy import keeping_values_out
-from optroute.workload.workload import Model, Served, Workload
+from optroute.workload.types import Model, Served, Workload
 
 METRICS = frozenset({"latency", "throughput", "memory", "size"})
 ORIGINAL = "original"

@@ -11,8 +11,8 @@ import typer
 from pydantic.fields import FieldInfo
 from rich.markup import escape
 
-from optroute.api.settings import flag_of
-from optroute.api.settings.fields import Section
+from optroute.settings import flag_of
+from optroute.settings.fields import Section
 
 
 def with_settings(sections: Iterable[type[Section]]) -> Callable[[Callable[..., None]], Callable[..., None]]:

@@ -13,7 +13,7 @@ from rich.text import Text
 
 from optroute.cli.output import changes_text, console, failures_text, say
 from optroute.measure.figures import goal_figures
-from optroute.measure.objective import Objective
+from optroute.objective import Objective
 from optroute.study.events import Listener, Status
 from optroute.study.trial import Trial
 from optroute.text import counted, printable

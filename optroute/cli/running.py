@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import typer
 
-from optroute.api import tuning
-from optroute.api.settings import Settings
+from optroute.api import tune
 from optroute.cli import STARTED
 from optroute.cli.output import knob_table, say
 from optroute.cli.progress import Progress
 from optroute.cli.verdict import print_verdict
-from optroute.study.folder import StudyFolder
+from optroute.settings import Settings
 from optroute.study.result import Result
+from optroute.study.storage.folder import StudyFolder
 
 
 def run_and_tell(
@@ -23,7 +23,7 @@ def run_and_tell(
 ) -> Result:
     """Exits with 1 if nothing was eligible."""
     with (progress or Progress()).shown() as shown:
-        result = tuning.run(settings, folder, shown, STARTED, search, pick)
+        result = tune.run(settings, folder, shown, STARTED, search, pick)
     assert result.record
     print_verdict(result.record, folder.path)
     if result.best is None:
@@ -31,10 +31,10 @@ def run_and_tell(
     return result
 
 
-def dry_run(settings: Settings, folder: StudyFolder | None) -> None:
-    from optroute.api import preview  # It loads both model backends, which a command study can do without.
+def print_dry_run(settings: Settings, folder: StudyFolder | None) -> None:
+    from optroute.api import dry_run  # It loads both model backends, which a command study can do without.
 
-    space = preview.rehearse(settings, folder, Progress())
+    space = dry_run.rehearse(settings, folder, Progress())
     knob_table(space)
-    for line in (*preview.outlook(settings, space, folder), "The input is in order. Nothing was built."):
+    for line in (*dry_run.outlook(settings, space, folder), "The input is in order. Nothing was built."):
         say(line)

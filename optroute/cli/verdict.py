@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from optroute.accuracy.gate import accuracy_text
 from optroute.cli.output import changes_text, say, table
-from optroute.measure.accuracy import accuracy_text
 from optroute.measure.figures import figure, goal_figures
-from optroute.measure.objective import Objective
 from optroute.measure.stats import Speedup
+from optroute.objective import Objective
 
 _MEANINGS = {
     "no-gain": "No route beat the default beyond noise, so the default is delivered.",

@@ -1,1 +1,1 @@
-"""Timing, statistics, accuracy metrics, objectives and device telemetry."""
+"""The timing protocol, energy, and the statistics of paired timings."""

@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from optroute.errors import Crashed, InputError
-from optroute.measure.objective import Metrics, MissingMetric
-from optroute.measure.telemetry import Telemetry, visible_gpu
+from optroute.hardware.gpu import Telemetry, visible_gpu
+from optroute.objective import Metrics, MissingMetric
 
 _LEAST_UPDATES, _WANTED_UPDATES = 3, 11
 _POLL_SECONDS = 0.002

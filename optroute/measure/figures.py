@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from optroute.measure.objective import Metrics, Objective
+from optroute.objective import Metrics, Objective
 from optroute.units import format_size
 
 UNITS = {"latency": "ms", "throughput": "1/s", "energy": "J", "memory": "B", "size": "B"}

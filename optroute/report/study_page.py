@@ -15,7 +15,7 @@ from optroute.report.pages import render
 from optroute.report.view import View
 from optroute.report.wording import number, shortened
 from optroute.study import ranking
-from optroute.study.stored import StoredStudy
+from optroute.study.storage.reader import StoredStudy
 from optroute.units import format_size
 
 _LEADERS = 5

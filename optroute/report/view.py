@@ -10,13 +10,13 @@ from typing import Any
 
 from optroute.errors import InputError
 from optroute.measure.figures import UNITS
-from optroute.measure.objective import BARE, Objective
+from optroute.objective import BARE, Objective
 from optroute.report.wording import time_name
 from optroute.samplers.importance import Importance
 from optroute.space import Space
 from optroute.study.importance import importance_of
 from optroute.study.result import Result
-from optroute.study.stored import StoredStudy
+from optroute.study.storage.reader import StoredStudy
 from optroute.study.trial import Trial
 
 

@@ -10,7 +10,7 @@ from optroute.report.study_page import study_page
 from optroute.report.table import as_csv, as_parquet, trials_table
 from optroute.report.view import View
 from optroute.study.result import Result
-from optroute.study.stored import StoredStudy
+from optroute.study.storage.reader import StoredStudy
 
 
 def write_report(study: str | Path | Result, out: str | Path | None = None, *, csv: bool = False) -> list[Path]:

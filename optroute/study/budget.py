@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from optroute.errors import InputError
-from optroute.study.folder import StudyFolder
+from optroute.study.storage.folder import StudyFolder
 
 _HEARTBEAT_SECONDS = 0.5
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from optroute.measure.objective import Objective
+from optroute.objective import Objective
 from optroute.study.trial import Trial
 
 

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 
 from optroute.samplers.history import History
 from optroute.samplers.importance import Importance
-from optroute.study.observed import Observed
+from optroute.study.observations import Observed
 from optroute.study.trial import Trial
 
 
 def importance_of(trials: Sequence[Trial], goal: int = 0) -> Importance:
     """The effects on one objective, and the causes of failure. The same trials always give the same answer."""
-    from optroute.samplers.auto.explaining import explain  # SciPy and Optuna take a second to import.
+    from optroute.samplers.auto.importance import explain  # SciPy and Optuna take a second to import.
 
     if not trials:
         return Importance()

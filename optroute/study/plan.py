@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from optroute.backends.base import Backend
-from optroute.measure.objective import Objective
+from optroute.objective import Objective
 from optroute.space import Route, Space
-from optroute.study.prior import Prior
+from optroute.study.warm_start import Prior
 from optroute.workers.device import Device
 
 if TYPE_CHECKING:

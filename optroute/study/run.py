@@ -12,23 +12,23 @@ from typing import Any
 from optroute.errors import MACHINE_ERRNOS, DeviceLost, InputError, MachineFault
 from optroute.files import first_changed
 from optroute.samplers import make_sampler
-from optroute.study import outlook
-from optroute.study.arena import Arena
+from optroute.study import advice
 from optroute.study.budget import Budget
-from optroute.study.confirmation import Confirmation, goal_to_confirm
-from optroute.study.database import Database
-from optroute.study.delivery import deliver
+from optroute.study.confirm.confirmation import Confirmation, goal_to_confirm
+from optroute.study.confirm.delivery import deliver
+from optroute.study.confirm.evidence import compose
+from optroute.study.confirm.remeasure import Arena
 from optroute.study.events import Listener
-from optroute.study.faults import lose_device
-from optroute.study.folder import StudyFolder, is_current
-from optroute.study.identity import check_identity
 from optroute.study.plan import Plan
-from optroute.study.record import compose
 from optroute.study.result import Result
-from optroute.study.search import Search
-from optroute.study.shelf import Shelf
+from optroute.study.search.faults import lose_device
+from optroute.study.search.scheduler import Search
 from optroute.study.state import Study
-from optroute.study.store import Header, Store
+from optroute.study.storage.builds import Shelf
+from optroute.study.storage.folder import StudyFolder, is_current
+from optroute.study.storage.identity import check_identity
+from optroute.study.storage.sqlite import Database
+from optroute.study.storage.store import Header, Store
 from optroute.units import format_duration
 
 
@@ -77,7 +77,7 @@ def _run(study: Study, folder: StudyFolder | None) -> Result:
     study.listener.follow(study.status, study.plan.objective)
     has_work = study.plan.search and search.has_work()
     if study.plan.search and not has_work and study.trials:
-        why = f"{search.reason_to_stop()}.{outlook.way_to_go_on(study)}"
+        why = f"{search.reason_to_stop()}.{advice.way_to_go_on(study)}"
         if record := _standing_record(study, folder):
             study.listener.note(f"Nothing ran: {why}")
             return Result.from_record(record, study.store.header, study.trials, path)
@@ -161,5 +161,5 @@ def _nothing_measured(study: Study) -> InputError:
     spent = study.budget.spent()
     return InputError(
         f"The time given is too small: after {format_duration(spent)} the default route had not been built and timed. "
-        f"Resume with at least {outlook.flags_for_time(study, max(120.0, 10 * spent / study.budget.devices))}."
+        f"Resume with at least {advice.flags_for_time(study, max(120.0, 10 * spent / study.budget.devices))}."
     )

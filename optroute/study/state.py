@@ -13,13 +13,13 @@ from optroute.samplers.history import History, Observation
 from optroute.samplers.scalarising import scalarised
 from optroute.space import Key, Space
 from optroute.study import ranking
-from optroute.study.bench import Bench
 from optroute.study.budget import Budget
+from optroute.study.evaluator import Bench
 from optroute.study.events import Listener, Status
-from optroute.study.observed import Observed
+from optroute.study.observations import Observed
 from optroute.study.plan import Plan
-from optroute.study.shelf import Build, Shelf
-from optroute.study.store import Store
+from optroute.study.storage.builds import Build, Shelf
+from optroute.study.storage.store import Store
 from optroute.study.trial import Trial, count_failures
 from optroute.workers.device import Device
 

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from optroute.accuracy.gate import AccuracyGate, Tensors
 from optroute.errors import AccuracyFailed, InputError
-from optroute.measure.accuracy import AccuracyGate, Tensors
 from optroute.workload import tensors
 from optroute.workload.privacy import without_values
-from optroute.workload.shapes import label
-from optroute.workload.workload import Case, Model, Workload
+from optroute.workload.shapes.resolve import label
+from optroute.workload.types import Case, Model, Workload
 
 _RANDOM = ("Random", "Bernoulli", "Multinomial", "Dropout")
 _CURE = (
@@ -106,7 +106,7 @@ class _Session:
     def __init__(self, model: Model, scratch: Path) -> None:
         import onnxruntime
 
-        from optroute.workload.bfloat16 import float32_copy  # Workers that only time can do without onnx.
+        from optroute.workload.model.to_fp32 import float32_copy  # Workers that only time can do without onnx.
 
         options = onnxruntime.SessionOptions()
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL

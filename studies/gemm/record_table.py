@@ -19,7 +19,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from optroute.api import tuning
+from optroute.api import tune
 from optroute.backends.command.results import read_metrics
 from optroute.errors import RouteFailed
 from optroute.study.events import Listener
@@ -74,8 +74,8 @@ def record(backend, default, scratch):
 
 
 def main(table):
-    settings = tuning.settings_for(HERE / "study.toml", {})
-    with tuning.set_up(settings, Listener()) as setup, tempfile.TemporaryDirectory() as scratch:
+    settings = tune.settings_for(HERE / "study.toml", {})
+    with tune.set_up(settings, Listener()) as setup, tempfile.TemporaryDirectory() as scratch:
         rows = list(record(setup.backend, setup.description.space.default, Path(scratch)))
     with table.open("w", newline="") as file:
         writer = csv.DictWriter(file, rows[0], lineterminator="\n")

@@ -5,7 +5,7 @@ from functools import partial
 
 import pytest
 
-from optroute.api import tuning
+from optroute.api import tune
 from optroute.backends.base import Request
 from optroute.study.events import Listener
 from optroute.workers.device import Job
@@ -15,12 +15,12 @@ from tests.support.toy import toy_study
 @pytest.fixture
 def setup(request, tmp_path, model):
     if request.param == "command":
-        settings = tuning.settings_for(toy_study(tmp_path, cost=[2, 1]), {})
+        settings = tune.settings_for(toy_study(tmp_path, cost=[2, 1]), {})
     else:
-        settings = tuning.settings_for(model, {"backend": request.param, "duration": "10ms"})
+        settings = tune.settings_for(model, {"backend": request.param, "duration": "10ms"})
     with ExitStack() as stack:
         yield stack.enter_context(
-            tuning.set_up(
+            tune.set_up(
                 settings, Listener(), runs=bool(request.node.get_closest_marker("gpu")) or request.param != "tensorrt"
             )
         )

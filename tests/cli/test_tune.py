@@ -7,7 +7,7 @@ import onnxruntime
 import pytest
 
 import optroute as package
-from optroute.study.stored import StoredStudy
+from optroute.study.storage.reader import StoredStudy
 from tests.support import models
 from tests.support.program import QUICK, optroute, record_of, start, wait_until
 from tests.support.toy import builds, toy_study

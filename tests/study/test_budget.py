@@ -9,16 +9,16 @@ from unittest.mock import Mock
 import pytest
 
 import optroute as package
-from optroute.api import tuning
-from optroute.api.planning import make_plan
-from optroute.api.setup import on_each, within
+from optroute.api import tune
+from optroute.assembly.plan import make_plan
+from optroute.assembly.setup import on_each, within
 from optroute.study import pacing
 from optroute.study.budget import Budget
 from optroute.study.events import Listener
-from optroute.study.folder import StudyFolder
 from optroute.study.plan import Limits
 from optroute.study.run import run_study
-from optroute.study.stored import StoredStudy
+from optroute.study.storage.folder import StudyFolder
+from optroute.study.storage.reader import StoredStudy
 from optroute.study.trial import Trial
 from tests.support.program import optroute, record_of, start, trials_in, wait_until
 from tests.support.toy import builds, hung, shell_study
@@ -56,8 +56,8 @@ def test_no_build_starts_that_cannot_finish_and_a_budget_that_would_do_is_named(
 
 
 def tune_with_cheap_routes(file, costs, **given):
-    settings, folder = tuning.settings_for(file, given), StudyFolder(file.parent / "s")
-    with folder.locked(), tuning.set_up(settings, Listener()) as setup:
+    settings, folder = tune.settings_for(file, given), StudyFolder(file.parent / "s")
+    with folder.locked(), tune.set_up(settings, Listener()) as setup:
         plan = make_plan(settings, setup, folder, Listener())
         return run_study(replace(plan, cheap=[{"cost": cost} for cost in costs]), folder, Listener())
 
@@ -115,7 +115,7 @@ def test_a_resume_that_is_stopped_while_it_sets_up_is_charged(tmp_path, monkeypa
     before = folder.read_spent()
     package.resume(folder.path)
     assert folder.read_spent() == before
-    monkeypatch.setattr("optroute.api.tuning.set_up", slow_set_up)
+    monkeypatch.setattr("optroute.api.tune.set_up", slow_set_up)
     with pytest.raises(KeyboardInterrupt):
         package.resume(folder.path, trials=2)
     assert folder.read_spent() >= before + 0.29

@@ -7,7 +7,7 @@ import sys
 import time
 from pathlib import Path
 
-from optroute.study.stored import StoredStudy
+from optroute.study.storage.reader import StoredStudy
 
 ROOT = Path(__file__).parents[2]
 QUICK = ("--duration", "10ms", "--warm-up", "1ms")

@@ -1,9 +1,9 @@
 """Backends for a model, in the test's own process."""
 
-from optroute.api.accuracy_setup import prepare_gate
-from optroute.api.tensorrt_setup import tensorrt_backend
-from optroute.api.tuning import settings_for
-from optroute.api.workload_setup import prepare_workload
+from optroute.api.tune import settings_for
+from optroute.assembly.accuracy import prepare_gate
+from optroute.assembly.tensorrt import tensorrt_backend
+from optroute.assembly.workload import prepare_workload
 from optroute.backends.onnxruntime.backend import OnnxRuntimeBackend
 from optroute.workload.reference import write_references
 

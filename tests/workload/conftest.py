@@ -1,7 +1,7 @@
 import pytest
 
-from optroute.api.tuning import settings_for
-from optroute.api.workload_setup import prepare_workload
+from optroute.api.tune import settings_for
+from optroute.assembly.workload import prepare_workload
 from tests.support import models
 
 

@@ -5,10 +5,10 @@ import numpy as np
 import onnx
 import pytest
 
-from optroute.api.accuracy_setup import prepare_gate, provide_references
-from optroute.api.tensorrt_setup import tensorrt_backend
-from optroute.api.tuning import settings_for
-from optroute.api.workload_setup import prepare_workload
+from optroute.api.tune import settings_for
+from optroute.assembly.accuracy import prepare_gate, provide_references
+from optroute.assembly.tensorrt import tensorrt_backend
+from optroute.assembly.workload import prepare_workload
 from optroute.backends.checking import check_cases
 from optroute.backends.onnxruntime.backend import OnnxRuntimeBackend
 from optroute.errors import AccuracyFailed, InputError
@@ -19,7 +19,7 @@ from tests.support.models import perceptron, write_model
 
 @pytest.fixture
 def prepare(tmp_path, monkeypatch):
-    monkeypatch.setattr("optroute.api.accuracy_setup.LocalDevice", InlineDevice)
+    monkeypatch.setattr("optroute.assembly.accuracy.LocalDevice", InlineDevice)
 
     def prepared(model, **given):
         settings, scratch = settings_for(model, given), tmp_path / f"scratch{len(list(tmp_path.iterdir()))}"

@@ -16,8 +16,8 @@ from optroute.backends.command.program import NotStarted, Program
 from optroute.backends.command.results import read_metrics
 from optroute.errors import AccuracyFailed, BuildFailed, Crashed, InputError
 from optroute.files import digest, hash_files
+from optroute.hardware.gpu import Telemetry, visible_gpu
 from optroute.measure.energy import EnergyMeter, WindowTooShort, inferences, joules_per_run
-from optroute.measure.telemetry import Telemetry, visible_gpu
 from optroute.space import Route, Space
 
 _TRIES_FOR_ENERGY = 3

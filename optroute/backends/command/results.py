@@ -6,7 +6,7 @@ import json
 from contextlib import suppress
 
 from optroute.errors import AccuracyFailed, Crashed
-from optroute.measure.objective import BARE
+from optroute.objective import BARE
 
 _SHOWN = 80
 

@@ -12,7 +12,7 @@ from optroute.backends.onnxruntime import knobs
 from optroute.backends.onnxruntime.runner import PROVIDERS, SessionRunner
 from optroute.errors import BuildFailed, InputError
 from optroute.files import digest, sha256
-from optroute.measure.host import cpu_name, usable_cores
+from optroute.hardware.host import cpu_name, usable_cores
 from optroute.space import Route, Space
 
 

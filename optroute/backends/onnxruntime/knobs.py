@@ -6,7 +6,7 @@ from typing import Any
 
 import psutil
 
-from optroute.measure.host import usable_cores
+from optroute.hardware.host import usable_cores
 from optroute.space import Knob, Route
 
 _LEVELS = {

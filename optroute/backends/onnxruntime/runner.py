@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import psutil
 
+from optroute.accuracy.gate import Tensors
 from optroute.backends.model import Runner, Timer
 from optroute.backends.onnxruntime.knobs import session_options
-from optroute.measure.accuracy import Tensors
 from optroute.measure.timing import TimingOptions
 
 PROVIDERS = ["CPUExecutionProvider"]

@@ -20,7 +20,7 @@ from optroute.backends.tensorrt.timing_cache import CacheFiles, routes_sharing_t
 from optroute.errors import BuildFailed, MachineFault
 from optroute.files import sha256
 from optroute.space import Knob, Route, Space
-from optroute.workload.workload import Shapes
+from optroute.workload.types import Shapes
 
 ENGINE_NAME = "model.engine"
 

@@ -14,7 +14,7 @@ from optroute.backends.tensorrt.profiles import Profile
 from optroute.backends.tensorrt.settings import Flag
 from optroute.errors import BuildFailed
 from optroute.workload import tensors
-from optroute.workload.workload import Workload
+from optroute.workload.types import Workload
 
 
 class Network:

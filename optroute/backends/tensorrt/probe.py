@@ -8,7 +8,7 @@ from typing import Any
 from optroute.backends.tensorrt import cuda, library, routes
 from optroute.backends.tensorrt.route_knobs import is_unsafe, route_knob
 from optroute.errors import BuildFailed, MachineFault, OptrouteError
-from optroute.measure.telemetry import Telemetry
+from optroute.hardware.gpu import Telemetry
 from optroute.text import counted
 
 

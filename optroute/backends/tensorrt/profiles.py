@@ -10,8 +10,8 @@ from typing import Any
 from optroute.errors import InputError
 from optroute.space import Knob, Route
 from optroute.space.space import Rule
-from optroute.workload.shapes import format_shape
-from optroute.workload.workload import Served, Shapes, Workload
+from optroute.workload.shapes.resolve import format_shape
+from optroute.workload.types import Served, Shapes, Workload
 
 KNOB_PREFIX = "profile:"
 _EXACT = f"{KNOB_PREFIX}exact:"

@@ -11,14 +11,14 @@ from typing import Any
 
 import numpy as np
 
+from optroute.accuracy.gate import Tensors
 from optroute.backends.model import Runner, Timer
 from optroute.backends.tensorrt import cuda, library
 from optroute.backends.tensorrt.binding import Binding
 from optroute.backends.tensorrt.profiles import Profile, profile_for
 from optroute.backends.tensorrt.stream import Stream
 from optroute.errors import Crashed
-from optroute.measure.accuracy import Tensors
-from optroute.measure.telemetry import Telemetry
+from optroute.hardware.gpu import Telemetry
 from optroute.measure.timing import TimingOptions
 
 _PROBES = 5

@@ -26,9 +26,9 @@ def command(
     as_json: AsJson = False,
 ) -> None:
     """Compare samplers: on a recorded table, a study file or a synthetic space, or as finished studies."""
-    from optroute.api import comparing  # `optroute --help` can do without pandas.
+    from optroute.comparison import run  # `optroute --help` can do without pandas.
 
-    comparison = comparing.run(sources, samplers or None, seeds, trials, budget, out, Aside())
+    comparison = run(sources, samplers or None, seeds, trials, budget, out, Aside())
     if as_json:
         facts = {"title": comparison.title, "best_speedup": comparison.best_speedup, "notes": comparison.notes}
         print(to_json({**facts, "samplers": comparison.summary.to_dict("index")}, indent=2))

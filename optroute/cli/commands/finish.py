@@ -2,12 +2,12 @@ from typing import Annotated, Any
 
 import typer
 
-from optroute.api.settings import DeviceSettings, ModelSettings, TensorRTSettings
-from optroute.api.tuning import stored_settings
+from optroute.api.tune import stored_settings
 from optroute.cli.arguments import MovedModel, StudyPath
 from optroute.cli.flags import with_settings
 from optroute.cli.running import run_and_tell
-from optroute.study.folder import StudyFolder
+from optroute.settings import DeviceSettings, ModelSettings, TensorRTSettings
+from optroute.study.storage.folder import StudyFolder
 
 
 @with_settings([DeviceSettings, ModelSettings, TensorRTSettings])

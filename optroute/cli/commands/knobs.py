@@ -3,14 +3,14 @@ from typing import Annotated, Any
 
 import typer
 
-from optroute.api.preview import space_of
-from optroute.api.settings import ModelSettings, Settings, TensorRTSettings
-from optroute.api.tuning import settings_for
+from optroute.api.dry_run import space_of
+from optroute.api.tune import settings_for
 from optroute.cli.arguments import AsJson
 from optroute.cli.flags import with_settings
 from optroute.cli.output import knob_table
 from optroute.cli.progress import Aside
 from optroute.files import to_json
+from optroute.settings import ModelSettings, Settings, TensorRTSettings
 
 
 @with_settings([ModelSettings, TensorRTSettings])

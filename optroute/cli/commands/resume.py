@@ -1,11 +1,11 @@
 from typing import Any
 
-from optroute.api.settings import SECTIONS
-from optroute.api.tuning import stored_settings
+from optroute.api.tune import stored_settings
 from optroute.cli.arguments import MovedModel, StudyPath
 from optroute.cli.flags import with_settings
 from optroute.cli.running import run_and_tell
-from optroute.study.folder import StudyFolder
+from optroute.settings import SECTIONS
+from optroute.study.storage.folder import StudyFolder
 
 
 @with_settings(SECTIONS)

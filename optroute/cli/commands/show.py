@@ -7,9 +7,9 @@ from optroute.files import to_json
 from optroute.measure.figures import goal_figures
 from optroute.samplers.importance import Importance
 from optroute.study import ranking
-from optroute.study.folder import is_current
 from optroute.study.importance import importance_of
-from optroute.study.stored import StoredStudy
+from optroute.study.storage.folder import is_current
+from optroute.study.storage.reader import StoredStudy
 from optroute.text import counted
 from optroute.units import format_duration
 

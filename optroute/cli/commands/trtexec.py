@@ -4,18 +4,18 @@ from pathlib import Path
 
 import typer
 
-from optroute.api.trtexec.command_line import FLAGS, CommandLine
-from optroute.api.trtexec.installation import help_on_routes
-from optroute.api.trtexec.session import Session, dry_run, open_session
-from optroute.api.trtexec.translation import in_trtexec_words
 from optroute.cli.output import say
 from optroute.cli.progress import Progress
 from optroute.cli.running import run_and_tell
 from optroute.errors import InputError
 from optroute.files import to_json
-from optroute.measure.objective import Objective
+from optroute.objective import Objective
 from optroute.study.events import Status
 from optroute.study.trial import Trial
+from optroute.trtexec.command_line import FLAGS, CommandLine
+from optroute.trtexec.installation import help_on_routes
+from optroute.trtexec.session import Session, dry_run, open_session
+from optroute.trtexec.translation import in_trtexec_words
 
 OPTIONS = {
     "context_settings": {"allow_extra_args": True, "ignore_unknown_options": True},

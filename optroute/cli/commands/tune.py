@@ -3,12 +3,12 @@ from typing import Annotated, Any
 
 import typer
 
-from optroute.api.settings import SECTIONS
-from optroute.api.tuning import settings_for
+from optroute.api.tune import settings_for
 from optroute.cli.flags import with_settings
-from optroute.cli.running import dry_run, run_and_tell
+from optroute.cli.running import print_dry_run, run_and_tell
 from optroute.errors import InputError
-from optroute.study.folder import StudyFolder
+from optroute.settings import SECTIONS
+from optroute.study.storage.folder import StudyFolder
 
 
 @with_settings(SECTIONS)
@@ -25,7 +25,7 @@ def command(
     """Search for the fastest accurate route, confirm it and deliver it."""
     chosen, folder = settings_for(source, settings), None if study is None else StudyFolder(study)
     if only_check:
-        dry_run(chosen, folder)
+        print_dry_run(chosen, folder)
     elif folder:
         run_and_tell(chosen, folder)
     else:

@@ -3,16 +3,16 @@ from typing import Any
 
 import typer
 
-from optroute.api.settings import AccuracySettings, DeviceSettings, ModelSettings, TensorRTSettings
-from optroute.api.verifying import verify_folder
+from optroute.api.verify import verify_folder
 from optroute.cli.arguments import AsJson, MovedModel, StudyPath
 from optroute.cli.flags import with_settings
 from optroute.cli.output import say
 from optroute.cli.progress import Aside
 from optroute.files import to_json
+from optroute.settings import AccuracySettings, DeviceSettings, ModelSettings, TensorRTSettings
 from optroute.study.events import Listener
-from optroute.study.folder import StudyFolder
-from optroute.study.identity import change_text
+from optroute.study.storage.folder import StudyFolder
+from optroute.study.storage.identity import change_text
 
 
 @with_settings([DeviceSettings, ModelSettings, TensorRTSettings, AccuracySettings])

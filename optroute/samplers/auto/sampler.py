@@ -7,13 +7,13 @@ from collections.abc import Callable, Iterator
 import numpy as np
 from scipy.special import erfcx
 
-from optroute.samplers.auto.climbing import climbed
-from optroute.samplers.auto.coding import Coding
-from optroute.samplers.auto.durations import Durations, trials_left
-from optroute.samplers.auto.forecast import Forecast
-from optroute.samplers.auto.knowledge import Knowledge, one_thread
-from optroute.samplers.auto.opening import opening
-from optroute.samplers.auto.recommending import recommended
+from optroute.samplers.auto.encoding import Coding
+from optroute.samplers.auto.initial_design import opening
+from optroute.samplers.auto.local_search import climbed
+from optroute.samplers.auto.models import Knowledge, one_thread
+from optroute.samplers.auto.models.cost import Durations, trials_left
+from optroute.samplers.auto.models.posterior import Forecast
+from optroute.samplers.auto.recommend import recommended
 from optroute.samplers.base import RouteSampler
 from optroute.samplers.history import History
 from optroute.space import Key

@@ -3,7 +3,8 @@ from itertools import count
 
 import pytest
 
-from optroute.api import command_setup, tuning
+from optroute.api import tune
+from optroute.assembly import command
 from optroute.backends.base import Request
 from optroute.study.events import Listener
 
@@ -23,7 +24,7 @@ class Commands(Listener):
         return self.open(file)
 
     def open(self, file):
-        with tuning.set_up(tuning.settings_for(file, {}), self) as self.setup:
+        with tune.set_up(tune.settings_for(file, {}), self) as self.setup:
             self.backend, self.space = self.setup.backend, self.setup.description.space
         return self
 
@@ -43,5 +44,5 @@ class Commands(Listener):
 
 @pytest.fixture
 def commands(tmp_path, monkeypatch):
-    monkeypatch.setattr(command_setup, "describe", lambda backend, devices: backend.describe())
+    monkeypatch.setattr(command, "describe", lambda backend, devices: backend.describe())
     return Commands(tmp_path)

@@ -1,0 +1,78 @@
+"""A user's own accuracy function. It sees the samples, so nothing that it prints or raises is passed on."""
+
+from __future__ import annotations
+
+import io
+import math
+import runpy
+import sys
+import traceback
+from collections.abc import Callable, Mapping
+from contextlib import redirect_stderr, redirect_stdout
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from optroute.accuracy.metrics import Mismatch, require_alike
+from optroute.errors import InputError
+from optroute.text import suggestion
+
+
+@dataclass(frozen=True)
+class UserFunction:
+    """It takes the outputs and the reference, and gives an error, or True if they agree."""
+
+    file: Path
+    name: str
+    sha256: str
+    outputs: list[str]
+    threshold: float | None = None
+
+    def describe(self) -> dict[str, Any]:
+        return {"metric": "function", "threshold": self.threshold or 0.0, "name": self.name, "sha256": self.sha256}
+
+    def error(self, outputs: Mapping[str, np.ndarray], reference: Mapping[str, np.ndarray]) -> float:
+        for name in self.outputs:
+            try:
+                require_alike(outputs[name], reference[name])
+            except Mismatch as mismatch:
+                raise Mismatch(f"was not called: output {name!r} {mismatch}") from None
+        function = _load(self.file, self.name)
+        try:
+            with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
+                answer = function(*({name: t.copy() for name, t in side.items()} for side in (outputs, reference)))
+        except (Exception, SystemExit) as error:
+            raise Mismatch(f"raised {type(error).__name__}{self._place_of(error)}") from None
+        return self._as_error(answer)
+
+    def _as_error(self, answer: Any) -> float:
+        kind = np.asarray(answer).dtype.kind if np.isscalar(answer) or getattr(answer, "ndim", 1) == 0 else None
+        if kind == "b":
+            return 0.0 if answer else math.inf
+        if kind not in ("f", "i", "u"):
+            raise InputError(f"{self.name} returned a {type(answer).__name__}. Return an error, or True or False.")
+        if self.threshold is None:
+            raise InputError(f"{self.name} returns a number. Give the error at which a route fails with --threshold.")
+        return float(answer)
+
+    def _place_of(self, error: BaseException) -> str:
+        lines = [
+            frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(self.file)
+        ]
+        return f" at line {lines[-1]} of {self.file.name}" if lines else ""
+
+
+@cache
+def _load(file: Path, name: str) -> Callable[..., Any]:
+    sys.path.append(str(file.parent))  # It may import its neighbours.
+    try:
+        defined = runpy.run_path(str(file), run_name="accuracy_function")
+    except (Exception, SystemExit) as error:
+        raise InputError(f"{file} does not load: {type(error).__name__}: {error}. Correct it there.") from error
+    if not callable(defined.get(name)):
+        known = [key for key, value in defined.items() if callable(value)]
+        raise InputError(f"{file} defines no function {name!r}. {suggestion(name, known)}")
+    return defined[name]

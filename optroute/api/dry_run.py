@@ -1,0 +1,68 @@
+"""What a study would do, with nothing built."""
+
+from __future__ import annotations
+
+import math
+from contextlib import ExitStack
+
+from optroute.api.tune import set_up
+from optroute.assembly.backends import choose_backend
+from optroute.assembly.command import check_programs
+from optroute.assembly.plan import make_plan, require_an_end
+from optroute.assembly.tensorrt import tensorrt_space
+from optroute.backends.onnxruntime.knobs import list_knobs
+from optroute.settings import Settings
+from optroute.space import Space
+from optroute.study.events import Listener
+from optroute.study.storage.folder import StudyFolder
+from optroute.study.storage.reader import StoredStudy
+from optroute.text import counted
+from optroute.units import format_duration
+
+
+def rehearse(settings: Settings, folder: StudyFolder | None, listener: Listener) -> Space:
+    """Refuse all that a real run would refuse before or at its first build."""
+    require_an_end(settings)
+    if folder:
+        folder.check_usable()
+    if settings.command and settings.study_file and not settings.ray:
+        check_programs(settings.command, settings.study_file.parent)
+    return space_of(settings, folder, listener)
+
+
+def space_of(settings: Settings, folder: StudyFolder | None, listener: Listener) -> Space:
+    """Check all input, and give the space that would be searched. With no model, the backend's own knobs."""
+    if settings.model or settings.command:
+        with set_up(settings, listener, runs=False) as setup:
+            return make_plan(settings, setup, folder, listener).space
+    with ExitStack() as stack:
+        choice = choose_backend(stack, settings, listener, runs=False)
+        if choice.backend == "onnxruntime":
+            return Space(list_knobs())
+        return tensorrt_space(settings, choice.devices[0], listener)
+
+
+def outlook(settings: Settings, space: Space, folder: StudyFolder | None) -> list[str]:
+    """What can be told of the cost before any build."""
+    size = space.size
+    routes = counted(size, "route") if size < 10**9 else f"about 10^{math.floor(math.log10(size))} routes"
+    lines = [f"The space has {counted(sum(len(knob.values) > 1 for knob in space), 'knob')} to search, and {routes}."]
+    if settings.trials:
+        lines.append(f"The search stops at {counted(min(settings.trials, size), 'trial')}.")
+    if settings.budget:
+        share = "shared by the cluster's devices"
+        wall = f"or {format_duration(settings.budget / max(1, len(settings.devices)))} of wall time"
+        lines.append(
+            f"The budget is {format_duration(settings.budget)} of device time, {share if settings.ray else wall}."
+        )
+    if settings.deadline:
+        lines.append(f"The run ends within {format_duration(settings.deadline)}.")
+    known = [StudyFolder(path) for path in (folder and folder.path, settings.from_) if path]
+    trials = next((StoredStudy(other.path).trials for other in known if other.exists()), [])
+    if not trials:
+        return [*lines, "What a trial costs is known only once the default has been built."]
+    seconds = max(1e-3, sum(trial.seconds for trial in trials) / len(trials))
+    fits = (
+        f", so the budget holds about {settings.budget / seconds:,.0f} if built one by one" if settings.budget else ""
+    )
+    return [*lines, f"Earlier trials took {format_duration(seconds)} each{fits}."]

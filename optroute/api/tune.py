@@ -1,0 +1,100 @@
+"""`tune`, `resume` and `finish`."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from optroute.assembly.plan import make_plan, require_an_end
+from optroute.assembly.setup import Setup, within
+from optroute.errors import InputError
+from optroute.objective import Objective
+from optroute.settings import MODEL_SECTIONS, Settings, flag_of
+from optroute.settings.study_file import read_study_file
+from optroute.study.budget import charging_set_up
+from optroute.study.events import Listener
+from optroute.study.result import Result
+from optroute.study.run import run_study
+from optroute.study.storage.folder import StudyFolder
+
+
+def tune(model: str | Path, study: str | Path, **settings: Any) -> Result:
+    """Tune an ONNX model, or run a TOML study file, in the folder `study`. A study that is there already is resumed.
+
+    The keyword arguments are the flags of `optroute tune`, such as `budget="30m"`, `trials=50` or `from_="old"`.
+    """
+    return run(settings_for(Path(model), settings), StudyFolder(study), Listener())
+
+
+def resume(study: str | Path, **settings: Any) -> Result:
+    """Go on with a stopped study. `budget` and `trials` are new totals, and files may be given at new paths."""
+    folder = StudyFolder(study)
+    return run(stored_settings(folder, settings), folder, Listener())
+
+
+def finish(study: str | Path, *, pick: int | None = None, **settings: Any) -> Result:
+    """Confirm and deliver a stopped study now. `pick` names the trial to confirm, such as one of the Pareto front."""
+    folder = StudyFolder(study)
+    return run(stored_settings(folder, settings), folder, Listener(), search=False, pick=pick)
+
+
+def settings_for(source: Path, given: dict[str, Any]) -> Settings:
+    """A study file's settings, or a model's, under the ones given."""
+    is_study_file = source.suffix.lower() == ".toml"
+    return (read_study_file(source) if is_study_file else Settings.read({"model": source})).updated(given)
+
+
+def stored_settings(folder: StudyFolder, given: dict[str, Any]) -> Settings:
+    with closing(folder.open()) as store:
+        if store.header.backend == "function":
+            raise InputError(f"The study in {folder.path} tunes a Python function. Call optroute.minimize again.")
+        stored = store.state["settings"]
+    for place, other in (("devices", "ray"), ("ray", "devices")):  # A new place to run replaces the old.
+        if given.get(place):
+            stored.pop(other, None)
+    return Settings.read(stored).updated(given)
+
+
+def run(
+    settings: Settings,
+    folder: StudyFolder,
+    listener: Listener,
+    started: float | None = None,
+    search: bool = True,
+    pick: int | None = None,
+) -> Result:
+    started = time.monotonic() if started is None else started
+    require_an_end(settings)
+    with folder.locked(), ExitStack() as stack:
+        devices = len(settings.devices) or 1
+        # A spent study must get far enough to say so, and `finish` heeds no limit.
+        limits = [settings.deadline, settings.budget and not folder.exists() and settings.budget / devices]
+        seconds = min(filter(None, limits if search else []), default=math.inf) - (time.monotonic() - started)
+        with charging_set_up(folder, devices, started), within(seconds):
+            plan = make_plan(settings, stack.enter_context(set_up(settings, listener)), folder, listener)
+        return run_study(replace(plan, started=started, search=search, pick=pick), folder, listener)
+
+
+@contextmanager
+def set_up(settings: Settings, listener: Listener, runs: bool = True) -> Iterator[Setup]:
+    """Without `runs`, input is checked and knobs are listed, and nothing is built."""
+    Objective.parse(settings.objective, settings.limit)
+    with ExitStack() as stack:
+        # Each kind of study imports only what it needs: ONNX alone takes half a second.
+        if settings.command:
+            from optroute.assembly.command import set_up_command
+
+            if misplaced := list(settings.given(MODEL_SECTIONS)):
+                raise InputError(f"{flag_of(misplaced[0])} is for a model, and this study runs commands. Leave it out.")
+            yield set_up_command(stack, settings, listener, runs)
+        else:
+            from optroute.assembly.model import set_up_model
+
+            if settings.knobs:
+                raise InputError("[knobs] is for a command study. To restrict a model's knobs, use pin or exclude.")
+            yield set_up_model(stack, settings, listener, runs)

@@ -1,0 +1,190 @@
+"""`verify`: whether a delivered result still holds, here and now. It writes nothing to the study."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from optroute.accuracy.gate import accuracy_text
+from optroute.api.tune import set_up, stored_settings
+from optroute.api.verification import Finding, Verification
+from optroute.assembly.backends import probe_tensorrt
+from optroute.assembly.setup import Setup
+from optroute.backends.base import Check, Measurement, Request
+from optroute.backends.reopening import measure_delivered
+from optroute.errors import AccuracyFailed, InputError, RouteFailed
+from optroute.files import sha256
+from optroute.measure.paired_test import duel
+from optroute.measure.stats import Speedup
+from optroute.objective import Objective
+from optroute.settings import DeviceSettings, Settings
+from optroute.study.events import Listener
+from optroute.study.storage.folder import RECORD, StudyFolder
+from optroute.workers.device import Job
+from optroute.workers.local.device import LocalDevice
+
+_MOST_ROUNDS = 24
+_TIMEOUT_SECONDS = 1800.0
+_SPARES = 2
+
+
+def verify(study: str | Path, **settings: Any) -> Verification:
+    """Check a study's delivered file on this machine: its hash, that it loads, its accuracy and its speed.
+
+    The keyword arguments are the flags of `optroute verify`, such as `model` and `inputs` for files that have moved.
+    """
+    return verify_folder(StudyFolder(study), settings, Listener())
+
+
+def verify_folder(folder: StudyFolder, given: dict[str, Any], listener: Listener) -> Verification:
+    stored = stored_settings(folder, {})
+    if (record := folder.read_record()) is None:
+        raise InputError(f"The study in {folder.path} has delivered nothing yet. Run `optroute finish` first.")
+    if record.get("verdict") == "nothing-eligible":
+        return Verification([Finding("files", False, "No route was eligible, so nothing was delivered.")])
+    winner, default = _delivered(record, folder.best)
+    result = Verification([_check_files([winner, default] if default else [winner])])
+    if not result.passed:  # A file that is not the one that was delivered is never loaded.
+        return result
+    settings = _settings_here(stored, given, record["backend"])
+    with ExitStack() as stack:
+        try:
+            setup = stack.enter_context(set_up(settings, listener))
+        except InputError as error:
+            if obstacle := _tensorrt_obstacle(record["backend"]):
+                return Verification([*result.findings, Finding("loads", False, f"TensorRT cannot run: {obstacle}")])
+            if _has_moved_files(record):
+                raise InputError(f"{error}\nFor moved files, give --model, --inputs or --references.") from error
+            raise
+        result.changes = _changes(record, setup)
+        inspector = _Inspector(setup, settings, record)
+        result.findings += inspector.check(winner)
+        if result.passed and default:
+            result.speedup, finding = inspector.compare(winner, default)
+            result.findings.append(finding)
+    return result
+
+
+@dataclass(frozen=True)
+class _Delivered:
+    artifact: Path
+    hashes: list[tuple[Path, str]]
+    route: dict[str, Any]
+    details: dict[str, Any]
+
+
+def _delivered(record: dict[str, Any], best: Path) -> tuple[_Delivered, _Delivered | None]:
+    """The winner, and the default where a gain over it is claimed."""
+
+    def read(entry: dict[str, Any], artifact: dict[str, Any]) -> _Delivered:
+        file = best / artifact["path"]
+        hashes = {(file, artifact["sha256"]), *((file.parent / name, sha) for name, sha in artifact["files"].items())}
+        return _Delivered(file, sorted(hashes), entry["route"], entry["build"]["details"])
+
+    try:
+        default = record["default"] if record["verdict"] == "faster" else None
+        return read(record["winner"], record["artifact"]), default and read(default, default["artifact"])
+    except (LookupError, TypeError, AttributeError) as error:
+        raise InputError(f"{best / RECORD} is damaged ({error!r}). Write it again with `optroute finish`.") from error
+
+
+def _check_files(delivered: list[_Delivered]) -> Finding:
+    for file, expected in (pair for one in delivered for pair in one.hashes):
+        try:
+            if (found := sha256(file)) != expected:
+                return Finding("files", False, f"{file} has changed: its hash is {found[:12]}, not {expected[:12]}.")
+        except OSError as error:
+            return Finding("files", False, f"{file} cannot be read, so neither can its hash: {error.strerror}.")
+    return Finding("files", True, "Every hash is the record's.")
+
+
+def _settings_here(stored: Settings, given: dict[str, Any], backend: str) -> Settings:
+    """The devices that tuned the study need not exist here."""
+    kept = {name: value for name, value in stored.given().items() if name not in DeviceSettings.model_fields}
+    if given.get("backend") not in (None, backend):
+        raise InputError(f"The study's result is for {backend}, and runs nowhere else. Leave --backend out.")
+    return Settings.read(kept).updated({**given, "backend": None if stored.command else backend})
+
+
+def _tensorrt_obstacle(backend: str) -> str | None:
+    if backend != "tensorrt":
+        return None
+    with closing(LocalDevice()) as device:
+        return probe_tensorrt(device).obstacle
+
+
+def _has_moved_files(record: dict[str, Any]) -> bool:
+    workload = record.get("workload")
+    files = [workload["model"], *workload["inputs"], *workload["references"]] if workload else []
+    return not all(Path(file["path"]).exists() for file in files)
+
+
+def _changes(record: dict[str, Any], setup: Setup) -> dict[str, tuple[object, object]]:
+    sides = (
+        (record["study"]["identity"], {**setup.identity, **setup.description.identity}),
+        (record["environment"], setup.description.environment),
+    )
+    changes: dict[str, tuple[object, object]] = {}
+    for then, now in sides:
+        for name, value in now.items():
+            if name in then and then[name] != value and (then[name], value) not in changes.values():
+                changes[name] = then[name], value
+    return changes
+
+
+class _Inspector:
+    """Runs delivered files, each time in a fresh process."""
+
+    def __init__(self, setup: Setup, settings: Settings, record: dict[str, Any]) -> None:
+        self._backend, self._device, self._settings, self._record = setup.backend, setup.devices[0], settings, record
+        self._objective = Objective.parse(settings.objective, settings.limit)
+        goals = [goal.name or None for goal in self._objective.goals]
+        self._goal = goals.index(record["objective"]["confirmed"]) if record["objective"]["confirmed"] in goals else 0
+
+    def check(self, winner: _Delivered) -> Iterator[Finding]:
+        loads = Finding("loads", True, "It loads and runs here.")
+        try:
+            measurement = self._measure(winner, "final")
+        except AccuracyFailed as failure:
+            yield from (loads, Finding("accuracy", False, f"It fails: {failure}."))
+            return
+        except (RouteFailed, InputError) as failure:  # The second is a shape that the engine does not accept.
+            yield Finding("loads", False, f"It does not run here: {failure}")
+            return
+        yield loads
+        if measurement.accuracy and "outputs" in measurement.accuracy:
+            yield Finding("accuracy", True, f"It passes: {accuracy_text(measurement.accuracy)}.")
+        elif self._settings.command and self._settings.command.check:
+            yield Finding("accuracy", True, "The check command passes.")
+        try:
+            self._objective.check_limits(measurement.metrics)
+        except RouteFailed as failure:
+            yield Finding("limits", False, f"Now {failure}.")
+
+    def compare(self, winner: _Delivered, default: _Delivered) -> tuple[Speedup | None, Finding]:
+        """The burden of proof is turned round: the winner stands unless the default is shown to beat it."""
+        self._device.keep_ready("measure", self._backend.warm_up_for("measure"), _SPARES)
+        tuned = self._record["confirmation"]["default"]
+        try:
+            contest = duel([winner, default], self, _MOST_ROUNDS, repeats_exactly=len(set(tuned)) == 1)
+        except (RouteFailed, InputError) as failure:
+            return None, Finding("speed", False, f"It cannot be timed beside the default: {failure}")
+        now, then = contest.speedup(0, over=1), self._record["speedup"]["estimate"]
+        standing = "Slower than" if contest.is_won else "Faster than" if now.low > 1 else "Within noise of"
+        return now, Finding("speed", not contest.is_won, f"{standing} the default: {now}. Tuned at {then:.3f}×.")
+
+    def time(self, arm: _Delivered) -> float:
+        return self._objective.costs(self._measure(arm, "none").metrics)[self._goal]
+
+    def timings_left(self) -> float:
+        return math.inf
+
+    def _measure(self, delivered: _Delivered, check: Check) -> Measurement:
+        request = Request(delivered.route, delivered.artifact, check, self._objective.metrics)
+        call = partial(measure_delivered, self._backend, delivered.details, self._settings.plugins, request)
+        return self._device.run(Job(call, "measure", self._settings.trial_timeout or _TIMEOUT_SECONDS)).value

@@ -1,0 +1,1 @@
+"""From settings to a plan: the backend, its devices, the workload and the accuracy gate, wired together."""

@@ -1,0 +1,93 @@
+"""Which rule judges which output, from the settings."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from optroute.accuracy.detections import Detections
+from optroute.accuracy.gate import Rule, Tolerance
+from optroute.accuracy.metrics import METRICS, is_floating
+from optroute.accuracy.user_function import UserFunction
+from optroute.errors import InputError
+from optroute.files import sha256
+from optroute.settings import flag_of
+from optroute.settings.accuracy import AccuracySettings, ToleranceTable
+from optroute.text import suggestion
+from optroute.workload.types import TensorSpec
+
+DETECTIONS, FUNCTION = "(detections)", "(function)"
+
+
+def choose_rules(settings: AccuracySettings, outputs: Sequence[TensorSpec]) -> dict[str, Rule]:
+    """Every output is under at least one rule."""
+    rules: dict[str, Rule] = {}
+    if settings.detections:
+        rules[DETECTIONS] = Detections(**{key: value for key, value in settings.detections if value is not None})
+    claimed = [*settings.tolerance, *(name for rule in rules.values() for name in rule.outputs)]
+    names = [spec.name for spec in outputs]
+    if unknown := [name for name in claimed if name not in names]:
+        raise InputError(f"The model has no output {unknown[0]!r}. {suggestion(unknown[0], names)}")
+    if settings.accuracy_function:
+        rules[FUNCTION] = _function(settings, [name for name in names if name not in claimed])
+    general = _general(settings)
+    for spec in outputs:
+        if spec.name in settings.tolerance or not (spec.name in claimed or FUNCTION in rules):
+            rules[spec.name] = _tolerance(spec, general, settings.tolerance.get(spec.name, ToleranceTable()))
+    if general.threshold is not None and not any(is_set_by_user(settings, name, rule) for name, rule in rules.items()):
+        raise InputError(
+            f"--threshold is for the metric {general.metric}, which judges no output of this model. "
+            "Choose another with --metric, or give each threshold with --tolerance or --detections."
+        )
+    return rules
+
+
+def is_set_by_user(settings: AccuracySettings, name: str, rule: Rule) -> bool:
+    """Whether the rule's threshold is the user's."""
+    own = settings.detections if name == DETECTIONS else settings.tolerance.get(name)
+    if name == FUNCTION or (own and own.threshold is not None):
+        return True
+    return settings.threshold is not None and rule.describe()["metric"] == _general(settings).metric
+
+
+def _general(settings: AccuracySettings) -> ToleranceTable:
+    """What the user asks of every output. With a function, the threshold is the function's."""
+    if settings.accuracy_function:
+        return ToleranceTable()
+    general = ToleranceTable(
+        metric=settings.metric,
+        threshold=settings.threshold,
+        atol=settings.atol,
+        rtol=settings.rtol,
+        k=settings.top_k,
+        axis=settings.axis,
+    )
+    return general.model_copy(update={"metric": _metric_of(general) or "row-l2"})
+
+
+def _metric_of(table: ToleranceTable) -> str | None:
+    implied = "l0" if (table.atol, table.rtol) != (None, None) else "top-k" if table.k else None
+    return table.metric or implied
+
+
+def _tolerance(spec: TensorSpec, general: ToleranceTable, own: ToleranceTable) -> Tolerance:
+    usual = general.metric or "row-l2"
+    name = _metric_of(own) or (usual if is_floating(spec.dtype) or METRICS[usual].for_any_type else "exact")
+    metric = METRICS[name]
+    tables = (general, own) if name == usual else (own,)
+    given = {key: value for table in tables for key, value in table if value is not None and key != "metric"}
+    if (threshold := given.pop("threshold", metric.threshold)) is None:
+        raise InputError(f"The metric {name} has the unit of output {spec.name!r}, so it needs a threshold. Give one.")
+    if stray := [key for key in given if key not in dict(metric.options)]:
+        homes = " or ".join(other for other in METRICS if stray[0] in dict(METRICS[other].options))
+        raise InputError(f"{stray[0]} is for the metric {homes}, and output {spec.name!r} has {name}. Leave it out.")
+    return Tolerance(spec.name, name, float(threshold), {**dict(metric.options), **given})
+
+
+def _function(settings: AccuracySettings, outputs: list[str]) -> UserFunction:
+    if stray := [name for name in ("metric", "atol", "rtol", "top_k", "axis") if getattr(settings, name) is not None]:
+        raise InputError(f"Your accuracy function takes the place of {flag_of(stray[0])}. Use --tolerance for both.")
+    file, _, name = str(settings.accuracy_function).rpartition(":")
+    if not Path(file).is_file():
+        raise InputError(f"There is no file {file} with the accuracy function. Check the path.")
+    return UserFunction(Path(file), name, sha256(Path(file)), outputs, settings.threshold)

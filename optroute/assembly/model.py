@@ -1,0 +1,75 @@
+"""Setting up a model study."""
+
+from __future__ import annotations
+
+from contextlib import ExitStack
+from dataclasses import asdict
+from functools import cache, partial
+
+from optroute.accuracy.gate import AccuracyGate
+from optroute.assembly.accuracy import Checked, prepare_gate, provide_references
+from optroute.assembly.backends import choose_backend
+from optroute.assembly.setup import Setup, describe
+from optroute.assembly.tensorrt import tensorrt_backend, tensorrt_identity
+from optroute.assembly.workload import prepare_workload, workload_identity, workload_record
+from optroute.backends.model import ModelBackend
+from optroute.backends.onnxruntime.backend import OnnxRuntimeBackend
+from optroute.errors import InputError
+from optroute.files import to_json
+from optroute.settings import Settings, flag_of
+from optroute.settings.tensorrt import TensorRTSettings
+from optroute.study.events import Listener
+from optroute.workers.scratch import private_folder
+from optroute.workload.types import Workload
+
+
+def set_up_model(stack: ExitStack, settings: Settings, listener: Listener, runs: bool = True) -> Setup:
+    """Without `runs`, input is checked and knobs are listed, and nothing is built."""
+    scratch = stack.enter_context(private_folder())
+    workload = prepare_workload(settings, scratch)
+    gate = prepare_gate(settings, workload)
+    choice = choose_backend(stack, settings, listener, runs)
+    backend = _backend(choice.backend, settings, workload, gate)
+    if backend.timing != settings.timing_options():
+        listener.note("The model branches on its data, so it is run without a CUDA graph.")
+    for device in choice.devices:  # One for the description and one for the default. They start during the references.
+        device.keep_ready("build", backend.warm_up_for("build"), 1 + runs)
+        device.keep_ready("measure", backend.warm_up_for("measure"), int(runs))
+    described = cache(partial(describe, backend, choice.devices))
+    checked = provide_references(settings, backend, lambda: described().space.default, choice.devices[0], scratch, runs)
+    description = described()
+    notes = [*workload.notes, *checked.notes]
+    for note in notes:
+        listener.warn(note)
+    context = {
+        "workload": {**workload_record(checked.backend.workload), "notes": notes},
+        "accuracy": checked.section,
+        "method": asdict(backend.timing),
+    }
+    return Setup(checked.backend, choice.devices, description, _identity(settings, checked), context)
+
+
+def _backend(name: str, settings: Settings, workload: Workload, gate: AccuracyGate | None) -> ModelBackend:
+    if name == "tensorrt":
+        return tensorrt_backend(settings, workload, gate, settings.timing_options())
+    _refuse_tensorrt_settings(settings)
+    return OnnxRuntimeBackend(workload, gate, settings.timing_options())
+
+
+def _identity(settings: Settings, checked: Checked) -> dict[str, str]:
+    timing = checked.backend.timing
+    return {
+        **workload_identity(settings, checked.backend.workload),
+        **tensorrt_identity(settings),
+        "tolerance": to_json(checked.section),
+        "timing": to_json([timing.statistic, timing.copies, timing.cuda_graph]),
+    }
+
+
+def _refuse_tensorrt_settings(settings: Settings) -> None:
+    given = {**settings.given([TensorRTSettings]), "profiles": settings.profiles}
+    if names := [name for name, value in given.items() if value and value != ["fp32"]]:
+        cure = "give a model of that precision instead" if names[0] == "precision" else "tune where TensorRT runs"
+        raise InputError(
+            f"{flag_of(names[0])} is for TensorRT, and the backend is ONNX Runtime. Leave it out, or {cure}."
+        )

@@ -1,0 +1,126 @@
+"""From settings and a set-up backend to the plan of a run."""
+
+from __future__ import annotations
+
+import platform
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import fields
+
+import optroute
+from optroute.assembly.setup import Setup
+from optroute.assembly.warm_start import read_prior
+from optroute.errors import InputError
+from optroute.files import to_json
+from optroute.measure.energy import no_energy_counter
+from optroute.objective import Objective
+from optroute.settings import MODEL_SECTIONS, Settings, flag_of
+from optroute.space import Route, Space
+from optroute.space.narrowing import narrowed
+from optroute.study.events import Listener
+from optroute.study.plan import Limits, Plan
+from optroute.study.storage.folder import StudyFolder
+from optroute.study.storage.identity import check_identity
+from optroute.study.warm_start import Prior
+from optroute.text import counted, suggestion
+
+
+def require_an_end(settings: Settings) -> None:
+    if settings.budget is None and settings.trials is None and settings.deadline is None:
+        raise InputError("A study needs a budget or a number of trials. Give --budget 30m or --trials 50.")
+
+
+def full_identity(settings: Settings, setup: Setup) -> dict[str, str]:
+    objective = Objective.parse(settings.objective, settings.limit).to_json()
+    return {
+        "backend": setup.backend.name,
+        **setup.identity,
+        **setup.description.identity,
+        "objective": ", ".join([*(objective["goals"] or ["min:latency"]), *objective["limits"]]),
+        "restrictions on knobs": to_json([settings.pin, settings.exclude, settings.forbid]),
+    }
+
+
+def make_plan(settings: Settings, setup: Setup, folder: StudyFolder | None, listener: Listener) -> Plan:
+    description, identity = setup.description, full_identity(settings, setup)
+    objective = Objective.parse(settings.objective, settings.limit)
+    _check_metrics(objective, description.metrics)
+    is_resumed = folder is not None and folder.has_trials()
+    if folder and is_resumed:
+        header = folder.header()
+        check_identity(header.identity, identity, folder)
+        space = header.space  # On another host, the backend may offer other thread counts.
+    else:
+        space = narrowed(description.space, settings.pin, settings.exclude, settings.forbid)
+    for note in description.notes:
+        listener.note(note)
+    versions = {"python": platform.python_version(), "optroute": optroute.__version__}
+    return Plan(
+        backend=setup.backend,
+        devices=setup.devices,
+        space=space,
+        objective=objective,
+        limits=Limits(**{field.name: getattr(settings, field.name) for field in fields(Limits)}),
+        sampler=settings.sampler,
+        seed=settings.seed,
+        first=[*_first(settings, space, description.space), *_that_fit(space, description.first)],
+        cheap=list(_that_fit(space, description.cheap)),
+        prior=_prior(settings, space, identity, is_resumed, listener),
+        identity=identity,
+        settings=settings.given(),
+        context={**setup.context, "environment": {**description.environment, **versions}},
+        single_build=_single_build(settings),
+    )
+
+
+def _check_metrics(objective: Objective, measurable: frozenset[str] | None) -> None:
+    if measurable is not None and (unknown := sorted(objective.metrics - measurable)):
+        if "energy" in unknown:
+            raise no_energy_counter()
+        raise InputError(f"This backend has no metric {unknown[0]!r}. {suggestion(unknown[0], sorted(measurable))}")
+
+
+def _first(settings: Settings, space: Space, unrestricted: Space) -> list[Route]:
+    """A single build tries none of them, so its pins may contradict them, as those of a record's `rebuild` do."""
+    if settings.trials == 1:
+        return list(_that_fit(space, [_allowed(unrestricted, route) for route in settings.first]))
+    return [_allowed(space, route) for route in settings.first]
+
+
+def _allowed(space: Space, route: Route) -> Route:
+    if not space.allows(space.encode(route)):
+        raise InputError(f"The route {dict(route)} is to be tried first, and is also forbidden. Drop one of the two.")
+    return route
+
+
+def _that_fit(space: Space, routes: Iterable[Route]) -> Iterator[Route]:
+    """The routes, less those that the user's restrictions rule out."""
+    for route in routes:
+        with suppress(InputError):
+            yield _allowed(space, route)
+
+
+def _prior(settings: Settings, space: Space, identity: dict[str, str], is_resumed: bool, listener: Listener) -> Prior:
+    if settings.from_ is None:
+        return Prior()
+    if is_resumed and not settings.from_.exists():
+        listener.warn(f"{settings.from_} is gone, so the study goes on without its knowledge.")
+        return Prior()
+    prior = read_prior(settings.from_, space, identity, listener)
+    dropped = f" Knobs that no longer exist: {', '.join(prior.dropped_knobs[:10])}." if prior.dropped_knobs else ""
+    kept = " Its result still applies, and stays unless it is beaten." if prior.incumbent else ""
+    listener.note(f"Starting from {counted(len(prior.observations), 'trial')} in {settings.from_}.{dropped}{kept}")
+    return prior
+
+
+def _single_build(settings: Settings) -> list[str]:
+    if not (source := settings.study_file or settings.model):
+        return []
+    command = ["optroute", "tune", str(source), "--study=rebuilt", "--trials=1"]
+    for name, value in settings.given(MODEL_SECTIONS).items():
+        if isinstance(value, bool):
+            command.append(flag_of(name if value else f"no_{name}"))
+        elif name != "model" and value is not None:
+            items = [f"{k}={v}" for k, v in value.items()] if isinstance(value, dict) else value
+            command += [f"{flag_of(name)}={item}" for item in (items if isinstance(items, list) else [items])]
+    return [*command, *(f"--pin={name}={value}" for name, value in settings.pin.items())]

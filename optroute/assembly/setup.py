@@ -1,0 +1,89 @@
+"""A backend on its devices, ready to build."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar, copy_context
+from dataclasses import dataclass
+from threading import Event
+from typing import Any
+
+from optroute.backends.base import Backend, Description
+from optroute.errors import InputError, MachineFault, RouteFailed, TimedOut
+from optroute.files import digest
+from optroute.space import Space
+from optroute.study.storage.identity import differences
+from optroute.workers.device import Device, Job
+
+_SET_UP_SECONDS = 1800
+_GRACE_SECONDS = 3
+_ends = ContextVar("ends", default=math.inf)
+
+
+@dataclass(frozen=True)
+class Setup:
+    backend: Backend
+    devices: Sequence[Device]
+    description: Description
+    identity: dict[str, str]
+    """What must stay the same for the study to be resumed, besides the description's own."""
+    context: dict[str, Any]
+    """Sections for the record."""
+
+
+@contextmanager
+def within(seconds: float) -> Iterator[None]:
+    """Bound the steps of a set-up that run inside this, taken together."""
+    token = _ends.set(time.monotonic() + seconds + _GRACE_SECONDS)
+    try:
+        yield
+    finally:
+        _ends.reset(token)
+
+
+def seconds_left() -> float:
+    return _ends.get() - time.monotonic()
+
+
+def in_worker(device: Device, call: Callable[[], Any], doing: str, cancel: Event | None = None) -> Any:
+    """Run a step of the set-up. There is no route yet to blame for a crash."""
+    left = seconds_left()
+    try:
+        return device.run(Job(call, timeout=min(_SET_UP_SECONDS, left)), cancel).value
+    except RouteFailed as failure:
+        if isinstance(failure, TimedOut) and left < _SET_UP_SECONDS:
+            raise InputError(
+                f"The time given is too small: it ran out while {doing}, before any build. "
+                "Give --budget or --deadline at least ten times as much, and no less than 2m."
+            ) from failure
+        log = f"\n{failure.log.strip()}" if failure.log.strip() else ""
+        raise MachineFault(f"While {doing}, {failure}. `optroute doctor` may say why.{log}") from failure
+
+
+def on_each(devices: Sequence[Device], call: Callable[[], Any], doing: str) -> list[Any]:
+    cancel = Event()
+    with ThreadPoolExecutor(len(devices)) as threads:
+        try:
+            asked = [threads.submit(copy_context().run, in_worker, device, call, doing, cancel) for device in devices]
+            return [answer.result() for answer in asked]
+        finally:
+            cancel.set()
+
+
+def describe(backend: Backend, devices: Sequence[Device]) -> Description:
+    first, *others = on_each(devices, backend.describe, f"starting {backend.name}")
+    for device, other in zip(devices[1:], others, strict=True):
+        if changed := differences(first.identity, other.identity):
+            raise InputError(
+                f"Timings on unlike devices do not compare: {devices[0].name} has {first.identity.get(changed[0])}, "
+                f"and {device.name} has {other.identity.get(changed[0])}. Use devices of one kind."
+            )
+    return first
+
+
+def space_identity(space: Space) -> str:
+    return digest([[(knob.name, knob.values, knob.default) for knob in space], space.forbid])

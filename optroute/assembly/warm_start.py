@@ -1,0 +1,55 @@
+"""What `--from` points at: an older study, or a trtexec tuning cache."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from optroute.assembly.tuning_cache import TuningCache
+from optroute.errors import InputError
+from optroute.space import Route, Space, Value
+from optroute.study.events import Listener
+from optroute.study.warm_start import Prior, from_recollections, from_study
+from optroute.text import counted
+
+_ENGINE_IDENTITY = (
+    "backend",
+    "model",
+    "variants",
+    "shapes",
+    "precision",
+    "plugins",
+    "GPU",
+    "TensorRT",
+    "ONNX Runtime",
+    "route expression",
+    "favoured shapes",
+)
+"""The parts of a study's identity that decide whether its artifact still applies."""
+
+
+def read_prior(path: Path, space: Space, identity: dict[str, str], listener: Listener) -> Prior:
+    if not path.is_file():
+        compared = _ENGINE_IDENTITY if "model" in identity else identity
+        return from_study(path, space, {name: identity.get(name) for name in compared})
+    cache = TuningCache.read(path)
+    if cache.unreadable:
+        listener.warn(f"{path} has {counted(cache.unreadable, 'unreadable line')}, left out.")
+    recalled = cache.recollections()
+    return from_recollections((replace(old, route=_typed(old.route, space)) for old in recalled), space)
+
+
+def cached_routes(path: Path | None) -> list[Route]:
+    """The routes that passed, where `path` is a tuning cache."""
+    recalled = TuningCache.read(path).recollections() if path and path.is_file() else ()
+    return [old.route for old in recalled if old.failure is None]
+
+
+def _typed(route: Route, space: Space) -> Route:
+    """A cache has every value as text."""
+    typed: dict[str, Value] = dict(route)
+    for name, text in route.items():
+        with suppress(InputError):
+            typed[name] = space[name].values[space[name].find(text)] if name in space else text
+    return typed

@@ -1,0 +1,1 @@
+"""What the host and the GPU tell of themselves."""

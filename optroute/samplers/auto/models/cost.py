@@ -1,0 +1,64 @@
+"""What a route costs to try."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from optroute.samplers.auto.encoding import Coding
+from optroute.samplers.auto.models.surrogate import Surrogate
+from optroute.samplers.auto.training_data import Evidence
+from optroute.samplers.history import History, Observation
+
+_OVERHEAD_SECONDS = 0.02
+"""Added to every trial, so that the jitter of an instant objective teaches nothing."""
+_RECENT = 20
+_SLOW = 3.0
+_LEAST_SLOW_TRIALS = 3
+_LEAST_TRIALS = 4
+
+
+def trials_left(history: History) -> float:
+    """How many more routes can be proposed, by whichever of trials and seconds ends first."""
+    return max(1.0, min(history.trials_left or np.inf, _trials_in_time(history)))
+
+
+class Durations:
+    def __init__(self, coding: Coding) -> None:
+        self._coding, self._model = coding, Surrogate(coding)
+
+    def penalty(
+        self, history: History, leader: np.ndarray, rng: np.random.Generator
+    ) -> Callable[[np.ndarray], np.ndarray]:
+        """A function from rows to the logarithm of their relative cost."""
+        # A route that fails at once is cheap for a reason that the failure model already charges for.
+        spent = [
+            Observation(seen.key, seen.seconds + _OVERHEAD_SECONDS)
+            for seen in history.observations
+            if seen.failure not in ("build", "crash")
+        ]
+        if len(spent) < _LEAST_TRIALS:
+            return lambda rows: np.zeros(len(rows))
+        if _trials_in_time(history) >= (history.trials_left or np.inf):
+            return self._plainly_slow(spent, leader)
+        forecast, scale = self._model.fit(Evidence(self._coding, spent), rng, 2), self._model.scale
+        return lambda rows: scale * forecast(rows)[0]
+
+    def _plainly_slow(self, spent: Sequence[Observation], leader: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+        """Where trials run out before time does, only what no jitter can mimic counts, so that a seed repeats."""
+        seconds = np.array([seen.cost for seen in spent])
+        is_slow = seconds > _SLOW * np.quantile(seconds, 0.25)
+        if is_slow.sum() < _LEAST_SLOW_TRIALS:
+            return lambda rows: np.zeros(len(rows))
+        made = self._coding.changes.met_by(self._coding.rows([seen.key for seen in spent]))
+        slow = self._coding.changes[(made[is_slow].sum(axis=0) >= _LEAST_SLOW_TRIALS) & ~made[~is_slow].any(axis=0)]
+        prices = np.log(_SLOW) * np.where(slow.met_by(leader), 1, 3)  # One that the leader has may be worth its time.
+        return lambda rows: (slow.met_by(rows) * prices).max(axis=1, initial=0)
+
+
+def _trials_in_time(history: History) -> float:
+    if history.seconds_left is None or not history.observations:
+        return np.inf
+    each = float(np.mean([seen.seconds for seen in history.observations[-_RECENT:]])) + _OVERHEAD_SECONDS
+    return history.seconds_left / each - len(history.pending) / 2

@@ -1,0 +1,172 @@
+"""What additive effects leave unexplained: a Gaussian process over the few knobs that interact, and noise.
+
+Its settings are drawn by a Markov chain that goes on from one proposal to the next, so doubt about which knobs
+interact turns into variety among proposals.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+from scipy.linalg.lapack import dpotrf, dtrtrs
+
+from optroute.samplers.auto.encoding import Coding
+
+# Log-normal priors, as the median and the spread of the logarithm.
+_WEIGHT = (0.25, 1.0)
+_ORDER_WEIGHT = (1.0, 1.0)
+_SIZES = np.array([(0.7, 1.5), (0.1, 1.5), (0.05, 1.2), (0.1, 0.9)])
+"""Of the interplay, the background, the noise, and the growth of the noise with the distance from the best score."""
+_LEAST_NOISE = 0.003
+_MOST_TERMS = 40
+_REACH = 0.2
+_RESIZES = 0.35
+_REMOVALS = 0.35
+
+
+class Interplay:
+    """A term says how much a difference in one knob matters: any difference, or one by its distance in rank."""
+
+    def __init__(self, coding: Coding) -> None:
+        self._coding = coding
+        nominal, ordinal = np.flatnonzero((coding.sizes > 1) & ~coding.is_binned), np.flatnonzero(coding.sizes > 2)
+        self._knob = np.concatenate([nominal, ordinal])
+        self._first_ordinal = len(nominal)
+        self._weights: dict[int, float] = {}
+        self.liveliness = np.ones(len(coding.sizes))
+        """The chance that each knob does anything."""
+        self._sizes, self._medians = _SIZES[:, 0].copy(), _SIZES[:, 0].copy()
+
+    @property
+    def noise(self) -> float:
+        return float(self._sizes[2])
+
+    @property
+    def knobs(self) -> np.ndarray:
+        return self._knob[list(self._weights)]
+
+    def expect_noise(self, median: float) -> None:
+        self._sizes = self._sizes * [1, 1, median / self._medians[2], 1]
+        self._medians[2] = median
+
+    def noise_variances(self, excess: np.ndarray) -> np.ndarray:
+        """Slow routes may be off by more, so that a cliff far from the best does not bend the fit near it."""
+        return _noise_variances(self._sizes, excess)
+
+    def covariance_with(self, known: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+        """A function from rows to their covariance with each known row, under the settings of this moment."""
+        correlation, nearness, sizes = self._correlation_with(known), self._nearness_to(known), self._sizes
+        return lambda rows: sizes[0] ** 2 * correlation(rows) + sizes[1] ** 2 * nearness(rows)
+
+    def _nearness_to(self, known: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+        """The background of effects too small to tell apart: routes are alike by the live knobs on which they agree."""
+        levels = self._coding.levels
+        weights = self.liveliness * (self._coding.sizes > 1)
+        weights = weights / (_REACH * weights.sum() + 1)
+        known_levels = levels.met_by(known).T * weights[levels.knob][:, None]
+        return lambda rows: np.exp(levels.met_by(rows).astype(float) @ known_levels - weights.sum())
+
+    def _correlation_with(self, known: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+        nominal, ordinal = np.zeros((2, len(self._coding.sizes)))
+        for term, weight in self._weights.items():
+            (nominal if term < self._first_ordinal else ordinal)[self._knob[term]] = weight
+        levels = self._coding.levels[nominal[self._coding.levels.knob] > 0]
+        lines = np.flatnonzero(ordinal)
+        stretch = np.append(
+            np.sqrt(nominal[levels.knob] / 2), np.sqrt(ordinal[lines]) / (self._coding.sizes[lines] - 1)
+        )
+
+        def embedded(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            points = np.hstack([levels.met_by(rows), rows[:, lines]]) * stretch
+            return points, (points**2).sum(axis=1)
+
+        known_points, known_lengths = embedded(known)
+
+        def correlation(rows: np.ndarray) -> np.ndarray:
+            points, lengths = embedded(rows)
+            return np.exp(points @ (2 * known_points.T) - lengths[:, None] - known_lengths)
+
+        return correlation
+
+    def resample(
+        self,
+        rows: np.ndarray,
+        residuals: np.ndarray,
+        excess: np.ndarray,
+        additive: np.ndarray,
+        chances: np.ndarray,
+        steps: int,
+        rng: np.random.Generator,
+    ) -> None:
+        """Move the chain on. `additive` is the covariance of the other effects, and `chances` each knob's prior."""
+
+        def likelihood(correlation: np.ndarray, sizes: np.ndarray) -> float:
+            covariance = sizes[0] ** 2 * correlation
+            covariance += rest if sizes is self._sizes else additive + sizes[1] ** 2 * nearness
+            covariance.flat[:: len(rows) + 1] += _noise_variances(sizes, excess)
+            factor, failed = dpotrf(covariance.T, lower=1, clean=0, overwrite_a=1)
+            whitened = dtrtrs(factor, residuals, lower=1)[0]
+            return -math.inf if failed else -0.5 * whitened @ whitened - np.log(factor.diagonal()).sum()
+
+        chances = chances[self._knob]
+        offered = chances / chances.sum()
+        correlation, nearness = self._correlation_with(rows)(rows), self._nearness_to(rows)(rows)
+        rest = additive + self._sizes[1] ** 2 * nearness
+        current = likelihood(correlation, self._sizes)
+        for newcomer in rng.choice(len(chances), steps, p=offered).tolist():
+            weights, sizes, proposed = self._weights, self._sizes, correlation
+            if rng.random() < _RESIZES:
+                sizes, log_odds = _resized(sizes, self._medians, rng), 0.0
+            else:
+                term, weight, log_odds = self._reweighted(newcomer, chances, offered, rng)
+                if log_odds == -math.inf:
+                    continue
+                proposed = correlation * self._factor(rows, term, weight - weights.get(term, 0.0))
+                weights = {at: value for at, value in {**weights, term: weight}.items() if value}
+            fit = likelihood(proposed, sizes)
+            if fit - current + log_odds > -rng.exponential():
+                rest = rest if sizes is self._sizes else additive + sizes[1] ** 2 * nearness
+                self._weights, self._sizes, correlation, current = weights, sizes, proposed, fit
+
+    def _reweighted(
+        self, newcomer: int, chances: np.ndarray, offered: np.ndarray, rng: np.random.Generator
+    ) -> tuple[int, float, float]:
+        """A term, its new weight, and the log odds of that move before the data are heard."""
+        active = list(self._weights)
+        removes = rng.random() < _REMOVALS
+        if removes and not active:
+            return newcomer, 0.0, -math.inf
+        term = active[rng.integers(len(active))] if removes else newcomer
+        median, spread = _WEIGHT if term < self._first_ordinal else _ORDER_WEIGHT
+        birth_odds = chances[term] / (1 - chances[term]) / offered[term] * _REMOVALS / (1 - _REMOVALS)
+        if removes:
+            return term, 0.0, math.log(len(active) / birth_odds)
+        if term in self._weights:
+            return term, _nudged(self._weights[term], median, spread, rng), 0.0
+        log_odds = math.log(birth_odds / (len(active) + 1)) if len(active) < _MOST_TERMS else -math.inf
+        return term, median * math.exp(spread * rng.normal()), log_odds
+
+    def _factor(self, rows: np.ndarray, term: int, weight: float) -> np.ndarray:
+        knob = self._knob[term]
+        ranks, size = rows[:, knob], self._coding.sizes[knob]
+        gaps = np.arange(size)
+        by_gap = np.exp(-weight * (gaps > 0 if term < self._first_ordinal else (gaps / (size - 1)) ** 2))
+        return by_gap.take(np.abs(ranks[:, None] - ranks))
+
+
+def _noise_variances(sizes: np.ndarray, excess: np.ndarray) -> np.ndarray:
+    return (sizes[2] + _LEAST_NOISE) ** 2 + (sizes[3] * excess) ** 2
+
+
+def _resized(sizes: np.ndarray, medians: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    which, sizes = rng.integers(len(sizes)), sizes.copy()
+    sizes[which] = _nudged(sizes[which], medians[which], _SIZES[which, 1], rng)
+    return sizes
+
+
+def _nudged(value: float, median: float, spread: float, rng: np.random.Generator) -> float:
+    """A step that leaves the log-normal prior as it is, so that the likelihood alone decides on it."""
+    step = 0.15 + 0.45 * rng.random()
+    return median * math.exp(math.sqrt(1 - step**2) * math.log(value / median) + step * spread * rng.normal())

@@ -1,0 +1,57 @@
+"""Which measured route to recommend."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from optroute.samplers.auto.encoding import Coding
+from optroute.samplers.auto.models import Knowledge
+from optroute.samplers.auto.models.surrogate import CLEAR
+from optroute.samplers.history import History
+
+_WITHIN_NOISE = 6.0
+"""In standard deviations. The best of many equal routes is lucky by two or three, and the noise is only estimated."""
+_MOST_LOSS = 0.05
+_LEAST_NOISE = 0.01
+_WORTH_OF_BREVITY = 1.0
+_SMALL_NOISE = 0.1
+_SPARE_TIMINGS = 4
+_TOP = 10
+
+
+def recommended(history: History, ranked: list[int]) -> int:
+    """The position of the best route, or of a shorter one that the data cannot tell from it.
+
+    `ranked` holds the positions from the lowest cost up.
+    """
+    best, seen = ranked[0], history.observations
+    costs = [seen[at].cost for at in ranked if seen[at].same_as is None][:_TOP]
+    # Different routes cost exactly the same only where there is no noise.
+    if len(set(costs)) < len(costs) or seen[best].key == history.space.default_key:
+        return best
+    coding = Coding(history.space)
+    knowledge = Knowledge.settled(coding, seen, history.prior)
+    forecast, noise = knowledge.forecast, knowledge.surrogate.interplay.noise
+    if forecast is None or not _noise_is_evident(knowledge):
+        return best
+    rows, scores = knowledge.evidence.all_rows, knowledge.evidence.all_scores
+    forecast.rebase(rows[best])
+    changed = np.flatnonzero(rows[best] != coding.default)
+    loss, deviation = forecast.of_undoing(changed)
+    needed = changed[loss > np.maximum(noise, np.where(knowledge.relevance()[changed] > 0.5, 0, CLEAR * deviation))]
+    lengths = (rows != coding.default).sum(axis=1)
+    is_close = scores - scores[best] <= min(_WITHIN_NOISE * noise * knowledge.surrogate.scale, _MOST_LOSS)
+    keeps_needed = (rows[:, needed] == rows[best, needed]).all(axis=1)
+    rivals = np.append(best, np.flatnonzero(is_close & keeps_needed & (lengths < lengths[best])))
+    dropped = lengths[best] - lengths[rivals]
+    return int(rivals[np.argmin(forecast(rows[rivals])[0] - _WORTH_OF_BREVITY * noise * dropped**0.2)])
+
+
+def _noise_is_evident(knowledge: Knowledge) -> bool:
+    """With few timings for each effect, small effects would pass for noise."""
+    rows, noise = knowledge.evidence.rows, knowledge.surrogate.interplay.noise
+    if noise < _LEAST_NOISE:
+        return False
+    timings_per_effect = len(rows) / knowledge.surrogate.matters.sum()
+    could_fit_every_change = len(rows) > knowledge.coding.changes.met_by(rows).any(axis=0).sum() + _SPARE_TIMINGS
+    return bool(timings_per_effect > (2 if could_fit_every_change or noise < _SMALL_NOISE else 5))

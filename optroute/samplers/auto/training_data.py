@@ -1,0 +1,62 @@
+"""A history as arrays, cut to a size that the models can fit in a fraction of a second."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from optroute.samplers.auto.encoding import Coding
+from optroute.samplers.history import Observation, scores
+
+_MOST_TIMED = 240
+_MOST_FAILED = 300
+_OUTLYING = 30
+
+
+class Evidence:
+    def __init__(self, coding: Coding, observations: Sequence[Observation]) -> None:
+        self.all_rows = coding.rows([seen.key for seen in observations])
+        self.all_scores = scores(observations)
+        failed = np.isnan(self.all_scores)
+        is_twin = np.array([seen.same_as is not None for seen in observations], dtype=bool)
+        # A twin's cost is a copy. As a measurement it would make the noise look smaller than it is.
+        timed = _thinned(np.flatnonzero(~failed & ~is_twin), self.all_scores)
+        self.rows, self.scores = self.all_rows[timed], _tamed(self.all_scores[timed])
+        self.passed = self.all_rows[~failed]
+        self.failed = self.all_rows[failed][-_MOST_FAILED:]
+        self.twins = self.all_rows[is_twin & ~failed][-_MOST_TIMED:]
+        originals = coding.rows([seen.same_as for seen in observations if seen.same_as is not None])
+        self.is_idle = _idle_changes(coding, self.all_rows[is_twin], originals)
+        """The changes that were seen to leave the built artifact as it was."""
+
+    @property
+    def scale(self) -> float:
+        """A typical difference between two scores."""
+        gaps = np.abs(self.scores - np.median(self.scores))
+        return float(1.25 * gaps.mean()) if gaps.any() else 0.01
+
+
+def _thinned(positions: np.ndarray, all_scores: np.ndarray) -> np.ndarray:
+    """The best, the latest, and the earliest, which hold the first sight of most changes."""
+    if len(positions) <= _MOST_TIMED:
+        return positions
+    third = _MOST_TIMED // 3
+    best = positions[np.argsort(all_scores[positions], kind="stable")[:third]]
+    rest = np.setdiff1d(positions, best)
+    return np.sort(np.concatenate([best, rest[:third], rest[-third:]]))
+
+
+def _tamed(values: np.ndarray) -> np.ndarray:
+    """A huge penalty would set the scale, and flatten every difference that counts."""
+    distinct = np.unique(values)
+    if len(distinct) < 4:
+        return values
+    spread = _OUTLYING * (np.median(distinct) - distinct[0])
+    return np.minimum(values, distinct[0] + spread)
+
+
+def _idle_changes(coding: Coding, twins: np.ndarray, originals: np.ndarray) -> np.ndarray:
+    made_by_one = coding.changes.met_by(twins) != coding.changes.met_by(originals)
+    one_is_default = (twins == coding.default) | (originals == coding.default)
+    return (made_by_one & one_is_default[:, coding.changes.knob]).any(axis=0)

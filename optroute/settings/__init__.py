@@ -1,0 +1,87 @@
+"""Every setting of a study, from a study file, flags or keyword arguments."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from optroute.errors import InputError
+from optroute.settings.accuracy import AccuracySettings, DetectionsTable, ToleranceTable
+from optroute.settings.command import CommandSettings, CommandTable, KnobTable
+from optroute.settings.devices import DeviceSettings
+from optroute.settings.fields import File, Section, Table
+from optroute.settings.model import ModelSettings
+from optroute.settings.study import BudgetSettings, SearchSettings
+from optroute.settings.tensorrt import TensorRTSettings
+from optroute.settings.timing import TimingSettings
+from optroute.text import suggestion
+
+MODEL_SECTIONS: tuple[type[Section], ...] = (ModelSettings, TensorRTSettings, AccuracySettings, TimingSettings)
+SECTIONS: tuple[type[Section], ...] = (BudgetSettings, SearchSettings, DeviceSettings, *MODEL_SECTIONS, CommandSettings)
+_UNION_TAGS = ("str", "int", "float", "bool")
+_TABLES: dict[str, type[Table]] = {
+    "command": CommandTable,
+    "knobs": KnobTable,
+    "tolerance": ToleranceTable,
+    "detections": DetectionsTable,
+}
+"""The settings that hold tables, with the keys of which a misspelt one is compared."""
+
+
+def flag_of(field: str) -> str:
+    return f"--{field.rstrip('_').replace('_', '-')}"
+
+
+class Settings(
+    BudgetSettings,
+    SearchSettings,
+    DeviceSettings,
+    ModelSettings,
+    TensorRTSettings,
+    AccuracySettings,
+    TimingSettings,
+    CommandSettings,
+):
+    study_file: File | None = None
+
+    @classmethod
+    def read(
+        cls, given: Mapping[str, Any], folder: Path | None = None, name: Callable[[str], str] = flag_of
+    ) -> Settings:
+        """Paths are relative to `folder`. An error calls each field by its `name`."""
+        if unknown := [key for key in given if key not in cls.model_fields]:
+            raise InputError(f"There is no setting {unknown[0]!r}. {suggestion(unknown[0], cls.model_fields)}")
+        try:
+            return cls.model_validate(dict(given), context={"folder": folder or Path.cwd()})
+        except ValidationError as error:
+            problems = sorted(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
+            raise InputError(_explain(problems[0], name)) from error
+
+    def given(self, sections: Iterable[type[Section]] | None = None) -> dict[str, Any]:
+        """What the user set, in a form that JSON holds and `read` takes back."""
+        fields = None if sections is None else {field for section in sections for field in section.model_fields}
+        return self.model_dump(mode="json", exclude_unset=True, include=fields)
+
+    def updated(self, changes: Mapping[str, Any]) -> Settings:
+        """A change of None is none."""
+        return self.read({**self.given(), **{name: value for name, value in changes.items() if value is not None}})
+
+
+def _explain(problem: Any, name: Callable[[str], str]) -> str:
+    field, *inner = problem["loc"]
+    keys = [part for part in inner if isinstance(part, str) and part not in _UNION_TAGS]
+    where = ".".join([name(field), *keys])
+    if problem["type"] == "value_error":
+        return f"{where}: {problem['ctx']['error']}"
+    if problem["type"] == "extra_forbidden":
+        return f"{where} is not a known key. {suggestion(str(inner[-1]), _TABLES[field].model_fields)}"
+    if problem["type"] == "missing":
+        return f"{where} is missing. Add it."
+    cure = problem["msg"].replace("Input should", "It should")
+    if inner and inner[-1] in _UNION_TAGS and problem["type"].endswith("_type"):
+        cure = "It should be text, a number, true or false"
+    verb = "holds" if any(isinstance(part, int) for part in inner) else "is"
+    return f"{where} {verb} {repr(problem['input'])[:80]}. {cure}."

@@ -1,0 +1,125 @@
+"""The accuracy gate."""
+
+from __future__ import annotations
+
+import inspect
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, model_serializer, model_validator
+
+from optroute.accuracy.metrics import METRICS, metric_named
+from optroute.errors import InputError
+from optroute.settings.fields import Count, Section, Table, Whole, listed, located, option
+
+
+def _spelt(value: Any) -> Any:
+    """`true` would pass for 1."""
+    return str(value).lower() if isinstance(value, bool) else value
+
+
+MetricName = Annotated[str, AfterValidator(metric_named)]
+Amount = Annotated[float, BeforeValidator(_spelt), Field(ge=0, allow_inf_nan=False)]
+
+
+class _Phrase(Table):
+    """A table that is also written on one line, as `key=value,key=value`, so that it fits a flag."""
+
+    @model_serializer
+    def _as_text(self) -> str:
+        return ",".join(f"{key}={value}" for key, value in self if value is not None)
+
+
+class ToleranceTable(_Phrase):
+    metric: MetricName | None = None
+    threshold: Amount | None = None
+    atol: Amount | None = None
+    rtol: Amount | None = None
+    k: Count | None = None
+    axis: Whole | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_text(cls, given: Any) -> Any:
+        """A bare number is the threshold, and a bare word the metric."""
+        if isinstance(given, Mapping | cls):
+            return given
+        table = {}
+        for part in filter(None, map(str.strip, re.split("[,:]", str(given)))):
+            key, _, value = map(str.strip, part.rpartition("="))
+            key = key or ("metric" if value[:1].isalpha() else "threshold")
+            if key in table:
+                raise InputError(f"{given!r} gives the {key} twice. Write it like cos,0.001 or top-k,k=5.")
+            table[key] = value
+        return table
+
+
+class DetectionsTable(_Phrase):
+    boxes: str
+    scores: str | None = None
+    classes: str | None = None
+    count: str | None = None
+    centred: bool | None = None
+    overlap: Annotated[Amount, Field(le=1)] | None = None
+    score_gap: Amount | None = None
+    cutoff: Amount | None = None
+    threshold: Amount | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_text(cls, given: Any) -> Any:
+        if not isinstance(given, str):
+            return given
+        parts = (part.partition("=") for part in re.split(r",\s*(?=\w+\s*=)", given))
+        return dict((key.strip(), value.strip()) if sign else ("boxes", key.strip()) for key, sign, value in parts)
+
+
+def _by_output(given: Any) -> Any:
+    if isinstance(given, Mapping):
+        return given
+    parts = [str(text).partition("=") for text in listed(given)]
+    if not all(name.strip() and rule.strip() for name, _, rule in parts):
+        raise InputError(f"Cannot read {given!r}. Write it like OUTPUT=0.01 or OUTPUT=cos,0.001.")
+    return {name.strip(): rule for name, _, rule in parts}
+
+
+def _file_and_name(given: Any, info: ValidationInfo) -> str:
+    """Workers are fresh processes, so they get the function from its file."""
+    if callable(given):
+        file = inspect.getsourcefile(given) if inspect.isfunction(given) else None
+        if not file or not Path(file).is_file() or not given.__qualname__.isidentifier():
+            raise InputError("Workers load the function from its file. Define it at the top level of a .py file.")
+        given = f"{file}:{given.__name__}"
+    file, _, name = str(given).rpartition(":")
+    if not file or not name.isidentifier():
+        raise InputError(f"Cannot read {given!r}. Write it like checks.py:my_function.")
+    return f"{located(file, info)}:{name}"
+
+
+class AccuracySettings(Section):
+    table = "accuracy"
+    title = "Accuracy"
+    keys: ClassVar[dict[str, str]] = {"function": "accuracy_function", "outputs": "tolerance"}
+
+    metric: MetricName | None = option(
+        None, f"One of {', '.join(METRICS)}. Otherwise row-l2, and exact for integers.", "NAME"
+    )
+    threshold: Amount | None = option(None, "The error at which a route fails. Otherwise the metric's own.", "0.03")
+    atol: Amount | None = option(None, "The absolute tolerance of l0.", "1e-5")
+    rtol: Amount | None = option(None, "The relative tolerance of l0.", "1e-5")
+    top_k: Count | None = option(None, "How many of the highest values top-k compares.", "K")
+    axis: Whole | None = option(None, "The axis of top-k or set.", "-1")
+    tolerance: Annotated[dict[str, ToleranceTable], BeforeValidator(_by_output)] = option(
+        {}, "One output's own metric or threshold.", "OUTPUT=cos,0.001"
+    )
+    detections: DetectionsTable | None = option(
+        None, "Match these outputs as sets of detections.", "boxes=NAME,scores=NAME,classes=NAME"
+    )
+    accuracy_function: Annotated[str, BeforeValidator(_file_and_name)] | None = option(
+        None, "Your own check: f(outputs, reference) gives an error, or True.", "FILE.py:NAME"
+    )
+    check_against: Literal["onnxruntime", "default", "nothing"] = option(
+        "onnxruntime", "Without --references: onnxruntime, default (the default route's outputs) or nothing.", "WHAT"
+    )

@@ -1,0 +1,78 @@
+"""The model and its traffic."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from numbers import Integral
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import BeforeValidator, Field, ValidationInfo
+
+from optroute.errors import InputError
+from optroute.settings.fields import Count, File, Files, Section, listed, located, option
+from optroute.workload.samples.sources import named_files
+
+_MOST_PROFILES = 32
+
+
+def _shape_text(shapes: Any) -> Any:
+    """Shapes as the command line takes them, from a list of sizes or a table by name too."""
+    if isinstance(shapes, Mapping):
+        return ",".join(f"'{name}':{_shape_text(shape)}" for name, shape in shapes.items())
+    if isinstance(shapes, list | tuple | Integral):
+        return "x".join(map(str, listed(shapes))) or "scalar"
+    if isinstance(shapes, str) and not shapes.strip():
+        raise InputError("The shape is empty. Write it like 8x128 or input_ids:8x128, or leave it out.")
+    return shapes
+
+
+def _one_or_several(shapes: Any) -> list[Any]:
+    several = listed(shapes)
+    return [shapes] if several and all(isinstance(size, Integral) for size in several) else several
+
+
+def _sample_source(source: Any, info: ValidationInfo) -> Any:
+    """A path, or `NAME:FILE,...`, with every path absolute."""
+    if isinstance(source, Mapping) and all(isinstance(file, str | os.PathLike) for file in source.values()):
+        source = ",".join(f"'{name}':{file}" for name, file in source.items())
+    path = located(source, info)
+    # The dots of `x:data/../a.bin` would make it the path `a.bin`.
+    is_file_name = os.path.lexists(path) and ".." not in str(source).partition(":")[2]
+    if is_file_name or not (files := named_files(str(source))):
+        return str(path)
+    return ",".join(f"'{name}':{located(file, info)}" for name, file in files.items())
+
+
+ShapeText = Annotated[str, BeforeValidator(_shape_text), Field(max_length=100_000)]
+SampleSources = Annotated[list[Annotated[str, BeforeValidator(_sample_source)]], BeforeValidator(listed)]
+
+
+class ModelSettings(Section):
+    table = "model"
+    title = "Model"
+    keys: ClassVar[dict[str, str]] = {"path": "model", "variants": "variant"}
+
+    model: File | None = None
+    backend: Literal["tensorrt", "onnxruntime"] | None = option(
+        None, "tensorrt or onnxruntime. Otherwise TensorRT where it can run.", "NAME"
+    )
+    shapes: Annotated[list[ShapeText], BeforeValidator(_one_or_several)] = option(
+        [],
+        "A shape to serve. Repeat it for a mix, with weights as in 8x128@3. Otherwise the samples'.",
+        "NAME:8x128,...",
+    )
+    min_shapes: ShapeText | None = option(
+        None, "The smallest to accept. Otherwise the smallest served.", "NAME:1x8,..."
+    )
+    max_shapes: ShapeText | None = option(
+        None, "The largest to accept. Otherwise the largest served.", "NAME:32x256,..."
+    )
+    inputs: SampleSources = option(
+        [], "Samples: .npz, .npy, Polygraphy's JSON, a folder, or raw files as NAME:FILE,...", "FILE"
+    )
+    references: SampleSources = option([], "The right outputs for the samples. Otherwise ONNX Runtime's.", "FILE")
+    profiles: Count | None = option(
+        None, "Search the profile plan, with at most so many profiles.", "N", le=_MOST_PROFILES
+    )
+    variant: Files = option([], "An FP16 or quantised form of the model, to search as well.", "OTHER.onnx")

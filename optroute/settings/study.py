@@ -1,0 +1,75 @@
+"""How long a study runs, what it optimises and where it searches."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar
+
+from pydantic import AfterValidator, BeforeValidator
+
+from optroute import samplers
+from optroute.errors import InputError
+from optroute.settings.fields import Count, Duration, File, Section, Texts, Whole, listed, option
+from optroute.space import Value
+
+
+def _speedup(target: Any) -> float:
+    match = re.fullmatch(r"(\d+\.?\d*)\s*[xX×]?", str(target).strip())
+    if not match or float(match[1]) <= 1:
+        raise InputError(f"{target!r} is not a speed-up above 1. Write it like 1.2x.")
+    return float(match[1])
+
+
+def _assignments(route: Any) -> Any:
+    """`a=1,b=2` or `a=1 b=2` as a mapping."""
+    if not isinstance(route, str):
+        return dict(route) if isinstance(route, Mapping) else route
+    parts = [part.partition("=") for part in re.split(r"[,\s]+(?=[^,\s=]+=)", route.strip())]
+    if not all(name and sign for name, sign, _ in parts):
+        raise InputError(f"Cannot read {route!r}. Write it like KNOB=VALUE or KNOB=VALUE,OTHER=VALUE.")
+    return {name.strip(): value.strip() for name, _, value in parts}
+
+
+def _each(routes: Any) -> list[Any]:
+    return [_assignments(route) for route in listed(routes)]
+
+
+def _merged(routes: Any) -> Any:
+    parts = _each(routes)
+    return {k: v for part in parts for k, v in part.items()} if all(isinstance(p, dict) for p in parts) else routes
+
+
+class BudgetSettings(Section):
+    table = "study"
+    title = "Budget"
+
+    budget: Duration | None = option(None, "GPU time in all: elapsed time multiplied by the devices held.", "2h")
+    trials: Count | None = option(None, "Finished trials in all, the default and failures included.", "N")
+    deadline: Duration | None = option(None, "Wall time for this run, confirmation included.", "4h")
+    trial_timeout: Duration | None = option(None, "For one build or run. Otherwise ten times the default's.", "10m")
+    patience: Count | None = option(None, "End the search after so many trials without a better one.", "N")
+    target: Annotated[float, BeforeValidator(_speedup)] | None = option(
+        None, "End the search at this speed-up.", "1.2x"
+    )
+    jobs: Count | None = option(None, "Builds at once on each device. Otherwise found by measuring.", "N")
+
+
+class SearchSettings(Section):
+    table = "study"
+    title = "Search"
+    keys: ClassVar[dict[str, str]] = {"from": "from_", "limits": "limit"}
+
+    sampler: Annotated[str, AfterValidator(samplers.check_name)] = option(
+        samplers.DEFAULT, f"One of {', '.join(samplers.NAMES)}.", "NAME"
+    )
+    seed: Whole | None = option(None, "Makes the sampler repeat its choices.", "N")
+    objective: Texts = option([], "A metric or a weighted sum. Several give a Pareto front.", "latency")
+    limit: Texts = option([], "A bound that an eligible route must keep.", "memory<=2GiB")
+    pin: Annotated[dict[str, Value], BeforeValidator(_merged)] = option({}, "Hold a knob at one value.", "KNOB=VALUE")
+    exclude: Texts = option([], "Leave the matching knobs at their defaults.", "PATTERN")
+    forbid: Annotated[list[dict[str, Value | list[Value]]], BeforeValidator(_each)] = option(
+        [], "Never try this combination.", "A=1,B=2"
+    )
+    first: Annotated[list[dict[str, Value]], BeforeValidator(_each)] = option([], "Try this route early.", "A=1,B=2")
+    from_: File | None = option(None, "Start from what an older study, or a trtexec tuning cache, knows.", "OLD")

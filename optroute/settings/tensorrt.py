@@ -1,0 +1,40 @@
+"""What only the TensorRT backend takes."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+from pydantic import AfterValidator
+
+from optroute.backends.tensorrt.knobs import PRECISIONS
+from optroute.errors import InputError
+from optroute.settings.fields import File, Files, Section, Texts, Words, option
+from optroute.settings.model import ShapeText
+from optroute.text import suggestion
+
+
+def _known(precisions: list[str]) -> list[str]:
+    lowered = list(dict.fromkeys(precision.lower() for precision in precisions))
+    if unknown := [part for precision in lowered for part in precision.split("+") if part not in PRECISIONS]:
+        raise InputError(f"There is no precision {unknown[0]!r}. {suggestion(unknown[0], PRECISIONS)}")
+    return lowered
+
+
+class TensorRTSettings(Section):
+    table = "model"
+    title = "TensorRT"
+
+    precision: Annotated[Words, AfterValidator(_known)] = option(
+        [],
+        "For the default too. With several, as in fp32,fp16, the first is the default's and they are searched.",
+        "fp16",
+    )
+    plugins: Files = option([], "A plugin library to load.", "FILE")
+    opt_shapes: ShapeText | None = option(
+        None, "The shape that the general profile favours. Otherwise the one served most.", "NAME:8x128,..."
+    )
+    routes: str | None = option(
+        None, "Search only these build-route knobs, in trtexec's grammar.", "'-a=[on|off] -b=2'"
+    )
+    routes_file: File | None = option(None, "The same from a file.", "FILE")
+    include: Texts = option([], "Search the matching knobs too: unsafe ones, or ones that --routes lacks.", "PATTERN")

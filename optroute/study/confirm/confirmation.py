@@ -1,0 +1,230 @@
+"""The verdict. Timings that chose a finalist never judge it, so picking the best of many gains it nothing."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Literal
+
+import numpy as np
+
+from optroute.errors import MachineFault
+from optroute.measure.paired_test import Duel, OutOfTime, duel, select
+from optroute.measure.stats import NO_SPEEDUP, Speedup
+from optroute.study import ranking
+from optroute.study.confirm.finalists import Entries, Rejection, picked_trial, shortest_as_fast
+from optroute.study.confirm.remeasure import Arena, Contender, Withdrawn
+from optroute.study.state import Study
+
+Verdict = Literal["faster", "no-gain", "default-failed", "nothing-eligible"]
+
+# A function call costs less than a process, so it gets more finalists and more rounds.
+_FINALISTS_OF_FUNCTION = 40
+_MOST_ROUNDS = {True: 24, False: 40}
+_FEWEST_FINALISTS, _MOST_FINALISTS, _TRIALS_A_FINALIST = 3, 20, 6
+_SELECTION_SHARE = 0.65
+_FAIR_ROUNDS = 6
+_TIMINGS_OF_UNOPPOSED = 3
+
+
+@dataclass(frozen=True)
+class Share:
+    """What one group of knobs adds to the gain."""
+
+    speedup: Speedup
+    without: Contender
+    speedup_without: Speedup
+
+
+@dataclass
+class Outcome:
+    verdict: Verdict
+    winner: Contender | None = None
+    default: Contender | None = None
+    speedup: Speedup | None = None
+    challenger: Contender | None = None
+    """The best finalist, whether or not it won."""
+    duel: Duel | None = None
+    second_build: Speedup | None = None
+    shares: dict[str, Share] = field(default_factory=dict)
+    kept_incumbent: bool = False
+    rejected: list[Rejection] = field(default_factory=list)
+    goal: int = 0
+    complete: bool = True
+
+
+def goal_to_confirm(study: Study) -> int:
+    """The first objective, or the one on which the user's pick gains most."""
+    picked, goals = picked_trial(study), range(len(study.plan.objective.goals))
+    return max(goals, key=lambda goal: ranking.gain(study.default, picked, goal) or 0)
+
+
+class Confirmation:
+    """Time goes first to the duel with the default, then to a second build, and only then to choosing more surely."""
+
+    def __init__(self, study: Study, arena: Arena, goal: int) -> None:
+        self._study, self._arena, self._goal = study, arena, goal
+        self._entries = Entries(study, arena)
+        self._rng = np.random.default_rng(study.sampler.seed % 2**64)
+        self._most_rounds = _MOST_ROUNDS[study.builds_artifacts]
+        self._repeats_exactly = False
+        self._defaults: list[Contender] = []
+        self._incumbent: Contender | None = None
+
+    def run(self) -> Outcome:
+        try:
+            outcome = self._decide()
+        except OutOfTime:
+            outcome = self._unconfirmed()
+        outcome.goal, outcome.rejected = self._goal, self._entries.rejected
+        outcome.kept_incumbent = self._incumbent is not None and outcome.winner is self._incumbent
+        if outcome.verdict == "faster" and outcome.default and outcome.winner:
+            before, after = outcome.default.costs[-1], outcome.winner.costs[-1]
+            if before * after <= 0:
+                self._study.warn(
+                    f"The cost fell from {before:g} to {after:g}, so the speed-up is no ratio. Go by the difference."
+                )
+        if not outcome.complete:
+            self._study.warn("The time ran out before the confirmation ended. `optroute finish` completes it.")
+        return outcome
+
+    def _decide(self) -> Outcome:
+        self._defaults = self._entries.defaults()
+        self._incumbent = self._entries.incumbent()
+        finalists = self._finalists()
+        while True:
+            try:
+                return self._contest(finalists)
+            except Withdrawn as withdrawal:
+                loser = withdrawal.contender
+                if loser in self._defaults:
+                    raise MachineFault(f"The default route ran before, and now fails: {withdrawal}") from withdrawal
+                self._entries.reject(loser.build.key, loser.trial, withdrawal.failure)
+                self._incumbent = None if loser is self._incumbent else self._incumbent
+                finalists = [other for other in finalists if other.build.key != loser.build.key] or self._finalists()
+
+    def _finalists(self) -> list[Contender]:
+        queue = self._entries.challengers(default_stands=bool(self._defaults))
+        finalists = list(islice(queue, 1))
+        self._repeats_exactly = all(self._repeated(contender) for contender in (*self._defaults, *finalists))
+        if not finalists:
+            return []
+        if self._repeats_exactly:  # The search's own best is next, unless it came first.
+            is_best = finalists[0].trial is ranking.best(self._study.trials)
+            return [*finalists, *islice(queue, 0 if is_best else 1)]
+        rebuild, wanted = self._seconds_to_rebuild(finalists[0]), _FINALISTS_OF_FUNCTION
+        if self._study.builds_artifacts:  # The more trials, the more of them lead by luck.
+            wanted = int(np.clip(len(self._study.trials) / _TRIALS_A_FINALIST, _FEWEST_FINALISTS, _MOST_FINALISTS))
+        while len(finalists) < min(wanted, self._arena.spare_timings(rebuild) / 2) and (entry := next(queue, None)):
+            finalists.append(entry)
+        return finalists
+
+    def _repeated(self, contender: Contender) -> bool:
+        sign = self._study.plan.objective.goals[self._goal].sign
+        return contender.trial is not None and contender.costs[0] == sign * contender.trial.values[self._goal]
+
+    def _contest(self, finalists: list[Contender]) -> Outcome:
+        incumbent, defaults = self._incumbent, self._defaults
+        rebuild = self._seconds_to_rebuild(finalists[0]) if finalists else 0.0
+        champion = (
+            shortest_as_fast(self._select(finalists, rebuild), finalists, self._study.space) if finalists else None
+        )
+        is_old_default = incumbent and defaults and incumbent.build.key == defaults[0].build.key
+        if incumbent and not is_old_default:
+            champion = self._unless_beaten(incumbent, champion)
+        if not defaults:
+            if champion is None and self._entries.ran_out_of_time:
+                raise OutOfTime
+            return Outcome("default-failed", self._unopposed(champion)) if champion else Outcome("nothing-eligible")
+        default = self._select([*defaults, incumbent] if incumbent and is_old_default else defaults, rebuild)
+        if champion:
+            outcome = self._judge(default, champion)
+        else:
+            complete = not self._entries.ran_out_of_time
+            outcome = Outcome("no-gain", self._unopposed(default), default, NO_SPEEDUP, complete=complete)
+        if incumbent and is_old_default and outcome.winner is default:
+            outcome.winner = outcome.default = self._unless_beaten(incumbent, default)
+        return outcome
+
+    def _judge(self, default: Contender, champion: Contender) -> Outcome:
+        champion, sibling = self._built_twice(champion)
+        without = self._without_each_group(champion, default)
+        arms = list(dict.fromkeys([default, champion, *([sibling] if sibling else []), *without.values()]))
+        contest = duel(arms, self._arena, self._most_rounds, self._repeats_exactly)
+        if not contest.rounds:
+            raise OutOfTime
+        default.judged_by(contest.rounds)
+        champion.judged_by(contest.rounds)
+        if not contest.is_won:
+            complete = contest.rounds >= (2 if self._repeats_exactly else _FAIR_ROUNDS)
+            return Outcome("no-gain", default, default, NO_SPEEDUP, champion, contest, complete=complete)
+        timed = {arm: place for place, arm in enumerate(arms) if len(contest.costs[place]) > 1}
+        second_build = contest.speedup(timed[sibling]) if sibling in timed else None
+        shares = {
+            group: Share(contest.speedup(over=timed[arm]), arm, contest.speedup(timed[arm]))
+            for group, arm in without.items()
+            if arm in timed
+        }
+        return Outcome("faster", champion, default, contest.speedup(), champion, contest, second_build, shares)
+
+    def _built_twice(self, champion: Contender) -> tuple[Contender, Contender | None]:
+        """The faster of its build and a new one made alone, and then the other. An older result keeps its place."""
+        sibling = None
+        if self._study.builds_artifacts:
+            with suppress(OutOfTime):
+                sibling = self._entries.enter(champion.build.key, champion.trial, champion.build.seconds, rebuild=True)
+        if not self._study.builds_artifacts or (sibling and sibling.build.files == champion.build.files):
+            return champion, champion
+        if sibling and champion is not self._incumbent and self._select([sibling, champion]) is sibling:
+            return sibling, champion
+        return champion, sibling
+
+    def _without_each_group(self, champion: Contender, default: Contender) -> dict[str, Contender]:
+        """The champion's route with a group of knobs undone, or else the best trial that left the group alone."""
+        study, space = self._study, self._study.space
+        changes = space.changes(champion.build.key)
+        found = {}
+        for group in sorted({space[name].group for name in changes} - {""}):
+            key = space.encode({name: value for name, value in changes.items() if space[name].group != group})
+            contender = None
+            with suppress(OutOfTime):
+                if key != space.default_key and space.allows(key):
+                    contender = self._entries.enter(key, None, champion.build.seconds)
+                    best = ranking.best(study.trials_without(group))
+                    if contender is None and best and best is not study.default:
+                        contender = self._entries.enter(best.key, best, best.build_seconds)
+            found[group] = contender or default
+        return found
+
+    def _seconds_to_rebuild(self, contender: Contender) -> float:
+        return contender.build.seconds if self._arena.can_build(contender.build.seconds) else 0.0
+
+    def _select(self, contenders: list[Contender], seconds_set_aside: float = 0.0) -> Contender:
+        timings = 0 if self._repeats_exactly else _SELECTION_SHARE * self._arena.spare_timings(seconds_set_aside)
+        return select(contenders, [contender.costs[0] for contender in contenders], self._arena, timings, self._rng)
+
+    def _unless_beaten(self, incumbent: Contender, rival: Contender | None) -> Contender:
+        if rival is None or (rival.build.key, rival.build.files) == (incumbent.build.key, incumbent.build.files):
+            return incumbent
+        rounds = int(min(self._most_rounds, self._arena.timings_left() / 4))
+        contest = duel([incumbent, rival], self._arena, rounds, self._repeats_exactly)
+        return rival if contest.rounds and contest.is_won else incumbent
+
+    def _unopposed(self, winner: Contender) -> Contender:
+        """The record's latency should not rest on one process."""
+        with suppress(OutOfTime):
+            while not self._repeats_exactly and len(winner.costs) < _TIMINGS_OF_UNOPPOSED:
+                self._arena.time(winner)
+        return winner
+
+    def _unconfirmed(self) -> Outcome:
+        """Nothing is claimed. The default stands if it passed the search's check and has not failed since."""
+        trial, default = self._study.default, next(iter(self._defaults), None)
+        if default is None and trial and not trial.failure and not self._entries.has_rejected(trial.key):
+            default = next(
+                (Contender(build, trial, trial.accuracy) for build in self._study.builds_of(trial.key)), None
+            )
+        if default is None:
+            return Outcome("nothing-eligible", complete=False)
+        return Outcome("no-gain", default, default, NO_SPEEDUP, complete=False)

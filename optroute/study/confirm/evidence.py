@@ -1,0 +1,173 @@
+"""The record of the evidence, as `best/record.json` holds it."""
+
+from __future__ import annotations
+
+import math
+import statistics
+from dataclasses import asdict
+from datetime import datetime, timezone
+from typing import Any
+
+import optroute
+from optroute.study import ranking
+from optroute.study.confirm.confirmation import Outcome, Share
+from optroute.study.confirm.finalists import Rejection
+from optroute.study.confirm.remeasure import Contender
+from optroute.study.importance import importance_of
+from optroute.study.state import Study
+from optroute.study.storage.folder import DEFAULT_FOLDER
+from optroute.study.storage.store import FORMAT
+from optroute.study.trial import count_failures
+
+
+def compose(study: Study, outcome: Outcome, search_seconds: float) -> dict[str, Any]:
+    winner = _describe(study, outcome.winner, "")
+    default = winner if outcome.default is outcome.winner else _describe(study, outcome.default, f"{DEFAULT_FOLDER}/")
+    for measurement in outcome.winner.evidence[-1:] if outcome.winner else ():
+        for warning in measurement.details.get("warnings", ()):
+            study.warn(warning)
+    return {
+        "format": FORMAT,
+        "verdict": outcome.verdict,
+        "speedup": asdict(outcome.speedup) if outcome.speedup else dict.fromkeys(("estimate", "low", "high")),
+        "route": winner and winner["route"],
+        "artifact": winner and winner["artifact"],
+        "route_credited": outcome.second_build is not None and outcome.second_build.low > 1,
+        "rebuild": _rebuild_command(study, winner),
+        "backend": study.plan.backend.name,
+        "objective": {
+            **study.plan.objective.to_json(),
+            "confirmed": study.plan.objective.goals[outcome.goal].name or None,
+        },
+        "winner": winner,
+        "default": default,
+        "default_failure": None if default else _default_failure(study, outcome),
+        "confirmation": _confirmation(study, outcome),
+        "gains": {group: _share(study, share) for group, share in outcome.shares.items()},
+        "front": _front(study),
+        # It takes about a second, which a function's caller pays only on asking for `Result.importance`.
+        "importance": importance_of(study.trials, outcome.goal).to_json() if study.builds_artifacts else None,
+        "study": _search(study, search_seconds, winner, default),
+        **study.plan.context,
+        "warnings": study.warnings,
+        "optroute": optroute.__version__,
+        "written": datetime.now(timezone.utc).isoformat(timespec="seconds"),
+    }
+
+
+def _rebuild_command(study: Study, winner: dict[str, Any] | None) -> list[str] | None:
+    if not winner or not study.plan.single_build:
+        return None
+    return [*study.plan.single_build, *(f"--pin={name}={value}" for name, value in winner["changes"].items())]
+
+
+def _describe(study: Study, contender: Contender | None, prefix: str) -> dict[str, Any] | None:
+    if contender is None:
+        return None
+    build, name = contender.build, study.plan.backend.artifact_name
+    changes = study.space.changes(build.key)
+    metrics = [measurement.metrics for measurement in contender.evidence]
+    details = [{k: v for k, v in measurement.details.items() if k != "warnings"} for measurement in contender.evidence]
+    memory = [
+        measurement.metrics["memory"] for measurement in contender.measurements if "memory" in measurement.metrics
+    ]
+    return {
+        "trial": contender.trial.number if contender.trial else None,
+        "route": study.space.decode(build.key),
+        "changes": changes,
+        "changes_numerics": [knob for knob in changes if study.space[knob].numerics],
+        "artifact": name and {"path": prefix + name, "sha256": build.files[name], "files": build.files},
+        "metrics": _typical(metrics) if metrics else contender.trial and contender.trial.metrics,
+        "peak_memory": max(memory, default=None),
+        "timing": _typical(details) if details else {},
+        "timings": len(metrics),
+        "accuracy": contender.accuracy,
+        "build": {
+            "fingerprint": build.fingerprint,
+            "seconds": build.seconds,
+            "alone": build.alone,
+            "details": build.details,
+        },
+    }
+
+
+def _default_failure(study: Study, outcome: Outcome) -> dict[str, Any] | None:
+    default = study.default
+    if default and default.failure:
+        return {
+            "trial": default.number,
+            **{name: getattr(default, name) for name in ("failure", "message", "accuracy")},
+        }
+    return next((_rejection(rejected) for rejected in outcome.rejected if rejected.trial is default), None)
+
+
+def _rejection(rejected: Rejection) -> dict[str, Any]:
+    trial, failure = rejected.trial, rejected.failure
+    number = trial.number if trial else None
+    return {"trial": number, "failure": failure.failure, "message": str(failure), "accuracy": failure.accuracy}
+
+
+def _typical(repeats: list[Any]) -> Any:
+    """The median of each number over several measurements of one form. Other things come from the last."""
+    last = repeats[-1]
+    if isinstance(last, dict):
+        return {key: _typical([r[key] for r in repeats if isinstance(r, dict) and key in r]) for key in last}
+    if isinstance(last, list) and all(isinstance(r, list) and len(r) == len(last) for r in repeats):
+        return [_typical(list(items)) for items in zip(*repeats, strict=True)]
+    if all(isinstance(r, int | float) and not isinstance(r, bool) for r in repeats):
+        return statistics.median_low(repeats) if isinstance(last, int) else statistics.median(repeats)
+    return last
+
+
+def _confirmation(study: Study, outcome: Outcome) -> dict[str, Any]:
+    duel, challenger = outcome.duel, outcome.challenger
+    sign = study.plan.objective.goals[outcome.goal].sign
+    return {
+        "complete": outcome.complete,
+        "pairs": duel.rounds if duel else 0,
+        "alpha": duel and duel.alpha,
+        "default": [sign * cost for cost in duel.costs[0]] if duel else [],
+        "challenger": duel
+        and challenger
+        and {
+            "trial": challenger.trial.number if challenger.trial else None,
+            "changes": study.space.changes(challenger.build.key),
+            "speedup": asdict(duel.speedup()),
+            "values": [sign * cost for cost in duel.costs[1]],
+        },
+        "second_build": outcome.second_build and asdict(outcome.second_build),
+        "kept_older_result": outcome.kept_incumbent,
+        "rejected": [_rejection(rejected) for rejected in outcome.rejected],
+    }
+
+
+def _share(study: Study, share: Share) -> dict[str, Any]:
+    without = {"changes": study.space.changes(share.without.build.key), "speedup": asdict(share.speedup_without)}
+    return {"speedup": asdict(share.speedup), "without": without}
+
+
+def _front(study: Study) -> list[dict[str, Any]]:
+    trials = ranking.front(study.trials) if len(study.plan.objective.goals) > 1 else []
+    return [{"trial": trial.number, "values": list(trial.values), "changes": trial.changes} for trial in trials]
+
+
+def _search(
+    study: Study, search_seconds: float, winner: dict[str, Any] | None, default: dict[str, Any] | None
+) -> dict[str, Any]:
+    spent, payback = study.budget.spent(), None
+    if study.plan.backend.latency_in_ms and winner and default and winner is not default:
+        saved_ms = default["metrics"]["latency"] - winner["metrics"]["latency"]
+        payback = math.ceil(1000 * spent / saved_ms) if saved_ms > 0 else None
+    return {
+        "sampler": study.store.state["sampler"],
+        "seed": study.sampler.seed,
+        "trials": len(study.trials),
+        "failures": count_failures(study.trials),
+        "devices": [device.name for device in study.devices],
+        "budget_seconds": study.budget.total,
+        "spent_seconds": spent,
+        "search_seconds": search_seconds,
+        "confirmation_seconds": spent - search_seconds,
+        "inferences_to_pay_back": payback,
+        "identity": study.store.header.identity,
+    }

@@ -1,0 +1,157 @@
+"""Who enters the confirmation."""
+
+from __future__ import annotations
+
+import math
+import statistics
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from optroute.errors import InputError, RouteFailed
+from optroute.measure.paired_test import OutOfTime
+from optroute.measure.stats import log_gain
+from optroute.space import Key, Space
+from optroute.study import ranking
+from optroute.study.confirm.remeasure import Arena, Contender
+from optroute.study.state import Study
+from optroute.study.storage.builds import Build
+from optroute.study.trial import Trial
+
+_WITHIN_OF_BEST = math.log(1.15)
+_WITHIN_OF_DEFAULT = math.log(1.15)
+NEGLIGIBLE = 0.005
+"""The share of its speed that a route may give up for having fewer changes."""
+_MOST_CANDIDATES = 48
+_PLAIN_LEADERS = 10
+_NEIGHBOURS = 5
+
+
+@dataclass(frozen=True)
+class Rejection:
+    key: Key
+    trial: Trial | None
+    failure: RouteFailed
+
+
+def picked_trial(study: Study) -> Trial | None:
+    if study.plan.pick is None:
+        return None
+    if trial := next((trial for trial in ranking.eligible(study.trials) if trial.number == study.plan.pick), None):
+        return trial
+    front = ", ".join(str(trial.number) for trial in ranking.front(study.trials))
+    raise InputError(f"Trial {study.plan.pick} does not exist or failed. Pick one of the best: {front}.")
+
+
+class Entries:
+    """Admits contenders, and remembers who was turned away and why."""
+
+    def __init__(self, study: Study, arena: Arena) -> None:
+        self._study, self._arena = study, arena
+        self.rejected: list[Rejection] = []
+        self.ran_out_of_time = False
+        """Whether a finalist was passed over for lack of time."""
+
+    def admit(self, build: Build, trial: Trial | None) -> Contender | None:
+        try:
+            return self._arena.admit(build, trial)
+        except RouteFailed as failure:
+            self.reject(build.key, trial, failure)
+            return None
+
+    def reject(self, key: Key, trial: Trial | None, failure: RouteFailed) -> None:
+        self.rejected.append(Rejection(key, trial, failure))
+        who = "A contender" if trial is None else f"Trial {trial.number}"
+        who = "The default route" if trial is self._study.default else who
+        self._study.warn(f"{who} failed in the confirmation: {failure}")
+
+    def has_rejected(self, key: Key) -> bool:
+        return any(rejection.key == key for rejection in self.rejected)
+
+    def enter(self, key: Key, trial: Trial | None, seconds: float, rebuild: bool = False) -> Contender | None:
+        """Admit a route's build. One is made if there is none or `rebuild` asks, and `seconds` can be spared."""
+        if any(rejection.key == key and rejection.trial is trial for rejection in self.rejected):
+            return None
+        if not rebuild and (builds := self._study.builds_of(key)):
+            return self.admit(builds[0], trial)
+        return self._built(key, trial) if self._arena.can_build(seconds) else None
+
+    def _built(self, key: Key, trial: Trial | None) -> Contender | None:
+        try:
+            return self.admit(self._arena.build(key), trial)
+        except RouteFailed as failure:
+            self.reject(key, trial, failure)
+            return None
+
+    def defaults(self) -> list[Contender]:
+        default = self._study.default
+        if default is None or default.failure:
+            return []
+        admitted = [self.admit(build, default) for build in self._study.builds_of(default.key)]
+        return [contender for contender in admitted or [self._built(default.key, default)] if contender]
+
+    def incumbent(self) -> Contender | None:
+        if (incumbent := self._study.plan.prior.incumbent) is None:
+            return None
+        build = self._arena.adopt(incumbent.copied_to(self._study.shelf)) if incumbent.build.files else incumbent.build
+        if not self._study.shelf.is_intact(build):
+            self._study.warn("The older study's artifact has changed since it was delivered, so it is left out.")
+            return None
+        return self.admit(build, None)
+
+    def challengers(self, default_stands: bool) -> Iterator[Contender]:
+        """Finalists in order of merit, checked only as they are asked for. One that fails gives way to the next."""
+        lead: float | None = None
+        try:
+            for trial in self._candidates(default_stands):
+                if lead is not None and log_gain(trial.costs[0], lead) > _WITHIN_OF_BEST:
+                    continue
+                if contender := self.enter(trial.key, trial, trial.build_seconds):
+                    lead = trial.costs[0] if lead is None else lead
+                    yield contender
+                elif not self.has_rejected(trial.key):
+                    self.ran_out_of_time = True
+        except OutOfTime:
+            self.ran_out_of_time = True
+
+    def _candidates(self, default_stands: bool) -> list[Trial]:
+        study, default = self._study, self._study.default
+        assert default
+        picked = picked_trial(study)
+        leaders = ranking.leaders(study.trials, _MOST_CANDIDATES)
+        if not study.builds_artifacts:  # A function's default is not timed again during the search.
+            leaders[_PLAIN_LEADERS:_PLAIN_LEADERS] = _despite_drift(study.trials)[:_MOST_CANDIDATES]
+        short = ranking.shortest_near_best(study.trials)
+        leaders[1:1] = [trial for trial in short if log_gain(trial.costs[0], leaders[0].costs[0]) < NEGLIGIBLE][-1:]
+        ranked = [picked] if picked else [*study.recommended()[:1], *leaders]
+        distinct: dict[object, Trial] = {default.fingerprint or default.number: default}
+        for trial in ranked:
+            if picked or not default_stands or log_gain(trial.costs[0], default.costs[0]) < _WITHIN_OF_DEFAULT:
+                name = trial.fingerprint or trial.number
+                twin = distinct.setdefault(name, trial)
+                if twin is not default and len(trial.changes) <= len(twin.changes):
+                    distinct[name] = trial
+        return list(distinct.values())[1:]
+
+
+def shortest_as_fast(champion: Contender, finalists: Sequence[Contender], space: Space) -> Contender:
+    """The finalist with the fewest changes whose timings show it to be as fast as the champion."""
+    if len(champion.costs) < 3:
+        return champion
+    noise = statistics.stdev(log_gain(cost, champion.costs[0]) for cost in champion.costs)
+
+    def is_as_fast(rival: Contender) -> bool:
+        losses = [log_gain(*pair) for pair in zip(rival.costs, champion.costs, strict=False)]  # Round by round.
+        return statistics.fmean(losses) + 2 * noise * math.sqrt(2 / len(losses)) < NEGLIGIBLE
+
+    return min([champion, *filter(is_as_fast, finalists)], key=lambda finalist: len(space.changes(finalist.build.key)))
+
+
+def _despite_drift(trials: Sequence[Trial]) -> list[Trial]:
+    """Best first, by how each compares with the trials just before and after it."""
+    passed = ranking.eligible(trials)
+
+    def loss(place: int) -> float:
+        around = passed[max(0, place - _NEIGHBOURS) : place + _NEIGHBOURS + 1]
+        return log_gain(passed[place].costs[0], statistics.median(trial.costs[0] for trial in around))
+
+    return [passed[place] for place in sorted(range(len(passed)), key=loss)]

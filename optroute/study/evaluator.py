@@ -1,0 +1,88 @@
+"""Building one route and measuring one build, on a device."""
+
+from __future__ import annotations
+
+import shutil
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from optroute.backends.base import Backend, Built, Check, Measurement, Request
+from optroute.errors import MACHINE_ERRNOS, MachineFault, RouteFailed
+from optroute.files import hash_files
+from optroute.objective import Objective
+from optroute.space import Key, Space
+from optroute.study.storage.builds import Build, Shelf
+from optroute.workers.device import Device, Job, Role
+
+_FULL_DISK_BYTES = 4 * 2**20
+_FULL_DISK_SIGNS = ("No space left on device", "Disk quota exceeded")
+
+
+@dataclass(frozen=True)
+class Measured:
+    measurement: Measurement
+    costs: tuple[float, ...]
+    seconds: float
+    start_seconds: float = 0.0
+
+
+@dataclass(frozen=True)
+class Bench:
+    backend: Backend
+    space: Space
+    objective: Objective
+    shelf: Shelf
+    caches: Path | None
+    device: Device
+    timeout: float | None = None
+    cancel: threading.Event | None = None
+
+    def keep_ready(self, role: Role, count: int) -> None:
+        self.device.keep_ready(role, self.backend.warm_up_for(role), count)
+
+    def build(self, key: Key, alone: bool = False, cached: bool = False) -> Build:
+        """The caller keeps or discards the build on the shelf."""
+        if self.backend.artifact_name is None:
+            return Build(key)
+        folder = self.shelf.new_folder()
+        artifact = folder / self.backend.artifact_name
+        call = partial(self.backend.build, self.space.decode(key), artifact, self.caches if cached else None)
+        try:
+            with _blaming_the_disk(folder):
+                done = self.device.run(Job(call, "build", self.timeout, writes=folder), self.cancel)
+                files = hash_files(folder)
+        except BaseException:
+            shutil.rmtree(folder, ignore_errors=True)
+            raise
+        built: Built = done.value
+        return Build(
+            key, folder.name, files, built.fingerprint, done.seconds, done.peak_memory, alone, built.details, done.cores
+        )
+
+    def measure(self, build: Build, check: Check = "none", give_up_above: float | None = None) -> Measured:
+        folder = self.shelf.folder(build)
+        artifact = folder / (self.backend.artifact_name or "")
+        request = Request(self.space.decode(build.key), artifact, check, self.objective.metrics, give_up_above)
+        job = Job(partial(self.backend.measure, request), "measure", self.timeout, reads=folder)
+        with _blaming_the_disk(folder) if build.name else nullcontext():
+            done = self.device.run(job, self.cancel)
+        return Measured(done.value, self.objective.costs(done.value.metrics), done.seconds, done.start_seconds)
+
+
+@contextmanager
+def _blaming_the_disk(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except RouteFailed as failure:
+        told = any(sign in f"{failure}{failure.log}" for sign in _FULL_DISK_SIGNS)
+        if told or (folder.exists() and shutil.disk_usage(folder).free < _FULL_DISK_BYTES):
+            raise MachineFault(f"The disk is full: {failure}") from failure
+        raise
+    except OSError as error:
+        if error.errno not in MACHINE_ERRNOS:
+            raise
+        raise MachineFault(str(error)) from error

@@ -1,0 +1,92 @@
+"""One device in the search: how many builds it takes at once, and how its speed drifts."""
+
+from __future__ import annotations
+
+import statistics
+import time
+from collections import deque
+from collections.abc import Sequence
+
+from optroute.study.search.concurrency import Width
+from optroute.study.storage.builds import Build
+from optroute.workers.device import Device, Role
+
+_ASSUMED_BUILD_BYTES = 4 * 2**30
+_MOST_BUILD_SPARES = 16
+MOST_MEASURE_SPARES = 4
+_RETRIES = 3
+_RETIMINGS_KEPT = 3
+_RETIME_SECONDS = 30.0
+_RETIME_SHARE = 0.04
+
+
+class Drift:
+    """How the default's cost on this device now compares with its cost in the first trial."""
+
+    def __init__(self) -> None:
+        self._ratios: deque[tuple[float, ...]] = deque(maxlen=_RETIMINGS_KEPT)
+        self._due = 0.0
+
+    @property
+    def is_known(self) -> bool:
+        return bool(self._ratios)
+
+    @property
+    def is_due(self) -> bool:
+        return time.monotonic() >= self._due
+
+    def observe(self, costs: Sequence[float], first: Sequence[float], seconds: float) -> None:
+        self._ratios.append(
+            tuple(now / then if now * then > 0 else 1.0 for now, then in zip(costs, first, strict=True))
+        )
+        self._due = time.monotonic() + max(_RETIME_SECONDS, seconds / _RETIME_SHARE)
+
+    def scale(self, goal: int = 0) -> float:
+        return statistics.median(ratios[goal] for ratios in self._ratios) if self._ratios else 1.0
+
+    def removed_from(self, costs: Sequence[float]) -> tuple[float, ...]:
+        return tuple(cost / self.scale(goal) for goal, cost in enumerate(costs))
+
+
+class Retries:
+    """After a fault of the machine, a device rests for longer each time, until the fault counts as lasting."""
+
+    def __init__(self) -> None:
+        self.faults = 0
+        self._rest_until = 0.0
+
+    @property
+    def is_resting(self) -> bool:
+        return time.monotonic() < self._rest_until
+
+    def allow_another(self) -> bool:
+        self.faults += 1
+        self._rest_until = time.monotonic() + 2 ** (self.faults - 1)
+        return self.faults <= _RETRIES
+
+
+class Lane:
+    def __init__(self, device: Device, jobs: int | None, first_width: int | None) -> None:
+        self.device = device
+        self._most_at_first = first_width
+        self.width = Width(jobs)
+        self.drift = Drift()
+        self.finished_builds = 0
+        self.retries = Retries()
+        self._bytes_per_build = _ASSUMED_BUILD_BYTES
+
+    def open_up(self, baseline: Build | None) -> None:
+        """Choose the first width from what the default's solitary build needed."""
+        self._bytes_per_build = baseline.peak_memory if baseline else self._bytes_per_build
+        first = self._first_width(max(1, round(baseline.cores)) if baseline else 1)
+        self.width.open_up(first, self.device.capacity(self._bytes_per_build), baseline.seconds if baseline else None)
+
+    def spares(self, is_open: bool) -> dict[Role, int]:
+        """A wave of builds ends together, so each needs a successor that has warmed up, as far as memory allows."""
+        width = self.width.now if is_open or self.width.is_fixed else self._first_width(1)
+        room = self.device.capacity(self._bytes_per_build, cores_per_build=0) - (width if is_open else 1)
+        return {"build": max(0, min(width, room, _MOST_BUILD_SPARES)), "measure": min(width, MOST_MEASURE_SPARES)}
+
+    def _first_width(self, cores_per_build: int) -> int:
+        width = self.device.capacity(self._bytes_per_build, cores_per_build)
+        return min(width, self._most_at_first or width)

@@ -1,0 +1,124 @@
+"""One piece of the search's work, from its order to its outcome. `Attempt.run` has a thread of its own."""
+
+from __future__ import annotations
+
+import threading
+import time
+from dataclasses import dataclass, field
+from typing import Literal
+
+from optroute.errors import Crashed, MachineFault, RouteFailed, TimedOut
+from optroute.space import Key
+from optroute.study.evaluator import Bench, Measured
+from optroute.study.search.device_state import Lane
+from optroute.study.storage.builds import Build
+
+Purpose = Literal["trial", "baseline", "canary", "retime"]
+"""Besides trials: another build of the default to compete as the baseline, one to see that the machine still builds,
+and a timing of it against drift."""
+
+
+@dataclass(frozen=True)
+class Order:
+    key: Key
+    purpose: Purpose = "trial"
+    alone: bool = False
+    failed_among: int = 0
+    """For a second try, how many builds ran at once when the first failed."""
+    lane: Lane | None = None
+    """Where it must run, if that matters."""
+
+
+class Claims:
+    """Which attempt measures each distinct artifact."""
+
+    def __init__(self, measured: list[str]) -> None:
+        self._owners: dict[str, object] = dict.fromkeys(measured)
+        self._lock = threading.Lock()
+
+    def take(self, fingerprint: str | None, owner: object) -> bool:
+        with self._lock:
+            return fingerprint is None or self._owners.setdefault(fingerprint, owner) is owner
+
+    def settle(self, fingerprint: str | None, owner: object, measured: bool) -> None:
+        with self._lock:
+            if fingerprint is not None and self._owners.get(fingerprint) is owner:
+                if measured:
+                    self._owners[fingerprint] = None
+                else:
+                    del self._owners[fingerprint]
+
+    def release(self, fingerprint: str) -> None:
+        with self._lock:
+            del self._owners[fingerprint]
+
+    def is_taken(self, fingerprint: str | None) -> bool:
+        return fingerprint in self._owners
+
+
+@dataclass(eq=False)
+class Attempt:
+    order: Order
+    lane: Lane
+    bench: Bench
+    claims: Claims
+    baseline: Build | None
+    """A build of the default that is known to run."""
+    give_up_above: float | None = None
+
+    started: float = field(default_factory=time.monotonic)
+    builds_finished_before: int = 0
+    width: int = 1
+    """The lane's, when it started."""
+    neighbours: int = 0
+    """The most other builds that ran beside it."""
+    had_company: bool = False
+    """Whether anything else ran on its host meanwhile."""
+    build: Build | None = None
+    measured: Measured | None = None
+    failure: RouteFailed | None = None
+    is_twin: bool = False
+    seconds: float = 0.0
+    failed_after: float = 0.0
+    """How long the step that failed took."""
+
+    def run(self) -> None:
+        step_started = self.started
+        try:
+            if self.order.purpose == "retime":
+                self._retime()
+                return
+            self.build = self.bench.build(self.order.key, self.order.alone, cached=self.order.purpose == "trial")
+            step_started = time.monotonic()
+            if self.order.purpose == "trial":
+                self.is_twin = not self.claims.take(self.build.fingerprint, self)
+            if not self.is_twin:
+                self._measure(self.build)
+        except RouteFailed as failure:
+            self.failure, self.failed_after = failure, time.monotonic() - step_started
+        finally:
+            self.seconds = time.monotonic() - self.started
+
+    def cancel(self) -> None:
+        assert self.bench.cancel
+        self.bench.cancel.set()
+
+    def _measure(self, build: Build) -> None:
+        try:
+            self.measured = self.bench.measure(build, "search", self.give_up_above)
+        except (Crashed, TimedOut):
+            # The route is to blame only if the default still runs.
+            if self.baseline:
+                self._retime()
+                self.measured = None
+            raise
+        self.bench.objective.check_limits(self.measured.measurement.metrics)
+
+    def _retime(self) -> None:
+        assert self.baseline
+        try:
+            self.measured = self.bench.measure(self.baseline)
+        except RouteFailed as failure:
+            raise MachineFault(
+                f"The default route ran before, and now fails on {self.lane.device.name}: {failure}"
+            ) from failure

@@ -1,0 +1,66 @@
+"""A study as it lies on disk, for reading. It may be running."""
+
+from __future__ import annotations
+
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from optroute.study import ranking
+from optroute.study.storage.folder import StudyFolder, is_current
+from optroute.study.storage.store import FORMAT
+from optroute.study.trial import Trial, count_failures
+
+
+class StoredStudy:
+    def __init__(self, path: str | Path) -> None:
+        self.folder = StudyFolder(path)
+        with closing(self.folder.open()) as store:
+            self.header, self.trials, self.state = store.header, store.trials, store.state
+        self.record = self.folder.read_record()
+        self.spent = self.folder.read_spent(self.trials)
+
+    @property
+    def default(self) -> Trial | None:
+        return self.trials[0] if self.trials else None
+
+    @property
+    def status(self) -> str:
+        """`running`, `finished`, or `stopped` where `best/` is missing or older than the last trial."""
+        if self.folder.is_running():
+            return "running"
+        return "finished" if is_current(self.record, self.trials) else "stopped"
+
+    def logs(self) -> dict[int, str]:
+        with closing(self.folder.open()) as store:
+            return store.logs()
+
+    def summary(self) -> dict[str, Any]:
+        settings, best = self.state.get("settings", {}), ranking.best(self.trials)
+        several_goals = len(self.header.objective.goals) > 1
+        return {
+            "format": FORMAT,
+            "status": self.status,
+            "backend": self.header.backend,
+            "sampler": self.state.get("sampler"),
+            "objective": self.header.objective.to_json(),
+            "knobs": sum(len(knob.values) > 1 for knob in self.header.space),
+            "trials": len(self.trials),
+            "trial_limit": settings.get("trials"),
+            "failures": count_failures(self.trials),
+            "spent_seconds": self.spent,
+            "budget_seconds": settings.get("budget"),
+            "default": _brief(self.default),
+            "best": _brief(best),
+            "unconfirmed_gain": ranking.gain(self.default, best),
+            "front": [_brief(trial) for trial in ranking.front(self.trials)] if several_goals else [],
+            "verdict": self.record and self.record["verdict"],
+            "speedup": self.record and self.record["speedup"],
+        }
+
+
+def _brief(trial: Trial | None) -> dict[str, Any] | None:
+    if trial is None:
+        return None
+    outcome = {"values": list(trial.values), "failure": trial.failure, "message": trial.message}
+    return {"trial": trial.number, **outcome, "changes": trial.changes, "route": trial.route}

@@ -1,0 +1,84 @@
+"""What an older study, or trtexec's tuning cache, knew: a starting point and never evidence."""
+
+from __future__ import annotations
+
+import shutil
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from optroute.samplers.history import Observation
+from optroute.space import Key, Route, Space
+from optroute.study.storage.builds import Build, Shelf
+from optroute.study.storage.folder import StudyFolder
+
+
+@dataclass(frozen=True)
+class Recollection:
+    route: Route
+    cost: float | None
+    failure: str | None = None
+    seconds: float = 0.0
+
+
+@dataclass(frozen=True)
+class Incumbent:
+    """The artifact that the older study delivered."""
+
+    build: Build
+    folder: Path
+
+    def copied_to(self, shelf: Shelf) -> Build:
+        target = shelf.new_folder()
+        for name in self.build.files:
+            (target / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy2(self.folder / name, target / name)
+        return replace(self.build, name=target.name)
+
+
+@dataclass(frozen=True)
+class Prior:
+    observations: Sequence[Observation] = ()
+    incumbent: Incumbent | None = None
+    dropped_knobs: tuple[str, ...] = ()
+
+
+def from_recollections(recollections: Iterable[Recollection], space: Space) -> Prior:
+    """Knobs and values that no longer exist are dropped from each route."""
+    observations, dropped = [], set[str]()
+    for old in recollections:
+        dropped.update(name for name in old.route if name not in space)
+        observations.append(Observation(_nearest_key(old.route, space), old.cost, old.failure, old.seconds))
+    return Prior(observations, dropped_knobs=tuple(sorted(dropped)))
+
+
+def from_study(path: Path, space: Space, identity: Mapping[str, str | None]) -> Prior:
+    """The old artifact still applies if its study agrees with `identity`."""
+    folder = StudyFolder(path)
+    with closing(folder.open()) as old:
+        recalled = (Recollection(t.route, t.costs[0] if t.costs else None, t.failure, t.seconds) for t in old.trials)
+        prior = from_recollections(recalled, space)
+        applies = all(old.header.identity.get(name) == value for name, value in identity.items())
+    record = folder.read_record() if applies else None
+    return replace(prior, incumbent=_incumbent(record, folder.best, space) if record else None)
+
+
+def _incumbent(record: dict[str, Any], best: Path, space: Space) -> Incumbent | None:
+    if record["verdict"] == "nothing-eligible":
+        return None
+    winner = record["winner"]
+    key = _nearest_key(winner["route"], space)
+    files = (winner["artifact"] or {}).get("files", {})
+    route = space.decode(key)
+    lost_a_change = any(name not in route for name in winner["changes"])
+    if lost_a_change or any(route.get(name, value) != value for name, value in winner["route"].items()):
+        return None
+    if (key == space.default_key and not files) or not all((best / name).is_file() for name in files):
+        return None
+    return Incumbent(Build(key, files=files, **winner["build"]), best)
+
+
+def _nearest_key(route: Route, space: Space) -> Key:
+    return space.encode({name: value for name, value in route.items() if name in space and value in space[name].values})

@@ -1,0 +1,153 @@
+"""A device of this machine."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Any
+
+from optroute.errors import Cancelled, MachineFault, RouteFailed, TimedOut
+from optroute.hardware.host import available_memory, usable_cores
+from optroute.units import format_duration
+from optroute.workers.device import Device, Done, Job, Role, Room
+from optroute.workers.local.lock import POLL_SECONDS, Gate
+from optroute.workers.local.process import WorkerProcess
+
+_LONGEST_START = 300.0
+
+
+class LocalDevice(Device):
+    """Args:
+    gpu: The one entry of `CUDA_VISIBLE_DEVICES` that its workers get. None leaves the variable alone.
+    pause_builds: Whether a timing pauses running builds instead of waiting for them to end.
+    siblings: How many devices share this machine's cores and memory.
+    """
+
+    def __init__(self, gpu: str | None = None, pause_builds: bool = False, siblings: int = 1) -> None:
+        self.name = "cpu" if gpu is None else f"gpu:{gpu}"
+        self._environment = {} if gpu is None else {"CUDA_VISIBLE_DEVICES": gpu}
+        self.pauses_builds = pause_builds
+        self.room = Room(usable_cores() / siblings, available_memory() / siblings)
+        self._gate = Gate(drain=not pause_builds)
+        self._lock = threading.RLock()
+        self._processes: set[WorkerProcess] = set()
+        self._timing: WorkerProcess | None = None
+        self._spares: dict[Role, deque[WorkerProcess]] = {"build": deque(), "measure": deque()}
+        self._wanted: dict[Role, tuple[Callable[[], None] | None, int]] = {"build": (None, 0), "measure": (None, 0)}
+
+    def run(self, job: Job, cancel: threading.Event | None = None) -> Done:
+        with self._gate.admitted(job.role == "measure", cancel) as ticket:
+            process = self._take(job.role)
+            try:
+                return self._converse(process, job, ticket, cancel)
+            except RouteFailed as failure:
+                log = process.end()
+                failure.log = failure.log or log
+                raise
+            finally:
+                self._end(process)
+
+    def keep_ready(self, role: Role, warm_up: Callable[[], None] | None, count: int) -> None:
+        with self._lock:
+            self._wanted[role] = warm_up, count
+            surplus = [self._spares[role].pop() for _ in range(len(self._spares[role]) - count)]
+            self._top_up(role)
+        self._end(*surplus)
+
+    def capacity(self, bytes_per_build: int, cores_per_build: int = 1) -> int:
+        return self.room.builds(bytes_per_build, cores_per_build)
+
+    def idle_host(self) -> AbstractContextManager[bool]:
+        return self._gate.admitted_if_free()
+
+    def close(self) -> None:
+        with self._lock:
+            self._wanted = dict.fromkeys(self._wanted, (None, 0))
+            spares = [spare.pop() for spare in self._spares.values() for _ in range(len(spare))]
+        self._end(*spares)
+
+    def _converse(self, process: WorkerProcess, job: Job, ticket: object, cancel: threading.Event | None) -> Done:
+        process.send((job.call, job.role))
+        seconds, has_started = 0.0, False
+        while True:
+            started = time.monotonic()
+            ready = process.channel.poll(POLL_SECONDS)
+            seconds += 0 if process.paused else time.monotonic() - started
+            if not ready:
+                if cancel and cancel.is_set():
+                    raise Cancelled
+                if not has_started and seconds > _LONGEST_START:
+                    raise MachineFault(f"A worker had not started after {format_duration(_LONGEST_START)}.")
+                if has_started and job.timeout is not None and seconds > job.timeout:
+                    step = "build" if job.role == "build" else "run"
+                    raise TimedOut(f"the {step} had not ended after {format_duration(job.timeout)}")
+                continue
+            kind, content = _receive(process)
+            if kind == "done":
+                return Done(content[0], seconds, *content[1:])
+            if kind == "raised":
+                raise content
+            if kind == "started":
+                seconds, has_started = 0.0, True
+                with self._lock:  # Only now, since workers that start together slow each other.
+                    self._top_up(job.role)
+            elif kind == "seize":
+                self._gate.seize(ticket, cancel)
+                self._pause_all_but(process)
+                process.send("go")
+            else:
+                self._resume_all_after(process)
+                self._gate.unseize(ticket)
+
+    def _take(self, role: Role) -> WorkerProcess:
+        with self._lock:
+            spares = self._spares[role]
+            while spares and spares[0].channel.poll():  # A spare says nothing unless it has failed or been killed.
+                self._end(spares.popleft())
+            return spares.popleft() if spares else self._start(role)
+
+    def _top_up(self, role: Role) -> None:
+        while not self._timing and len(self._spares[role]) < self._wanted[role][1]:
+            self._spares[role].append(self._start(role))
+
+    def _start(self, role: Role) -> WorkerProcess:
+        process = WorkerProcess(self._wanted[role][0], self._environment)
+        self._processes.add(process)
+        if self._timing:
+            process.pause()
+        return process
+
+    def _end(self, *processes: WorkerProcess) -> None:
+        with self._lock:
+            self._processes.difference_update(processes)
+        for process in processes:
+            process.dismiss()
+        for process in processes:
+            process.end()
+        for process in processes:
+            self._resume_all_after(process)
+
+    def _pause_all_but(self, timing: WorkerProcess) -> None:
+        with self._lock:
+            self._timing = timing
+            for process in self._processes - {timing}:
+                process.pause()
+
+    def _resume_all_after(self, timing: WorkerProcess) -> None:
+        with self._lock:
+            if self._timing is timing:
+                self._timing = None
+                for process in self._processes:
+                    process.resume()
+                for role in self._spares:
+                    self._top_up(role)
+
+
+def _receive(process: WorkerProcess) -> tuple[str, Any]:
+    try:
+        return process.channel.recv()
+    except (EOFError, OSError):
+        raise process.cause_of_death() from None

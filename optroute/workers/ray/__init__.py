@@ -1,0 +1,1 @@
+"""Worker processes on the nodes of a Ray cluster."""

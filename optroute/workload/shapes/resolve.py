@@ -1,0 +1,104 @@
+"""Shapes checked against the model, and written for people."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+
+from optroute.errors import InputError
+from optroute.text import suggestion
+from optroute.units import format_size
+from optroute.workload.shapes.parse import UNNAMED, parse_shapes
+from optroute.workload.tensors import numpy_type
+from optroute.workload.types import MAX_SAMPLE_BYTES, Model, Shapes, TensorSpec
+
+_MOST_DIMENSIONS = 32
+
+
+def format_shape(dims: tuple[int | str, ...] | None) -> str:
+    if dims is None:
+        return "of unknown rank"
+    joint = "x" if all(isinstance(dim, int) for dim in dims) else " x "
+    return joint.join(str(dim) if dim != "" else "?" for dim in dims) or "scalar"
+
+
+def label(shapes: Shapes) -> str:
+    """It has no comma, since it becomes part of a knob's name."""
+    return "+".join(dict.fromkeys(map(format_shape, shapes.values()))) or "no inputs"
+
+
+def read_shapes(model: Model, text: str, otherwise: Shapes | None = None) -> Shapes:
+    """A shape for every input.
+
+    One that `text` leaves out follows from the dimensions that it shares by name with the others, or from `otherwise`.
+    """
+    names = [spec.name for spec in model.inputs]
+    symbols = [dim for spec in model.inputs for dim in spec.dims or () if isinstance(dim, str) and dim]
+    typed = parse_shapes(text, [*names, *symbols]) if text else {}
+    given = {name: shape for name, shape in typed.items() if name in names}
+    sizes = {}
+    for key, shape in typed.items():
+        if key in symbols and key not in names and len(shape) == 1:
+            sizes[key] = shape[0]
+        elif key not in names:
+            given = {**dict.fromkeys(_meant_by(key, shape, model), shape), **given}
+    sizes |= check_shapes(model.inputs, given)
+    shapes = {
+        spec.name: given[spec.name] if spec.name in given else _completed(spec, sizes, (otherwise or {}).get(spec.name))
+        for spec in model.inputs
+    }
+    check_shapes(model.inputs, shapes)
+    return shapes
+
+
+def check_shapes(specs: Iterable[TensorSpec], shapes: Shapes) -> dict[str, int]:
+    """Refuse shapes that the model cannot take, and give the size of each named dimension."""
+    seen: dict[str, tuple[int, str]] = {}
+    total = 0
+    for spec in (spec for spec in specs if spec.name in shapes):
+        shape = shapes[spec.name]
+        if not spec.fits(shape) or len(shape) > _MOST_DIMENSIONS:
+            raise InputError(
+                f"Input {spec.name!r} is {format_shape(spec.dims)} in the model, not {format_shape(shape)}. "
+                "Correct the shape."
+            )
+        for dim, size in zip(spec.dims or (), shape, strict=False):
+            if isinstance(dim, str) and dim and seen.setdefault(dim, (size, spec.name))[0] != size:
+                raise InputError(
+                    f"The dimension {dim!r} is {seen[dim][0]} in {seen[dim][1]!r} but {size} in {spec.name!r}, "
+                    f"which is {format_shape(shape)}. The model ties them together, so make them equal."
+                )
+        total += math.prod(max(size, 1) for size in shape) * numpy_type(spec.dtype).itemsize
+    if total > MAX_SAMPLE_BYTES:
+        raise InputError(
+            f"Inputs of {label(shapes)} are over the limit of {format_size(MAX_SAMPLE_BYTES)} for one sample. "
+            "Check the shape."
+        )
+    return {dim: size for dim, (size, _) in seen.items()}
+
+
+def _meant_by(key: str, shape: tuple[int, ...], model: Model) -> list[str]:
+    """The inputs that a shape without a name, or with a wildcard, is for."""
+    if key == UNNAMED:
+        candidates = [spec for spec in model.inputs if spec.is_dynamic] or list(model.inputs)
+        return [spec.name for spec in [spec for spec in candidates if spec.fits(shape)] or candidates[:1]]
+    names = [spec.name for spec in model.inputs]
+    if "*" in key and (matches := [name for name in names if fnmatchcase(name, key.replace("[", "[[]"))]):
+        return matches
+    raise InputError(f"The model has no input {key!r}. {suggestion(key, names)}")
+
+
+def _completed(spec: TensorSpec, sizes: dict[str, int], otherwise: tuple[int, ...] | None) -> tuple[int, ...]:
+    if otherwise is not None:
+        dims = spec.dims or otherwise
+        return tuple(sizes.get(str(dim), size) for dim, size in zip(dims, otherwise, strict=True))
+    known = [sizes.get(dim, dim) if isinstance(dim, str) else dim for dim in spec.dims or ()]
+    if spec.dims is not None and all(isinstance(dim, int) for dim in known):
+        return tuple(map(int, known))
+    unknown = ", ".join(dim or f"axis {axis}" for axis, dim in enumerate(known) if isinstance(dim, str)) or "any axis"
+    example = "x".join(str(dim) if isinstance(dim, int) else "8" for dim in known) or "8x128"
+    raise InputError(
+        f"Input {spec.name!r} is {format_shape(spec.dims)}, which is dynamic, and nothing gives the size of {unknown}. "
+        f"Give it with --shapes, as in {spec.name}:{example}, or give samples with --inputs."
+    )

@@ -1,0 +1,131 @@
+"""What a finished study holds, and `verify` on it after things have changed."""
+
+import json
+import shutil
+import stat
+import tempfile
+
+import numpy as np
+import onnx
+import pytest
+
+import optroute as package
+from optroute import verify
+from optroute.api.tune import set_up, settings_for
+from optroute.study.events import Listener
+from tests.support import models
+from tests.support.program import QUICK, optroute, record_of
+from tests.support.toy import toy_study
+
+SECRET = np.float32(0.7319284)
+
+
+@pytest.fixture(scope="module")
+def tuned(tmp_path_factory):
+    """A model study whose samples hold a secret value, with all that it printed."""
+    folder = tmp_path_factory.mktemp("tuned")
+    (folder / "samples").mkdir()
+    (folder / "tmp").mkdir()
+    graph = "g (float[4, 32] x) => (float[4, 32] y) { y = Max(x, floor) }"
+    model = models.write_model(folder / "model.onnx", graph, floor=np.zeros(1, np.float32))
+    for index in range(4):
+        np.savez(folder / "samples" / f"{index}.npz", x=np.full((4, 32), SECRET) - np.eye(4, 32, index, np.float32))
+    options = ("--backend=onnxruntime", "--inputs", folder / "samples", "--trials=1", "--threshold=0.001", *QUICK)
+    printed = optroute("tune", model, "--study", folder / "study", *options, env={"TMPDIR": str(folder / "tmp")})
+    (folder / "printed").write_text(printed)
+    return folder
+
+
+@pytest.fixture
+def study(tuned, tmp_path):
+    return shutil.copytree(tuned / "study", tmp_path / "elsewhere")
+
+
+def test_the_record_holds_the_evidence(tuned):
+    record = record_of(tuned / "study")
+    winner = record["winner"]
+    assert {"p10", "median", "p90", "p99", "warm_up_seconds", "method"} <= winner["timing"]["shapes"][0].keys()
+    assert {"latency", "throughput", "memory", "size"} <= winner["metrics"].keys()
+    assert (winner["timings"], winner["accuracy"]["checked"]) == (3, {"search": 3, "held-out": 1})
+    assert record["accuracy"]["rules"] == {"y": {"metric": "row-l2", "threshold": 0.001, "set_by_user": True}}
+    assert [len(file["sha256"]) for file in record["workload"]["inputs"]] == [64] * 4
+    assert 0 < record["study"]["search_seconds"] < record["study"]["spent_seconds"]
+
+
+def test_no_value_of_a_sample_is_kept_or_printed(tuned, study):
+    optroute("report", study)
+    forms = (SECRET.tobytes(), np.float64(SECRET).tobytes(), b"0.731928", b"7.31928")
+    for file in (tuned / "printed", *study.rglob("*")):
+        assert not file.is_file() or not any(form in file.read_bytes() for form in forms), file
+    assert not list((tuned / "tmp").glob("optroute*"))
+
+
+def test_working_copies_are_private(model, tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    with set_up(settings_for(model, {"backend": "onnxruntime"}), Listener(), runs=False) as setup:
+        scratch = setup.backend.workload.cases[0].reference.parent
+        assert stat.S_IMODE(scratch.stat().st_mode) == 0o700
+    assert not scratch.exists()
+
+
+def test_a_value_that_crashes_a_route_stays_out_of_the_store(tmp_path):
+    graph = "g (int64[2] i) => (float[2, 4] y) { j = Mul(i, i) k = Div(j, i) y = Gather(table, k) }"
+    model = models.write_model(tmp_path / "m.onnx", graph, table=(10, 4))
+    np.savez(tmp_path / "in.npz", i=np.array([1, 873_311]))
+    np.savez(tmp_path / "out.npz", y=np.ones((2, 4)))
+    files = {"inputs": tmp_path / "in.npz", "references": tmp_path / "out.npz"}
+    result = package.tune(model, tmp_path / "s", backend="onnxruntime", trials=1, **files)
+    assert "out of data bounds" in result.trials[0].message
+    assert not any(b"873311" in file.read_bytes() for file in (tmp_path / "s").rglob("*") if file.is_file())
+    assert not verify(tmp_path / "s")
+
+
+def test_a_moved_study_verifies_and_resumes_with_moved_files(tuned, study, tmp_path):
+    before = (study / "best/record.json").read_bytes()
+    moved = (tuned / "samples").rename(tmp_path / "moved")
+    try:
+        with pytest.raises(package.InputError, match="give --model, --inputs"):
+            verify(study)
+        output = optroute("verify", study, "--inputs", moved, "--model", shutil.copy(tuned / "model.onnx", tmp_path))
+        assert "Verified" in output
+        assert "Changed" not in output
+        assert package.resume(study, inputs=moved).artifact == study / "best/model.onnx"
+    finally:
+        moved.rename(tuned / "samples")
+    assert (study / "best/record.json").read_bytes() == before
+
+
+def test_changes_are_named_and_a_result_for_another_model_fails(tuned, study, tmp_path):
+    model = onnx.load(tuned / "model.onnx")
+    model.graph.node[0].op_type = "Min"
+    onnx.save(model, tmp_path / "new.onnx")
+    record = record_of(study)
+    record["environment"]["onnxruntime"] = record["study"]["identity"]["ONNX Runtime"] = "0.1"
+    (study / "best/record.json").write_text(json.dumps(record))
+    result = json.loads(optroute("verify", study, "--model", tmp_path / "new.onnx", "--json", status=1))
+    assert list(result["changes"]) == ["model", "ONNX Runtime"]
+    assert [finding["check"] for finding in result["findings"] if not finding["passed"]] == ["accuracy"]
+
+
+@pytest.mark.parametrize("damage", [lambda file: file.write_bytes(b"other"), lambda file: file.unlink()])
+def test_a_file_that_is_not_the_delivered_one_fails(study, damage):
+    damage(study / "best/model.onnx")
+    assert [(finding.check, finding.passed) for finding in verify(study).findings] == [("files", False)]
+
+
+def test_a_damaged_record_is_bad_input(study):
+    (study / "best/record.json").write_text('{"format": 1}')
+    with pytest.raises(package.InputError, match="damaged"):
+        verify(study)
+
+
+def test_a_winner_fails_only_once_it_is_slower_or_does_not_run(tmp_path):
+    package.tune(toy_study(tmp_path, cost=[4, 2]), tmp_path / "s", trials=2)
+    assert verify(tmp_path / "s").speedup.estimate == pytest.approx(2)
+    (tmp_path / "run.sh").write_text("echo 3")
+    level = verify(tmp_path / "s")
+    assert (level.passed, level.speedup.estimate) == (True, 1)
+    (tmp_path / "run.sh").write_text('grep -q cost=2 "$1" && echo 5 || echo 4')
+    assert "Slower than the default: 0.800" in optroute("verify", tmp_path / "s", status=1)
+    (tmp_path / "run.sh").write_text("exit 1")
+    assert verify(tmp_path / "s").findings[-1].check == "loads"
