@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from optroute.errors import Crashed, InputError, LimitExceeded
 from optroute.text import suggestion
-from optroute.units import parse_duration, parse_size
+from optroute.units import format_size, parse_duration, parse_size
 
 Metrics = Mapping[str, float]
 
@@ -21,6 +21,8 @@ _PLAIN_NAME = r"[^\W\d][\w./]*"
 _NAME = rf"{_PLAIN_NAME}|'[^',]+'"
 _NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 _TERM = rf"\s*([-+]?)\s*(?:({_NUMBER})\s*\*\s*)?({_NAME})\s*"
+UNITS = {"latency": "ms", "throughput": "1/s", "energy": "J", "memory": "B", "size": "B"}
+_EXACT_BYTES = 2**20
 
 
 class MissingMetric(Crashed):
@@ -169,3 +171,17 @@ def _parse_limit(text: str) -> Limit:
     if name not in ("memory", "size"):
         raise InputError(f"The limit {text!r} needs a plain number, in the metric's own unit.")
     return Limit(name, relation, parse_size(bound))
+
+
+def figure(metric: str, value: float) -> str:
+    """With its unit, where the metric's name gives it one."""
+    unit = UNITS.get(metric, "")
+    if unit == "B" and value >= _EXACT_BYTES:
+        return format_size(value)
+    number = f"{value:{',.0f' if 1e4 <= abs(value) < 1e15 else '.5g'}}"
+    return f"{number}/s" if unit == "1/s" else f"{number} {unit}".rstrip()
+
+
+def goal_figures(objective: Objective, values: Sequence[float], metrics: Metrics) -> str:
+    """A trial's value on each goal."""
+    return ", ".join(figure(goal.metric(metrics), value) for goal, value in zip(objective.goals, values, strict=True))

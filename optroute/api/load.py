@@ -17,9 +17,8 @@ from optroute.errors import InputError, MachineFault, RouteFailed
 from optroute.files import absolute, first_changed
 from optroute.study.storage.folder import RECORD, read_record
 from optroute.text import counted, suggestion
-from optroute.workload.conversion import converted
 from optroute.workload.shapes.resolve import check_shapes
-from optroute.workload.tensors import numpy_type
+from optroute.workload.tensors import converted, numpy_type
 from optroute.workload.types import TensorSpec
 
 

@@ -5,14 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from optroute.accuracy.gate import accuracy_text
 from optroute.api.tune import set_up, stored_settings
-from optroute.api.verification import Finding, Verification
 from optroute.assembly.backends import probe_tensorrt
 from optroute.assembly.setup import Setup
 from optroute.backends.base import Check, Measurement, Request
@@ -31,6 +30,36 @@ from optroute.workers.local.device import LocalDevice
 _MOST_ROUNDS = 24
 _TIMEOUT_SECONDS = 1800.0
 _SPARES = 2
+
+
+@dataclass(frozen=True)
+class Finding:
+    check: str
+    """`files`, `loads`, `accuracy`, `limits` or `speed`."""
+    passed: bool
+    message: str
+
+
+@dataclass
+class Verification:
+    """It is true if every check passed.
+
+    Attributes:
+        findings: One for each check that was made. Those that depend on a failed one are not.
+        changes: What has changed since tuning, each with its value then and now. A change alone fails nothing.
+        speedup: Over the default, as timed now. None unless the verdict was `faster`.
+    """
+
+    findings: list[Finding] = field(default_factory=list)
+    changes: dict[str, tuple[object, object]] = field(default_factory=dict)
+    speedup: Speedup | None = None
+
+    @property
+    def passed(self) -> bool:
+        return all(finding.passed for finding in self.findings)
+
+    def __bool__(self) -> bool:
+        return self.passed
 
 
 def verify(study: str | Path, **settings: Any) -> Verification:

@@ -10,9 +10,8 @@ from typing import Literal
 
 from optroute.assembly.setup import on_each, seconds_left
 from optroute.errors import InputError
-from optroute.hardware.driver import gpu_kind
-from optroute.hardware.gpu import visible_gpu
-from optroute.settings.devices import DeviceSettings
+from optroute.hardware.gpu import gpu_kind, visible_gpu
+from optroute.settings.study import DeviceSettings
 from optroute.workers.device import Device
 from optroute.workers.local.device import LocalDevice
 

@@ -12,8 +12,7 @@ from rich.progress_bar import ProgressBar
 from rich.text import Text
 
 from optroute.cli.output import changes_text, console, failures_text, say
-from optroute.measure.figures import goal_figures
-from optroute.objective import Objective
+from optroute.objective import Objective, goal_figures
 from optroute.study.events import Listener, Status
 from optroute.study.trial import Trial
 from optroute.text import counted, printable

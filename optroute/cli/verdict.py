@@ -8,9 +8,8 @@ from typing import Any
 
 from optroute.accuracy.gate import accuracy_text
 from optroute.cli.output import changes_text, say, table
-from optroute.measure.figures import figure, goal_figures
 from optroute.measure.stats import Speedup
-from optroute.objective import Objective
+from optroute.objective import Objective, figure, goal_figures
 
 _MEANINGS = {
     "no-gain": "No route beat the default beyond noise, so the default is delivered.",

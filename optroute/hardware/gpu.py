@@ -1,12 +1,14 @@
-"""What NVML tells of a GPU. It is only read, and everything but energy is optional."""
+"""What NVML and the driver tell of a GPU. They are only read, and everything but energy is optional."""
 
 from __future__ import annotations
 
+import ctypes
 import os
 from collections.abc import Callable
 from typing import Any
 
 _THROTTLE_BITS = {0x4: "power cap", 0x8: "hardware slowdown", 0x20: "heat", 0x40: "heat", 0x80: "power brake"}
+_NO_DEVICE = 100
 
 
 class Telemetry:
@@ -61,3 +63,17 @@ class Telemetry:
 def visible_gpu() -> str:
     """The GPU that a CUDA program started from here uses unless it chooses another."""
     return os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0].strip()
+
+
+def gpu_kind() -> str | None:
+    """The name of the first visible GPU. Empty if there is none, and None where no driver can tell."""
+    try:
+        driver = ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return None
+    if status := driver.cuInit(0):
+        return "" if status == _NO_DEVICE else None
+    device, name = ctypes.c_int(), ctypes.create_string_buffer(256)
+    if driver.cuDeviceGet(ctypes.byref(device), 0) or driver.cuDeviceGetName(name, len(name), device):
+        return None
+    return name.value.decode(errors="replace")

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from datetime import datetime, timezone
 from typing import Any
 
-from optroute.measure.figures import figure
+from optroute.objective import figure
 from optroute.report import result_plots, search_plots
 from optroute.report.pages import render
 from optroute.report.view import View

@@ -9,12 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from optroute.errors import InputError
-from optroute.measure.figures import UNITS
-from optroute.objective import BARE, Objective
+from optroute.objective import BARE, UNITS, Objective
 from optroute.report.wording import time_name
 from optroute.samplers.importance import Importance
 from optroute.space import Space
-from optroute.study.importance import importance_of
+from optroute.study.observations import importance_of
 from optroute.study.result import Result
 from optroute.study.storage.reader import StoredStudy
 from optroute.study.trial import Trial

@@ -11,12 +11,10 @@ from pydantic import ValidationError
 from optroute.errors import InputError
 from optroute.settings.accuracy import AccuracySettings, DetectionsTable, ToleranceTable
 from optroute.settings.command import CommandSettings, CommandTable, KnobTable
-from optroute.settings.devices import DeviceSettings
 from optroute.settings.fields import File, Section, Table
-from optroute.settings.model import ModelSettings
-from optroute.settings.study import BudgetSettings, SearchSettings
+from optroute.settings.model import ModelSettings, TimingSettings
+from optroute.settings.study import BudgetSettings, DeviceSettings, SearchSettings
 from optroute.settings.tensorrt import TensorRTSettings
-from optroute.settings.timing import TimingSettings
 from optroute.text import suggestion
 
 MODEL_SECTIONS: tuple[type[Section], ...] = (ModelSettings, TensorRTSettings, AccuracySettings, TimingSettings)

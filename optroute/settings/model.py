@@ -1,4 +1,4 @@
-"""The model and its traffic."""
+"""The model, its traffic and how it is timed."""
 
 from __future__ import annotations
 
@@ -10,10 +10,12 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import BeforeValidator, Field, ValidationInfo
 
 from optroute.errors import InputError
-from optroute.settings.fields import Count, File, Files, Section, listed, located, option
+from optroute.measure.timing import Statistic, TimingOptions
+from optroute.settings.fields import Count, Duration, File, Files, Section, listed, located, option
 from optroute.workload.samples.sources import named_files
 
 _MOST_PROFILES = 32
+_DEFAULTS = TimingOptions()
 
 
 def _shape_text(shapes: Any) -> Any:
@@ -76,3 +78,18 @@ class ModelSettings(Section):
         None, "Search the profile plan, with at most so many profiles.", "N", le=_MOST_PROFILES
     )
     variant: Files = option([], "An FP16 or quantised form of the model, to search as well.", "OTHER.onnx")
+
+
+class TimingSettings(Section):
+    table = "timing"
+    title = "Timing"
+
+    statistic: Statistic = option(_DEFAULTS.statistic, "median, mean or p99 of the runs.", "NAME")
+    copies: bool = option(_DEFAULTS.copies, "Time the copies to and from the GPU too.")
+    cuda_graph: bool = option(_DEFAULTS.cuda_graph, "Launch the engine as a CUDA graph.")
+    warm_up: Duration = option(_DEFAULTS.warm_up, "The least warm-up. It lasts until timings settle.", "50ms")
+    duration: Duration = option(_DEFAULTS.duration, "The least measuring time for each shape.", "250ms")
+    min_runs: Count = option(_DEFAULTS.min_runs, "The least number of timed runs for each shape.", "N")
+
+    def timing_options(self) -> TimingOptions:
+        return TimingOptions(**{name: getattr(self, name) for name in TimingSettings.model_fields})

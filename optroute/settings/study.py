@@ -1,4 +1,4 @@
-"""How long a study runs, what it optimises and where it searches."""
+"""How long a study runs, what it optimises, what it searches and on which devices."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from pydantic import AfterValidator, BeforeValidator
 
 from optroute import samplers
 from optroute.errors import InputError
-from optroute.settings.fields import Count, Duration, File, Section, Texts, Whole, listed, option
+from optroute.settings.fields import Count, Duration, File, Section, Texts, Whole, Words, listed, option
 from optroute.space import Value
 
 
@@ -73,3 +73,20 @@ class SearchSettings(Section):
     )
     first: Annotated[list[dict[str, Value]], BeforeValidator(_each)] = option([], "Try this route early.", "A=1,B=2")
     from_: File | None = option(None, "Start from what an older study, or a trtexec tuning cache, knows.", "OLD")
+
+
+def _cluster(address: str) -> str:
+    """Empty for none."""
+    if not re.fullmatch(r"|none|auto|(ray://)?([\w.-]+|\[[\da-fA-F:]+\]):\d{1,5}", address):
+        raise InputError(f"{address!r} is not the address of a Ray cluster. Give HOST:PORT, auto or none.")
+    return "" if address == "none" else address
+
+
+class DeviceSettings(Section):
+    table = "study"
+    title = "Devices"
+
+    devices: Words = option([], "The GPUs to use, counted within CUDA_VISIBLE_DEVICES. Otherwise the first.", "0,1")
+    ray: Annotated[str, AfterValidator(_cluster)] = option(
+        "", "Run trials on this Ray cluster: HOST:PORT, auto, or none to leave it.", "ADDRESS"
+    )

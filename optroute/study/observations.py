@@ -1,10 +1,11 @@
-"""Trials as samplers see them."""
+"""Trials as samplers see them, and what they say about the knobs."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
-from optroute.samplers.history import Observation
+from optroute.samplers.history import History, Observation
+from optroute.samplers.importance import Importance
 from optroute.space import Key
 from optroute.study.trial import Trial
 
@@ -31,3 +32,12 @@ class Observed:
             self._trials[trial.number] = trial
             self.keys.add(trial.key)
         return list(self._observations)
+
+
+def importance_of(trials: Sequence[Trial], goal: int = 0) -> Importance:
+    """The effects on one objective, and the causes of failure. The same trials always give the same answer."""
+    from optroute.samplers.auto.importance import explain  # SciPy and Optuna take a second to import.
+
+    if not trials:
+        return Importance()
+    return explain(History(trials[0].space, Observed(goal).of(trials)))

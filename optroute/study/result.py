@@ -11,7 +11,7 @@ from typing import Any
 from optroute.measure.stats import Speedup
 from optroute.samplers.importance import Importance
 from optroute.study import ranking
-from optroute.study.importance import importance_of
+from optroute.study.observations import importance_of
 from optroute.study.storage.store import Header
 from optroute.study.trial import Trial
 

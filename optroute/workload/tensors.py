@@ -1,4 +1,4 @@
-"""Working copies of named tensors. Any name and any type survives, and nothing is pickled."""
+"""Named tensors: their types, and working copies in which any name and type survives without pickling."""
 
 from __future__ import annotations
 
@@ -7,6 +7,8 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
+
+from optroute.errors import InputError
 
 
 def numpy_type(name: str) -> np.dtype:
@@ -32,3 +34,28 @@ def load(path: Path) -> dict[str, np.ndarray]:
             tensors[name] = np.empty(shape, numpy_type(dtype))
             file.readinto(tensors[name].reshape(-1).view(np.uint8).data)
     return tensors
+
+
+def converted(array: np.ndarray, dtype: str, name: str) -> np.ndarray:
+    """Floats may round to a narrower float. Every other value must come through unchanged."""
+    wanted, found = numpy_type(dtype), array.dtype
+    if found == wanted:
+        return array
+    is_exotic = wanted.isbuiltin != 1
+    # NumPy saves the types that it lacks, such as BF16, as plain bytes.
+    if is_exotic and found.name == f"void{8 * wanted.itemsize}":
+        return array.view(wanted)
+    problem = f"{name!r} holds {found.name}, and the model wants {dtype}"
+    if found.kind not in "biu" and "float" not in found.name:
+        raise InputError(f"{problem}. Give it as {dtype}.")
+    if is_exotic and found.kind == "u" and found.itemsize == wanted.itemsize:
+        raise InputError(f"{problem}. These could be numbers or bit patterns, so give them as float32.")
+    with np.errstate(all="ignore"):
+        result = array.astype(wanted)
+        if "float" in found.name and "float" in dtype:
+            intact = np.isfinite(result) == np.isfinite(array)
+        else:
+            intact = (result.astype(found) == array) & ((result < 0) == (array < 0))
+    if not np.all(intact):
+        raise InputError(f"{problem}, which cannot hold all of its values. Give values that fit {dtype}.")
+    return result

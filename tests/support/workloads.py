@@ -2,8 +2,8 @@
 
 from optroute.api.tune import settings_for
 from optroute.assembly.accuracy import prepare_gate
+from optroute.assembly.model import prepare_workload
 from optroute.assembly.tensorrt import tensorrt_backend
-from optroute.assembly.workload import prepare_workload
 from optroute.backends.onnxruntime.backend import OnnxRuntimeBackend
 from optroute.workload.reference import write_references
 

@@ -1,7 +1,7 @@
 import pytest
 
 from optroute.api.tune import settings_for
-from optroute.assembly.workload import prepare_workload
+from optroute.assembly.model import prepare_workload
 from tests.support import models
 
 

@@ -7,8 +7,8 @@ import pytest
 
 from optroute.api.tune import settings_for
 from optroute.assembly.accuracy import prepare_gate, provide_references
+from optroute.assembly.model import prepare_workload
 from optroute.assembly.tensorrt import tensorrt_backend
-from optroute.assembly.workload import prepare_workload
 from optroute.backends.checking import check_cases
 from optroute.backends.onnxruntime.backend import OnnxRuntimeBackend
 from optroute.errors import AccuracyFailed, InputError

@@ -4,10 +4,10 @@ from optroute.cli.arguments import AsJson, StudyPath
 from optroute.cli.output import changes_text, failures_text, say, table
 from optroute.cli.verdict import print_verdict
 from optroute.files import to_json
-from optroute.measure.figures import goal_figures
+from optroute.objective import goal_figures
 from optroute.samplers.importance import Importance
 from optroute.study import ranking
-from optroute.study.importance import importance_of
+from optroute.study.observations import importance_of
 from optroute.study.storage.folder import is_current
 from optroute.study.storage.reader import StoredStudy
 from optroute.text import counted

@@ -13,7 +13,7 @@ from optroute.study import ranking
 from optroute.study.confirm.confirmation import Outcome, Share
 from optroute.study.confirm.finalists import Rejection
 from optroute.study.confirm.remeasure import Contender
-from optroute.study.importance import importance_of
+from optroute.study.observations import importance_of
 from optroute.study.state import Study
 from optroute.study.storage.folder import DEFAULT_FOLDER
 from optroute.study.storage.store import FORMAT

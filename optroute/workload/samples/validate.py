@@ -10,12 +10,11 @@ import numpy as np
 
 from optroute.errors import InputError
 from optroute.text import suggestion
-from optroute.workload.conversion import converted
 from optroute.workload.samples import formats
 from optroute.workload.samples.find import Group, Side
 from optroute.workload.samples.formats import Sample
 from optroute.workload.shapes.resolve import check_shapes, format_shape
-from optroute.workload.tensors import numpy_type
+from optroute.workload.tensors import converted, numpy_type
 from optroute.workload.types import Model, Shapes, TensorSpec
 
 Found = Mapping[str, np.ndarray | Path]

@@ -12,7 +12,7 @@ from onnx import numpy_helper
 
 from optroute.errors import InputError
 from optroute.workload import tensors
-from optroute.workload.conversion import converted
+from optroute.workload.tensors import converted
 from tests.support import models
 
 POLYGRAPHY = Path(__file__).parent / "polygraphy"
