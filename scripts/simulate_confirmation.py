@@ -17,7 +17,7 @@ from functools import partial
 import numpy as np
 
 import optroute
-from optroute.measure.paired_test import duel, select
+from optroute.measure.paired_test import sequential_paired_test, successive_halving
 from optroute.measure.stats import Speedup
 
 NOISE, DRIFT, SPIKE, GAIN = 0.02, 0.10, 3.0, 1.05
@@ -75,9 +75,9 @@ def last_stage(timings: int, gain: float, spikes: float, seed: int) -> Ending:
     machine = Machine(seed, spikes, span=timings, most=timings)
     finalists = machine.rng.permutation([1 / gain, 1.0, 1.0]).tolist()
     first = [machine.time(cost) for cost in finalists]
-    champion = select(finalists, first, machine, 0.65 * (machine.timings_left() - 16), machine.rng)
-    contest = duel([1.0, champion], machine, most_rounds=24)
-    return Ending(contest.is_won, _holds(contest.speedup(), 1 / champion), machine.timings)
+    challenger = successive_halving(finalists, first, machine, 0.65 * (machine.timings_left() - 16), machine.rng)
+    test = sequential_paired_test([1.0, challenger], machine, most_rounds=24)
+    return Ending(test.is_won, _holds(test.speedup(), 1 / challenger), machine.timings)
 
 
 def _holds(speedup: Speedup, truth: float) -> bool:

@@ -20,7 +20,7 @@ from optroute.text import counted
 from optroute.units import format_duration
 
 
-def rehearse(settings: Settings, folder: StudyFolder | None, listener: Listener) -> Space:
+def check_without_building(settings: Settings, folder: StudyFolder | None, listener: Listener) -> Space:
     """Refuse all that a real run would refuse before or at its first build."""
     require_an_end(settings)
     if folder:

@@ -18,7 +18,7 @@ from optroute.backends.base import Check, Measurement, Request
 from optroute.backends.reopening import measure_delivered
 from optroute.errors import AccuracyFailed, InputError, RouteFailed
 from optroute.files import sha256
-from optroute.measure.paired_test import duel
+from optroute.measure.paired_test import sequential_paired_test
 from optroute.measure.stats import Speedup
 from optroute.objective import Objective
 from optroute.settings import DeviceSettings, Settings
@@ -91,10 +91,10 @@ def verify_folder(folder: StudyFolder, given: dict[str, Any], listener: Listener
                 raise InputError(f"{error}\nFor moved files, give --model, --inputs or --references.") from error
             raise
         result.changes = _changes(record, setup)
-        inspector = _Inspector(setup, settings, record)
-        result.findings += inspector.check(winner)
+        checker = _Checker(setup, settings, record)
+        result.findings += checker.check(winner)
         if result.passed and default:
-            result.speedup, finding = inspector.compare(winner, default)
+            result.speedup, finding = checker.compare(winner, default)
             result.findings.append(finding)
     return result
 
@@ -166,7 +166,7 @@ def _changes(record: dict[str, Any], setup: Setup) -> dict[str, tuple[object, ob
     return changes
 
 
-class _Inspector:
+class _Checker:
     """Runs delivered files, each time in a fresh process."""
 
     def __init__(self, setup: Setup, settings: Settings, record: dict[str, Any]) -> None:
@@ -200,12 +200,12 @@ class _Inspector:
         self._device.keep_ready("measure", self._backend.warm_up_for("measure"), _SPARES)
         tuned = self._record["confirmation"]["default"]
         try:
-            contest = duel([winner, default], self, _MOST_ROUNDS, repeats_exactly=len(set(tuned)) == 1)
+            test = sequential_paired_test([winner, default], self, _MOST_ROUNDS, repeats_exactly=len(set(tuned)) == 1)
         except (RouteFailed, InputError) as failure:
             return None, Finding("speed", False, f"It cannot be timed beside the default: {failure}")
-        now, then = contest.speedup(0, over=1), self._record["speedup"]["estimate"]
-        standing = "Slower than" if contest.is_won else "Faster than" if now.low > 1 else "Within noise of"
-        return now, Finding("speed", not contest.is_won, f"{standing} the default: {now}. Tuned at {then:.3f}×.")
+        now, then = test.speedup(0, over=1), self._record["speedup"]["estimate"]
+        standing = "Slower than" if test.is_won else "Faster than" if now.low > 1 else "Within noise of"
+        return now, Finding("speed", not test.is_won, f"{standing} the default: {now}. Tuned at {then:.3f}×.")
 
     def time(self, arm: _Delivered) -> float:
         return self._objective.costs(self._measure(arm, "none").metrics)[self._goal]

@@ -9,7 +9,7 @@ from dataclasses import fields
 
 import optroute
 from optroute.assembly.setup import Setup
-from optroute.assembly.warm_start import read_prior
+from optroute.assembly.warm_start import read_warm_start
 from optroute.errors import InputError
 from optroute.files import to_json
 from optroute.measure.energy import no_energy_counter
@@ -21,7 +21,7 @@ from optroute.study.events import Listener
 from optroute.study.plan import Limits, Plan
 from optroute.study.storage.folder import StudyFolder
 from optroute.study.storage.identity import check_identity
-from optroute.study.warm_start import Prior
+from optroute.study.warm_start import WarmStart
 from optroute.text import counted, suggestion
 
 
@@ -100,13 +100,15 @@ def _that_fit(space: Space, routes: Iterable[Route]) -> Iterator[Route]:
             yield _allowed(space, route)
 
 
-def _prior(settings: Settings, space: Space, identity: dict[str, str], is_resumed: bool, listener: Listener) -> Prior:
+def _prior(
+    settings: Settings, space: Space, identity: dict[str, str], is_resumed: bool, listener: Listener
+) -> WarmStart:
     if settings.from_ is None:
-        return Prior()
+        return WarmStart()
     if is_resumed and not settings.from_.exists():
         listener.warn(f"{settings.from_} is gone, so the study goes on without its knowledge.")
-        return Prior()
-    prior = read_prior(settings.from_, space, identity, listener)
+        return WarmStart()
+    prior = read_warm_start(settings.from_, space, identity, listener)
     dropped = f" Knobs that no longer exist: {', '.join(prior.dropped_knobs[:10])}." if prior.dropped_knobs else ""
     kept = " Its result still applies, and stays unless it is beaten." if prior.incumbent else ""
     listener.note(f"Starting from {counted(len(prior.observations), 'trial')} in {settings.from_}.{dropped}{kept}")

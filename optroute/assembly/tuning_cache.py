@@ -14,7 +14,7 @@ from optroute.errors import InputError
 from optroute.files import read_text, to_json, write_atomically
 from optroute.space import Value
 from optroute.space.expression import route_of
-from optroute.study.warm_start import Recollection
+from optroute.study.warm_start import PastTrial
 
 Row = dict[str, Any]
 OTHER_KNOBS = "other_knobs"
@@ -44,9 +44,9 @@ class TuningCache:
     def write(self, path: Path) -> None:
         write_atomically(path, "".join(f"{to_json(line)}\n" for line in (self.header, *self.rows)).encode())
 
-    def recollections(self) -> Iterable[Recollection]:
+    def past_trials(self) -> Iterable[PastTrial]:
         """Build-route values are text, as the file has them."""
-        return map(_recollection, self.rows)
+        return map(_past_trial, self.rows)
 
 
 def _object(line: str) -> dict[str, Any]:
@@ -57,11 +57,11 @@ def _object(line: str) -> dict[str, Any]:
     return found if isinstance(found, dict) else {}
 
 
-def _recollection(row: Row) -> Recollection:
+def _past_trial(row: Row) -> PastTrial:
     others = row[OTHER_KNOBS] if isinstance(row.get(OTHER_KNOBS), dict) else {}
     route = {**route_of(row["build_route"]), **{k: v for k, v in others.items() if isinstance(v, Value)}}
     failure = _failure(row)
-    return Recollection(route, None if failure else _time(row), failure)
+    return PastTrial(route, None if failure else _time(row), failure)
 
 
 def _failure(row: Row) -> str | None:

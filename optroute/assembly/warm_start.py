@@ -10,7 +10,7 @@ from optroute.assembly.tuning_cache import TuningCache
 from optroute.errors import InputError
 from optroute.space import Route, Space, Value
 from optroute.study.events import Listener
-from optroute.study.warm_start import Prior, from_recollections, from_study
+from optroute.study.warm_start import WarmStart, from_past_trials, from_study
 from optroute.text import counted
 
 _ENGINE_IDENTITY = (
@@ -29,20 +29,20 @@ _ENGINE_IDENTITY = (
 """The parts of a study's identity that decide whether its artifact still applies."""
 
 
-def read_prior(path: Path, space: Space, identity: dict[str, str], listener: Listener) -> Prior:
+def read_warm_start(path: Path, space: Space, identity: dict[str, str], listener: Listener) -> WarmStart:
     if not path.is_file():
         compared = _ENGINE_IDENTITY if "model" in identity else identity
         return from_study(path, space, {name: identity.get(name) for name in compared})
     cache = TuningCache.read(path)
     if cache.unreadable:
         listener.warn(f"{path} has {counted(cache.unreadable, 'unreadable line')}, left out.")
-    recalled = cache.recollections()
-    return from_recollections((replace(old, route=_typed(old.route, space)) for old in recalled), space)
+    recalled = cache.past_trials()
+    return from_past_trials((replace(old, route=_typed(old.route, space)) for old in recalled), space)
 
 
 def cached_routes(path: Path | None) -> list[Route]:
     """The routes that passed, where `path` is a tuning cache."""
-    recalled = TuningCache.read(path).recollections() if path and path.is_file() else ()
+    recalled = TuningCache.read(path).past_trials() if path and path.is_file() else ()
     return [old.route for old in recalled if old.failure is None]
 
 

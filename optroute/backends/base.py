@@ -74,7 +74,7 @@ class Backend(ABC):
         """The file that a build makes, or None where nothing is built."""
 
     @property
-    def first_width(self) -> int | None:
+    def initial_concurrency(self) -> int | None:
         """The most builds to start at once before throughput has been measured. None leaves it to the cores."""
         return None
 

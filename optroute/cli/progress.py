@@ -19,7 +19,7 @@ from optroute.text import counted, printable
 from optroute.units import format_duration
 
 
-class Aside(Listener):
+class StderrListener(Listener):
     """Tells on standard error, which keeps standard output for a table or for JSON."""
 
     def note(self, text: str) -> None:

@@ -82,7 +82,7 @@ def _interval(speedup: dict[str, float]) -> str:
     return str(Speedup(**speedup))
 
 
-def _metrics(contender: dict[str, Any]) -> str:
+def _metrics(candidate: dict[str, Any]) -> str:
     return ", ".join(
-        f"{name} {figure(name, value)}" for name, value in contender["metrics"].items() if value is not None
+        f"{name} {figure(name, value)}" for name, value in candidate["metrics"].items() if value is not None
     )

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from optroute.comparison import recorded
-from optroute.comparison.benchmark import Contest
+from optroute.comparison.benchmark import SamplerBenchmark
 from optroute.errors import InputError
 from optroute.files import absolute
 from optroute.report.comparison import Comparison
@@ -62,18 +62,18 @@ def run(
     limits = Settings.read({"trials": trials, "budget": budget})
     if seeds is not None and not (type(seeds) is int and 1 <= seeds <= _MOST_SEEDS):
         raise InputError(f"--seeds is {seeds!r}. Give the number of runs for each sampler, from 1 to {_MOST_SEEDS:,}.")
-    contest = Contest(_makers(samplers), seeds, limits.trials, limits.budget, listener)
+    benchmark = SamplerBenchmark(_makers(samplers), seeds, limits.trials, limits.budget, listener)
     if isinstance(source, list | tuple) and len(source) == 1:
         source = source[0]
     path = absolute(source) if isinstance(source, str | Path) else None
     if isinstance(source, pd.DataFrame):
-        comparison = contest.on_table(recorded.Recorded(source))
+        comparison = benchmark.on_table(recorded.Recorded(source))
     elif path and not path.is_dir() and str(source) == SYNTHETIC:
-        comparison = contest.on_landscapes()
+        comparison = benchmark.on_landscapes()
     elif path and not path.is_dir() and path.suffix.lower() in recorded.SUFFIXES:
-        comparison = contest.on_table(recorded.Recorded(path))
+        comparison = benchmark.on_table(recorded.Recorded(path))
     elif path and not path.is_dir() and path.suffix.lower() == ".toml":
-        comparison = contest.on_study_file(path, out)
+        comparison = benchmark.on_study_file(path, out)
     elif path and not path.is_dir():
         raise InputError(
             f"{path} is {'not a kind of file to compare on' if path.exists() else 'not there'}. Give a table (.csv, "
@@ -85,7 +85,7 @@ def run(
             "or give one table or one study file."
         )
     else:
-        comparison = contest.of_studies(source if isinstance(source, Iterable) and not path else [source])
+        comparison = benchmark.of_studies(source if isinstance(source, Iterable) and not path else [source])
     if out is not None:
         comparison.write(out)
     return comparison

@@ -29,7 +29,7 @@ _REPLAY_SEEDS, _LIVE_SEEDS, _REPLAY_TRIALS = 10, 3, 100
 
 
 @dataclass(frozen=True)
-class Contest:
+class SamplerBenchmark:
     makers: Mapping[str, Maker]
     seeds: int | None
     trials: int | None

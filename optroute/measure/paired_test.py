@@ -1,4 +1,4 @@
-"""Choosing among noisy contenders, and then testing the chosen one on timings that took no part in the choice."""
+"""Choosing among noisy candidates, and then testing the chosen one on timings that took no part in the choice."""
 
 from __future__ import annotations
 
@@ -26,10 +26,10 @@ _HOPELESS_SCORE = 0.5
 
 
 class OutOfTime(Exception):
-    """Raised by a stopwatch that had to cut a timing short."""
+    """Raised by a timer that had to cut a timing short."""
 
 
-class Stopwatch(Protocol[Timed]):
+class ArmTimer(Protocol[Timed]):
     def time(self, arm: Timed) -> float:
         """A fresh cost. Lower is better."""
 
@@ -37,7 +37,7 @@ class Stopwatch(Protocol[Timed]):
 
 
 @dataclass(frozen=True)
-class Duel:
+class PairedTest:
     """The costs of each arm, round by round. The first arm is the one to beat, and the second challenges it."""
 
     costs: list[list[float]]
@@ -58,8 +58,8 @@ class Duel:
         return self.speedup().low > 1
 
 
-def select(
-    arms: Sequence[Arm], first: Sequence[float], stopwatch: Stopwatch[Arm], timings: float, rng: np.random.Generator
+def successive_halving(
+    arms: Sequence[Arm], first: Sequence[float], timer: ArmTimer[Arm], timings: float, rng: np.random.Generator
 ) -> Arm:
     """Successive halving in at most so many timings, given a `first` cost of each arm."""
     losses: dict[int, list[float]] = {arm: [] for arm in range(len(arms))}
@@ -80,7 +80,7 @@ def select(
             left = left[: int(min(timings, len(left)))]
             stages = math.ceil(math.log2(len(left)))
             for _ in range(max(1, int(min(_MOST_ROUNDS_A_STAGE, timings / stages / len(left))))):
-                score({arm: stopwatch.time(arms[arm]) for arm in rng.permutation(left).tolist()})
+                score({arm: timer.time(arms[arm]) for arm in rng.permutation(left).tolist()})
                 timings -= len(left)
             left = ranked(left)[: math.ceil(len(left) / 2)]
     except OutOfTime:
@@ -88,7 +88,9 @@ def select(
     return arms[ranked(left)[0]]
 
 
-def duel(arms: Sequence[Arm], stopwatch: Stopwatch[Arm], most_rounds: int, repeats_exactly: bool = False) -> Duel:
+def sequential_paired_test(
+    arms: Sequence[Arm], timer: ArmTimer[Arm], most_rounds: int, repeats_exactly: bool = False
+) -> PairedTest:
     """Time the arms in turn, reversing the order each round, until the second is known to beat the first or not to.
 
     Looking early spends a part of `ALPHA`, and the last look has the rest, so stopping early does not flatter a gain.
@@ -96,11 +98,11 @@ def duel(arms: Sequence[Arm], stopwatch: Stopwatch[Arm], most_rounds: int, repea
     """
     costs: list[list[float]] = [[] for _ in arms]
     alpha, playing = ALPHA, len(arms)
-    while (rounds := len(costs[0])) < most_rounds and (left := stopwatch.timings_left()) >= 2:
+    while (rounds := len(costs[0])) < most_rounds and (left := timer.timings_left()) >= 2:
         if repeats_exactly and rounds == _EXACT_PAIRS and all(len(set(own)) <= 1 for own in costs):
             break
         if rounds in _ALPHA_OF_EARLY_LOOKS:
-            early = Duel(costs, _ALPHA_OF_EARLY_LOOKS[rounds])
+            early = PairedTest(costs, _ALPHA_OF_EARLY_LOOKS[rounds])
             if early.is_won or _is_hopeless(early):
                 return early
             alpha -= early.alpha
@@ -109,15 +111,15 @@ def duel(arms: Sequence[Arm], stopwatch: Stopwatch[Arm], most_rounds: int, repea
             playing = 2
         try:
             order = range(playing)
-            timed = {arm: stopwatch.time(arms[arm]) for arm in (reversed(order) if rounds % 2 else order)}
+            timed = {arm: timer.time(arms[arm]) for arm in (reversed(order) if rounds % 2 else order)}
         except OutOfTime:
             break
         for arm, cost in timed.items():
             costs[arm].append(cost)
-    return Duel(costs, alpha)
+    return PairedTest(costs, alpha)
 
 
-def _is_hopeless(early: Duel) -> bool:
+def _is_hopeless(early: PairedTest) -> bool:
     """The gain is so small beside the noise that more rounds would hardly prove it. Spikes move neither figure."""
     gains = np.array([log_gain(*pair) for pair in zip(*early.costs[:2], strict=True)])
     centre = np.median(gains)

@@ -106,7 +106,7 @@ def plot_accuracy(study: Source) -> Chart:
         return chart
 
 
-def contenders(view: View) -> dict[str, dict[str, Any]]:
+def candidates(view: View) -> dict[str, dict[str, Any]]:
     """The record's default and winner, of which there may be both, one or none."""
     record = view.record or {}
     names = ["default"] if record.get("verdict") == "no-gain" else ["default", "winner"]
@@ -114,7 +114,7 @@ def contenders(view: View) -> dict[str, dict[str, Any]]:
 
 
 def shape_timings(view: View) -> dict[str, list[dict[str, Any]]]:
-    return {name: shapes for name, each in contenders(view).items() if (shapes := each["timing"].get("shapes"))}
+    return {name: shapes for name, each in candidates(view).items() if (shapes := each["timing"].get("shapes"))}
 
 
 def accuracy_checks(view: View) -> dict[str, dict[str, dict[str, Any]]]:
@@ -124,7 +124,7 @@ def accuracy_checks(view: View) -> dict[str, dict[str, dict[str, Any]]]:
     reports = {
         "default": failed_default["accuracy"] if failed_default else view.default and view.default.accuracy,
         **({"best trial": best.accuracy} if best and best is not view.default else {}),
-        **{name: each["accuracy"] for name, each in contenders(view).items()},
+        **{name: each["accuracy"] for name, each in candidates(view).items()},
     }
     return {name: report["outputs"] for name, report in reports.items() if report and report.get("outputs")}
 

@@ -60,7 +60,7 @@ def study_page(stored: StoredStudy, view: View) -> str:
         best=best,
         goals=[view.goal_label(goal) for goal in range(len(view.objective.goals))],
         charts={name: plot(view) for name, plot in plots.items()},
-        contenders=result_plots.contenders(view),
+        candidates=result_plots.candidates(view),
         metrics=list(_metrics(view)),
         shapes=result_plots.shape_timings(view),
         checks=result_plots.accuracy_checks(view),
@@ -93,7 +93,7 @@ def _ruler(speedup: dict[str, float]) -> dict[str, float]:
 
 def _metrics(view: View) -> Iterator[tuple[str, list[str], str]]:
     """Each metric for the default and the winner, and its change."""
-    columns = [each["metrics"] or {} for each in result_plots.contenders(view).values()]
+    columns = [each["metrics"] or {} for each in result_plots.candidates(view).values()]
     goals = [name for goal in view.objective.goals for name, _ in goal.weights] or ["latency"]
     for name in sorted(
         dict.fromkeys(name for column in columns for name in column), key=lambda name: name not in goals

@@ -15,7 +15,7 @@ from optroute.errors import MACHINE_ERRNOS, MachineFault, RouteFailed
 from optroute.files import hash_files
 from optroute.objective import Objective
 from optroute.space import Key, Space
-from optroute.study.storage.builds import Build, Shelf
+from optroute.study.storage.builds import Build, BuildStore
 from optroute.workers.device import Device, Job, Role
 
 _FULL_DISK_BYTES = 4 * 2**20
@@ -31,11 +31,11 @@ class Measured:
 
 
 @dataclass(frozen=True)
-class Bench:
+class Evaluator:
     backend: Backend
     space: Space
     objective: Objective
-    shelf: Shelf
+    builds: BuildStore
     caches: Path | None
     device: Device
     timeout: float | None = None
@@ -45,10 +45,10 @@ class Bench:
         self.device.keep_ready(role, self.backend.warm_up_for(role), count)
 
     def build(self, key: Key, alone: bool = False, cached: bool = False) -> Build:
-        """The caller keeps or discards the build on the shelf."""
+        """The caller keeps or discards the build in the build store."""
         if self.backend.artifact_name is None:
             return Build(key)
-        folder = self.shelf.new_folder()
+        folder = self.builds.new_folder()
         artifact = folder / self.backend.artifact_name
         call = partial(self.backend.build, self.space.decode(key), artifact, self.caches if cached else None)
         try:
@@ -64,7 +64,7 @@ class Bench:
         )
 
     def measure(self, build: Build, check: Check = "none", give_up_above: float | None = None) -> Measured:
-        folder = self.shelf.folder(build)
+        folder = self.builds.folder(build)
         artifact = folder / (self.backend.artifact_name or "")
         request = Request(self.space.decode(build.key), artifact, check, self.objective.metrics, give_up_above)
         job = Job(partial(self.backend.measure, request), "measure", self.timeout, reads=folder)

@@ -10,7 +10,7 @@ from optroute.space import Key
 from optroute.study.trial import Trial
 
 
-class Observed:
+class ObservationCache:
     """Follows a study's trials, so that a proposal costs no more as they pile up."""
 
     def __init__(self, goal: int = 0) -> None:
@@ -40,4 +40,4 @@ def importance_of(trials: Sequence[Trial], goal: int = 0) -> Importance:
 
     if not trials:
         return Importance()
-    return explain(History(trials[0].space, Observed(goal).of(trials)))
+    return explain(History(trials[0].space, ObservationCache(goal).of(trials)))

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from optroute.backends.base import Backend
 from optroute.objective import Objective
 from optroute.space import Route, Space
-from optroute.study.warm_start import Prior
+from optroute.study.warm_start import WarmStart
 from optroute.workers.device import Device
 
 if TYPE_CHECKING:
@@ -49,7 +49,7 @@ class Plan:
     """False to confirm and deliver what the study has, whatever is left of its budget."""
     pick: int | None = None
     """The one trial to confirm, such as a point of the Pareto front."""
-    prior: Prior = field(default_factory=Prior)
+    prior: WarmStart = field(default_factory=WarmStart)
     identity: dict[str, str] = field(default_factory=dict)
     """What must be the same for the study to be resumed, by names that a user can read."""
     settings: dict[str, Any] = field(default_factory=dict)

@@ -31,7 +31,7 @@ def leaders(trials: Sequence[Trial], count: int) -> list[Trial]:
     alike: dict[object, list[Trial]] = {}
     for trial in sorted(eligible(trials), key=lambda trial: trial.costs):
         alike.setdefault(trial.fingerprint or trial.number, []).append(trial)
-    return [min(twins, key=lambda trial: len(trial.changes)) for twins in list(alike.values())[:count]]
+    return [min(duplicates, key=lambda trial: len(trial.changes)) for duplicates in list(alike.values())[:count]]
 
 
 def shortest_near_best(trials: Sequence[Trial]) -> list[Trial]:

@@ -17,14 +17,14 @@ from optroute.study.budget import Budget
 from optroute.study.confirm.confirmation import Confirmation, goal_to_confirm
 from optroute.study.confirm.delivery import deliver
 from optroute.study.confirm.evidence import compose
-from optroute.study.confirm.remeasure import Arena
+from optroute.study.confirm.remeasure import Remeasurer
 from optroute.study.events import Listener
 from optroute.study.plan import Plan
 from optroute.study.result import Result
 from optroute.study.search.faults import lose_device
-from optroute.study.search.scheduler import Search
+from optroute.study.search.scheduler import Scheduler
 from optroute.study.state import Study
-from optroute.study.storage.builds import Shelf
+from optroute.study.storage.builds import BuildStore
 from optroute.study.storage.folder import StudyFolder, is_current
 from optroute.study.storage.identity import check_identity
 from optroute.study.storage.sqlite import Database
@@ -68,12 +68,12 @@ def _assemble(plan: Plan, store: Store, folder: StudyFolder | None, listener: Li
     spent = folder.read_spent(store.trials) if folder else 0.0
     deadline = None if plan.limits.deadline is None else plan.started + plan.limits.deadline
     budget = Budget(plan.limits.budget, spent, len(plan.devices), plan.started, deadline)
-    shelf, caches = (Shelf(folder.builds), folder.caches) if folder else (Shelf(Path(os.devnull)), None)
-    return Study(plan, store, shelf, caches, budget, sampler, listener, list(plan.devices))
+    builds, caches = (BuildStore(folder.builds), folder.caches) if folder else (BuildStore(Path(os.devnull)), None)
+    return Study(plan, store, builds, caches, budget, sampler, listener, list(plan.devices))
 
 
 def _run(study: Study, folder: StudyFolder | None) -> Result:
-    search, path = Search(study), folder.path if folder else None
+    search, path = Scheduler(study), folder.path if folder else None
     study.listener.follow(study.status, study.plan.objective)
     has_work = study.plan.search and search.has_work()
     if study.plan.search and not has_work and study.trials:
@@ -110,7 +110,7 @@ def _intact_record(study: Study, folder: StudyFolder) -> dict[str, Any] | None:
     return record
 
 
-def _search(study: Study, search: Search) -> None:
+def _search(study: Study, search: Scheduler) -> None:
     if len(study.devices) > 1:
         names = ", ".join(device.name for device in study.devices)
         study.listener.note(f"Holding {len(study.devices)} devices, each charged to the budget: {names}.")
@@ -133,9 +133,9 @@ def _confirm(study: Study, folder: StudyFolder | None) -> dict[str, Any]:
     study.phase, search_seconds = "confirming", study.budget.spent()
     study.listener.note("Confirming: the finalists and the default are timed afresh, in turn.")
     goal = goal_to_confirm(study)
-    arena = Arena(study, goal)
-    with arena.opened():
-        outcome = Confirmation(study, arena, goal).run()
+    remeasurer = Remeasurer(study, goal)
+    with remeasurer.opened():
+        outcome = Confirmation(study, remeasurer, goal).run()
         record = compose(study, outcome, search_seconds)
         if folder and (earlier := _better_proven(study, folder, record)):
             study.listener.warn("The result that was confirmed earlier stays in best/.")

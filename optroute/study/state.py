@@ -14,11 +14,11 @@ from optroute.samplers.scalarising import scalarised
 from optroute.space import Key, Space
 from optroute.study import ranking
 from optroute.study.budget import Budget
-from optroute.study.evaluator import Bench
+from optroute.study.evaluator import Evaluator
 from optroute.study.events import Listener, Status
-from optroute.study.observations import Observed
+from optroute.study.observations import ObservationCache
 from optroute.study.plan import Plan
-from optroute.study.storage.builds import Build, Shelf
+from optroute.study.storage.builds import Build, BuildStore
 from optroute.study.storage.store import Store
 from optroute.study.trial import Trial, count_failures
 from optroute.workers.device import Device
@@ -34,7 +34,7 @@ _TIMEOUT_FACTOR = 10
 class Study:
     plan: Plan
     store: Store
-    shelf: Shelf
+    builds: BuildStore
     caches: Path | None
     budget: Budget
     sampler: RouteSampler
@@ -44,7 +44,7 @@ class Study:
     phase: str = "searching"
     running: int = 0
     warnings: list[str] = field(default_factory=list)
-    _observed: Observed = field(default_factory=Observed)
+    _observed: ObservationCache = field(default_factory=ObservationCache)
     _order: tuple[list[Observation], list[int]] = field(default_factory=lambda: ([], []))
 
     @property
@@ -69,12 +69,14 @@ class Study:
             self.warnings.append(text)
             self.listener.warn(text)
 
-    def bench(self, device: Device, cancel: threading.Event | None = None) -> Bench:
+    def evaluator(self, device: Device, cancel: threading.Event | None = None) -> Evaluator:
         plan = self.plan
-        return Bench(plan.backend, self.space, plan.objective, self.shelf, self.caches, device, self.timeout(), cancel)
+        return Evaluator(
+            plan.backend, self.space, plan.objective, self.builds, self.caches, device, self.timeout(), cancel
+        )
 
     def builds_of(self, key: Key) -> list[Build]:
-        return self.shelf.of(key) if self.builds_artifacts else [Build(key)]
+        return self.builds.of(key) if self.builds_artifacts else [Build(key)]
 
     def history(
         self, pending: Sequence[Key] = (), trials_left: int | None = None, seconds_left: float = math.inf
@@ -108,7 +110,7 @@ class Study:
         if len(self.plan.objective.goals) > 1:
             front = ranking.front(self.trials)
             wanted += front[:: math.ceil(len(front) / _KEPT_OF_FRONT) or 1]
-        self.shelf.keep_only({self.space.default_key, *(trial.key for trial in wanted)})
+        self.builds.keep_only({self.space.default_key, *(trial.key for trial in wanted)})
 
     def trials_without(self, group: str) -> list[Trial]:
         """The trials that leave a group of knobs alone."""

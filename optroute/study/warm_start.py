@@ -11,12 +11,12 @@ from typing import Any
 
 from optroute.samplers.history import Observation
 from optroute.space import Key, Route, Space
-from optroute.study.storage.builds import Build, Shelf
+from optroute.study.storage.builds import Build, BuildStore
 from optroute.study.storage.folder import StudyFolder
 
 
 @dataclass(frozen=True)
-class Recollection:
+class PastTrial:
     route: Route
     cost: float | None
     failure: str | None = None
@@ -30,8 +30,8 @@ class Incumbent:
     build: Build
     folder: Path
 
-    def copied_to(self, shelf: Shelf) -> Build:
-        target = shelf.new_folder()
+    def copied_to(self, builds: BuildStore) -> Build:
+        target = builds.new_folder()
         for name in self.build.files:
             (target / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy2(self.folder / name, target / name)
@@ -39,27 +39,27 @@ class Incumbent:
 
 
 @dataclass(frozen=True)
-class Prior:
+class WarmStart:
     observations: Sequence[Observation] = ()
     incumbent: Incumbent | None = None
     dropped_knobs: tuple[str, ...] = ()
 
 
-def from_recollections(recollections: Iterable[Recollection], space: Space) -> Prior:
+def from_past_trials(past_trials: Iterable[PastTrial], space: Space) -> WarmStart:
     """Knobs and values that no longer exist are dropped from each route."""
     observations, dropped = [], set[str]()
-    for old in recollections:
+    for old in past_trials:
         dropped.update(name for name in old.route if name not in space)
         observations.append(Observation(_nearest_key(old.route, space), old.cost, old.failure, old.seconds))
-    return Prior(observations, dropped_knobs=tuple(sorted(dropped)))
+    return WarmStart(observations, dropped_knobs=tuple(sorted(dropped)))
 
 
-def from_study(path: Path, space: Space, identity: Mapping[str, str | None]) -> Prior:
+def from_study(path: Path, space: Space, identity: Mapping[str, str | None]) -> WarmStart:
     """The old artifact still applies if its study agrees with `identity`."""
     folder = StudyFolder(path)
     with closing(folder.open()) as old:
-        recalled = (Recollection(t.route, t.costs[0] if t.costs else None, t.failure, t.seconds) for t in old.trials)
-        prior = from_recollections(recalled, space)
+        recalled = (PastTrial(t.route, t.costs[0] if t.costs else None, t.failure, t.seconds) for t in old.trials)
+        prior = from_past_trials(recalled, space)
         applies = all(old.header.identity.get(name) == value for name, value in identity.items())
     record = folder.read_record() if applies else None
     return replace(prior, incumbent=_incumbent(record, folder.best, space) if record else None)

@@ -75,7 +75,7 @@ def remainder(cache: TuningCache, space: Space) -> dict[str, Any]:
     Those are built again, since no engine of the cache is kept and none of its timings is evidence.
     """
     costs: dict[Key, float | None] = {}
-    for old in cache.recollections():
+    for old in cache.past_trials():
         with suppress(InputError):
             costs[space.encode(old.route)] = old.cost
     costs.pop(space.default_key, None)

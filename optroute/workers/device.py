@@ -40,7 +40,7 @@ class Done:
 
 
 @dataclass(frozen=True)
-class Room:
+class Resources:
     """One device's share of its machine, before any worker has started."""
 
     cores: float

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-# A worker that is being killed may still add a file, so the janitor sweeps more than once.
-_JANITOR = """
+# A worker that is being killed may still add a file, so the cleaner sweeps more than once.
+_CLEANER = """
 import os, shutil, sys, time
 sys.stdin.read()
 for _ in range(20):
@@ -24,10 +24,10 @@ for _ in range(20):
 @contextmanager
 def private_folder() -> Iterator[Path]:
     folder = tempfile.mkdtemp(prefix="optroute-")
-    janitor = subprocess.Popen(
-        [sys.executable, "-IS", "-c", _JANITOR, folder], stdin=subprocess.PIPE, start_new_session=True
+    cleaner = subprocess.Popen(
+        [sys.executable, "-IS", "-c", _CLEANER, folder], stdin=subprocess.PIPE, start_new_session=True
     )
     try:
         yield Path(folder)
     finally:
-        janitor.communicate()  # Popen's own exit does not wait for it after an interrupt.
+        cleaner.communicate()  # Popen's own exit does not wait for it after an interrupt.

@@ -1,7 +1,7 @@
 import pytest
 
 from optroute.hardware import host
-from optroute.workers.device import Room
+from optroute.workers.device import Resources
 
 GIB = 2**30
 
@@ -30,4 +30,4 @@ def test_the_limits_of_a_container_count(tmp_path, monkeypatch, files):
 
 @pytest.mark.parametrize(("memory", "cores", "builds"), [(GIB, 1, 16), (GIB, 4, 4), (10 * GIB, 1, 4), (99 * GIB, 1, 1)])
 def test_builds_stay_within_cores_and_memory(memory, cores, builds):
-    assert Room(16, 64 * GIB).builds(memory, cores) == builds
+    assert Resources(16, 64 * GIB).builds(memory, cores) == builds

@@ -7,13 +7,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import wilcoxon
 
-from optroute.measure.paired_test import duel, select
+from optroute.measure.paired_test import sequential_paired_test, successive_halving
 from optroute.measure.stats import paired_speedup
 from scripts.simulate_confirmation import simulate
 
 
 class Script:
-    """A stopwatch whose arms are iterators of costs."""
+    """A timer whose arms are iterators of costs."""
 
     def __init__(self, most=math.inf):
         self.most, self.order = most, []
@@ -59,28 +59,28 @@ def test_one_pair_proves_nothing():
     assert paired_speedup([100], [1]).low < 1
 
 
-def test_a_duel_alternates_and_ends_once_it_is_clear():
+def test_a_paired_test_alternates_and_ends_once_it_is_clear():
     default, winner, watch = noisy(1.3, 0), noisy(1, 1), Script()
-    contest = duel([default, winner], watch, 24)
-    assert (contest.is_won, contest.rounds) == (True, 8)
+    test = sequential_paired_test([default, winner], watch, 24)
+    assert (test.is_won, test.rounds) == (True, 8)
     assert watch.order[:4] == [default, winner, winner, default]
-    assert duel([noisy(1, 0), noisy(1.1, 1)], Script(), 24).rounds == 8
+    assert sequential_paired_test([noisy(1, 0), noisy(1.1, 1)], Script(), 24).rounds == 8
 
 
-def test_a_spike_neither_ends_a_duel_nor_a_candidacy():
-    assert duel([noisy(1.05, 0), noisy(1, 1, spike_at=[2])], Script(), 24).is_won
+def test_a_spike_neither_ends_a_paired_test_nor_a_candidacy():
+    assert sequential_paired_test([noisy(1.05, 0), noisy(1, 1, spike_at=[2])], Script(), 24).is_won
     arms = [noisy(1.1, 0), noisy(1, 1, spike_at=[0]), noisy(1.1, 2)]
-    assert select(arms, list(map(next, arms)), Script(), 12, np.random.default_rng(0)) is arms[1]
+    assert successive_halving(arms, list(map(next, arms)), Script(), 12, np.random.default_rng(0)) is arms[1]
 
 
 def test_further_arms_give_way_when_time_is_short():
-    contest = duel([noisy(1.3, 0), noisy(1, 1), noisy(1, 2)], Script(most=20), 24)
-    assert list(map(len, contest.costs)) == [8, 8, 4]
-    assert contest.speedup(2).low > 1
+    test = sequential_paired_test([noisy(1.3, 0), noisy(1, 1), noisy(1, 2)], Script(most=20), 24)
+    assert list(map(len, test.costs)) == [8, 8, 4]
+    assert test.speedup(2).low > 1
 
 
 @given(st.integers(1, 40), st.integers(0, 120))
 def test_selection_keeps_to_its_timings(count, timings):
     arms, watch = [noisy(1, seed) for seed in range(count)], Script()
-    assert select(arms, list(map(next, arms)), watch, timings, np.random.default_rng(0)) in arms
+    assert successive_halving(arms, list(map(next, arms)), watch, timings, np.random.default_rng(0)) in arms
     assert len(watch.order) <= timings

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 import optroute
-from optroute.assembly.warm_start import read_prior
+from optroute.assembly.warm_start import read_warm_start
 from optroute.errors import InputError
 from optroute.space import Knob, Space
 from optroute.space.expression import Expression
@@ -108,7 +108,7 @@ def test_only_rows_that_passed_have_a_cost(tmp_path):
     }
     write_cache(tmp_path / "c", DEPTHS, rows, tail="\r\n[1]\n{")
     space = Space(Expression.parse(DEPTHS).knobs(CATALOGUE))
-    prior = read_prior(tmp_path / "c", space, {}, Listener())
+    prior = read_warm_start(tmp_path / "c", space, {}, Listener())
     assert [(space.decode(seen.key)["-gen:depth"], seen.cost, seen.failure) for seen in prior.observations] == [
         (0, 1.5, None),
         (1, None, "accuracy"),
@@ -117,7 +117,7 @@ def test_only_rows_that_passed_have_a_cost(tmp_path):
     ]
     assert prior.dropped_knobs == ("-gone",)
     with pytest.raises(InputError, match="header"):
-        read_prior(Path(__file__), space, {}, Listener())
+        read_warm_start(Path(__file__), space, {}, Listener())
 
 
 def test_auto_soon_tries_what_a_cache_found_and_times_it_again(tmp_path):

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import optroute
-from optroute.assembly.warm_start import read_prior
+from optroute.assembly.warm_start import read_warm_start
 from optroute.study.events import Listener
 from optroute.study.storage.reader import StoredStudy
 from optroute.trtexec import translation
@@ -174,7 +174,7 @@ def test_auto_without_an_expression_searches_everything_and_its_cache_tells_each
     trtexec("--tuningSearch=auto", "--tuningCacheFile=c")
     study = StoredStudy("c.study")
     assert "max_aux_streams" in study.header.space
-    recalled = read_prior(Path("c"), study.header.space, {}, Listener()).observations
+    recalled = read_warm_start(Path("c"), study.header.space, {}, Listener()).observations
     assert [seen.key for seen in recalled] == [trial.key for trial in study.trials]
     assert len(recalled) == 5
     assert "Nothing ran" in trtexec("--continue", "--tuningCacheFile=c")

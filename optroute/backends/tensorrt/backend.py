@@ -42,7 +42,7 @@ class TensorRTBackend(ModelBackend):
         return ENGINE_NAME
 
     @property
-    def first_width(self) -> int:
+    def initial_concurrency(self) -> int:
         """Builds that time kernels queue for the GPU, and a wave that is too wide teaches late."""
         return 2 if self._times_kernels else 8
 

@@ -71,7 +71,7 @@ def describe_gpu() -> dict[str, Any]:
 
 
 class Buffer:
-    """Device memory with a pinned twin on the host. It only grows."""
+    """Device memory with a pinned copy on the host. It only grows."""
 
     def __init__(self) -> None:
         self.device = self.host = self.capacity = 0
@@ -83,7 +83,7 @@ class Buffer:
             self.device, self.capacity = int(call("cuMemAlloc", size)), size
 
     def array(self, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-        """A view of the host's twin."""
+        """A view of the host's copy."""
         if not self.host:
             self.host = int(call("cuMemAllocHost", self.capacity))
         memory = (ctypes.c_byte * self.capacity).from_address(self.host)

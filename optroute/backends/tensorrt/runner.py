@@ -156,7 +156,7 @@ class EngineRunner(Runner):
     def _download(self) -> None:
         for binding in self._outputs:
             if binding.allocator is not None:
-                binding.array()  # A new size may have dropped the host's twin.
+                binding.array()  # A new size may have dropped the host's copy.
             if not binding.on_host:
                 binding.buffer.download(binding.size, self._stream.handle)
 

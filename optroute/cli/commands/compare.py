@@ -5,7 +5,7 @@ import typer
 
 from optroute.cli.arguments import AsJson
 from optroute.cli.output import say, table
-from optroute.cli.progress import Aside
+from optroute.cli.progress import StderrListener
 from optroute.files import to_json
 
 
@@ -28,7 +28,7 @@ def command(
     """Compare samplers: on a recorded table, a study file or a synthetic space, or as finished studies."""
     from optroute.comparison import run  # `optroute --help` can do without pandas.
 
-    comparison = run(sources, samplers or None, seeds, trials, budget, out, Aside())
+    comparison = run(sources, samplers or None, seeds, trials, budget, out, StderrListener())
     if as_json:
         facts = {"title": comparison.title, "best_speedup": comparison.best_speedup, "notes": comparison.notes}
         print(to_json({**facts, "samplers": comparison.summary.to_dict("index")}, indent=2))

@@ -8,7 +8,7 @@ from optroute.api.tune import settings_for
 from optroute.cli.arguments import AsJson
 from optroute.cli.flags import with_settings
 from optroute.cli.output import knob_table
-from optroute.cli.progress import Aside
+from optroute.cli.progress import StderrListener
 from optroute.files import to_json
 from optroute.settings import ModelSettings, Settings, TensorRTSettings
 
@@ -20,7 +20,7 @@ def command(
     as_json: AsJson = False,
 ) -> None:
     """List a backend's knobs, or those of a model or a study file."""
-    space = space_of(settings_for(source, settings) if source else Settings.read(settings), None, Aside())
+    space = space_of(settings_for(source, settings) if source else Settings.read(settings), None, StderrListener())
     if as_json:
         print(to_json(space.to_json(), indent=2))
     else:

@@ -24,14 +24,14 @@ OPTIONS = {
 _MOST_LISTED = 10_000
 
 
-class _Telling(Progress):
+class _TrtexecProgress(Progress):
     """Names trtexec's flags in its advice."""
 
     def warn(self, text: str) -> None:
         super().warn(in_trtexec_words(text))
 
 
-class _Writing(_Telling):
+class _WritingProgress(_TrtexecProgress):
     """Writes trtexec's files as trials finish."""
 
     def __init__(self, session: Session) -> None:
@@ -65,7 +65,7 @@ def command(context: typer.Context) -> None:
 
 
 def _list_routes(line: CommandLine) -> None:
-    routes = dry_run(line, _Telling())
+    routes = dry_run(line, _TrtexecProgress())
     for number, route in enumerate(islice(routes, _MOST_LISTED)):
         say(f"[{number}]:{route}")
     if next(routes, None):
@@ -75,7 +75,7 @@ def _list_routes(line: CommandLine) -> None:
 def _run(line: CommandLine) -> None:
     with open_session(line, Progress()) as session:
         try:
-            run_and_tell(session.settings, session.folder, progress=_Writing(session))
+            run_and_tell(session.settings, session.folder, progress=_WritingProgress(session))
         except typer.Exit:  # Nothing was eligible, which the result file must tell too.
             session.outputs.deliver(session.folder)
             raise

@@ -7,7 +7,7 @@ from optroute.api.verify import verify_folder
 from optroute.cli.arguments import AsJson, MovedModel, StudyPath
 from optroute.cli.flags import with_settings
 from optroute.cli.output import say
-from optroute.cli.progress import Aside
+from optroute.cli.progress import StderrListener
 from optroute.files import to_json
 from optroute.settings import AccuracySettings, DeviceSettings, ModelSettings, TensorRTSettings
 from optroute.study.events import Listener
@@ -18,7 +18,9 @@ from optroute.study.storage.identity import change_text
 @with_settings([DeviceSettings, ModelSettings, TensorRTSettings, AccuracySettings])
 def command(study: StudyPath, settings: dict[str, Any], model: MovedModel = None, as_json: AsJson = False) -> None:
     """Check that the delivered file is intact, loads here, is accurate and is not slower. Exits with 1 if not."""
-    result = verify_folder(StudyFolder(study), {**settings, "model": model}, Listener() if as_json else Aside())
+    result = verify_folder(
+        StudyFolder(study), {**settings, "model": model}, Listener() if as_json else StderrListener()
+    )
     if as_json:
         print(to_json({"passed": result.passed, **asdict(result)}, indent=2))
     else:

@@ -44,7 +44,7 @@ class Conditions:
         return (ranks >= self.low) & (ranks <= self.high)
 
 
-class Coding:
+class Encoding:
     def __init__(self, space: Space) -> None:
         self.space = space
         orders = [_by_size(knob) for knob in space]

@@ -8,8 +8,8 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from optroute.samplers.auto.encoding import Coding
-from optroute.samplers.auto.models import Knowledge, one_thread
+from optroute.samplers.auto.encoding import Encoding
+from optroute.samplers.auto.models import Models, one_thread
 from optroute.samplers.history import History, Observation, scores
 from optroute.samplers.importance import Cause, Effect, Importance
 
@@ -29,9 +29,9 @@ def explain(history: History) -> Importance:
         return Importance()
     observations = _without_lone_best(history.observations)
     with one_thread():
-        knowledge = Knowledge.settled(Coding(history.space), observations)
-        causes = sorted(_causes(knowledge, observations), key=lambda cause: -cause.trials)
-        effects = sorted(_effects(knowledge, observations), key=lambda effect: -abs(math.log(effect.gain)))
+        models = Models.settled(Encoding(history.space), observations)
+        causes = sorted(_causes(models, observations), key=lambda cause: -cause.trials)
+        effects = sorted(_effects(models, observations), key=lambda effect: -abs(math.log(effect.gain)))
     return Importance(tuple(effects), tuple(causes))
 
 
@@ -47,26 +47,26 @@ def _without_lone_best(observations: Sequence[Observation]) -> Sequence[Observat
     return [seen for at, seen in enumerate(observations) if at != order[0]]
 
 
-def _effects(knowledge: Knowledge, observations: Sequence[Observation]) -> Iterator[Effect]:
-    if knowledge.forecast is None:
+def _effects(models: Models, observations: Sequence[Observation]) -> Iterator[Effect]:
+    if models.posterior is None:
         return
-    coding, evidence, rng = knowledge.coding, knowledge.evidence, np.random.default_rng(0)
-    best, draws = evidence.all_rows[np.nanargmin(evidence.all_scores)], []
+    encoding, data, rng = models.encoding, models.data, np.random.default_rng(0)
+    best, draws = data.all_rows[np.nanargmin(data.all_scores)], []
     for _ in range(_DRAWS):
-        forecast = knowledge.surrogate.fit(evidence, rng, 2)
-        forecast.rebase(best)
-        draws.append(forecast.effects())
-    means, deviations = np.array(draws).transpose(1, 0, 2) * knowledge.surrogate.scale / _unit(observations)
+        posterior = models.surrogate.fit(data, rng, 2)
+        posterior.rebase(best)
+        draws.append(posterior.effects())
+    means, deviations = np.array(draws).transpose(1, 0, 2) * models.surrogate.scale / _unit(observations)
     gains, margins = -means.mean(axis=0), _Z95 * np.sqrt((deviations**2).mean(axis=0) + means.var(axis=0))
-    changes = coding.changes
-    counts = changes.met_by(evidence.passed).sum(axis=0)
+    changes = encoding.changes
+    counts = changes.met_by(data.passed).sum(axis=0)
     for at in np.flatnonzero((np.abs(gains) > np.maximum(_STRICTNESS * margins, _LEAST_EFFECT)) & (counts > 0)):
         knob, low, high = changes.knob[at], int(changes.low[at]), int(changes.high[at])
         rank = int(best[knob]) if low <= best[knob] <= high else (low + high) // 2
         ratios = np.exp(np.clip(gains[at] + margins[at] * np.array([0, -1, 1]), -_LARGEST_LOG, _LARGEST_LOG))
         gain, least, most = ratios.tolist()
         yield Effect(
-            coding.space.knobs[knob].name, coding.values(knob, rank, rank)[0], gain, least, most, int(counts[at])
+            encoding.space.knobs[knob].name, encoding.values(knob, rank, rank)[0], gain, least, most, int(counts[at])
         )
 
 
@@ -76,11 +76,11 @@ def _unit(observations: Sequence[Observation]) -> float:
     return 1.0 if costs.min() > 0 or costs.max() < 0 else float(np.abs(costs).max()) or 1.0
 
 
-def _causes(knowledge: Knowledge, observations: Sequence[Observation]) -> Iterator[Cause]:
-    coding = knowledge.coding
-    for rule, chance in knowledge.failures.rules(_LIKELY):
-        matching = np.flatnonzero(rule.met_by(knowledge.evidence.all_rows).all(axis=1)).tolist()
+def _causes(models: Models, observations: Sequence[Observation]) -> Iterator[Cause]:
+    encoding = models.encoding
+    for rule, chance in models.failures.rules(_LIKELY):
+        matching = np.flatnonzero(rule.met_by(models.data.all_rows).all(axis=1)).tolist()
         if kinds := Counter(kind for at in matching if (kind := observations[at].failure)):
             parts = zip(rule.knob.tolist(), rule.low.tolist(), rule.high.tolist(), strict=True)
-            when = {coding.space.knobs[knob].name: coding.values(knob, low, high) for knob, low, high in parts}
+            when = {encoding.space.knobs[knob].name: encoding.values(knob, low, high) for knob, low, high in parts}
             yield Cause(when, *kinds.most_common(1)[0], chance)

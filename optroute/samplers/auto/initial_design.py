@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from optroute.samplers.auto.models import Knowledge
+from optroute.samplers.auto.models import Models
 
 _DRAWS = 30
 _WIDEST = 0.6
@@ -14,27 +14,27 @@ _NARROWING = 0.85
 _STALENESS = 3.0
 
 
-def opening(knowledge: Knowledge, pending: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def initial_design(models: Models, pending: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """The best route so far, with a group of changes that are likely to matter and that others have not made."""
-    coding, evidence = knowledge.coding, knowledge.evidence
-    base = evidence.rows[np.argmin(evidence.scores)] if len(evidence.rows) else coding.default
-    moves = coding.levels[~coding.levels.met_by(base)]
-    uses = moves.met_by(np.vstack([evidence.all_rows, pending])).sum(axis=0)
-    appeal = np.log(coding.priors[moves.knob] / np.sqrt(np.bincount(moves.knob)[moves.knob])) - _STALENESS * uses
-    rows, width = np.repeat(base[None], _DRAWS, axis=0), _width(knowledge)
+    encoding, data = models.encoding, models.data
+    base = data.rows[np.argmin(data.scores)] if len(data.rows) else encoding.default
+    moves = encoding.levels[~encoding.levels.met_by(base)]
+    uses = moves.met_by(np.vstack([data.all_rows, pending])).sum(axis=0)
+    appeal = np.log(encoding.priors[moves.knob] / np.sqrt(np.bincount(moves.knob)[moves.knob])) - _STALENESS * uses
+    rows, width = np.repeat(base[None], _DRAWS, axis=0), _width(models)
     for row in rows:
         order = np.argsort(-appeal - rng.gumbel(size=len(moves)))
         first_of_knob = np.sort(np.unique(moves.knob[order], return_index=True)[1])
         chosen = moves[order[first_of_knob[: int(width + rng.random())]]]
         row[chosen.knob] = rng.integers(chosen.low, chosen.high + 1)
-    return rows[np.argsort(knowledge.failures.aversion(rows).round(), kind="stable")]
+    return rows[np.argsort(models.failures.penalty(rows).round(), kind="stable")]
 
 
-def _width(knowledge: Knowledge) -> float:
+def _width(models: Models) -> float:
     """How many knobs to change at once. Each failure narrows the group, unless even the default fails."""
-    coding, evidence = knowledge.coding, knowledge.evidence
-    likely = float(np.minimum(coding.priors, 1)[coding.sizes > 1].sum())
-    if len(evidence.failed) and not len(evidence.passed):
+    encoding, data = models.encoding, models.data
+    likely = float(np.minimum(encoding.priors, 1)[encoding.sizes > 1].sum())
+    if len(data.failed) and not len(data.passed):
         return max(1.5, likely / 2)
-    widest = _WIDEST_WITH_PRIORS if np.ptp(coding.priors) else _WIDEST
-    return max(1.5, min(widest * likely, 3 * likely**0.4) * _NARROWING ** len(evidence.failed))
+    widest = _WIDEST_WITH_PRIORS if np.ptp(encoding.priors) else _WIDEST
+    return max(1.5, min(widest * likely, 3 * likely**0.4) * _NARROWING ** len(data.failed))

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from optroute.samplers.auto.encoding import Coding
-from optroute.samplers.auto.models import Knowledge
+from optroute.samplers.auto.encoding import Encoding
+from optroute.samplers.auto.models import Models
 from optroute.samplers.auto.models.surrogate import CLEAR
 from optroute.samplers.history import History
 
@@ -29,29 +29,29 @@ def recommended(history: History, ranked: list[int]) -> int:
     # Different routes cost exactly the same only where there is no noise.
     if len(set(costs)) < len(costs) or seen[best].key == history.space.default_key:
         return best
-    coding = Coding(history.space)
-    knowledge = Knowledge.settled(coding, seen, history.prior)
-    forecast, noise = knowledge.forecast, knowledge.surrogate.interplay.noise
-    if forecast is None or not _noise_is_evident(knowledge):
+    encoding = Encoding(history.space)
+    models = Models.settled(encoding, seen, history.prior)
+    posterior, noise = models.posterior, models.surrogate.interactions.noise
+    if posterior is None or not _noise_is_evident(models):
         return best
-    rows, scores = knowledge.evidence.all_rows, knowledge.evidence.all_scores
-    forecast.rebase(rows[best])
-    changed = np.flatnonzero(rows[best] != coding.default)
-    loss, deviation = forecast.of_undoing(changed)
-    needed = changed[loss > np.maximum(noise, np.where(knowledge.relevance()[changed] > 0.5, 0, CLEAR * deviation))]
-    lengths = (rows != coding.default).sum(axis=1)
-    is_close = scores - scores[best] <= min(_WITHIN_NOISE * noise * knowledge.surrogate.scale, _MOST_LOSS)
+    rows, scores = models.data.all_rows, models.data.all_scores
+    posterior.rebase(rows[best])
+    changed = np.flatnonzero(rows[best] != encoding.default)
+    loss, deviation = posterior.of_undoing(changed)
+    needed = changed[loss > np.maximum(noise, np.where(models.relevance()[changed] > 0.5, 0, CLEAR * deviation))]
+    lengths = (rows != encoding.default).sum(axis=1)
+    is_close = scores - scores[best] <= min(_WITHIN_NOISE * noise * models.surrogate.scale, _MOST_LOSS)
     keeps_needed = (rows[:, needed] == rows[best, needed]).all(axis=1)
     rivals = np.append(best, np.flatnonzero(is_close & keeps_needed & (lengths < lengths[best])))
     dropped = lengths[best] - lengths[rivals]
-    return int(rivals[np.argmin(forecast(rows[rivals])[0] - _WORTH_OF_BREVITY * noise * dropped**0.2)])
+    return int(rivals[np.argmin(posterior(rows[rivals])[0] - _WORTH_OF_BREVITY * noise * dropped**0.2)])
 
 
-def _noise_is_evident(knowledge: Knowledge) -> bool:
+def _noise_is_evident(models: Models) -> bool:
     """With few timings for each effect, small effects would pass for noise."""
-    rows, noise = knowledge.evidence.rows, knowledge.surrogate.interplay.noise
+    rows, noise = models.data.rows, models.surrogate.interactions.noise
     if noise < _LEAST_NOISE:
         return False
-    timings_per_effect = len(rows) / knowledge.surrogate.matters.sum()
-    could_fit_every_change = len(rows) > knowledge.coding.changes.met_by(rows).any(axis=0).sum() + _SPARE_TIMINGS
+    timings_per_effect = len(rows) / models.surrogate.matters.sum()
+    could_fit_every_change = len(rows) > models.encoding.changes.met_by(rows).any(axis=0).sum() + _SPARE_TIMINGS
     return bool(timings_per_effect > (2 if could_fit_every_change or noise < _SMALL_NOISE else 5))

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from optroute.samplers.auto.encoding import Coding
+from optroute.samplers.auto.encoding import Encoding
 from optroute.samplers.history import Observation, scores
 
 _MOST_TIMED = 240
@@ -14,20 +14,20 @@ _MOST_FAILED = 300
 _OUTLYING = 30
 
 
-class Evidence:
-    def __init__(self, coding: Coding, observations: Sequence[Observation]) -> None:
-        self.all_rows = coding.rows([seen.key for seen in observations])
+class TrainingData:
+    def __init__(self, encoding: Encoding, observations: Sequence[Observation]) -> None:
+        self.all_rows = encoding.rows([seen.key for seen in observations])
         self.all_scores = scores(observations)
         failed = np.isnan(self.all_scores)
-        is_twin = np.array([seen.same_as is not None for seen in observations], dtype=bool)
-        # A twin's cost is a copy. As a measurement it would make the noise look smaller than it is.
-        timed = _thinned(np.flatnonzero(~failed & ~is_twin), self.all_scores)
-        self.rows, self.scores = self.all_rows[timed], _tamed(self.all_scores[timed])
+        is_duplicate = np.array([seen.same_as is not None for seen in observations], dtype=bool)
+        # A duplicate's cost is a copy. As a measurement it would make the noise look smaller than it is.
+        timed = _subsampled(np.flatnonzero(~failed & ~is_duplicate), self.all_scores)
+        self.rows, self.scores = self.all_rows[timed], _capped(self.all_scores[timed])
         self.passed = self.all_rows[~failed]
         self.failed = self.all_rows[failed][-_MOST_FAILED:]
-        self.twins = self.all_rows[is_twin & ~failed][-_MOST_TIMED:]
-        originals = coding.rows([seen.same_as for seen in observations if seen.same_as is not None])
-        self.is_idle = _idle_changes(coding, self.all_rows[is_twin], originals)
+        self.duplicates = self.all_rows[is_duplicate & ~failed][-_MOST_TIMED:]
+        originals = encoding.rows([seen.same_as for seen in observations if seen.same_as is not None])
+        self.is_idle = _idle_changes(encoding, self.all_rows[is_duplicate], originals)
         """The changes that were seen to leave the built artifact as it was."""
 
     @property
@@ -37,7 +37,7 @@ class Evidence:
         return float(1.25 * gaps.mean()) if gaps.any() else 0.01
 
 
-def _thinned(positions: np.ndarray, all_scores: np.ndarray) -> np.ndarray:
+def _subsampled(positions: np.ndarray, all_scores: np.ndarray) -> np.ndarray:
     """The best, the latest, and the earliest, which hold the first sight of most changes."""
     if len(positions) <= _MOST_TIMED:
         return positions
@@ -47,7 +47,7 @@ def _thinned(positions: np.ndarray, all_scores: np.ndarray) -> np.ndarray:
     return np.sort(np.concatenate([best, rest[:third], rest[-third:]]))
 
 
-def _tamed(values: np.ndarray) -> np.ndarray:
+def _capped(values: np.ndarray) -> np.ndarray:
     """A huge penalty would set the scale, and flatten every difference that counts."""
     distinct = np.unique(values)
     if len(distinct) < 4:
@@ -56,7 +56,7 @@ def _tamed(values: np.ndarray) -> np.ndarray:
     return np.minimum(values, distinct[0] + spread)
 
 
-def _idle_changes(coding: Coding, twins: np.ndarray, originals: np.ndarray) -> np.ndarray:
-    made_by_one = coding.changes.met_by(twins) != coding.changes.met_by(originals)
-    one_is_default = (twins == coding.default) | (originals == coding.default)
-    return (made_by_one & one_is_default[:, coding.changes.knob]).any(axis=0)
+def _idle_changes(encoding: Encoding, duplicates: np.ndarray, originals: np.ndarray) -> np.ndarray:
+    made_by_one = encoding.changes.met_by(duplicates) != encoding.changes.met_by(originals)
+    one_is_default = (duplicates == encoding.default) | (originals == encoding.default)
+    return (made_by_one & one_is_default[:, encoding.changes.knob]).any(axis=0)

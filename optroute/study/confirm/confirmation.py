@@ -10,11 +10,11 @@ from typing import Literal
 import numpy as np
 
 from optroute.errors import MachineFault
-from optroute.measure.paired_test import Duel, OutOfTime, duel, select
+from optroute.measure.paired_test import OutOfTime, PairedTest, sequential_paired_test, successive_halving
 from optroute.measure.stats import NO_SPEEDUP, Speedup
 from optroute.study import ranking
-from optroute.study.confirm.finalists import Entries, Rejection, picked_trial, shortest_as_fast
-from optroute.study.confirm.remeasure import Arena, Contender, Withdrawn
+from optroute.study.confirm.finalists import FinalistQueue, Rejection, picked_trial, shortest_as_fast
+from optroute.study.confirm.remeasure import Candidate, Remeasurer, Withdrawn
 from optroute.study.state import Study
 
 Verdict = Literal["faster", "no-gain", "default-failed", "nothing-eligible"]
@@ -33,19 +33,19 @@ class Share:
     """What one group of knobs adds to the gain."""
 
     speedup: Speedup
-    without: Contender
+    without: Candidate
     speedup_without: Speedup
 
 
 @dataclass
 class Outcome:
     verdict: Verdict
-    winner: Contender | None = None
-    default: Contender | None = None
+    winner: Candidate | None = None
+    default: Candidate | None = None
     speedup: Speedup | None = None
-    challenger: Contender | None = None
+    challenger: Candidate | None = None
     """The best finalist, whether or not it won."""
-    duel: Duel | None = None
+    test: PairedTest | None = None
     second_build: Speedup | None = None
     shares: dict[str, Share] = field(default_factory=dict)
     kept_incumbent: bool = False
@@ -61,16 +61,16 @@ def goal_to_confirm(study: Study) -> int:
 
 
 class Confirmation:
-    """Time goes first to the duel with the default, then to a second build, and only then to choosing more surely."""
+    """Time goes first to the paired test, then to a second build, and only then to choosing more surely."""
 
-    def __init__(self, study: Study, arena: Arena, goal: int) -> None:
-        self._study, self._arena, self._goal = study, arena, goal
-        self._entries = Entries(study, arena)
+    def __init__(self, study: Study, remeasurer: Remeasurer, goal: int) -> None:
+        self._study, self._remeasurer, self._goal = study, remeasurer, goal
+        self._entries = FinalistQueue(study, remeasurer)
         self._rng = np.random.default_rng(study.sampler.seed % 2**64)
         self._most_rounds = _MOST_ROUNDS[study.builds_artifacts]
         self._repeats_exactly = False
-        self._defaults: list[Contender] = []
-        self._incumbent: Contender | None = None
+        self._defaults: list[Candidate] = []
+        self._incumbent: Candidate | None = None
 
     def run(self) -> Outcome:
         try:
@@ -95,19 +95,19 @@ class Confirmation:
         finalists = self._finalists()
         while True:
             try:
-                return self._contest(finalists)
+                return self._compare(finalists)
             except Withdrawn as withdrawal:
-                loser = withdrawal.contender
+                loser = withdrawal.candidate
                 if loser in self._defaults:
                     raise MachineFault(f"The default route ran before, and now fails: {withdrawal}") from withdrawal
                 self._entries.reject(loser.build.key, loser.trial, withdrawal.failure)
                 self._incumbent = None if loser is self._incumbent else self._incumbent
                 finalists = [other for other in finalists if other.build.key != loser.build.key] or self._finalists()
 
-    def _finalists(self) -> list[Contender]:
+    def _finalists(self) -> list[Candidate]:
         queue = self._entries.challengers(default_stands=bool(self._defaults))
         finalists = list(islice(queue, 1))
-        self._repeats_exactly = all(self._repeated(contender) for contender in (*self._defaults, *finalists))
+        self._repeats_exactly = all(self._repeated(candidate) for candidate in (*self._defaults, *finalists))
         if not finalists:
             return []
         if self._repeats_exactly:  # The search's own best is next, unless it came first.
@@ -116,30 +116,32 @@ class Confirmation:
         rebuild, wanted = self._seconds_to_rebuild(finalists[0]), _FINALISTS_OF_FUNCTION
         if self._study.builds_artifacts:  # The more trials, the more of them lead by luck.
             wanted = int(np.clip(len(self._study.trials) / _TRIALS_A_FINALIST, _FEWEST_FINALISTS, _MOST_FINALISTS))
-        while len(finalists) < min(wanted, self._arena.spare_timings(rebuild) / 2) and (entry := next(queue, None)):
+        while len(finalists) < min(wanted, self._remeasurer.spare_timings(rebuild) / 2) and (
+            entry := next(queue, None)
+        ):
             finalists.append(entry)
         return finalists
 
-    def _repeated(self, contender: Contender) -> bool:
+    def _repeated(self, candidate: Candidate) -> bool:
         sign = self._study.plan.objective.goals[self._goal].sign
-        return contender.trial is not None and contender.costs[0] == sign * contender.trial.values[self._goal]
+        return candidate.trial is not None and candidate.costs[0] == sign * candidate.trial.values[self._goal]
 
-    def _contest(self, finalists: list[Contender]) -> Outcome:
+    def _compare(self, finalists: list[Candidate]) -> Outcome:
         incumbent, defaults = self._incumbent, self._defaults
         rebuild = self._seconds_to_rebuild(finalists[0]) if finalists else 0.0
-        champion = (
+        challenger = (
             shortest_as_fast(self._select(finalists, rebuild), finalists, self._study.space) if finalists else None
         )
         is_old_default = incumbent and defaults and incumbent.build.key == defaults[0].build.key
         if incumbent and not is_old_default:
-            champion = self._unless_beaten(incumbent, champion)
+            challenger = self._unless_beaten(incumbent, challenger)
         if not defaults:
-            if champion is None and self._entries.ran_out_of_time:
+            if challenger is None and self._entries.ran_out_of_time:
                 raise OutOfTime
-            return Outcome("default-failed", self._unopposed(champion)) if champion else Outcome("nothing-eligible")
+            return Outcome("default-failed", self._unopposed(challenger)) if challenger else Outcome("nothing-eligible")
         default = self._select([*defaults, incumbent] if incumbent and is_old_default else defaults, rebuild)
-        if champion:
-            outcome = self._judge(default, champion)
+        if challenger:
+            outcome = self._judge(default, challenger)
         else:
             complete = not self._entries.ran_out_of_time
             outcome = Outcome("no-gain", self._unopposed(default), default, NO_SPEEDUP, complete=complete)
@@ -147,75 +149,79 @@ class Confirmation:
             outcome.winner = outcome.default = self._unless_beaten(incumbent, default)
         return outcome
 
-    def _judge(self, default: Contender, champion: Contender) -> Outcome:
-        champion, sibling = self._built_twice(champion)
-        without = self._without_each_group(champion, default)
-        arms = list(dict.fromkeys([default, champion, *([sibling] if sibling else []), *without.values()]))
-        contest = duel(arms, self._arena, self._most_rounds, self._repeats_exactly)
-        if not contest.rounds:
+    def _judge(self, default: Candidate, challenger: Candidate) -> Outcome:
+        challenger, sibling = self._built_twice(challenger)
+        without = self._without_each_group(challenger, default)
+        arms = list(dict.fromkeys([default, challenger, *([sibling] if sibling else []), *without.values()]))
+        test = sequential_paired_test(arms, self._remeasurer, self._most_rounds, self._repeats_exactly)
+        if not test.rounds:
             raise OutOfTime
-        default.judged_by(contest.rounds)
-        champion.judged_by(contest.rounds)
-        if not contest.is_won:
-            complete = contest.rounds >= (2 if self._repeats_exactly else _FAIR_ROUNDS)
-            return Outcome("no-gain", default, default, NO_SPEEDUP, champion, contest, complete=complete)
-        timed = {arm: place for place, arm in enumerate(arms) if len(contest.costs[place]) > 1}
-        second_build = contest.speedup(timed[sibling]) if sibling in timed else None
+        default.judged_by(test.rounds)
+        challenger.judged_by(test.rounds)
+        if not test.is_won:
+            complete = test.rounds >= (2 if self._repeats_exactly else _FAIR_ROUNDS)
+            return Outcome("no-gain", default, default, NO_SPEEDUP, challenger, test, complete=complete)
+        timed = {arm: place for place, arm in enumerate(arms) if len(test.costs[place]) > 1}
+        second_build = test.speedup(timed[sibling]) if sibling in timed else None
         shares = {
-            group: Share(contest.speedup(over=timed[arm]), arm, contest.speedup(timed[arm]))
+            group: Share(test.speedup(over=timed[arm]), arm, test.speedup(timed[arm]))
             for group, arm in without.items()
             if arm in timed
         }
-        return Outcome("faster", champion, default, contest.speedup(), champion, contest, second_build, shares)
+        return Outcome("faster", challenger, default, test.speedup(), challenger, test, second_build, shares)
 
-    def _built_twice(self, champion: Contender) -> tuple[Contender, Contender | None]:
+    def _built_twice(self, challenger: Candidate) -> tuple[Candidate, Candidate | None]:
         """The faster of its build and a new one made alone, and then the other. An older result keeps its place."""
         sibling = None
         if self._study.builds_artifacts:
             with suppress(OutOfTime):
-                sibling = self._entries.enter(champion.build.key, champion.trial, champion.build.seconds, rebuild=True)
-        if not self._study.builds_artifacts or (sibling and sibling.build.files == champion.build.files):
-            return champion, champion
-        if sibling and champion is not self._incumbent and self._select([sibling, champion]) is sibling:
-            return sibling, champion
-        return champion, sibling
+                sibling = self._entries.enter(
+                    challenger.build.key, challenger.trial, challenger.build.seconds, rebuild=True
+                )
+        if not self._study.builds_artifacts or (sibling and sibling.build.files == challenger.build.files):
+            return challenger, challenger
+        if sibling and challenger is not self._incumbent and self._select([sibling, challenger]) is sibling:
+            return sibling, challenger
+        return challenger, sibling
 
-    def _without_each_group(self, champion: Contender, default: Contender) -> dict[str, Contender]:
-        """The champion's route with a group of knobs undone, or else the best trial that left the group alone."""
+    def _without_each_group(self, challenger: Candidate, default: Candidate) -> dict[str, Candidate]:
+        """The challenger's route with a group of knobs undone, or else the best trial that left the group alone."""
         study, space = self._study, self._study.space
-        changes = space.changes(champion.build.key)
+        changes = space.changes(challenger.build.key)
         found = {}
         for group in sorted({space[name].group for name in changes} - {""}):
             key = space.encode({name: value for name, value in changes.items() if space[name].group != group})
-            contender = None
+            candidate = None
             with suppress(OutOfTime):
                 if key != space.default_key and space.allows(key):
-                    contender = self._entries.enter(key, None, champion.build.seconds)
+                    candidate = self._entries.enter(key, None, challenger.build.seconds)
                     best = ranking.best(study.trials_without(group))
-                    if contender is None and best and best is not study.default:
-                        contender = self._entries.enter(best.key, best, best.build_seconds)
-            found[group] = contender or default
+                    if candidate is None and best and best is not study.default:
+                        candidate = self._entries.enter(best.key, best, best.build_seconds)
+            found[group] = candidate or default
         return found
 
-    def _seconds_to_rebuild(self, contender: Contender) -> float:
-        return contender.build.seconds if self._arena.can_build(contender.build.seconds) else 0.0
+    def _seconds_to_rebuild(self, candidate: Candidate) -> float:
+        return candidate.build.seconds if self._remeasurer.can_build(candidate.build.seconds) else 0.0
 
-    def _select(self, contenders: list[Contender], seconds_set_aside: float = 0.0) -> Contender:
-        timings = 0 if self._repeats_exactly else _SELECTION_SHARE * self._arena.spare_timings(seconds_set_aside)
-        return select(contenders, [contender.costs[0] for contender in contenders], self._arena, timings, self._rng)
+    def _select(self, candidates: list[Candidate], seconds_set_aside: float = 0.0) -> Candidate:
+        timings = 0 if self._repeats_exactly else _SELECTION_SHARE * self._remeasurer.spare_timings(seconds_set_aside)
+        return successive_halving(
+            candidates, [candidate.costs[0] for candidate in candidates], self._remeasurer, timings, self._rng
+        )
 
-    def _unless_beaten(self, incumbent: Contender, rival: Contender | None) -> Contender:
+    def _unless_beaten(self, incumbent: Candidate, rival: Candidate | None) -> Candidate:
         if rival is None or (rival.build.key, rival.build.files) == (incumbent.build.key, incumbent.build.files):
             return incumbent
-        rounds = int(min(self._most_rounds, self._arena.timings_left() / 4))
-        contest = duel([incumbent, rival], self._arena, rounds, self._repeats_exactly)
-        return rival if contest.rounds and contest.is_won else incumbent
+        rounds = int(min(self._most_rounds, self._remeasurer.timings_left() / 4))
+        test = sequential_paired_test([incumbent, rival], self._remeasurer, rounds, self._repeats_exactly)
+        return rival if test.rounds and test.is_won else incumbent
 
-    def _unopposed(self, winner: Contender) -> Contender:
+    def _unopposed(self, winner: Candidate) -> Candidate:
         """The record's latency should not rest on one process."""
         with suppress(OutOfTime):
             while not self._repeats_exactly and len(winner.costs) < _TIMINGS_OF_UNOPPOSED:
-                self._arena.time(winner)
+                self._remeasurer.time(winner)
         return winner
 
     def _unconfirmed(self) -> Outcome:
@@ -223,7 +229,7 @@ class Confirmation:
         trial, default = self._study.default, next(iter(self._defaults), None)
         if default is None and trial and not trial.failure and not self._entries.has_rejected(trial.key):
             default = next(
-                (Contender(build, trial, trial.accuracy) for build in self._study.builds_of(trial.key)), None
+                (Candidate(build, trial, trial.accuracy) for build in self._study.builds_of(trial.key)), None
             )
         if default is None:
             return Outcome("nothing-eligible", complete=False)

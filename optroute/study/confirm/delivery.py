@@ -9,7 +9,7 @@ from typing import Any
 from optroute.errors import MachineFault
 from optroute.files import first_changed, flush, replace_folder, to_json
 from optroute.study.confirm.confirmation import Outcome
-from optroute.study.confirm.remeasure import Contender
+from optroute.study.confirm.remeasure import Candidate
 from optroute.study.state import Study
 from optroute.study.storage.folder import DEFAULT_FOLDER, RECORD
 
@@ -31,10 +31,10 @@ def deliver(study: Study, outcome: Outcome, record: dict[str, Any], best: Path) 
     replace_folder(fresh, best)
 
 
-def _copy(study: Study, contender: Contender, folder: Path) -> None:
-    for name in contender.build.files:
+def _copy(study: Study, candidate: Candidate, folder: Path) -> None:
+    for name in candidate.build.files:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy2(study.shelf.folder(contender.build) / name, folder / name)
-    if changed := first_changed(folder, contender.build.files):
+        shutil.copy2(study.builds.folder(candidate.build) / name, folder / name)
+    if changed := first_changed(folder, candidate.build.files):
         name = str(changed.relative_to(folder))
         raise MachineFault(f"{name} changed on disk between its build and its delivery, so it was not delivered.")

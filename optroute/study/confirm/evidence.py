@@ -12,7 +12,7 @@ import optroute
 from optroute.study import ranking
 from optroute.study.confirm.confirmation import Outcome, Share
 from optroute.study.confirm.finalists import Rejection
-from optroute.study.confirm.remeasure import Contender
+from optroute.study.confirm.remeasure import Candidate
 from optroute.study.observations import importance_of
 from optroute.study.state import Study
 from optroute.study.storage.folder import DEFAULT_FOLDER
@@ -61,27 +61,27 @@ def _rebuild_command(study: Study, winner: dict[str, Any] | None) -> list[str] |
     return [*study.plan.single_build, *(f"--pin={name}={value}" for name, value in winner["changes"].items())]
 
 
-def _describe(study: Study, contender: Contender | None, prefix: str) -> dict[str, Any] | None:
-    if contender is None:
+def _describe(study: Study, candidate: Candidate | None, prefix: str) -> dict[str, Any] | None:
+    if candidate is None:
         return None
-    build, name = contender.build, study.plan.backend.artifact_name
+    build, name = candidate.build, study.plan.backend.artifact_name
     changes = study.space.changes(build.key)
-    metrics = [measurement.metrics for measurement in contender.evidence]
-    details = [{k: v for k, v in measurement.details.items() if k != "warnings"} for measurement in contender.evidence]
+    metrics = [measurement.metrics for measurement in candidate.evidence]
+    details = [{k: v for k, v in measurement.details.items() if k != "warnings"} for measurement in candidate.evidence]
     memory = [
-        measurement.metrics["memory"] for measurement in contender.measurements if "memory" in measurement.metrics
+        measurement.metrics["memory"] for measurement in candidate.measurements if "memory" in measurement.metrics
     ]
     return {
-        "trial": contender.trial.number if contender.trial else None,
+        "trial": candidate.trial.number if candidate.trial else None,
         "route": study.space.decode(build.key),
         "changes": changes,
         "changes_numerics": [knob for knob in changes if study.space[knob].numerics],
         "artifact": name and {"path": prefix + name, "sha256": build.files[name], "files": build.files},
-        "metrics": _typical(metrics) if metrics else contender.trial and contender.trial.metrics,
+        "metrics": _typical(metrics) if metrics else candidate.trial and candidate.trial.metrics,
         "peak_memory": max(memory, default=None),
         "timing": _typical(details) if details else {},
         "timings": len(metrics),
-        "accuracy": contender.accuracy,
+        "accuracy": candidate.accuracy,
         "build": {
             "fingerprint": build.fingerprint,
             "seconds": build.seconds,
@@ -120,20 +120,20 @@ def _typical(repeats: list[Any]) -> Any:
 
 
 def _confirmation(study: Study, outcome: Outcome) -> dict[str, Any]:
-    duel, challenger = outcome.duel, outcome.challenger
+    test, challenger = outcome.test, outcome.challenger
     sign = study.plan.objective.goals[outcome.goal].sign
     return {
         "complete": outcome.complete,
-        "pairs": duel.rounds if duel else 0,
-        "alpha": duel and duel.alpha,
-        "default": [sign * cost for cost in duel.costs[0]] if duel else [],
-        "challenger": duel
+        "pairs": test.rounds if test else 0,
+        "alpha": test and test.alpha,
+        "default": [sign * cost for cost in test.costs[0]] if test else [],
+        "challenger": test
         and challenger
         and {
             "trial": challenger.trial.number if challenger.trial else None,
             "changes": study.space.changes(challenger.build.key),
-            "speedup": asdict(duel.speedup()),
-            "values": [sign * cost for cost in duel.costs[1]],
+            "speedup": asdict(test.speedup()),
+            "values": [sign * cost for cost in test.costs[1]],
         },
         "second_build": outcome.second_build and asdict(outcome.second_build),
         "kept_older_result": outcome.kept_incumbent,

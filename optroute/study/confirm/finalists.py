@@ -12,7 +12,7 @@ from optroute.measure.paired_test import OutOfTime
 from optroute.measure.stats import log_gain
 from optroute.space import Key, Space
 from optroute.study import ranking
-from optroute.study.confirm.remeasure import Arena, Contender
+from optroute.study.confirm.remeasure import Candidate, Remeasurer
 from optroute.study.state import Study
 from optroute.study.storage.builds import Build
 from optroute.study.trial import Trial
@@ -42,18 +42,18 @@ def picked_trial(study: Study) -> Trial | None:
     raise InputError(f"Trial {study.plan.pick} does not exist or failed. Pick one of the best: {front}.")
 
 
-class Entries:
-    """Admits contenders, and remembers who was turned away and why."""
+class FinalistQueue:
+    """Admits candidates, and remembers who was turned away and why."""
 
-    def __init__(self, study: Study, arena: Arena) -> None:
-        self._study, self._arena = study, arena
+    def __init__(self, study: Study, remeasurer: Remeasurer) -> None:
+        self._study, self._remeasurer = study, remeasurer
         self.rejected: list[Rejection] = []
         self.ran_out_of_time = False
         """Whether a finalist was passed over for lack of time."""
 
-    def admit(self, build: Build, trial: Trial | None) -> Contender | None:
+    def admit(self, build: Build, trial: Trial | None) -> Candidate | None:
         try:
-            return self._arena.admit(build, trial)
+            return self._remeasurer.admit(build, trial)
         except RouteFailed as failure:
             self.reject(build.key, trial, failure)
             return None
@@ -67,47 +67,51 @@ class Entries:
     def has_rejected(self, key: Key) -> bool:
         return any(rejection.key == key for rejection in self.rejected)
 
-    def enter(self, key: Key, trial: Trial | None, seconds: float, rebuild: bool = False) -> Contender | None:
+    def enter(self, key: Key, trial: Trial | None, seconds: float, rebuild: bool = False) -> Candidate | None:
         """Admit a route's build. One is made if there is none or `rebuild` asks, and `seconds` can be spared."""
         if any(rejection.key == key and rejection.trial is trial for rejection in self.rejected):
             return None
         if not rebuild and (builds := self._study.builds_of(key)):
             return self.admit(builds[0], trial)
-        return self._built(key, trial) if self._arena.can_build(seconds) else None
+        return self._built(key, trial) if self._remeasurer.can_build(seconds) else None
 
-    def _built(self, key: Key, trial: Trial | None) -> Contender | None:
+    def _built(self, key: Key, trial: Trial | None) -> Candidate | None:
         try:
-            return self.admit(self._arena.build(key), trial)
+            return self.admit(self._remeasurer.build(key), trial)
         except RouteFailed as failure:
             self.reject(key, trial, failure)
             return None
 
-    def defaults(self) -> list[Contender]:
+    def defaults(self) -> list[Candidate]:
         default = self._study.default
         if default is None or default.failure:
             return []
         admitted = [self.admit(build, default) for build in self._study.builds_of(default.key)]
-        return [contender for contender in admitted or [self._built(default.key, default)] if contender]
+        return [candidate for candidate in admitted or [self._built(default.key, default)] if candidate]
 
-    def incumbent(self) -> Contender | None:
+    def incumbent(self) -> Candidate | None:
         if (incumbent := self._study.plan.prior.incumbent) is None:
             return None
-        build = self._arena.adopt(incumbent.copied_to(self._study.shelf)) if incumbent.build.files else incumbent.build
-        if not self._study.shelf.is_intact(build):
+        build = (
+            self._remeasurer.adopt(incumbent.copied_to(self._study.builds))
+            if incumbent.build.files
+            else incumbent.build
+        )
+        if not self._study.builds.is_intact(build):
             self._study.warn("The older study's artifact has changed since it was delivered, so it is left out.")
             return None
         return self.admit(build, None)
 
-    def challengers(self, default_stands: bool) -> Iterator[Contender]:
+    def challengers(self, default_stands: bool) -> Iterator[Candidate]:
         """Finalists in order of merit, checked only as they are asked for. One that fails gives way to the next."""
         lead: float | None = None
         try:
             for trial in self._candidates(default_stands):
                 if lead is not None and log_gain(trial.costs[0], lead) > _WITHIN_OF_BEST:
                     continue
-                if contender := self.enter(trial.key, trial, trial.build_seconds):
+                if candidate := self.enter(trial.key, trial, trial.build_seconds):
                     lead = trial.costs[0] if lead is None else lead
-                    yield contender
+                    yield candidate
                 elif not self.has_rejected(trial.key):
                     self.ran_out_of_time = True
         except OutOfTime:
@@ -127,23 +131,23 @@ class Entries:
         for trial in ranked:
             if picked or not default_stands or log_gain(trial.costs[0], default.costs[0]) < _WITHIN_OF_DEFAULT:
                 name = trial.fingerprint or trial.number
-                twin = distinct.setdefault(name, trial)
-                if twin is not default and len(trial.changes) <= len(twin.changes):
+                duplicate = distinct.setdefault(name, trial)
+                if duplicate is not default and len(trial.changes) <= len(duplicate.changes):
                     distinct[name] = trial
         return list(distinct.values())[1:]
 
 
-def shortest_as_fast(champion: Contender, finalists: Sequence[Contender], space: Space) -> Contender:
-    """The finalist with the fewest changes whose timings show it to be as fast as the champion."""
-    if len(champion.costs) < 3:
-        return champion
-    noise = statistics.stdev(log_gain(cost, champion.costs[0]) for cost in champion.costs)
+def shortest_as_fast(fastest: Candidate, finalists: Sequence[Candidate], space: Space) -> Candidate:
+    """The finalist with the fewest changes whose timings show it to be as fast as the fastest."""
+    if len(fastest.costs) < 3:
+        return fastest
+    noise = statistics.stdev(log_gain(cost, fastest.costs[0]) for cost in fastest.costs)
 
-    def is_as_fast(rival: Contender) -> bool:
-        losses = [log_gain(*pair) for pair in zip(rival.costs, champion.costs, strict=False)]  # Round by round.
+    def is_as_fast(rival: Candidate) -> bool:
+        losses = [log_gain(*pair) for pair in zip(rival.costs, fastest.costs, strict=False)]  # Round by round.
         return statistics.fmean(losses) + 2 * noise * math.sqrt(2 / len(losses)) < NEGLIGIBLE
 
-    return min([champion, *filter(is_as_fast, finalists)], key=lambda finalist: len(space.changes(finalist.build.key)))
+    return min([fastest, *filter(is_as_fast, finalists)], key=lambda finalist: len(space.changes(finalist.build.key)))
 
 
 def _despite_drift(trials: Sequence[Trial]) -> list[Trial]:

@@ -1,4 +1,4 @@
-"""Where the confirmation builds and times its contenders, one at a time, in the time that is left."""
+"""Where the confirmation builds and times its candidates, one at a time, in the time that is left."""
 
 from __future__ import annotations
 
@@ -26,13 +26,13 @@ _OVERRUN_SECONDS = 2.0
 _SPARES = 4
 _BUILD_MARGIN = 1.1
 _FINAL_CHECK_TIMEOUTS = 5
-_DUEL_TIMINGS = 2 * FIRST_LOOK
+_TEST_TIMINGS = 2 * FIRST_LOOK
 _SECOND_BUILD_TIMINGS = 7
 _Result = TypeVar("_Result")
 
 
 @dataclass(eq=False)
-class Contender:
+class Candidate:
     build: Build
     trial: Trial | None = None
     accuracy: dict[str, Any] | None = None
@@ -50,18 +50,18 @@ class Contender:
 
 
 class Withdrawn(Exception):
-    """A contender failed while it was being timed."""
+    """A candidate failed while it was being timed."""
 
-    def __init__(self, contender: Contender, failure: RouteFailed) -> None:
+    def __init__(self, candidate: Candidate, failure: RouteFailed) -> None:
         super().__init__(str(failure))
-        self.contender, self.failure = contender, failure
+        self.candidate, self.failure = candidate, failure
 
 
-class Arena:
+class Remeasurer:
     def __init__(self, study: Study, goal: int) -> None:
         self._study, self._goal = study, goal
         self._cancel = threading.Event()
-        self._bench = study.bench(study.devices[0], self._cancel)
+        self._evaluator = study.evaluator(study.devices[0], self._cancel)
         self._seconds = [pacing.timing_seconds(study)]
         self._calls = 0
         self._made: list[Build] = []
@@ -73,37 +73,39 @@ class Arena:
         alarm = start_alarm(self._seconds_left() + _OVERRUN_SECONDS, self._cancel)
         try:
             for device in self._study.devices:
-                self._study.bench(device).keep_ready("build", int(device is self._bench.device))
-            self._bench.keep_ready("measure", min(_SPARES, self._bench.device.capacity(0)))
+                self._study.evaluator(device).keep_ready("build", int(device is self._evaluator.device))
+            self._evaluator.keep_ready("measure", min(_SPARES, self._evaluator.device.capacity(0)))
             yield
         finally:
             alarm.cancel()
             for build in self._made:
-                if build not in self._study.shelf.of(build.key):
-                    self._study.shelf.discard(build)
+                if build not in self._study.builds.of(build.key):
+                    self._study.builds.discard(build)
 
     def timings_left(self) -> float:
         by_time = self._seconds_left() / max(self._timing_seconds(), 1e-9)
         return by_time if self._study.builds_artifacts else min(by_time, MOST_FUNCTION_CALLS - self._calls)
 
     def spare_timings(self, build_seconds: float = 0.0) -> float:
-        """Those that the duel with the default does not need, nor a build of that length and its own timings."""
+        """Those that the paired test with the default does not need, nor a build of that length and its own timings."""
         # A trial's build may have had a cache. The default's had none, nor has one made here.
         cold = max(build_seconds, self._study.default.build_seconds if self._study.default else 0.0)
         for_build = _BUILD_MARGIN * cold / max(self._timing_seconds(), 1e-9) + _SECOND_BUILD_TIMINGS
-        return self.timings_left() - _DUEL_TIMINGS - (for_build if build_seconds else 0)
+        return self.timings_left() - _TEST_TIMINGS - (for_build if build_seconds else 0)
 
     def can_build(self, seconds: float) -> bool:
         return not self._study.builds_artifacts or self.spare_timings(seconds) > 0
 
     def build(self, key: Key) -> Build:
-        """A build that runs late is given up while there is still time for the duel."""
+        """A build that runs late is given up while there is still time for the paired test."""
         if not self._study.builds_artifacts:
             return Build(key)
         late = threading.Event()
-        alarm = start_alarm(self._seconds_left() - 1.25 * _DUEL_TIMINGS * self._timing_seconds(), late)
+        alarm = start_alarm(self._seconds_left() - 1.25 * _TEST_TIMINGS * self._timing_seconds(), late)
         try:
-            return self.adopt(self._in_time(lambda: self._study.bench(self._bench.device, late).build(key, alone=True)))
+            return self.adopt(
+                self._in_time(lambda: self._study.evaluator(self._evaluator.device, late).build(key, alone=True))
+            )
         finally:
             alarm.cancel()
 
@@ -111,32 +113,32 @@ class Arena:
         self._made.append(build)
         return build
 
-    def admit(self, build: Build, trial: Trial | None) -> Contender:
+    def admit(self, build: Build, trial: Trial | None) -> Candidate:
         """Check the build on every sample, the held-out ones included. Raises `RouteFailed`."""
-        contender = Contender(build, trial)
-        measurement = self._measure(contender, "final").measurement
+        candidate = Candidate(build, trial)
+        measurement = self._measure(candidate, "final").measurement
         self._study.plan.objective.check_limits(measurement.metrics)
-        contender.accuracy = measurement.accuracy
-        return contender
+        candidate.accuracy = measurement.accuracy
+        return candidate
 
-    def time(self, arm: Contender) -> float:
+    def time(self, arm: Candidate) -> float:
         try:
             return self._measure(arm, "none").costs[self._goal]
         except RouteFailed as failure:
             raise Withdrawn(arm, failure) from failure
 
-    def _measure(self, contender: Contender, check: Check) -> Measured:
+    def _measure(self, candidate: Candidate, check: Check) -> Measured:
         if self.timings_left() < (0 if self._study.builds_artifacts else 1):
             raise OutOfTime
         started = time.monotonic()
         self._calls += 1
-        bench = self._bench
-        if check == "final" and bench.timeout:  # It runs more samples than any trial did, and the largest shapes.
-            bench = replace(bench, timeout=_FINAL_CHECK_TIMEOUTS * bench.timeout)
-        measured = self._in_time(lambda: bench.measure(contender.build, check))
+        evaluator = self._evaluator
+        if check == "final" and evaluator.timeout:  # It runs more samples than any trial did, and the largest shapes.
+            evaluator = replace(evaluator, timeout=_FINAL_CHECK_TIMEOUTS * evaluator.timeout)
+        measured = self._in_time(lambda: evaluator.measure(candidate.build, check))
         self._seconds.append(time.monotonic() - started - measured.measurement.check_seconds)
-        contender.measurements.append(measured.measurement)
-        contender.costs.append(measured.costs[self._goal])
+        candidate.measurements.append(measured.measurement)
+        candidate.costs.append(measured.costs[self._goal])
         return measured
 
     def _timing_seconds(self) -> float:

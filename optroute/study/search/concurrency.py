@@ -14,10 +14,10 @@ _KEPT_BUILDS = 48
 _TRUSTED_WAVES = 12
 
 
-class Width:
-    """Climbs to the narrowest width whose throughput is near the best.
+class ConcurrencyLimit:
+    """Climbs to the lowest limit whose throughput is near the best.
 
-    What was measured at another width is forgotten in time and tried again, since routes differ in their cost and one
+    What was measured at another limit is forgotten in time and tried again, since routes differ in their cost and one
     unlucky wave must not hold a long study back.
     """
 
@@ -30,29 +30,29 @@ class Width:
         self._last_wave_at: dict[int, int] = {}
         self._waves = self._builds_in_wave = 0
 
-    def open_up(self, first: int, capacity: int, seconds_alone: float | None) -> None:
+    def start(self, first: int, capacity: int, seconds_alone: float | None) -> None:
         if not self.is_fixed:
             self.now, self._capacity, self._ceiling = min(first, capacity), capacity, capacity
             self._seconds_alone = seconds_alone or math.inf
 
-    def finished(self, seconds: float, width: int) -> None:
-        """Learn from a build that started at that width."""
-        if self.is_fixed or width != self.now:
+    def finished(self, seconds: float, limit: int) -> None:
+        """Learn from a build that started at that limit."""
+        if self.is_fixed or limit != self.now:
             return
-        self._seconds.setdefault(width, deque(maxlen=_KEPT_BUILDS)).append(max(seconds, 1e-3))
+        self._seconds.setdefault(limit, deque(maxlen=_KEPT_BUILDS)).append(max(seconds, 1e-3))
         self._builds_in_wave += 1
-        if self._builds_in_wave >= max(_LEAST_BUILDS, width):
+        if self._builds_in_wave >= max(_LEAST_BUILDS, limit):
             self._waves += 1
-            self._last_wave_at[width] = self._waves
+            self._last_wave_at[limit] = self._waves
             self._move_to(self._next())
 
-    def crowded(self, builds: int) -> None:
+    def overloaded(self, builds: int) -> None:
         """So many builds at once stalled or ran out of memory."""
         if not self.is_fixed:
             self._ceiling = max(1, min(self._ceiling, builds // 2))
             self._move_to(min(self.now, self._ceiling))
 
-    def acquitted(self, builds: int) -> None:
+    def restore(self, builds: int) -> None:
         """The route that failed among so many builds fails alone too, so they were not the cause."""
         if not self.is_fixed:
             self._ceiling = self._capacity
@@ -60,18 +60,18 @@ class Width:
 
     def _next(self) -> int:
         rates = {
-            width: width / statistics.geometric_mean(self._seconds[width])
-            for width, wave in self._last_wave_at.items()
-            if self._waves - wave < _TRUSTED_WAVES and width <= self._ceiling
+            limit: limit / statistics.geometric_mean(self._seconds[limit])
+            for limit, wave in self._last_wave_at.items()
+            if self._waves - wave < _TRUSTED_WAVES and limit <= self._ceiling
         }
-        best = min(width for width, rate in rates.items() if rate >= _NEAR_BEST * max(rates.values()))
+        best = min(limit for limit, rate in rates.items() if rate >= _NEAR_BEST * max(rates.values()))
         scales_poorly = rates[best] * self._seconds_alone < _POOR_SCALING * best
         if best == min(rates) and best > 1 and (scales_poorly or len(rates) > 1):
             return min(math.ceil(best / _STEP), best - 1)
         return min(math.ceil(best * _STEP), self._ceiling) if best == max(rates) else best
 
-    def _move_to(self, width: int) -> None:
-        if self._waves - self._last_wave_at.get(width, 0) >= _TRUSTED_WAVES:
-            self._seconds.pop(width, None)
-            self._last_wave_at.pop(width, None)
-        self.now, self._builds_in_wave = width, 0
+    def _move_to(self, limit: int) -> None:
+        if self._waves - self._last_wave_at.get(limit, 0) >= _TRUSTED_WAVES:
+            self._seconds.pop(limit, None)
+            self._last_wave_at.pop(limit, None)
+        self.now, self._builds_in_wave = limit, 0

@@ -7,7 +7,7 @@ import time
 from collections import deque
 from collections.abc import Sequence
 
-from optroute.study.search.concurrency import Width
+from optroute.study.search.concurrency import ConcurrencyLimit
 from optroute.study.storage.builds import Build
 from optroute.workers.device import Device, Role
 
@@ -65,28 +65,33 @@ class Retries:
         return self.faults <= _RETRIES
 
 
-class Lane:
-    def __init__(self, device: Device, jobs: int | None, first_width: int | None) -> None:
+class DeviceState:
+    def __init__(self, device: Device, jobs: int | None, initial_concurrency: int | None) -> None:
         self.device = device
-        self._most_at_first = first_width
-        self.width = Width(jobs)
+        self._most_at_first = initial_concurrency
+        self.concurrency = ConcurrencyLimit(jobs)
         self.drift = Drift()
         self.finished_builds = 0
         self.retries = Retries()
         self._bytes_per_build = _ASSUMED_BUILD_BYTES
 
-    def open_up(self, baseline: Build | None) -> None:
-        """Choose the first width from what the default's solitary build needed."""
+    def start(self, baseline: Build | None) -> None:
+        """Choose the first concurrency from what the default's solitary build needed."""
         self._bytes_per_build = baseline.peak_memory if baseline else self._bytes_per_build
-        first = self._first_width(max(1, round(baseline.cores)) if baseline else 1)
-        self.width.open_up(first, self.device.capacity(self._bytes_per_build), baseline.seconds if baseline else None)
+        first = self._initial_limit(max(1, round(baseline.cores)) if baseline else 1)
+        self.concurrency.start(
+            first, self.device.capacity(self._bytes_per_build), baseline.seconds if baseline else None
+        )
 
     def spares(self, is_open: bool) -> dict[Role, int]:
         """A wave of builds ends together, so each needs a successor that has warmed up, as far as memory allows."""
-        width = self.width.now if is_open or self.width.is_fixed else self._first_width(1)
-        room = self.device.capacity(self._bytes_per_build, cores_per_build=0) - (width if is_open else 1)
-        return {"build": max(0, min(width, room, _MOST_BUILD_SPARES)), "measure": min(width, MOST_MEASURE_SPARES)}
+        concurrency = self.concurrency.now if is_open or self.concurrency.is_fixed else self._initial_limit(1)
+        room = self.device.capacity(self._bytes_per_build, cores_per_build=0) - (concurrency if is_open else 1)
+        return {
+            "build": max(0, min(concurrency, room, _MOST_BUILD_SPARES)),
+            "measure": min(concurrency, MOST_MEASURE_SPARES),
+        }
 
-    def _first_width(self, cores_per_build: int) -> int:
-        width = self.device.capacity(self._bytes_per_build, cores_per_build)
-        return min(width, self._most_at_first or width)
+    def _initial_limit(self, cores_per_build: int) -> int:
+        concurrency = self.device.capacity(self._bytes_per_build, cores_per_build)
+        return min(concurrency, self._most_at_first or concurrency)

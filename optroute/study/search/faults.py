@@ -7,7 +7,7 @@ from collections import defaultdict
 from itertools import takewhile
 
 from optroute.errors import MachineFault, OutOfMemory, TimedOut
-from optroute.study.search.task import Attempt
+from optroute.study.search.task import TaskRun
 from optroute.study.state import Study
 from optroute.study.trial import Trial
 from optroute.workers.device import Device
@@ -20,19 +20,19 @@ _NO_MEMORY = re.compile(
 )
 
 
-def lacked_memory(attempt: Attempt) -> bool:
-    failure = attempt.failure
+def lacked_memory(run: TaskRun) -> bool:
+    failure = run.failure
     return failure is not None and (
         isinstance(failure, OutOfMemory) or bool(_NO_MEMORY.search(f"{failure}{failure.log}"))
     )
 
 
-def was_crowded(attempt: Attempt) -> bool:
+def was_overloaded(run: TaskRun) -> bool:
     """Whether neighbours may have caused the failure: memory ran out, or every build on the device stood still."""
-    if lacked_memory(attempt):
-        return attempt.had_company
-    stood_still = attempt.lane.finished_builds == attempt.builds_finished_before and attempt.build is None
-    return isinstance(attempt.failure, TimedOut) and stood_still and attempt.neighbours >= _STALLING_NEIGHBOURS
+    if lacked_memory(run):
+        return run.shared_host
+    stood_still = run.state.finished_builds == run.builds_finished_before and run.build is None
+    return isinstance(run.failure, TimedOut) and stood_still and run.neighbours >= _STALLING_NEIGHBOURS
 
 
 def lose_device(study: Study, device: Device, fault: MachineFault) -> None:
@@ -41,14 +41,14 @@ def lose_device(study: Study, device: Device, fault: MachineFault) -> None:
     study.warn(f"Lost {device.name}, and going on without it: {fault}")
 
 
-class FaultWatch:
+class FaultPolicy:
     """A broken device can look like a run of bad routes. Building the default on it again tells them apart."""
 
     def __init__(self, study: Study) -> None:
         self._study = study
         self._streak_to_check: dict[Device, int] = defaultdict(lambda: _SUSPICIOUS_STREAK)
 
-    def wants_canary(self, device: Device, is_last: bool) -> bool:
+    def wants_health_check(self, device: Device, is_last: bool) -> bool:
         """Whether so many routes in a row have failed on the device that the default should be built there again."""
         default = self._study.default
         if not self._study.builds_artifacts or default is None or default.failure:

@@ -9,7 +9,7 @@ from optroute.study import pacing
 from optroute.study.state import Study
 
 
-class Proposals:
+class Proposer:
     def __init__(self, study: Study) -> None:
         self._study = study
         space, plan = study.space, study.plan
@@ -22,7 +22,7 @@ class Proposals:
     def has_cheap(self) -> bool:
         return not self.cheap.isdisjoint(self._first)
 
-    def take(self, pending: Sequence[Key], width: int) -> Key | None:
+    def take(self, pending: Sequence[Key], concurrency: int) -> Key | None:
         """Where only a cheap route still fits in the time, the others are passed over."""
         study = self._study
         if self.has_cheap and not pacing.fits(study, pending=len(pending)):
@@ -31,7 +31,9 @@ class Proposals:
             return self._first.pop(0)
         limit = study.plan.limits.trials
         trials_left = None if limit is None else limit - len(study.trials) - len(pending)
-        key = study.sampler.propose(study.history(pending, trials_left, pacing.search_seconds_left(study) * width))
+        key = study.sampler.propose(
+            study.history(pending, trials_left, pacing.search_seconds_left(study) * concurrency)
+        )
         self.is_exhausted = key is None
         return key
 

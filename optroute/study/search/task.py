@@ -1,4 +1,4 @@
-"""One piece of the search's work, from its order to its outcome. `Attempt.run` has a thread of its own."""
+"""One piece of the search's work, from its task to its outcome. `TaskRun.run` has a thread of its own."""
 
 from __future__ import annotations
 
@@ -9,28 +9,28 @@ from typing import Literal
 
 from optroute.errors import Crashed, MachineFault, RouteFailed, TimedOut
 from optroute.space import Key
-from optroute.study.evaluator import Bench, Measured
-from optroute.study.search.device_state import Lane
+from optroute.study.evaluator import Evaluator, Measured
+from optroute.study.search.device_state import DeviceState
 from optroute.study.storage.builds import Build
 
-Purpose = Literal["trial", "baseline", "canary", "retime"]
+Purpose = Literal["trial", "baseline", "health_check", "retime"]
 """Besides trials: another build of the default to compete as the baseline, one to see that the machine still builds,
 and a timing of it against drift."""
 
 
 @dataclass(frozen=True)
-class Order:
+class Task:
     key: Key
     purpose: Purpose = "trial"
     alone: bool = False
     failed_among: int = 0
     """For a second try, how many builds ran at once when the first failed."""
-    lane: Lane | None = None
+    state: DeviceState | None = None
     """Where it must run, if that matters."""
 
 
 class Claims:
-    """Which attempt measures each distinct artifact."""
+    """Which run measures each distinct artifact."""
 
     def __init__(self, measured: list[str]) -> None:
         self._owners: dict[str, object] = dict.fromkeys(measured)
@@ -57,10 +57,10 @@ class Claims:
 
 
 @dataclass(eq=False)
-class Attempt:
-    order: Order
-    lane: Lane
-    bench: Bench
+class TaskRun:
+    task: Task
+    state: DeviceState
+    evaluator: Evaluator
     claims: Claims
     baseline: Build | None
     """A build of the default that is known to run."""
@@ -68,16 +68,16 @@ class Attempt:
 
     started: float = field(default_factory=time.monotonic)
     builds_finished_before: int = 0
-    width: int = 1
-    """The lane's, when it started."""
+    concurrency: int = 1
+    """The state's, when it started."""
     neighbours: int = 0
     """The most other builds that ran beside it."""
-    had_company: bool = False
+    shared_host: bool = False
     """Whether anything else ran on its host meanwhile."""
     build: Build | None = None
     measured: Measured | None = None
     failure: RouteFailed | None = None
-    is_twin: bool = False
+    is_duplicate: bool = False
     seconds: float = 0.0
     failed_after: float = 0.0
     """How long the step that failed took."""
@@ -85,14 +85,14 @@ class Attempt:
     def run(self) -> None:
         step_started = self.started
         try:
-            if self.order.purpose == "retime":
+            if self.task.purpose == "retime":
                 self._retime()
                 return
-            self.build = self.bench.build(self.order.key, self.order.alone, cached=self.order.purpose == "trial")
+            self.build = self.evaluator.build(self.task.key, self.task.alone, cached=self.task.purpose == "trial")
             step_started = time.monotonic()
-            if self.order.purpose == "trial":
-                self.is_twin = not self.claims.take(self.build.fingerprint, self)
-            if not self.is_twin:
+            if self.task.purpose == "trial":
+                self.is_duplicate = not self.claims.take(self.build.fingerprint, self)
+            if not self.is_duplicate:
                 self._measure(self.build)
         except RouteFailed as failure:
             self.failure, self.failed_after = failure, time.monotonic() - step_started
@@ -100,25 +100,25 @@ class Attempt:
             self.seconds = time.monotonic() - self.started
 
     def cancel(self) -> None:
-        assert self.bench.cancel
-        self.bench.cancel.set()
+        assert self.evaluator.cancel
+        self.evaluator.cancel.set()
 
     def _measure(self, build: Build) -> None:
         try:
-            self.measured = self.bench.measure(build, "search", self.give_up_above)
+            self.measured = self.evaluator.measure(build, "search", self.give_up_above)
         except (Crashed, TimedOut):
             # The route is to blame only if the default still runs.
             if self.baseline:
                 self._retime()
                 self.measured = None
             raise
-        self.bench.objective.check_limits(self.measured.measurement.metrics)
+        self.evaluator.objective.check_limits(self.measured.measurement.metrics)
 
     def _retime(self) -> None:
         assert self.baseline
         try:
-            self.measured = self.bench.measure(self.baseline)
+            self.measured = self.evaluator.measure(self.baseline)
         except RouteFailed as failure:
             raise MachineFault(
-                f"The default route ran before, and now fails on {self.lane.device.name}: {failure}"
+                f"The default route ran before, and now fails on {self.state.device.name}: {failure}"
             ) from failure

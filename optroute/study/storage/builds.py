@@ -19,7 +19,7 @@ from optroute.space import Key
 class Build:
     key: Key
     name: str = ""
-    """Its folder on the shelf. Empty where the backend builds nothing."""
+    """Its folder in the store. Empty where the backend builds nothing."""
     files: dict[str, str] = field(default_factory=dict)
     """The hash of each file in that folder."""
     fingerprint: str | None = None
@@ -34,7 +34,7 @@ class Build:
         return bool(self.details.get("used_timing_cache"))
 
 
-class Shelf:
+class BuildStore:
     """A build counts once its note is written beside its folder. Whatever else a kill left there is removed."""
 
     def __init__(self, root: Path) -> None:

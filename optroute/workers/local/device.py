@@ -12,8 +12,8 @@ from typing import Any
 from optroute.errors import Cancelled, MachineFault, RouteFailed, TimedOut
 from optroute.hardware.host import available_memory, usable_cores
 from optroute.units import format_duration
-from optroute.workers.device import Device, Done, Job, Role, Room
-from optroute.workers.local.lock import POLL_SECONDS, Gate
+from optroute.workers.device import Device, Done, Job, Resources, Role
+from optroute.workers.local.lock import POLL_SECONDS, DeviceLock
 from optroute.workers.local.process import WorkerProcess
 
 _LONGEST_START = 300.0
@@ -30,8 +30,8 @@ class LocalDevice(Device):
         self.name = "cpu" if gpu is None else f"gpu:{gpu}"
         self._environment = {} if gpu is None else {"CUDA_VISIBLE_DEVICES": gpu}
         self.pauses_builds = pause_builds
-        self.room = Room(usable_cores() / siblings, available_memory() / siblings)
-        self._gate = Gate(drain=not pause_builds)
+        self.resources = Resources(usable_cores() / siblings, available_memory() / siblings)
+        self._device_lock = DeviceLock(drain=not pause_builds)
         self._lock = threading.RLock()
         self._processes: set[WorkerProcess] = set()
         self._timing: WorkerProcess | None = None
@@ -39,7 +39,7 @@ class LocalDevice(Device):
         self._wanted: dict[Role, tuple[Callable[[], None] | None, int]] = {"build": (None, 0), "measure": (None, 0)}
 
     def run(self, job: Job, cancel: threading.Event | None = None) -> Done:
-        with self._gate.admitted(job.role == "measure", cancel) as ticket:
+        with self._device_lock.admitted(job.role == "measure", cancel) as ticket:
             process = self._take(job.role)
             try:
                 return self._converse(process, job, ticket, cancel)
@@ -58,10 +58,10 @@ class LocalDevice(Device):
         self._end(*surplus)
 
     def capacity(self, bytes_per_build: int, cores_per_build: int = 1) -> int:
-        return self.room.builds(bytes_per_build, cores_per_build)
+        return self.resources.builds(bytes_per_build, cores_per_build)
 
     def idle_host(self) -> AbstractContextManager[bool]:
-        return self._gate.admitted_if_free()
+        return self._device_lock.admitted_if_free()
 
     def close(self) -> None:
         with self._lock:
@@ -94,13 +94,13 @@ class LocalDevice(Device):
                 seconds, has_started = 0.0, True
                 with self._lock:  # Only now, since workers that start together slow each other.
                     self._top_up(job.role)
-            elif kind == "seize":
-                self._gate.seize(ticket, cancel)
+            elif kind == "acquire_exclusive":
+                self._device_lock.acquire_exclusive(ticket, cancel)
                 self._pause_all_but(process)
                 process.send("go")
             else:
                 self._resume_all_after(process)
-                self._gate.unseize(ticket)
+                self._device_lock.release_exclusive(ticket)
 
     def _take(self, role: Role) -> WorkerProcess:
         with self._lock:

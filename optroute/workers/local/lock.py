@@ -15,7 +15,7 @@ _LEAST_PATIENCE = 5.0
 _PATIENCE_FACTOR = 4
 
 
-class Gate:
+class DeviceLock:
     """With `drain`, a timing waits for running jobs to end. Without, it goes ahead and its caller pauses them.
 
     While draining, no new build starts as long as a measuring job is under way. Builds and timings then come in
@@ -34,7 +34,7 @@ class Gate:
 
     @contextmanager
     def admitted(self, measuring: bool, cancel: threading.Event | None) -> Iterator[object]:
-        """Share the device. Gives the ticket with which to seize it."""
+        """Share the device. Gives the ticket with which to get it alone."""
         ticket = object()
         try:
             with self._changed:
@@ -58,14 +58,14 @@ class Gate:
         finally:
             self.release(ticket)
 
-    def seize(self, ticket: object, cancel: threading.Event | None) -> None:
+    def acquire_exclusive(self, ticket: object, cancel: threading.Event | None) -> None:
         with self._changed:
             self._sharing.pop(ticket, None)
             self._changed.notify_all()
             self._wait(lambda: self._holder is None and not (self._drain and self._is_busy()), cancel)
             self._holder = ticket
 
-    def unseize(self, ticket: object) -> None:
+    def release_exclusive(self, ticket: object) -> None:
         with self._changed:
             if self._holder is ticket:
                 self._holder = None
@@ -75,7 +75,7 @@ class Gate:
         with self._changed:
             self._sharing.pop(ticket, None)
             self._measuring.discard(ticket)
-            self.unseize(ticket)
+            self.release_exclusive(ticket)
 
     def _is_busy(self) -> bool:
         patience = max(_LEAST_PATIENCE, _PATIENCE_FACTOR * self._longest_build)

@@ -34,7 +34,7 @@ def serve(descriptor: int) -> None:
 
 @contextmanager
 def _exclusive(channel: Connection) -> Iterator[None]:
-    channel.send(("seize", None))
+    channel.send(("acquire_exclusive", None))
     channel.recv()
     yield
     channel.send(("release", None))

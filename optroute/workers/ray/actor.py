@@ -9,13 +9,13 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 from optroute.errors import OptrouteError
-from optroute.workers.device import Role, Room
+from optroute.workers.device import Resources, Role
 from optroute.workers.local.device import LocalDevice
 from optroute.workers.ray.file_sync import Stamp, files_in, pack, read_block, unpack, write_block
 from optroute.workers.scratch import private_folder
 
 
-class Outpost:
+class NodeActor:
     def __init__(self, pause_builds: bool, siblings: int, cores: float) -> None:
         self._stack = ExitStack()
         self._root = str(self._stack.enter_context(private_folder()))
@@ -23,8 +23,8 @@ class Outpost:
         self._cores = cores
         self._cancels: dict[int, threading.Event] = {}
 
-    def room(self) -> Room:
-        return Room(min(self._cores, self._device.room.cores), self._device.room.memory)
+    def resources(self) -> Resources:
+        return Resources(min(self._cores, self._device.resources.cores), self._device.resources.memory)
 
     def prepare(self, files: dict[Path, Stamp], folders: set[Path], dropped: set[Path]) -> list[Path]:
         """Make the folders, remove the dropped ones, and give the files that are still to be sent."""

@@ -21,7 +21,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 import optroute
 from optroute.errors import InputError, MachineFault
 from optroute.workers.device import Device
-from optroute.workers.ray.actor import Outpost
+from optroute.workers.ray.actor import NodeActor
 from optroute.workers.ray.device import RayDevice
 
 _CONNECT_SECONDS = 10
@@ -47,7 +47,7 @@ class _Place:
     def start(self, pause_builds: bool) -> Any:
         cores = self.node["Resources"].get("CPU", self.siblings) / self.siblings
         return (
-            ray.remote(Outpost)
+            ray.remote(NodeActor)
             .options(
                 num_cpus=math.floor(cores) if self.gpu is None else 0,
                 num_gpus=int(self.gpu is not None),
@@ -71,22 +71,22 @@ def cluster_devices(stack: ExitStack, address: str, gpus: bool, pause_builds: bo
     places = _places([node for node in ray.nodes() if node["Alive"]], gpus)
     if not places:
         raise InputError(f"The Ray cluster at {address} has no node with a CPU to offer. Add one with `ray start`.")
-    outposts = [place.start(pause_builds) for place in places]
-    for outpost in outposts:
-        stack.callback(ray.kill, outpost)
-    rooms = [outpost.room.remote() for outpost in outposts]
-    ready = _answered(rooms, end)
+    actors = [place.start(pause_builds) for place in places]
+    for actor in actors:
+        stack.callback(ray.kill, actor)
+    answers = [actor.resources.remote() for actor in actors]
+    ready = _answered(answers, end)
     devices: list[Device] = []
     obstacle = "other jobs held them all for as long as it could wait"
-    for place, outpost, room in zip(places, outposts, rooms, strict=True):
+    for place, actor, resources in zip(places, actors, answers, strict=True):
         try:
-            if room in ready:
-                device = RayDevice(outpost, place.name, place.node["NodeID"], ray.get(room), pause_builds)
+            if resources in ready:
+                device = RayDevice(actor, place.name, place.node["NodeID"], ray.get(resources), pause_builds)
                 devices.append(stack.enter_context(closing(device)))
                 continue
         except RayError as error:
             obstacle = str(error).strip().splitlines()[-1]
-        ray.kill(outpost)
+        ray.kill(actor)
     if not devices:
         raise MachineFault(f"No device of the Ray cluster at {address} could be taken: {obstacle}")
     return devices

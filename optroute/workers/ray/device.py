@@ -14,7 +14,7 @@ import ray
 from ray.exceptions import RayError, RayTaskError
 
 from optroute.errors import Cancelled, DeviceLost, InputError, MachineFault, OutOfMemory
-from optroute.workers.device import Device, Done, Job, Role, Room
+from optroute.workers.device import Device, Done, Job, Resources, Role
 from optroute.workers.ray.file_sync import Stamp, files_in, pack, read_block, sources_in, unpack, write_block
 
 _POLL_SECONDS = 0.1
@@ -25,9 +25,9 @@ _MOST_FOLDER_FILES = 10_000
 
 
 class RayDevice(Device):
-    def __init__(self, outpost: Any, name: str, host: str, room: Room, pause_builds: bool) -> None:
+    def __init__(self, actor: Any, name: str, host: str, resources: Resources, pause_builds: bool) -> None:
         self.name, self.host, self.pauses_builds = name, host, pause_builds
-        self._outpost, self._room = outpost, room
+        self._actor, self._resources = actor, resources
         self._numbers = itertools.count()
         self._sending = threading.Lock()
         self._sent_folders: set[Path] = set()
@@ -41,11 +41,11 @@ class RayDevice(Device):
         try:
             outcome = unpack(self._ask("run", number, packed, cancel=cancel))
         except BaseException:
-            self._outpost.cancel.remote(number)
+            self._actor.cancel.remote(number)
             raise
         if isinstance(outcome, OutOfMemory):  # A node that is going down may kill its workers first.
             time.sleep(_DYING_SECONDS)
-            self._ask("room", cancel=cancel)
+            self._ask("resources", cancel=cancel)
         if isinstance(outcome, Exception):
             raise outcome
         for file, stamp in self._ask("stamps", absent, job.writes, cancel=cancel).items():
@@ -54,14 +54,14 @@ class RayDevice(Device):
         return outcome
 
     def keep_ready(self, role: Role, warm_up: Callable[[], None] | None, count: int) -> None:
-        self._outpost.keep_ready.remote(role, warm_up, count)
+        self._actor.keep_ready.remote(role, warm_up, count)
 
     def capacity(self, bytes_per_build: int, cores_per_build: int = 1) -> int:
-        return self._room.builds(bytes_per_build, cores_per_build)
+        return self._resources.builds(bytes_per_build, cores_per_build)
 
     def close(self) -> None:
         with suppress(RayError):
-            ray.get(self._outpost.close.remote(), timeout=_CLOSING_SECONDS)
+            ray.get(self._actor.close.remote(), timeout=_CLOSING_SECONDS)
 
     def _send_files(self, job: Job, paths: set[Path], cancel: threading.Event | None) -> None:
         """A folder of the user's is sent once. A build stays on the node for as long as the driver keeps it."""
@@ -82,7 +82,7 @@ class RayDevice(Device):
 
     def _ask(self, method: str, *arguments: Any, cancel: threading.Event | None) -> Any:
         try:
-            answer = getattr(self._outpost, method).remote(*arguments)
+            answer = getattr(self._actor, method).remote(*arguments)
             while not ray.wait([answer], timeout=_POLL_SECONDS)[0]:
                 if cancel and cancel.is_set():
                     raise Cancelled

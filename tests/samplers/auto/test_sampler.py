@@ -77,10 +77,13 @@ def test_it_stops_paying_for_slow_builds(seconds_left):
     assert sum(observation.key[0] for observation in seen) <= 10  # A knob that costs nothing is on in about 20.
 
 
-def test_a_twin_teaches_that_its_changes_do_nothing():
-    default, twin = SWITCHES.default_key, (1,) * 3 + (0,) * 27
+def test_a_duplicate_teaches_that_its_changes_do_nothing():
+    default, duplicate = SWITCHES.default_key, (1,) * 3 + (0,) * 27
     sampler = samplers.make_sampler("auto", 0)
-    seen = [*drive(SWITCHES, lambda key: Observation(key, rugged(key)), 6), Observation(twin, 1.0, same_as=default)]
+    seen = [
+        *drive(SWITCHES, lambda key: Observation(key, rugged(key)), 6),
+        Observation(duplicate, 1.0, same_as=default),
+    ]
     for _ in range(15):
         key = sampler.propose(History(SWITCHES, seen))
         seen.append(Observation(key, rugged(key)))

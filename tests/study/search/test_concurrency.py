@@ -3,16 +3,16 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from optroute.study.search.concurrency import Width
+from optroute.study.search.concurrency import ConcurrencyLimit
 
 
-def widths_used(throughput, first, capacity, spread=0.0):
-    """Simulate builds that take 10 s alone, on a device whose throughput at each width is that many times one's."""
-    width, rng, used = Width(None), np.random.default_rng(0), []
-    width.open_up(first, capacity, seconds_alone=10)
+def limits_used(throughput, first, capacity, spread=0.0):
+    """Simulate builds that take 10 s alone, on a device whose throughput at each limit is that many times one's."""
+    limit, rng, used = ConcurrencyLimit(None), np.random.default_rng(0), []
+    limit.start(first, capacity, seconds_alone=10)
     for _ in range(1500):
-        used.append(width.now)
-        width.finished(10 * width.now / throughput(width.now) * rng.lognormal(0, spread), width.now)
+        used.append(limit.now)
+        limit.finished(10 * limit.now / throughput(limit.now) * rng.lognormal(0, spread), limit.now)
     return used
 
 
@@ -20,38 +20,38 @@ def widths_used(throughput, first, capacity, spread=0.0):
 @pytest.mark.parametrize(
     "throughput",
     [
-        pytest.param(lambda width: width, id="scales"),
-        pytest.param(lambda width: min(width, 4), id="saturates"),
-        pytest.param(lambda width: width if width <= 3 else 9 / width, id="thrashes"),
-        pytest.param(lambda width: 1 / width**0.5, id="serial"),
+        pytest.param(lambda limit: limit, id="scales"),
+        pytest.param(lambda limit: min(limit, 4), id="saturates"),
+        pytest.param(lambda limit: limit if limit <= 3 else 9 / limit, id="thrashes"),
+        pytest.param(lambda limit: 1 / limit**0.5, id="serial"),
     ],
 )
-def test_the_width_ends_near_the_best_throughput(throughput, spread):
-    used = widths_used(throughput, 6, 16, spread)
-    achieved = len(used) / sum(1 / throughput(width) for width in used)
+def test_the_limit_ends_near_the_best_throughput(throughput, spread):
+    used = limits_used(throughput, 6, 16, spread)
+    achieved = len(used) / sum(1 / throughput(limit) for limit in used)
     assert achieved > 0.75 * max(map(throughput, range(1, 17)))
     assert max(used) <= 16
 
 
-def test_of_widths_that_do_as_well_the_narrowest_is_kept():
-    assert Counter(widths_used(lambda width: min(width, 4), 6, 16)).most_common(1)[0][0] in (4, 5, 6)
+def test_of_limits_that_do_as_well_the_narrowest_is_kept():
+    assert Counter(limits_used(lambda limit: min(limit, 4), 6, 16)).most_common(1)[0][0] in (4, 5, 6)
 
 
-def test_crowding_halves_the_width_until_the_route_is_found_guilty():
-    width = Width(None)
-    width.open_up(8, 8, 1)
-    width.crowded(8)
+def test_overload_halves_the_limit_until_the_route_fails_alone_too():
+    limit = ConcurrencyLimit(None)
+    limit.start(8, 8, 1)
+    limit.overloaded(8)
     for _ in range(50):
-        width.finished(1, width.now)
-    assert width.now == 4
-    width.acquitted(8)
-    assert width.now == 8
+        limit.finished(1, limit.now)
+    assert limit.now == 4
+    limit.restore(8)
+    assert limit.now == 8
 
 
-def test_a_width_that_the_user_set_never_moves():
-    width = Width(3)
-    width.open_up(8, 8, 1)
-    width.crowded(3)
+def test_a_limit_that_the_user_set_never_moves():
+    limit = ConcurrencyLimit(3)
+    limit.start(8, 8, 1)
+    limit.overloaded(3)
     for _ in range(50):
-        width.finished(100, 3)
-    assert width.now == 3
+        limit.finished(100, 3)
+    assert limit.now == 3

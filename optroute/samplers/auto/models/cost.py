@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from optroute.samplers.auto.encoding import Coding
+from optroute.samplers.auto.encoding import Encoding
 from optroute.samplers.auto.models.surrogate import Surrogate
-from optroute.samplers.auto.training_data import Evidence
+from optroute.samplers.auto.training_data import TrainingData
 from optroute.samplers.history import History, Observation
 
 _OVERHEAD_SECONDS = 0.02
@@ -24,9 +24,9 @@ def trials_left(history: History) -> float:
     return max(1.0, min(history.trials_left or np.inf, _trials_in_time(history)))
 
 
-class Durations:
-    def __init__(self, coding: Coding) -> None:
-        self._coding, self._model = coding, Surrogate(coding)
+class CostModel:
+    def __init__(self, encoding: Encoding) -> None:
+        self._encoding, self._model = encoding, Surrogate(encoding)
 
     def penalty(
         self, history: History, leader: np.ndarray, rng: np.random.Generator
@@ -42,8 +42,8 @@ class Durations:
             return lambda rows: np.zeros(len(rows))
         if _trials_in_time(history) >= (history.trials_left or np.inf):
             return self._plainly_slow(spent, leader)
-        forecast, scale = self._model.fit(Evidence(self._coding, spent), rng, 2), self._model.scale
-        return lambda rows: scale * forecast(rows)[0]
+        posterior, scale = self._model.fit(TrainingData(self._encoding, spent), rng, 2), self._model.scale
+        return lambda rows: scale * posterior(rows)[0]
 
     def _plainly_slow(self, spent: Sequence[Observation], leader: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
         """Where trials run out before time does, only what no jitter can mimic counts, so that a seed repeats."""
@@ -51,8 +51,8 @@ class Durations:
         is_slow = seconds > _SLOW * np.quantile(seconds, 0.25)
         if is_slow.sum() < _LEAST_SLOW_TRIALS:
             return lambda rows: np.zeros(len(rows))
-        made = self._coding.changes.met_by(self._coding.rows([seen.key for seen in spent]))
-        slow = self._coding.changes[(made[is_slow].sum(axis=0) >= _LEAST_SLOW_TRIALS) & ~made[~is_slow].any(axis=0)]
+        made = self._encoding.changes.met_by(self._encoding.rows([seen.key for seen in spent]))
+        slow = self._encoding.changes[(made[is_slow].sum(axis=0) >= _LEAST_SLOW_TRIALS) & ~made[~is_slow].any(axis=0)]
         prices = np.log(_SLOW) * np.where(slow.met_by(leader), 1, 3)  # One that the leader has may be worth its time.
         return lambda rows: (slow.met_by(rows) * prices).max(axis=1, initial=0)
 

@@ -10,9 +10,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from optroute.samplers.auto.encoding import Coding, Conditions
+from optroute.samplers.auto.encoding import Conditions, Encoding
 from optroute.samplers.auto.models.surrogate import CARRIED
-from optroute.samplers.auto.training_data import Evidence
+from optroute.samplers.auto.training_data import TrainingData
 
 _FIRST_RATE = 0.02
 _FIRST_PAIRS = 1.0
@@ -29,37 +29,37 @@ _PROVEN_ODDS = (5000, 100)
 _BAN = 1000
 
 
-class FailureModel:
-    def __init__(self, coding: Coding, older: FailureModel | None = None) -> None:
-        self._coding, self._older = coding, older
+class FeasibilityModel:
+    def __init__(self, encoding: Encoding, older: FeasibilityModel | None = None) -> None:
+        self._encoding, self._older = encoding, older
         self._sides = Conditions.of(
             triple
-            for knob, size in enumerate(coding.sizes)
+            for knob, size in enumerate(encoding.sizes)
             for cut in np.unique(np.linspace(1, size - 1, min(size - 1, _MOST_CUTS)).round())
             for triple in ((knob, 0, cut - 1), (knob, cut, size - 1))
         )
         """A knob being below or above a cut. Pairs are made of these."""
         ranges = self._sides[self._sides.high > self._sides.low]
-        self._singles = coding.levels + ranges
-        self._single_weights = np.append(np.ones(len(coding.levels)), 0.5 / coding.sizes[ranges.knob])
+        self._singles = encoding.levels + ranges
+        self._single_weights = np.append(np.ones(len(encoding.levels)), 0.5 / encoding.sizes[ranges.knob])
         self._rate, self._pair_count = _FIRST_RATE, _FIRST_PAIRS
         self._paired = np.zeros(0, dtype=int)
         self._single_chances, self._pair_chances = np.zeros(len(self._singles)), np.zeros((0, 0))
 
-    def fit(self, evidence: Evidence, relevance: np.ndarray) -> None:
+    def fit(self, data: TrainingData, relevance: np.ndarray) -> None:
         """`relevance` says which knobs are known to do something. Pairs are sought among those."""
-        default_failed = (evidence.failed == self._coding.default).all(axis=1).any()
-        weights = self._single_weights * (default_failed | ~self._singles.met_by(self._coding.default))
+        default_failed = (data.failed == self._encoding.default).all(axis=1).any()
+        weights = self._single_weights * (default_failed | ~self._singles.met_by(self._encoding.default))
         single_odds = self._rate * weights
-        pair_odds = self._pair_count * self._choose_pairs(evidence, relevance)
+        pair_odds = self._pair_count * self._choose_pairs(data, relevance)
         if self._older:
             single_odds, pair_odds = self._older._carried(single_odds, pair_odds, self._paired)
         sides = self._sides[self._paired]
-        passed, failed = (sides.met_by(rows).astype(np.float32) for rows in (evidence.passed, evidence.failed))
-        single_odds *= _FLUKE ** np.minimum(self._singles.met_by(evidence.passed).sum(axis=0), 8)
+        passed, failed = (sides.met_by(rows).astype(np.float32) for rows in (data.passed, data.failed))
+        single_odds *= _FLUKE ** np.minimum(self._singles.met_by(data.passed).sum(axis=0), 8)
         pair_odds *= passed.T @ passed == 0
 
-        blamed = self._singles.met_by(evidence.failed)
+        blamed = self._singles.met_by(data.failed)
         suspects = np.flatnonzero(blamed.any(axis=0) & (single_odds > 1e-7))
         first, second = np.nonzero(pair_odds * (failed.T @ failed))
         matches = np.hstack([blamed[:, suspects], failed[:, first] * failed[:, second] > 0])
@@ -67,15 +67,15 @@ class FailureModel:
         single_odds[suspects], pair_odds[first, second] = odds[: len(suspects)], odds[len(suspects) :]
 
         self._single_chances, self._pair_chances = single_odds / (1 + single_odds), pair_odds / (1 + pair_odds)
-        self._aversions = _aversion(single_odds, self._coding), _aversion(pair_odds, self._coding)
+        self._penalties = _penalty(single_odds, self._encoding), _penalty(pair_odds, self._encoding)
         self._rate = (self._single_chances.sum() + 1) / (weights.sum() + 1 / _FIRST_RATE)
         self._pair_count = (self._pair_chances.sum() + 0.2) / (1 + 0.2 / _FIRST_PAIRS)
 
-    def aversion(self, rows: np.ndarray) -> np.ndarray:
+    def penalty(self, rows: np.ndarray) -> np.ndarray:
         """How much to shun each row: roughly minus the logarithm of the chance that it passes."""
         sides = self._sides[self._paired].met_by(rows).astype(np.float32)
-        return self._singles.met_by(rows) @ self._aversions[0] + np.einsum(
-            "ij,ij->i", sides @ self._aversions[1], sides
+        return self._singles.met_by(rows) @ self._penalties[0] + np.einsum(
+            "ij,ij->i", sides @ self._penalties[1], sides
         )
 
     def rules(self, least_chance: float) -> Iterator[tuple[Conditions, float]]:
@@ -85,22 +85,22 @@ class FailureModel:
         for pair in np.argwhere(self._pair_chances >= least_chance):
             yield self._sides[self._paired[pair]], float(self._pair_chances[tuple(pair)])
 
-    def _choose_pairs(self, evidence: Evidence, relevance: np.ndarray) -> np.ndarray:
+    def _choose_pairs(self, data: TrainingData, relevance: np.ndarray) -> np.ndarray:
         """Gives each pair's share of the prior."""
-        relevance = np.maximum(relevance, self._association(evidence))
+        relevance = np.maximum(relevance, self._association(data))
         self._paired = np.sort(np.argsort(-relevance[self._sides.knob], kind="stable")[:_MOST_PAIRED])
         knobs = self._sides.knob[self._paired]
         share = relevance[knobs] / np.sqrt(np.bincount(self._sides.knob)[knobs])
         weights = np.outer(share, share) * (knobs[:, None] < knobs)
         return weights / max(weights.sum(), 1e-12)
 
-    def _association(self, evidence: Evidence) -> np.ndarray:
+    def _association(self, data: TrainingData) -> np.ndarray:
         """From 0 to 1, how plainly each knob goes with failure although it cannot be the whole cause."""
-        association = np.zeros(len(self._coding.sizes))
-        if len(evidence.failed) and len(evidence.passed):
-            failed, passed = (self._sides.met_by(rows).mean(axis=0) for rows in (evidence.failed, evidence.passed))
-            both = np.average([failed, passed], axis=0, weights=[len(evidence.failed), len(evidence.passed)])
-            variance = (both * (1 - both) + 1e-9) * (1 / len(evidence.failed) + 1 / len(evidence.passed))
+        association = np.zeros(len(self._encoding.sizes))
+        if len(data.failed) and len(data.passed):
+            failed, passed = (self._sides.met_by(rows).mean(axis=0) for rows in (data.failed, data.passed))
+            both = np.average([failed, passed], axis=0, weights=[len(data.failed), len(data.passed)])
+            variance = (both * (1 - both) + 1e-9) * (1 / len(data.failed) + 1 / len(data.passed))
             strength = np.minimum((failed - passed) ** 2 / variance / 12, 1) ** 2
             np.maximum.at(association, self._sides.knob, strength * (failed > passed) * (passed > 0))
         return association
@@ -117,10 +117,10 @@ class FailureModel:
         return single / (1 - single), pair / (1 - pair)
 
 
-def _aversion(odds: np.ndarray, coding: Coding) -> np.ndarray:
+def _penalty(odds: np.ndarray, encoding: Encoding) -> np.ndarray:
     """Testing a doubtful rule teaches something even if the route fails. Testing a likely one does not."""
-    caution = _LEAST_CAUTION + coding.by_breadth(*_MORE_CAUTION) * (odds / (1 + odds)) ** 2
-    return (np.log1p(odds) * caution + _BAN * (odds > coding.by_breadth(*_PROVEN_ODDS))).astype(np.float32)
+    caution = _LEAST_CAUTION + encoding.by_breadth(*_MORE_CAUTION) * (odds / (1 + odds)) ** 2
+    return (np.log1p(odds) * caution + _BAN * (odds > encoding.by_breadth(*_PROVEN_ODDS))).astype(np.float32)
 
 
 def _blamed(matches: np.ndarray, prior_odds: np.ndarray) -> np.ndarray:

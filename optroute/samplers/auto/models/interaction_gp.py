@@ -12,13 +12,13 @@ from collections.abc import Callable
 import numpy as np
 from scipy.linalg.lapack import dpotrf, dtrtrs
 
-from optroute.samplers.auto.encoding import Coding
+from optroute.samplers.auto.encoding import Encoding
 
 # Log-normal priors, as the median and the spread of the logarithm.
 _WEIGHT = (0.25, 1.0)
 _ORDER_WEIGHT = (1.0, 1.0)
 _SIZES = np.array([(0.7, 1.5), (0.1, 1.5), (0.05, 1.2), (0.1, 0.9)])
-"""Of the interplay, the background, the noise, and the growth of the noise with the distance from the best score."""
+"""Of the interactions, the background, the noise, and the growth of the noise with the distance from the best score."""
 _LEAST_NOISE = 0.003
 _MOST_TERMS = 40
 _REACH = 0.2
@@ -26,16 +26,19 @@ _RESIZES = 0.35
 _REMOVALS = 0.35
 
 
-class Interplay:
+class InteractionGP:
     """A term says how much a difference in one knob matters: any difference, or one by its distance in rank."""
 
-    def __init__(self, coding: Coding) -> None:
-        self._coding = coding
-        nominal, ordinal = np.flatnonzero((coding.sizes > 1) & ~coding.is_binned), np.flatnonzero(coding.sizes > 2)
+    def __init__(self, encoding: Encoding) -> None:
+        self._encoding = encoding
+        nominal, ordinal = (
+            np.flatnonzero((encoding.sizes > 1) & ~encoding.is_binned),
+            np.flatnonzero(encoding.sizes > 2),
+        )
         self._knob = np.concatenate([nominal, ordinal])
         self._first_ordinal = len(nominal)
         self._weights: dict[int, float] = {}
-        self.liveliness = np.ones(len(coding.sizes))
+        self.activity = np.ones(len(encoding.sizes))
         """The chance that each knob does anything."""
         self._sizes, self._medians = _SIZES[:, 0].copy(), _SIZES[:, 0].copy()
 
@@ -62,20 +65,20 @@ class Interplay:
 
     def _nearness_to(self, known: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
         """The background of effects too small to tell apart: routes are alike by the live knobs on which they agree."""
-        levels = self._coding.levels
-        weights = self.liveliness * (self._coding.sizes > 1)
+        levels = self._encoding.levels
+        weights = self.activity * (self._encoding.sizes > 1)
         weights = weights / (_REACH * weights.sum() + 1)
         known_levels = levels.met_by(known).T * weights[levels.knob][:, None]
         return lambda rows: np.exp(levels.met_by(rows).astype(float) @ known_levels - weights.sum())
 
     def _correlation_with(self, known: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
-        nominal, ordinal = np.zeros((2, len(self._coding.sizes)))
+        nominal, ordinal = np.zeros((2, len(self._encoding.sizes)))
         for term, weight in self._weights.items():
             (nominal if term < self._first_ordinal else ordinal)[self._knob[term]] = weight
-        levels = self._coding.levels[nominal[self._coding.levels.knob] > 0]
+        levels = self._encoding.levels[nominal[self._encoding.levels.knob] > 0]
         lines = np.flatnonzero(ordinal)
         stretch = np.append(
-            np.sqrt(nominal[levels.knob] / 2), np.sqrt(ordinal[lines]) / (self._coding.sizes[lines] - 1)
+            np.sqrt(nominal[levels.knob] / 2), np.sqrt(ordinal[lines]) / (self._encoding.sizes[lines] - 1)
         )
 
         def embedded(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -133,7 +136,7 @@ class Interplay:
     def _reweighted(
         self, newcomer: int, chances: np.ndarray, offered: np.ndarray, rng: np.random.Generator
     ) -> tuple[int, float, float]:
-        """A term, its new weight, and the log odds of that move before the data are heard."""
+        """A term, its new weight, and the log odds of that move before the data are seen."""
         active = list(self._weights)
         removes = rng.random() < _REMOVALS
         if removes and not active:
@@ -150,7 +153,7 @@ class Interplay:
 
     def _factor(self, rows: np.ndarray, term: int, weight: float) -> np.ndarray:
         knob = self._knob[term]
-        ranks, size = rows[:, knob], self._coding.sizes[knob]
+        ranks, size = rows[:, knob], self._encoding.sizes[knob]
         gaps = np.arange(size)
         by_gap = np.exp(-weight * (gaps > 0 if term < self._first_ordinal else (gaps / (size - 1)) ** 2))
         return by_gap.take(np.abs(ranks[:, None] - ranks))

@@ -8,17 +8,17 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.linalg.lapack import dpotrf, dtrtri
 
-from optroute.samplers.auto.encoding import Coding
-from optroute.samplers.auto.models.interaction_gp import Interplay
+from optroute.samplers.auto.encoding import Encoding
+from optroute.samplers.auto.models.interaction_gp import InteractionGP
 
 _OFFSET_VARIANCE = 9.0
 
 
 @dataclass(frozen=True)
 class Fit:
-    coding: Coding
+    encoding: Encoding
     anchors: Sequence[int]
-    interplay: Interplay
+    interactions: InteractionGP
     rows: np.ndarray
     scores: np.ndarray
     features: np.ndarray
@@ -33,28 +33,28 @@ class Fit:
         spread = self.features * np.sqrt(self.sites[1])
         return spread @ spread.T + _OFFSET_VARIANCE
 
-    def interplay_covariance(self) -> np.ndarray:
-        noise = np.diag(self.interplay.noise_variances(self.scores))
-        return self.interplay.covariance_with(self.rows)(self.rows) + noise
+    def interaction_covariance(self) -> np.ndarray:
+        noise = np.diag(self.interactions.noise_variances(self.scores))
+        return self.interactions.covariance_with(self.rows)(self.rows) + noise
 
 
-class Forecast:
+class Posterior:
     """Predictions as differences from a base route. At first that is the leader, which the model holds to be best.
 
-    `unheard` routes are taken to have come out as expected, so that trying their like promises little.
+    `fantasies` routes are taken to have come out as expected, so that trying their like promises little.
     """
 
-    def __init__(self, fit: Fit, unheard: np.ndarray | None = None) -> None:
+    def __init__(self, fit: Fit, fantasies: np.ndarray | None = None) -> None:
         self.fit, timed, residuals = fit, len(fit.rows), fit.residuals()
-        if unheard is not None:
-            rows = np.vstack([fit.rows, unheard])
-            scores = np.append(fit.scores, np.zeros(len(unheard)))
-            fit = replace(fit, rows=rows, scores=scores, features=features_of(fit.coding, fit.anchors, rows))
-        covariance = fit.additive() + fit.interplay_covariance()
+        if fantasies is not None:
+            rows = np.vstack([fit.rows, fantasies])
+            scores = np.append(fit.scores, np.zeros(len(fantasies)))
+            fit = replace(fit, rows=rows, scores=scores, features=features_of(fit.encoding, fit.anchors, rows))
+        covariance = fit.additive() + fit.interaction_covariance()
         self._whiten = whitener(covariance)
         self._surprises = np.zeros(len(fit.rows))
         self._surprises[:timed] = self._whiten[:timed, :timed] @ residuals
-        signal = covariance - np.diag(fit.interplay.noise_variances(fit.scores))
+        signal = covariance - np.diag(fit.interactions.noise_variances(fit.scores))
         fitted = fit.features @ fit.sites[0] + signal @ (self._surprises @ self._whiten)
         self.fitted = fitted[:timed] - fitted.min()
         self.leader = fit.rows[np.argmin(fitted)]
@@ -65,13 +65,13 @@ class Forecast:
 
     def rebase(self, base: np.ndarray) -> None:
         self.base, fit = base, self.fit
-        self._covariance = fit.interplay.covariance_with(np.vstack([self._known, base]))
+        self._covariance = fit.interactions.covariance_with(np.vstack([self._known, base]))
         self._base_covariance = self._covariance(base[None])
-        self._base_features = features_of(fit.coding, fit.anchors, base[None], np.float32)
+        self._base_features = features_of(fit.encoding, fit.anchors, base[None], np.float32)
 
     def __call__(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The mean and the standard deviation of how much worse each row is than the base."""
-        moved = features_of(self.fit.coding, self.fit.anchors, rows, np.float32)
+        moved = features_of(self.fit.encoding, self.fit.anchors, rows, np.float32)
         moved -= self._base_features
         shifted = self._covariance(rows) - self._base_covariance
         white = (moved @ self._weighted + shifted[:, :-1]) @ self._whiten.T
@@ -80,28 +80,28 @@ class Forecast:
         return mean, np.sqrt(np.maximum(variance, 1e-8))
 
     def of_undoing(self, knobs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The forecast for the base with each of these knobs in turn back at its default."""
-        coding = self.fit.coding
-        return self(coding.with_each(self.base, knobs, coding.default[knobs]))
+        """The posterior for the base with each of these knobs in turn back at its default."""
+        encoding = self.fit.encoding
+        return self(encoding.with_each(self.base, knobs, encoding.default[knobs]))
 
     def effects(self) -> tuple[np.ndarray, np.ndarray]:
-        """For each change, the forecast of making it against its knob's default, with all else as in the base."""
-        coding, base = self.fit.coding, self.base
-        changes = coding.changes
+        """For each change, the posterior of making it against its knob's default, with all else as in the base."""
+        encoding, base = self.fit.encoding, self.base
+        changes = encoding.changes
         ranks = np.where(changes.met_by(base), base[changes.knob], (changes.low + changes.high) // 2)
         means, deviations = np.zeros((2, len(changes)))
-        groups = np.where(base == coding.default, -1, np.arange(len(base)))[changes.knob]
+        groups = np.where(base == encoding.default, -1, np.arange(len(base)))[changes.knob]
         for knob in np.unique(groups):
-            self.rebase(np.where(np.arange(len(base)) == knob, coding.default, base))
+            self.rebase(np.where(np.arange(len(base)) == knob, encoding.default, base))
             for own in np.array_split(np.flatnonzero(groups == knob), 1 + len(changes) // 500):
-                means[own], deviations[own] = self(coding.with_each(self.base, changes.knob[own], ranks[own]))
+                means[own], deviations[own] = self(encoding.with_each(self.base, changes.knob[own], ranks[own]))
         self.rebase(base)
         return means, deviations
 
 
-def features_of(coding: Coding, anchors: Sequence[int], rows: np.ndarray, dtype: type = np.float64) -> np.ndarray:
+def features_of(encoding: Encoding, anchors: Sequence[int], rows: np.ndarray, dtype: type = np.float64) -> np.ndarray:
     """Which changes each row makes, and again for each anchor, which it makes beside that anchor."""
-    made = coding.changes.met_by(rows)
+    made = encoding.changes.met_by(rows)
     return np.hstack([made, *(made & made[:, [anchor]] for anchor in anchors)]).astype(dtype)
 
 
