@@ -9,7 +9,7 @@ from scipy.stats import wilcoxon
 
 from optroute.measure.paired_test import sequential_paired_test, successive_halving
 from optroute.measure.stats import paired_speedup
-from scripts.simulate_confirmation import simulate
+from scripts.benchmarks.simulate_confirmation import simulate
 
 
 class Script:

@@ -1,4 +1,4 @@
-"""Time `optroute report` on a long study of the synthetic 200-knob space. Usage: bench_report.py DIR [TRIALS]"""
+"""Time `optroute report` on a long study of the synthetic 200-knob space. Usage: report_cost.py DIR [TRIALS]"""
 
 import resource
 import subprocess

@@ -1,6 +1,6 @@
 """What the store costs as a study grows, how the parent's memory moves, and how long `show` takes at the end.
 
-    python scripts/store_cost.py --knobs 215 --trials 2000
+    python scripts/benchmarks/store_cost.py --knobs 215 --trials 2000
 
 The objective is synthetic, and the sampler draws at random.
 """
@@ -20,7 +20,7 @@ from unittest import mock
 
 import psutil
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 sys.path.insert(1, str(ROOT))
 
 import optroute  # noqa: E402 (the checkout need not be installed)

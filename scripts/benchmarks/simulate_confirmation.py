@@ -1,6 +1,6 @@
 """How often the confirmation says `faster`, in seeded synthetic studies.
 
-    python scripts/simulate_confirmation.py [--studies 1000] [--spikes 0.02]
+    python scripts/benchmarks/simulate_confirmation.py [--studies 1000] [--spikes 0.02]
 
 Every timing has 2% noise, a rare threefold spike, and a drift of 10% that rises, falls, swings or jumps.
 """

@@ -1,6 +1,8 @@
 """Trials per GPU hour: optroute's search against a plain loop of one fresh process per route.
 
-    python scripts/throughput.py MODEL.onnx|STUDY.toml|bert-mini|resnet-18|resnet-20 --seconds 240 --out FILE.json
+    python scripts/benchmarks/throughput.py MODEL --seconds 240 --out FILE.json
+
+MODEL is an ONNX file, a study file, or one of bert-mini, resnet-18 and resnet-20, which have random weights.
 
 1. optroute searches. Its time includes the set-up, the default's solitary build and unfinished builds. With --study
    it also confirms and delivers there. That is not charged, since the plain loop has no confirmation.
@@ -29,7 +31,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-sys.path.insert(1, str(Path(__file__).parents[1]))
+sys.path.insert(1, str(Path(__file__).parents[2]))
 
 from throughput_models import GENERATORS
 from throughput_plain import build_check_and_time

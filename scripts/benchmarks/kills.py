@@ -1,7 +1,7 @@
 """Kill a study at random moments, check its folder after each, and resume it.
 
-    python scripts/kills.py --kills 50
-    python scripts/kills.py --kills 50 --signal SIGTERM
+    python scripts/benchmarks/kills.py --kills 50
+    python scripts/benchmarks/kills.py --kills 50 --signal SIGTERM
 
 The compiler is a synthetic shell script. Studies are short, so that kills land in set-up, search, confirmation and
 delivery alike; one that ends is given more trials.
@@ -26,7 +26,7 @@ from pathlib import Path
 
 import psutil
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 RESUMABLE = 75
 MARK = "OPTROUTE_KILLS"
 STUDY = f"""

@@ -1,7 +1,7 @@
 """Does `from_` reach in 35 trials what a cold study reaches in 100, once a fifth of the effects have moved?
 
 The landscapes are synthetic: 200 switches, of which 7 help, 20 harm and 10 fail, with 1% noise.
-Run it from the repository's root: python -m scripts.retune
+Run it from the repository's root: python -m scripts.benchmarks.retune
 """
 
 import argparse

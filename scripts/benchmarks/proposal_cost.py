@@ -1,4 +1,7 @@
-"""The CPU time of one proposal over 215 knobs, on synthetic histories. Run: python -m scripts.proposal_cost"""
+"""The CPU time of one proposal over 215 knobs, on synthetic histories.
+
+Run it from the repository's root: python -m scripts.benchmarks.proposal_cost
+"""
 
 import time
 
