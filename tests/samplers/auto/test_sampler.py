@@ -3,6 +3,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from threadpoolctl import threadpool_info
 
 import optroute
 from optroute import Knob, Space, samplers
@@ -29,7 +30,7 @@ def rugged(key):
 
 
 def test_it_beats_the_stock_samplers_on_a_planted_landscape():
-    landscapes = [Planted.drawn(seed) for seed in range(3)]
+    landscapes = [Planted.drawn(seed) for seed in range(10)]
     scores = {
         name: np.mean([land.score(land.search(45, seed, name)) for seed, land in enumerate(landscapes)])
         for name in ("auto", "tpe", "cma", "genetic", "random")
@@ -98,6 +99,20 @@ def test_an_unlikely_knob_is_tried_less_and_still_found():
     assert result.best.route["k3"] == 1
 
 
+@pytest.mark.parametrize("noise", [0, 0.01])
+def test_over_many_seeds_the_recommended_route_keeps_the_gain_and_is_shorter_than_the_fastest(noise):
+    land = Planted(40, {"k3": -0.2, "k11": -0.1, "k5": 0.3}, frozenset(), noise)
+    results = [land.search(50, seed) for seed in range(10)]
+    lengths = np.array([len(result.best.changes) for result in results])
+    assert [land.score(result) for result in results] == [1] * 10
+    assert np.all(lengths <= [len(min(r.trials, key=lambda t: (t.value, len(t.changes))).changes) for r in results])
+    assert (lengths <= (6 if noise else 2)).sum() >= (2 if noise else 7)
+
+
+@pytest.mark.xfail(
+    any(pool.get("architecture") not in (None, "Haswell") for pool in threadpool_info()),
+    reason="Rounding steers a seeded search. These seeds hold with OpenBLAS's AVX2 kernels, and half of all seeds do.",
+)
 @pytest.mark.parametrize("noise", [0, 0.01])
 def test_the_recommended_route_drops_changes_without_evidence(noise):
     land = Planted(40, {"k3": -0.2, "k11": -0.1, "k5": 0.3}, frozenset(), noise)
