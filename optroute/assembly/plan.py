@@ -65,7 +65,7 @@ def make_plan(settings: Settings, setup: Setup, folder: StudyFolder | None, list
         seed=settings.seed,
         first=[*_first(settings, space, description.space), *_that_fit(space, description.first)],
         cheap=list(_that_fit(space, description.cheap)),
-        prior=_prior(settings, space, identity, is_resumed, listener),
+        warm_start=_warm_start(settings, space, identity, is_resumed, listener),
         identity=identity,
         settings=settings.given(),
         context={**setup.context, "environment": {**description.environment, **versions}},
@@ -100,7 +100,7 @@ def _that_fit(space: Space, routes: Iterable[Route]) -> Iterator[Route]:
             yield _allowed(space, route)
 
 
-def _prior(
+def _warm_start(
     settings: Settings, space: Space, identity: dict[str, str], is_resumed: bool, listener: Listener
 ) -> WarmStart:
     if settings.from_ is None:
@@ -108,11 +108,11 @@ def _prior(
     if is_resumed and not settings.from_.exists():
         listener.warn(f"{settings.from_} is gone, so the study goes on without its knowledge.")
         return WarmStart()
-    prior = read_warm_start(settings.from_, space, identity, listener)
-    dropped = f" Knobs that no longer exist: {', '.join(prior.dropped_knobs[:10])}." if prior.dropped_knobs else ""
-    kept = " Its result still applies, and stays unless it is beaten." if prior.incumbent else ""
-    listener.note(f"Starting from {counted(len(prior.observations), 'trial')} in {settings.from_}.{dropped}{kept}")
-    return prior
+    older = read_warm_start(settings.from_, space, identity, listener)
+    dropped = f" Knobs that no longer exist: {', '.join(older.dropped_knobs[:10])}." if older.dropped_knobs else ""
+    kept = " Its result still applies, and stays unless it is beaten." if older.incumbent else ""
+    listener.note(f"Starting from {counted(len(older.observations), 'trial')} in {settings.from_}.{dropped}{kept}")
+    return older
 
 
 def _single_build(settings: Settings) -> list[str]:

@@ -6,30 +6,29 @@ import math
 import statistics
 from datetime import datetime, timedelta
 
-from optroute.study import pacing
-from optroute.study.state import Study
+from optroute.study.events import Reporter
+from optroute.study.pacing import OUT_OF_TIME, PROCESS_SECONDS, WANTED_TIMINGS, Pacing
 from optroute.units import format_duration
 
 _USEFUL_TRIALS = 10
 _TOO_SMALL = "The time given is too small for a search and its confirmation."
 
 
-def way_to_go_on(study: Study) -> str:
+def way_to_go_on(pacing: Pacing) -> str:
     """A sentence on each limit that holds the search back."""
-    limits = study.plan.limits
     cures = {
-        "a larger --trials": limits.trials is not None and len(study.trials) >= limits.trials,
-        flags_for_time(study, _useful_seconds(study, 1)): not pacing.fits(study),
-        "a larger --patience": pacing.is_out_of_patience(study),
-        "a larger --target": pacing.has_reached_target(study),
+        "a larger --trials": pacing.has_all_trials(),
+        flags_for_time(pacing, _useful_seconds(pacing, 1)): not pacing.fits(),
+        "a larger --patience": pacing.is_out_of_patience(),
+        "a larger --target": pacing.has_reached_target(),
     }
     wanted = [cure for cure, applies in cures.items() if applies]
     return f" To search on, give {' and '.join(wanted)}." if wanted else ""
 
 
-def flags_for_time(study: Study, seconds: float) -> str:
+def flags_for_time(pacing: Pacing, seconds: float) -> str:
     """The limits that would leave a resumed study so much wall time, rounded up to minutes."""
-    limits, budget = study.plan.limits, study.budget
+    limits, budget = pacing.limits, pacing.budget
     needed = {
         "--budget": (limits.budget, budget.spent() + seconds * budget.devices),
         "--deadline": (limits.deadline, seconds),
@@ -40,35 +39,38 @@ def flags_for_time(study: Study, seconds: float) -> str:
     return " and ".join(flags) or "more time"
 
 
-def _search_seconds(study: Study, trials: int, concurrency: int) -> float:
-    """Builds overlap, and timings take turns."""
-    build = statistics.median(trial.build_seconds for trial in study.trials) if study.trials else 0.0
-    building = math.ceil(trials / concurrency) * (build + pacing.PROCESS_SECONDS)
-    return building + trials * pacing.timing_seconds(study) / len(study.devices)
-
-
-def _useful_seconds(study: Study, concurrency: int) -> float:
-    """For a short search, a second build of the default and of the winner, and the confirmation."""
-    rest = 2 * pacing.trial_seconds(study) + pacing.WANTED_TIMINGS * pacing.timing_seconds(study)
-    return 1.5 * (_search_seconds(study, _USEFUL_TRIALS, concurrency) + rest)
-
-
-def announce(study: Study, concurrency: int) -> None:
+def announce_start(pacing: Pacing, concurrency: int, reporter: Reporter) -> None:
     """Say when the study will end, and whether its time is too short to learn anything."""
-    if not study.builds_artifacts:
-        return
-    seconds = study.budget.left()
-    if (trials := study.plan.limits.trials) is not None:
-        confirming = pacing.reserve(study) if trials > 1 else pacing.timing_seconds(study)
-        seconds = min(seconds, _search_seconds(study, max(0, trials - len(study.trials)), concurrency) + confirming)
+    seconds, is_single_build = pacing.budget.left(), pacing.limits.trials == 1
+    if (left := pacing.trials_left()) is not None:
+        confirming = pacing.timing_seconds() if is_single_build else pacing.reserve()
+        seconds = min(seconds, _search_seconds(pacing, max(0, left), concurrency) + confirming)
     end = datetime.now() + timedelta(seconds=max(0.0, seconds))
-    study.listener.note(f"Expected to finish at {end:%Y-%m-%d %H:%M:%S}, in {format_duration(max(0.0, seconds))}.")
-    is_tight = pacing.search_seconds_left(study) <= 1.5 * pacing.trial_seconds(study)
-    if is_tight and len(study.trials) == 1 and trials != 1:
-        warn_of_too_little_time(study, concurrency)
+    reporter.listener.note(f"Expected to finish at {end:%Y-%m-%d %H:%M:%S}, in {format_duration(max(0.0, seconds))}.")
+    if pacing.search_seconds_left() <= 1.5 * pacing.trial_seconds() and not is_single_build:
+        _warn_if_nothing_is_searched(pacing, concurrency, reporter)
 
 
-def warn_of_too_little_time(study: Study, concurrency: int) -> None:
-    if not any(warning.startswith(_TOO_SMALL) for warning in study.warnings):
-        flags = flags_for_time(study, max(_useful_seconds(study, concurrency), 1.5 * study.budget.span))
-        study.warn(f"{_TOO_SMALL} About {_USEFUL_TRIALS} trials need {flags}.")
+def announce_end(pacing: Pacing, concurrency: int, reporter: Reporter, reason: str | None) -> None:
+    if reason == OUT_OF_TIME:
+        _warn_if_nothing_is_searched(pacing, concurrency, reporter)
+    reporter.listener.note(f"The search ended: {reason or 'its time is up'}.")
+
+
+def _warn_if_nothing_is_searched(pacing: Pacing, concurrency: int, reporter: Reporter) -> None:
+    if len(pacing.store.trials) == 1 and not any(warning.startswith(_TOO_SMALL) for warning in reporter.warnings):
+        flags = flags_for_time(pacing, max(_useful_seconds(pacing, concurrency), 1.5 * pacing.budget.span))
+        reporter.warn(f"{_TOO_SMALL} About {_USEFUL_TRIALS} trials need {flags}.")
+
+
+def _search_seconds(pacing: Pacing, trials: int, concurrency: int) -> float:
+    """Builds overlap, and timings take turns."""
+    build = statistics.median([trial.build_seconds for trial in pacing.store.trials] or [0.0])
+    building = math.ceil(trials / concurrency) * (build + PROCESS_SECONDS)
+    return building + trials * pacing.timing_seconds() / pacing.budget.devices
+
+
+def _useful_seconds(pacing: Pacing, concurrency: int) -> float:
+    """For a short search, a second build of the default and of the winner, and the confirmation."""
+    rest = 2 * pacing.trial_seconds() + WANTED_TIMINGS * pacing.timing_seconds()
+    return 1.5 * (_search_seconds(pacing, _USEFUL_TRIALS, concurrency) + rest)

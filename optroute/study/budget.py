@@ -5,11 +5,13 @@ from __future__ import annotations
 import math
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 
-from optroute.errors import InputError
+from optroute.errors import InputError, MachineFault
+from optroute.study.events import Reporter
 from optroute.study.storage.folder import StudyFolder
+from optroute.workers.device import Device
 
 _HEARTBEAT_SECONDS = 0.5
 
@@ -64,6 +66,22 @@ class Budget:
             stop.set()
             heart.join()
             report()
+
+
+class DevicePool(list[Device]):
+    """The devices that a run holds and is charged for."""
+
+    def __init__(self, devices: Iterable[Device], budget: Budget, reporter: Reporter) -> None:
+        super().__init__(devices)
+        self.budget, self._reporter = budget, reporter
+
+    def lose(self, device: Device, fault: MachineFault) -> None:
+        """Go on without the device, or raise the fault if it is the last."""
+        if len(self) == 1:
+            raise fault
+        self.remove(device)
+        self.budget.lose_device()
+        self._reporter.warn(f"Lost {device.name}, and going on without it: {fault}")
 
 
 @contextmanager

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from optroute.objective import Objective
@@ -44,3 +44,19 @@ class Listener:
 
     def follow(self, status: Callable[[], Status], objective: Objective) -> None:
         """Receive a function that gives the study's status, and may be called from any thread."""
+
+
+@dataclass
+class Reporter:
+    """A run's listener, with what the run has told it so far."""
+
+    listener: Listener
+    phase: str = "searching"
+    running: int = 0
+    warnings: list[str] = field(default_factory=list)
+
+    def warn(self, text: str) -> None:
+        """Tell the user once, and keep it for the record."""
+        if text not in self.warnings:
+            self.warnings.append(text)
+            self.listener.warn(text)

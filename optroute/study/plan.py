@@ -49,7 +49,7 @@ class Plan:
     """False to confirm and deliver what the study has, whatever is left of its budget."""
     pick: int | None = None
     """The one trial to confirm, such as a point of the Pareto front."""
-    prior: WarmStart = field(default_factory=WarmStart)
+    warm_start: WarmStart = field(default_factory=WarmStart)
     identity: dict[str, str] = field(default_factory=dict)
     """What must be the same for the study to be resumed, by names that a user can read."""
     settings: dict[str, Any] = field(default_factory=dict)

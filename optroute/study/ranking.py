@@ -1,4 +1,4 @@
-"""Orders of trials: the leaders, the Pareto front, and one cost from several."""
+"""Trials in order of merit: the leaders, the shortest routes and the Pareto front."""
 
 from __future__ import annotations
 
@@ -51,6 +51,13 @@ def front(trials: Sequence[Trial]) -> list[Trial]:
         if not any(all(a <= b for a, b in zip(other.costs, trial.costs, strict=True)) for other in found):
             found.append(trial)
     return found
+
+
+def without_group(trials: Sequence[Trial], group: str) -> list[Trial]:
+    """The trials that leave a group of knobs alone."""
+    space = trials[0].space
+    held = [(at, space.default_key[at]) for at, knob in enumerate(space) if knob.group == group]
+    return [trial for trial in trials if all(trial.key[at] == default for at, default in held)]
 
 
 def groups_changed(trial: Trial) -> set[str]:

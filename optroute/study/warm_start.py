@@ -59,10 +59,10 @@ def from_study(path: Path, space: Space, identity: Mapping[str, str | None]) -> 
     folder = StudyFolder(path)
     with closing(folder.open()) as old:
         recalled = (PastTrial(t.route, t.costs[0] if t.costs else None, t.failure, t.seconds) for t in old.trials)
-        prior = from_past_trials(recalled, space)
+        learnt = from_past_trials(recalled, space)
         applies = all(old.header.identity.get(name) == value for name, value in identity.items())
     record = folder.read_record() if applies else None
-    return replace(prior, incumbent=_incumbent(record, folder.best, space) if record else None)
+    return replace(learnt, incumbent=_incumbent(record, folder.best, space) if record else None)
 
 
 def _incumbent(record: dict[str, Any], best: Path, space: Space) -> Incumbent | None:

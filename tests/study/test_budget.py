@@ -12,9 +12,9 @@ import optroute as package
 from optroute.api import tune
 from optroute.assembly.plan import make_plan
 from optroute.assembly.setup import on_each, within
-from optroute.study import pacing
 from optroute.study.budget import Budget
 from optroute.study.events import Listener
+from optroute.study.pacing import Pacing
 from optroute.study.plan import Limits
 from optroute.study.run import run_study
 from optroute.study.storage.folder import StudyFolder
@@ -63,7 +63,7 @@ def tune_with_cheap_routes(file, costs, **given):
 
 
 def test_a_cheap_route_starts_where_no_other_fits(tmp_path, monkeypatch):
-    monkeypatch.setattr(pacing, "trial_seconds", lambda study: 7200.0 * bool(study.trials))
+    monkeypatch.setattr(Pacing, "trial_seconds", lambda pacing: 7200.0 * bool(pacing.store.trials))
     result = tune_with_cheap_routes(shell_study(tmp_path), [3, 4], budget="1h", first="cost=1", jobs=1)
     assert ([trial.value for trial in result.trials], result.verdict) == ([9, 3, 4], "faster")
 
@@ -76,7 +76,7 @@ def test_cheap_routes_follow_the_users_and_precede_the_defaults_second_build(tmp
 @pytest.mark.parametrize(("cost", "tried"), [(10, [9, 10, 1]), (8, [9, 8])])
 def test_a_build_under_way_gets_the_reserve_unless_there_is_a_gain_to_confirm(tmp_path, monkeypatch, cost, tried):
     """The search's time ends just as the last build begins."""
-    monkeypatch.setattr(pacing, "reserve", lambda study: 3600.0 * ("1" in builds(tmp_path)))
+    monkeypatch.setattr(Pacing, "reserve", lambda pacing: 3600.0 * ("1" in builds(tmp_path)))
     file = shell_study(tmp_path, "[ $cost = 1 ] && sleep 2", costs=[9, cost, 1])
     result = package.tune(file, tmp_path / "s", budget="1h", first=f"cost={cost}", jobs=1)
     assert [trial.value for trial in result.trials] == tried
@@ -142,7 +142,7 @@ def test_patience_ends_a_search_that_finds_nothing_better():
 @pytest.mark.parametrize(("patience", "expected"), [(2, True), (3, False)])
 def test_withdrawn_trials_use_up_no_patience(patience, expected):
     trials = [Trial(number, SPACE, (number,), costs=(1.0 + number,)) for number in (0, 1, 7)]
-    assert pacing.is_out_of_patience(Mock(trials=trials, plan=Mock(limits=Limits(patience=patience)))) is expected
+    assert Pacing(Mock(trials=trials), None, Limits(patience=patience)).is_out_of_patience() is expected
 
 
 def test_the_target_ends_a_search_at_the_first_trial_that_reaches_it():
@@ -164,5 +164,5 @@ def test_the_next_trial_is_expected_to_be_cold_and_among_others(others, expected
         Trial(number, SPACE, (number,), build_seconds=seconds, cached=cached)
         for number, (seconds, cached) in enumerate([(30, False), *others])
     ]
-    study = Mock(trials=trials, default=trials[0], devices=[Mock(pauses_builds=True)], plan=Mock(limits=Limits()))
-    assert pacing.trial_seconds(study) == expected
+    pacing = Pacing(Mock(trials=trials, default=trials[0]), None, Limits(), on_gpu=True)
+    assert pacing.trial_seconds() == expected

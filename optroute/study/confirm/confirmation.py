@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
@@ -13,9 +14,10 @@ from optroute.errors import MachineFault
 from optroute.measure.paired_test import OutOfTime, PairedTest, sequential_paired_test, successive_halving
 from optroute.measure.stats import NO_SPEEDUP, Speedup
 from optroute.study import ranking
-from optroute.study.confirm.finalists import FinalistQueue, Rejection, picked_trial, shortest_as_fast
+from optroute.study.confirm.finalists import FinalistQueue, Rejection, shortest_as_fast
 from optroute.study.confirm.remeasure import Candidate, Remeasurer, Withdrawn
-from optroute.study.state import Study
+from optroute.study.events import Reporter
+from optroute.study.trial import Trial
 
 Verdict = Literal["faster", "no-gain", "default-failed", "nothing-eligible"]
 
@@ -54,20 +56,17 @@ class Outcome:
     complete: bool = True
 
 
-def goal_to_confirm(study: Study) -> int:
-    """The first objective, or the one on which the user's pick gains most."""
-    picked, goals = picked_trial(study), range(len(study.plan.objective.goals))
-    return max(goals, key=lambda goal: ranking.gain(study.default, picked, goal) or 0)
-
-
 class Confirmation:
     """Time goes first to the paired test, then to a second build, and only then to choosing more surely."""
 
-    def __init__(self, study: Study, remeasurer: Remeasurer, goal: int) -> None:
-        self._study, self._remeasurer, self._goal = study, remeasurer, goal
-        self._entries = FinalistQueue(study, remeasurer)
-        self._rng = np.random.default_rng(study.sampler.seed % 2**64)
-        self._most_rounds = _MOST_ROUNDS[study.builds_artifacts]
+    def __init__(
+        self, trials: Sequence[Trial], queue: FinalistQueue, remeasurer: Remeasurer, reporter: Reporter, seed: int
+    ) -> None:
+        self._trials, self._queue, self._remeasurer, self._reporter = trials, queue, remeasurer, reporter
+        self._space, self._goal = trials[0].space, remeasurer.goal
+        self._has_builds = remeasurer.builds.holds_files
+        self._rng = np.random.default_rng(seed % 2**64)
+        self._most_rounds = _MOST_ROUNDS[self._has_builds]
         self._repeats_exactly = False
         self._defaults: list[Candidate] = []
         self._incumbent: Candidate | None = None
@@ -77,21 +76,24 @@ class Confirmation:
             outcome = self._decide()
         except OutOfTime:
             outcome = self._unconfirmed()
-        outcome.goal, outcome.rejected = self._goal, self._entries.rejected
+        outcome.goal, outcome.rejected = self._goal, self._queue.rejected
         outcome.kept_incumbent = self._incumbent is not None and outcome.winner is self._incumbent
         if outcome.verdict == "faster" and outcome.default and outcome.winner:
             before, after = outcome.default.costs[-1], outcome.winner.costs[-1]
             if before * after <= 0:
-                self._study.warn(
+                self._reporter.warn(
                     f"The cost fell from {before:g} to {after:g}, so the speed-up is no ratio. Go by the difference."
                 )
         if not outcome.complete:
-            self._study.warn("The time ran out before the confirmation ended. `optroute finish` completes it.")
+            self._reporter.warn("The time ran out before the confirmation ended. `optroute finish` completes it.")
+        for measurement in outcome.winner.evidence[-1:] if outcome.winner else ():
+            for warning in measurement.details.get("warnings", ()):
+                self._reporter.warn(warning)
         return outcome
 
     def _decide(self) -> Outcome:
-        self._defaults = self._entries.defaults()
-        self._incumbent = self._entries.incumbent()
+        self._defaults = self._queue.defaults()
+        self._incumbent = self._queue.incumbent()
         finalists = self._finalists()
         while True:
             try:
@@ -100,22 +102,22 @@ class Confirmation:
                 loser = withdrawal.candidate
                 if loser in self._defaults:
                     raise MachineFault(f"The default route ran before, and now fails: {withdrawal}") from withdrawal
-                self._entries.reject(loser.build.key, loser.trial, withdrawal.failure)
+                self._queue.reject(loser.build.key, loser.trial, withdrawal.failure)
                 self._incumbent = None if loser is self._incumbent else self._incumbent
                 finalists = [other for other in finalists if other.build.key != loser.build.key] or self._finalists()
 
     def _finalists(self) -> list[Candidate]:
-        queue = self._entries.challengers(default_stands=bool(self._defaults))
+        queue = self._queue.challengers(default_stands=bool(self._defaults))
         finalists = list(islice(queue, 1))
         self._repeats_exactly = all(self._repeated(candidate) for candidate in (*self._defaults, *finalists))
         if not finalists:
             return []
         if self._repeats_exactly:  # The search's own best is next, unless it came first.
-            is_best = finalists[0].trial is ranking.best(self._study.trials)
+            is_best = finalists[0].trial is ranking.best(self._trials)
             return [*finalists, *islice(queue, 0 if is_best else 1)]
         rebuild, wanted = self._seconds_to_rebuild(finalists[0]), _FINALISTS_OF_FUNCTION
-        if self._study.builds_artifacts:  # The more trials, the more of them lead by luck.
-            wanted = int(np.clip(len(self._study.trials) / _TRIALS_A_FINALIST, _FEWEST_FINALISTS, _MOST_FINALISTS))
+        if self._has_builds:  # The more trials, the more of them lead by luck.
+            wanted = int(np.clip(len(self._trials) / _TRIALS_A_FINALIST, _FEWEST_FINALISTS, _MOST_FINALISTS))
         while len(finalists) < min(wanted, self._remeasurer.spare_timings(rebuild) / 2) and (
             entry := next(queue, None)
         ):
@@ -123,27 +125,25 @@ class Confirmation:
         return finalists
 
     def _repeated(self, candidate: Candidate) -> bool:
-        sign = self._study.plan.objective.goals[self._goal].sign
+        sign = self._remeasurer.objective.goals[self._goal].sign
         return candidate.trial is not None and candidate.costs[0] == sign * candidate.trial.values[self._goal]
 
     def _compare(self, finalists: list[Candidate]) -> Outcome:
         incumbent, defaults = self._incumbent, self._defaults
         rebuild = self._seconds_to_rebuild(finalists[0]) if finalists else 0.0
-        challenger = (
-            shortest_as_fast(self._select(finalists, rebuild), finalists, self._study.space) if finalists else None
-        )
+        challenger = shortest_as_fast(self._select(finalists, rebuild), finalists, self._space) if finalists else None
         is_old_default = incumbent and defaults and incumbent.build.key == defaults[0].build.key
         if incumbent and not is_old_default:
             challenger = self._unless_beaten(incumbent, challenger)
         if not defaults:
-            if challenger is None and self._entries.ran_out_of_time:
+            if challenger is None and self._queue.ran_out_of_time:
                 raise OutOfTime
             return Outcome("default-failed", self._unopposed(challenger)) if challenger else Outcome("nothing-eligible")
         default = self._select([*defaults, incumbent] if incumbent and is_old_default else defaults, rebuild)
         if challenger:
             outcome = self._judge(default, challenger)
         else:
-            complete = not self._entries.ran_out_of_time
+            complete = not self._queue.ran_out_of_time
             outcome = Outcome("no-gain", self._unopposed(default), default, NO_SPEEDUP, complete=complete)
         if incumbent and is_old_default and outcome.winner is default:
             outcome.winner = outcome.default = self._unless_beaten(incumbent, default)
@@ -173,12 +173,12 @@ class Confirmation:
     def _built_twice(self, challenger: Candidate) -> tuple[Candidate, Candidate | None]:
         """The faster of its build and a new one made alone, and then the other. An older result keeps its place."""
         sibling = None
-        if self._study.builds_artifacts:
+        if self._has_builds:
             with suppress(OutOfTime):
-                sibling = self._entries.enter(
+                sibling = self._queue.enter(
                     challenger.build.key, challenger.trial, challenger.build.seconds, rebuild=True
                 )
-        if not self._study.builds_artifacts or (sibling and sibling.build.files == challenger.build.files):
+        if not self._has_builds or (sibling and sibling.build.files == challenger.build.files):
             return challenger, challenger
         if sibling and challenger is not self._incumbent and self._select([sibling, challenger]) is sibling:
             return sibling, challenger
@@ -186,7 +186,7 @@ class Confirmation:
 
     def _without_each_group(self, challenger: Candidate, default: Candidate) -> dict[str, Candidate]:
         """The challenger's route with a group of knobs undone, or else the best trial that left the group alone."""
-        study, space = self._study, self._study.space
+        space = self._space
         changes = space.changes(challenger.build.key)
         found = {}
         for group in sorted({space[name].group for name in changes} - {""}):
@@ -194,10 +194,10 @@ class Confirmation:
             candidate = None
             with suppress(OutOfTime):
                 if key != space.default_key and space.allows(key):
-                    candidate = self._entries.enter(key, None, challenger.build.seconds)
-                    best = ranking.best(study.trials_without(group))
-                    if candidate is None and best and best is not study.default:
-                        candidate = self._entries.enter(best.key, best, best.build_seconds)
+                    candidate = self._queue.enter(key, None, challenger.build.seconds)
+                    best = ranking.best(ranking.without_group(self._trials, group))
+                    if candidate is None and best and best is not self._trials[0]:
+                        candidate = self._queue.enter(best.key, best, best.build_seconds)
             found[group] = candidate or default
         return found
 
@@ -226,10 +226,10 @@ class Confirmation:
 
     def _unconfirmed(self) -> Outcome:
         """Nothing is claimed. The default stands if it passed the search's check and has not failed since."""
-        trial, default = self._study.default, next(iter(self._defaults), None)
-        if default is None and trial and not trial.failure and not self._entries.has_rejected(trial.key):
+        trial, default = self._trials[0], next(iter(self._defaults), None)
+        if default is None and not trial.failure and not self._queue.has_rejected(trial.key):
             default = next(
-                (Candidate(build, trial, trial.accuracy) for build in self._study.builds_of(trial.key)), None
+                (Candidate(build, trial, trial.accuracy) for build in self._remeasurer.builds.of(trial.key)), None
             )
         if default is None:
             return Outcome("nothing-eligible", complete=False)

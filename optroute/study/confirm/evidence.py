@@ -10,22 +10,22 @@ from typing import Any
 
 import optroute
 from optroute.study import ranking
+from optroute.study.budget import DevicePool
 from optroute.study.confirm.confirmation import Outcome, Share
 from optroute.study.confirm.finalists import Rejection
 from optroute.study.confirm.remeasure import Candidate
 from optroute.study.observations import importance_of
-from optroute.study.state import Study
+from optroute.study.plan import Plan
 from optroute.study.storage.folder import DEFAULT_FOLDER
-from optroute.study.storage.store import FORMAT
+from optroute.study.storage.store import FORMAT, Store
 from optroute.study.trial import count_failures
 
 
-def compose(study: Study, outcome: Outcome, search_seconds: float) -> dict[str, Any]:
-    winner = _describe(study, outcome.winner, "")
-    default = winner if outcome.default is outcome.winner else _describe(study, outcome.default, f"{DEFAULT_FOLDER}/")
-    for measurement in outcome.winner.evidence[-1:] if outcome.winner else ():
-        for warning in measurement.details.get("warnings", ()):
-            study.warn(warning)
+def compose(
+    plan: Plan, store: Store, outcome: Outcome, pool: DevicePool, search_seconds: float, seed: int, warnings: list[str]
+) -> dict[str, Any]:
+    winner = _describe(plan, outcome.winner, "")
+    default = winner if outcome.default is outcome.winner else _describe(plan, outcome.default, f"{DEFAULT_FOLDER}/")
     return {
         "format": FORMAT,
         "verdict": outcome.verdict,
@@ -33,39 +33,39 @@ def compose(study: Study, outcome: Outcome, search_seconds: float) -> dict[str, 
         "route": winner and winner["route"],
         "artifact": winner and winner["artifact"],
         "route_credited": outcome.second_build is not None and outcome.second_build.low > 1,
-        "rebuild": _rebuild_command(study, winner),
-        "backend": study.plan.backend.name,
+        "rebuild": _rebuild_command(plan, winner),
+        "backend": plan.backend.name,
         "objective": {
-            **study.plan.objective.to_json(),
-            "confirmed": study.plan.objective.goals[outcome.goal].name or None,
+            **plan.objective.to_json(),
+            "confirmed": plan.objective.goals[outcome.goal].name or None,
         },
         "winner": winner,
         "default": default,
-        "default_failure": None if default else _default_failure(study, outcome),
-        "confirmation": _confirmation(study, outcome),
-        "gains": {group: _share(study, share) for group, share in outcome.shares.items()},
-        "front": _front(study),
+        "default_failure": None if default else _default_failure(store, outcome),
+        "confirmation": _confirmation(plan, outcome),
+        "gains": {group: _share(plan, share) for group, share in outcome.shares.items()},
+        "front": _front(plan, store),
         # It takes about a second, which a function's caller pays only on asking for `Result.importance`.
-        "importance": importance_of(study.trials, outcome.goal).to_json() if study.builds_artifacts else None,
-        "study": _search(study, search_seconds, winner, default),
-        **study.plan.context,
-        "warnings": study.warnings,
+        "importance": importance_of(store.trials, outcome.goal).to_json() if plan.backend.artifact_name else None,
+        "study": _search(plan, store, pool, search_seconds, seed, winner, default),
+        **plan.context,
+        "warnings": warnings,
         "optroute": optroute.__version__,
         "written": datetime.now(timezone.utc).isoformat(timespec="seconds"),
     }
 
 
-def _rebuild_command(study: Study, winner: dict[str, Any] | None) -> list[str] | None:
-    if not winner or not study.plan.single_build:
+def _rebuild_command(plan: Plan, winner: dict[str, Any] | None) -> list[str] | None:
+    if not winner or not plan.single_build:
         return None
-    return [*study.plan.single_build, *(f"--pin={name}={value}" for name, value in winner["changes"].items())]
+    return [*plan.single_build, *(f"--pin={name}={value}" for name, value in winner["changes"].items())]
 
 
-def _describe(study: Study, candidate: Candidate | None, prefix: str) -> dict[str, Any] | None:
+def _describe(plan: Plan, candidate: Candidate | None, prefix: str) -> dict[str, Any] | None:
     if candidate is None:
         return None
-    build, name = candidate.build, study.plan.backend.artifact_name
-    changes = study.space.changes(build.key)
+    build, name = candidate.build, plan.backend.artifact_name
+    changes = plan.space.changes(build.key)
     metrics = [measurement.metrics for measurement in candidate.evidence]
     details = [{k: v for k, v in measurement.details.items() if k != "warnings"} for measurement in candidate.evidence]
     memory = [
@@ -73,9 +73,9 @@ def _describe(study: Study, candidate: Candidate | None, prefix: str) -> dict[st
     ]
     return {
         "trial": candidate.trial.number if candidate.trial else None,
-        "route": study.space.decode(build.key),
+        "route": plan.space.decode(build.key),
         "changes": changes,
-        "changes_numerics": [knob for knob in changes if study.space[knob].numerics],
+        "changes_numerics": [knob for knob in changes if plan.space[knob].numerics],
         "artifact": name and {"path": prefix + name, "sha256": build.files[name], "files": build.files},
         "metrics": _typical(metrics) if metrics else candidate.trial and candidate.trial.metrics,
         "peak_memory": max(memory, default=None),
@@ -91,8 +91,8 @@ def _describe(study: Study, candidate: Candidate | None, prefix: str) -> dict[st
     }
 
 
-def _default_failure(study: Study, outcome: Outcome) -> dict[str, Any] | None:
-    default = study.default
+def _default_failure(store: Store, outcome: Outcome) -> dict[str, Any] | None:
+    default = store.default
     if default and default.failure:
         return {
             "trial": default.number,
@@ -119,9 +119,9 @@ def _typical(repeats: list[Any]) -> Any:
     return last
 
 
-def _confirmation(study: Study, outcome: Outcome) -> dict[str, Any]:
+def _confirmation(plan: Plan, outcome: Outcome) -> dict[str, Any]:
     test, challenger = outcome.test, outcome.challenger
-    sign = study.plan.objective.goals[outcome.goal].sign
+    sign = plan.objective.goals[outcome.goal].sign
     return {
         "complete": outcome.complete,
         "pairs": test.rounds if test else 0,
@@ -131,7 +131,7 @@ def _confirmation(study: Study, outcome: Outcome) -> dict[str, Any]:
         and challenger
         and {
             "trial": challenger.trial.number if challenger.trial else None,
-            "changes": study.space.changes(challenger.build.key),
+            "changes": plan.space.changes(challenger.build.key),
             "speedup": asdict(test.speedup()),
             "values": [sign * cost for cost in test.costs[1]],
         },
@@ -141,33 +141,39 @@ def _confirmation(study: Study, outcome: Outcome) -> dict[str, Any]:
     }
 
 
-def _share(study: Study, share: Share) -> dict[str, Any]:
-    without = {"changes": study.space.changes(share.without.build.key), "speedup": asdict(share.speedup_without)}
+def _share(plan: Plan, share: Share) -> dict[str, Any]:
+    without = {"changes": plan.space.changes(share.without.build.key), "speedup": asdict(share.speedup_without)}
     return {"speedup": asdict(share.speedup), "without": without}
 
 
-def _front(study: Study) -> list[dict[str, Any]]:
-    trials = ranking.front(study.trials) if len(study.plan.objective.goals) > 1 else []
+def _front(plan: Plan, store: Store) -> list[dict[str, Any]]:
+    trials = ranking.front(store.trials) if len(plan.objective.goals) > 1 else []
     return [{"trial": trial.number, "values": list(trial.values), "changes": trial.changes} for trial in trials]
 
 
 def _search(
-    study: Study, search_seconds: float, winner: dict[str, Any] | None, default: dict[str, Any] | None
+    plan: Plan,
+    store: Store,
+    pool: DevicePool,
+    search_seconds: float,
+    seed: int,
+    winner: dict[str, Any] | None,
+    default: dict[str, Any] | None,
 ) -> dict[str, Any]:
-    spent, payback = study.budget.spent(), None
-    if study.plan.backend.latency_in_ms and winner and default and winner is not default:
+    spent, payback = pool.budget.spent(), None
+    if plan.backend.latency_in_ms and winner and default and winner is not default:
         saved_ms = default["metrics"]["latency"] - winner["metrics"]["latency"]
         payback = math.ceil(1000 * spent / saved_ms) if saved_ms > 0 else None
     return {
-        "sampler": study.store.state["sampler"],
-        "seed": study.sampler.seed,
-        "trials": len(study.trials),
-        "failures": count_failures(study.trials),
-        "devices": [device.name for device in study.devices],
-        "budget_seconds": study.budget.total,
+        "sampler": store.state["sampler"],
+        "seed": seed,
+        "trials": len(store.trials),
+        "failures": count_failures(store.trials),
+        "devices": [device.name for device in pool],
+        "budget_seconds": pool.budget.total,
         "spent_seconds": spent,
         "search_seconds": search_seconds,
         "confirmation_seconds": spent - search_seconds,
         "inferences_to_pay_back": payback,
-        "identity": study.store.header.identity,
+        "identity": store.header.identity,
     }

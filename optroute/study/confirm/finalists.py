@@ -13,9 +13,10 @@ from optroute.measure.stats import log_gain
 from optroute.space import Key, Space
 from optroute.study import ranking
 from optroute.study.confirm.remeasure import Candidate, Remeasurer
-from optroute.study.state import Study
+from optroute.study.events import Reporter
 from optroute.study.storage.builds import Build
 from optroute.study.trial import Trial
+from optroute.study.warm_start import Incumbent
 
 _WITHIN_OF_BEST = math.log(1.15)
 _WITHIN_OF_DEFAULT = math.log(1.15)
@@ -33,20 +34,36 @@ class Rejection:
     failure: RouteFailed
 
 
-def picked_trial(study: Study) -> Trial | None:
-    if study.plan.pick is None:
+def picked_trial(trials: Sequence[Trial], pick: int | None) -> Trial | None:
+    if pick is None:
         return None
-    if trial := next((trial for trial in ranking.eligible(study.trials) if trial.number == study.plan.pick), None):
+    if trial := next((trial for trial in ranking.eligible(trials) if trial.number == pick), None):
         return trial
-    front = ", ".join(str(trial.number) for trial in ranking.front(study.trials))
-    raise InputError(f"Trial {study.plan.pick} does not exist or failed. Pick one of the best: {front}.")
+    front = ", ".join(str(trial.number) for trial in ranking.front(trials))
+    raise InputError(f"Trial {pick} does not exist or failed. Pick one of the best: {front}.")
+
+
+def goal_to_confirm(trials: Sequence[Trial], picked: Trial | None) -> int:
+    """The first objective, or the one on which the user's pick gains most."""
+    return max(range(len(picked.costs)), key=lambda goal: ranking.gain(trials[0], picked, goal) or 0) if picked else 0
 
 
 class FinalistQueue:
     """Admits candidates, and remembers who was turned away and why."""
 
-    def __init__(self, study: Study, remeasurer: Remeasurer) -> None:
-        self._study, self._remeasurer = study, remeasurer
+    def __init__(
+        self,
+        trials: Sequence[Trial],
+        remeasurer: Remeasurer,
+        reporter: Reporter,
+        picked: Trial | None,
+        recommended: Trial | None,
+        incumbent: Incumbent | None,
+    ) -> None:
+        """The user's `picked` trial is the only finalist. Otherwise the sampler's `recommended` one goes first."""
+        self._trials, self._default, self._reporter = trials, trials[0], reporter
+        self._remeasurer, self._builds = remeasurer, remeasurer.builds
+        self._picked, self._recommended, self._incumbent = picked, recommended, incumbent
         self.rejected: list[Rejection] = []
         self.ran_out_of_time = False
         """Whether a finalist was passed over for lack of time."""
@@ -61,8 +78,8 @@ class FinalistQueue:
     def reject(self, key: Key, trial: Trial | None, failure: RouteFailed) -> None:
         self.rejected.append(Rejection(key, trial, failure))
         who = "A contender" if trial is None else f"Trial {trial.number}"
-        who = "The default route" if trial is self._study.default else who
-        self._study.warn(f"{who} failed in the confirmation: {failure}")
+        who = "The default route" if trial is self._default else who
+        self._reporter.warn(f"{who} failed in the confirmation: {failure}")
 
     def has_rejected(self, key: Key) -> bool:
         return any(rejection.key == key for rejection in self.rejected)
@@ -71,7 +88,7 @@ class FinalistQueue:
         """Admit a route's build. One is made if there is none or `rebuild` asks, and `seconds` can be spared."""
         if any(rejection.key == key and rejection.trial is trial for rejection in self.rejected):
             return None
-        if not rebuild and (builds := self._study.builds_of(key)):
+        if not rebuild and (builds := self._builds.of(key)):
             return self.admit(builds[0], trial)
         return self._built(key, trial) if self._remeasurer.can_build(seconds) else None
 
@@ -83,22 +100,17 @@ class FinalistQueue:
             return None
 
     def defaults(self) -> list[Candidate]:
-        default = self._study.default
-        if default is None or default.failure:
+        if (default := self._default).failure:
             return []
-        admitted = [self.admit(build, default) for build in self._study.builds_of(default.key)]
+        admitted = [self.admit(build, default) for build in self._builds.of(default.key)]
         return [candidate for candidate in admitted or [self._built(default.key, default)] if candidate]
 
     def incumbent(self) -> Candidate | None:
-        if (incumbent := self._study.plan.prior.incumbent) is None:
+        if (incumbent := self._incumbent) is None:
             return None
-        build = (
-            self._remeasurer.adopt(incumbent.copied_to(self._study.builds))
-            if incumbent.build.files
-            else incumbent.build
-        )
-        if not self._study.builds.is_intact(build):
-            self._study.warn("The older study's artifact has changed since it was delivered, so it is left out.")
+        build = self._remeasurer.adopt(incumbent.copied_to(self._builds)) if incumbent.build.files else incumbent.build
+        if not self._builds.is_intact(build):
+            self._reporter.warn("The older study's artifact has changed since it was delivered, so it is left out.")
             return None
         return self.admit(build, None)
 
@@ -118,15 +130,13 @@ class FinalistQueue:
             self.ran_out_of_time = True
 
     def _candidates(self, default_stands: bool) -> list[Trial]:
-        study, default = self._study, self._study.default
-        assert default
-        picked = picked_trial(study)
-        leaders = ranking.leaders(study.trials, _MOST_CANDIDATES)
-        if not study.builds_artifacts:  # A function's default is not timed again during the search.
-            leaders[_PLAIN_LEADERS:_PLAIN_LEADERS] = _despite_drift(study.trials)[:_MOST_CANDIDATES]
-        short = ranking.shortest_near_best(study.trials)
+        trials, default, picked = self._trials, self._default, self._picked
+        leaders = ranking.leaders(trials, _MOST_CANDIDATES)
+        if not self._builds.holds_files:  # A function's default is not timed again during the search.
+            leaders[_PLAIN_LEADERS:_PLAIN_LEADERS] = _despite_drift(trials)[:_MOST_CANDIDATES]
+        short = ranking.shortest_near_best(trials)
         leaders[1:1] = [trial for trial in short if log_gain(trial.costs[0], leaders[0].costs[0]) < NEGLIGIBLE][-1:]
-        ranked = [picked] if picked else [*study.recommended()[:1], *leaders]
+        ranked = [picked] if picked else filter(None, [self._recommended, *leaders])
         distinct: dict[object, Trial] = {default.fingerprint or default.number: default}
         for trial in ranked:
             if picked or not default_stands or log_gain(trial.costs[0], default.costs[0]) < _WITHIN_OF_DEFAULT:

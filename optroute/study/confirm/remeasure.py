@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import statistics
 import threading
 import time
@@ -15,9 +14,7 @@ from optroute.backends.base import Check, Measurement
 from optroute.errors import Cancelled, RouteFailed
 from optroute.measure.paired_test import FIRST_LOOK, OutOfTime
 from optroute.space import Key
-from optroute.study import pacing
-from optroute.study.evaluator import Measured
-from optroute.study.state import Study
+from optroute.study.evaluator import Evaluator, Measured
 from optroute.study.storage.builds import Build
 from optroute.study.trial import Trial
 
@@ -58,54 +55,54 @@ class Withdrawn(Exception):
 
 
 class Remeasurer:
-    def __init__(self, study: Study, goal: int) -> None:
-        self._study, self._goal = study, goal
+    def __init__(
+        self, evaluator: Evaluator, goal: int, seconds: float, timing_seconds: float, cold_build_seconds: float
+    ) -> None:
+        """It has `seconds` in all. The other two are what a timing and a build with no cache have taken so far."""
         self._cancel = threading.Event()
-        self._evaluator = study.evaluator(study.devices[0], self._cancel)
-        self._seconds = [pacing.timing_seconds(study)]
+        self._evaluator = replace(evaluator, cancel=self._cancel)
+        self.goal, self.builds, self.objective = goal, evaluator.builds, evaluator.objective
+        self._seconds, self._cold_build_seconds = [timing_seconds], cold_build_seconds
         self._calls = 0
         self._made: list[Build] = []
-        self._end = time.monotonic() + (study.budget.left() if study.plan.search else math.inf)
+        self._end = time.monotonic() + seconds
 
     @contextmanager
     def opened(self) -> Iterator[None]:
         """Afterwards, the builds made here are gone unless the caller has kept them."""
         alarm = start_alarm(self._seconds_left() + _OVERRUN_SECONDS, self._cancel)
         try:
-            for device in self._study.devices:
-                self._study.evaluator(device).keep_ready("build", int(device is self._evaluator.device))
+            self._evaluator.keep_ready("build", 1)
             self._evaluator.keep_ready("measure", min(_SPARES, self._evaluator.device.capacity(0)))
             yield
         finally:
             alarm.cancel()
             for build in self._made:
-                if build not in self._study.builds.of(build.key):
-                    self._study.builds.discard(build)
+                if build not in self.builds.of(build.key):
+                    self.builds.discard(build)
 
     def timings_left(self) -> float:
         by_time = self._seconds_left() / max(self._timing_seconds(), 1e-9)
-        return by_time if self._study.builds_artifacts else min(by_time, MOST_FUNCTION_CALLS - self._calls)
+        return by_time if self.builds.holds_files else min(by_time, MOST_FUNCTION_CALLS - self._calls)
 
     def spare_timings(self, build_seconds: float = 0.0) -> float:
         """Those that the paired test with the default does not need, nor a build of that length and its own timings."""
         # A trial's build may have had a cache. The default's had none, nor has one made here.
-        cold = max(build_seconds, self._study.default.build_seconds if self._study.default else 0.0)
+        cold = max(build_seconds, self._cold_build_seconds)
         for_build = _BUILD_MARGIN * cold / max(self._timing_seconds(), 1e-9) + _SECOND_BUILD_TIMINGS
         return self.timings_left() - _TEST_TIMINGS - (for_build if build_seconds else 0)
 
     def can_build(self, seconds: float) -> bool:
-        return not self._study.builds_artifacts or self.spare_timings(seconds) > 0
+        return not self.builds.holds_files or self.spare_timings(seconds) > 0
 
     def build(self, key: Key) -> Build:
         """A build that runs late is given up while there is still time for the paired test."""
-        if not self._study.builds_artifacts:
+        if not self.builds.holds_files:
             return Build(key)
         late = threading.Event()
         alarm = start_alarm(self._seconds_left() - 1.25 * _TEST_TIMINGS * self._timing_seconds(), late)
         try:
-            return self.adopt(
-                self._in_time(lambda: self._study.evaluator(self._evaluator.device, late).build(key, alone=True))
-            )
+            return self.adopt(self._in_time(lambda: replace(self._evaluator, cancel=late).build(key, alone=True)))
         finally:
             alarm.cancel()
 
@@ -117,18 +114,18 @@ class Remeasurer:
         """Check the build on every sample, the held-out ones included. Raises `RouteFailed`."""
         candidate = Candidate(build, trial)
         measurement = self._measure(candidate, "final").measurement
-        self._study.plan.objective.check_limits(measurement.metrics)
+        self.objective.check_limits(measurement.metrics)
         candidate.accuracy = measurement.accuracy
         return candidate
 
     def time(self, arm: Candidate) -> float:
         try:
-            return self._measure(arm, "none").costs[self._goal]
+            return self._measure(arm, "none").costs[self.goal]
         except RouteFailed as failure:
             raise Withdrawn(arm, failure) from failure
 
     def _measure(self, candidate: Candidate, check: Check) -> Measured:
-        if self.timings_left() < (0 if self._study.builds_artifacts else 1):
+        if self.timings_left() < (0 if self.builds.holds_files else 1):
             raise OutOfTime
         started = time.monotonic()
         self._calls += 1
@@ -138,7 +135,7 @@ class Remeasurer:
         measured = self._in_time(lambda: evaluator.measure(candidate.build, check))
         self._seconds.append(time.monotonic() - started - measured.measurement.check_seconds)
         candidate.measurements.append(measured.measurement)
-        candidate.costs.append(measured.costs[self._goal])
+        candidate.costs.append(measured.costs[self.goal])
         return measured
 
     def _timing_seconds(self) -> float:

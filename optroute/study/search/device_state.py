@@ -14,7 +14,6 @@ from optroute.workers.device import Device, Role
 _ASSUMED_BUILD_BYTES = 4 * 2**30
 _MOST_BUILD_SPARES = 16
 MOST_MEASURE_SPARES = 4
-_RETRIES = 3
 _RETIMINGS_KEPT = 3
 _RETIME_SECONDS = 30.0
 _RETIME_SHARE = 0.04
@@ -48,31 +47,13 @@ class Drift:
         return tuple(cost / self.scale(goal) for goal, cost in enumerate(costs))
 
 
-class Retries:
-    """After a fault of the machine, a device rests for longer each time, until the fault counts as lasting."""
-
-    def __init__(self) -> None:
-        self.faults = 0
-        self._rest_until = 0.0
-
-    @property
-    def is_resting(self) -> bool:
-        return time.monotonic() < self._rest_until
-
-    def allow_another(self) -> bool:
-        self.faults += 1
-        self._rest_until = time.monotonic() + 2 ** (self.faults - 1)
-        return self.faults <= _RETRIES
-
-
 class DeviceState:
-    def __init__(self, device: Device, jobs: int | None, initial_concurrency: int | None) -> None:
+    def __init__(self, device: Device, jobs: int | None = None, initial_concurrency: int | None = None) -> None:
         self.device = device
         self._most_at_first = initial_concurrency
         self.concurrency = ConcurrencyLimit(jobs)
         self.drift = Drift()
         self.finished_builds = 0
-        self.retries = Retries()
         self._bytes_per_build = _ASSUMED_BUILD_BYTES
 
     def start(self, baseline: Build | None) -> None:

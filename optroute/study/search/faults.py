@@ -1,17 +1,23 @@
-"""Telling the machine's faults from a route's."""
+"""The policy on faults: whether a failure is the route's or the machine's, and what is then tried again."""
 
 from __future__ import annotations
 
 import re
-from collections import defaultdict
+import time
+from collections import defaultdict, deque
+from dataclasses import dataclass, replace
 from itertools import takewhile
 
-from optroute.errors import MachineFault, OutOfMemory, TimedOut
-from optroute.study.search.task import TaskRun
-from optroute.study.state import Study
+from optroute.errors import DeviceLost, MachineFault, OutOfMemory, TimedOut
+from optroute.study.budget import DevicePool
+from optroute.study.events import Listener
+from optroute.study.search.device_state import DeviceState
+from optroute.study.search.task import Task, TaskRun
+from optroute.study.search.trial_writer import TrialWriter
+from optroute.study.storage.store import Store
 from optroute.study.trial import Trial
-from optroute.workers.device import Device
 
+_RETRIES = 3
 _SUSPICIOUS_STREAK = 5
 _SUSPICIOUS_ENDING = 2
 _STALLING_NEIGHBOURS = 2
@@ -20,45 +26,99 @@ _NO_MEMORY = re.compile(
 )
 
 
-def lacked_memory(run: TaskRun) -> bool:
+@dataclass
+class _Health:
+    faults: int = 0
+    """Since the device's last trial."""
+    rest_until: float = 0.0
+    streak_to_check: int = _SUSPICIOUS_STREAK
+
+
+class FaultPolicy:
+    """It adds what must be tried again to the scheduler's `queue`, and takes lost devices out of the `pool`."""
+
+    def __init__(
+        self, queue: deque[Task], pool: DevicePool, store: Store, writer: TrialWriter, listener: Listener
+    ) -> None:
+        self._queue, self._pool, self._store, self._writer, self._listener = queue, pool, store, writer, listener
+        self._health: dict[DeviceState, _Health] = defaultdict(_Health)
+
+    def is_resting(self, state: DeviceState) -> bool:
+        return time.monotonic() < self._health[state].rest_until
+
+    def retry(self, run: TaskRun, task: Task | None = None) -> None:
+        """Forget the run, and queue its task again, or `task` in its place."""
+        self._writer.drop(run)
+        if run.task.purpose != "retime" and (run.task.only_on is None or run.task.only_on in self._pool):
+            self._queue.append(task or run.task)
+
+    def on_machine_fault(self, run: TaskRun, fault: MachineFault) -> None:
+        """The device rests for longer each time, until the fault counts as lasting."""
+        self.retry(run)
+        state, health, may_pass = run.state, self._health[run.state], not isinstance(fault, DeviceLost)
+        if state.device not in self._pool or (may_pass and self.is_resting(state)):
+            return  # Faults that come together count once.
+        if may_pass and health.faults < _RETRIES:
+            health.rest_until = time.monotonic() + 2**health.faults
+            health.faults += 1
+            self._listener.warn(f"{str(fault).rstrip('.')}. Trying again.")
+        else:
+            self._give_up(state, fault)
+
+    def excuses(self, run: TaskRun) -> bool:
+        """Whether a lost device or the run's neighbours may have caused its failure. It is then tried again."""
+        if run.failure and run.state.device not in self._pool:
+            self.retry(run)
+            return True
+        if not _was_overloaded(run):
+            return False
+        limit, among = run.state.concurrency, run.neighbours + 1
+        limit.overloaded(among)
+        self.retry(run, replace(run.task, alone=_lacked_memory(run) or limit.is_fixed, failed_among=among))
+        self._listener.note(f"Parallel builds crowded {run.state.device.name}. Going on with {limit.now} at once.")
+        return True
+
+    def after_trial(self, run: TaskRun) -> None:
+        self._health[run.state].faults = 0
+        if run.failure and run.task.failed_among:
+            run.state.concurrency.restore(run.task.failed_among)
+
+    def check_health(self, state: DeviceState, is_last: bool) -> None:
+        """A broken device can look like a run of bad routes. Building the default on it again tells them apart."""
+        default, health = self._store.default, self._health[state]
+        suspicious = _SUSPICIOUS_ENDING if is_last else health.streak_to_check
+        if default and not default.failure and len(self._streak(state)) >= suspicious:
+            health.streak_to_check *= 2
+            self._queue.appendleft(Task(default.key, "health_check", only_on=state.device))
+
+    def on_default_failed(self, run: TaskRun) -> None:
+        """The device is to blame, so the routes that have just failed on it are taken back."""
+        retracted = self._writer.retract(self._streak(run.state))
+        self._queue.extend([run.task, *(Task(trial.key) for trial in retracted)])
+        why = f"The default route worked before and now fails ({run.failure})"
+        self._give_up(run.state, MachineFault(f"{why}, so the routes that just failed are not to blame."))
+
+    def _streak(self, state: DeviceState) -> list[Trial]:
+        """The trials that have failed on the device since the last that worked there."""
+        here = (trial for trial in reversed(self._store.trials) if trial.device == state.device.name)
+        return list(takewhile(lambda trial: trial.failure not in (None, "limit"), here))
+
+    def _give_up(self, state: DeviceState, fault: MachineFault) -> None:
+        self._pool.lose(state.device, fault)
+        for task in [task for task in self._queue if task.only_on is state.device]:
+            self._queue.remove(task)
+
+
+def _lacked_memory(run: TaskRun) -> bool:
     failure = run.failure
     return failure is not None and (
         isinstance(failure, OutOfMemory) or bool(_NO_MEMORY.search(f"{failure}{failure.log}"))
     )
 
 
-def was_overloaded(run: TaskRun) -> bool:
-    """Whether neighbours may have caused the failure: memory ran out, or every build on the device stood still."""
-    if lacked_memory(run):
+def _was_overloaded(run: TaskRun) -> bool:
+    """Whether memory ran out beside other work, or every build on the device stood still."""
+    if _lacked_memory(run):
         return run.shared_host
     stood_still = run.state.finished_builds == run.builds_finished_before and run.build is None
     return isinstance(run.failure, TimedOut) and stood_still and run.neighbours >= _STALLING_NEIGHBOURS
-
-
-def lose_device(study: Study, device: Device, fault: MachineFault) -> None:
-    study.devices.remove(device)
-    study.budget.lose_device()
-    study.warn(f"Lost {device.name}, and going on without it: {fault}")
-
-
-class FaultPolicy:
-    """A broken device can look like a run of bad routes. Building the default on it again tells them apart."""
-
-    def __init__(self, study: Study) -> None:
-        self._study = study
-        self._streak_to_check: dict[Device, int] = defaultdict(lambda: _SUSPICIOUS_STREAK)
-
-    def wants_health_check(self, device: Device, is_last: bool) -> bool:
-        """Whether so many routes in a row have failed on the device that the default should be built there again."""
-        default = self._study.default
-        if not self._study.builds_artifacts or default is None or default.failure:
-            return False
-        if len(self.streak(device)) < (_SUSPICIOUS_ENDING if is_last else self._streak_to_check[device]):
-            return False
-        self._streak_to_check[device] *= 2
-        return True
-
-    def streak(self, device: Device) -> list[Trial]:
-        """The trials that have failed on the device since the last that worked there."""
-        here = (trial for trial in reversed(self._study.trials) if trial.device == device.name)
-        return list(takewhile(lambda trial: trial.failure not in (None, "limit"), here))

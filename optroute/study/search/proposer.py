@@ -2,40 +2,72 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
+from dataclasses import replace
 
-from optroute.space import Key
-from optroute.study import pacing
-from optroute.study.state import Study
+from optroute.samplers.base import RouteSampler
+from optroute.samplers.history import History, Observation
+from optroute.samplers.scalarising import scalarised
+from optroute.space import Key, Route
+from optroute.study.observations import ObservationCache
+from optroute.study.pacing import Pacing
+from optroute.study.storage.store import Store
+from optroute.study.trial import Trial
 
 
 class Proposer:
-    def __init__(self, study: Study) -> None:
-        self._study = study
-        space, plan = study.space, study.plan
-        tried = {space.default_key, *(trial.key for trial in study.trials)}
-        self._first = [key for key in dict.fromkeys(map(space.encode, (*plan.first, *plan.cheap))) if key not in tried]
-        self.cheap = frozenset(map(space.encode, plan.cheap))
+    def __init__(
+        self,
+        sampler: RouteSampler,
+        store: Store,
+        pacing: Pacing,
+        first: Sequence[Route],
+        cheap: Sequence[Route],
+        prior: Sequence[Observation],
+    ) -> None:
+        self._sampler, self._store, self._pacing, self._prior = sampler, store, pacing, prior
+        self._observed = ObservationCache()
+        tried = {store.space.default_key, *(trial.key for trial in store.trials)}
+        self._first = [key for key in dict.fromkeys(map(store.space.encode, (*first, *cheap))) if key not in tried]
+        self.cheap = frozenset(map(store.space.encode, cheap))
         self.is_exhausted = False
 
     @property
     def has_cheap(self) -> bool:
         return not self.cheap.isdisjoint(self._first)
 
-    def take(self, pending: Sequence[Key], concurrency: int) -> Key | None:
+    def reason_to_stop(self, pending: int = 0) -> str | None:
+        reason = self._pacing.reason_to_stop(pending, self.has_cheap)
+        return reason or ("there is no route left to try" if self.is_exhausted else None)
+
+    def has_work(self, concurrency: int) -> bool:
+        """Only asking the sampler shows whether a route is left. Its answer is kept to go first."""
+        if not self.reason_to_stop() and self._store.trials and (key := self.ask((), concurrency)) is not None:
+            self._first.insert(0, key)
+        return not self.reason_to_stop()
+
+    def ask(self, pending: Sequence[Key] = (), concurrency: int = 1) -> Key | None:
         """Where only a cheap route still fits in the time, the others are passed over."""
-        study = self._study
-        if self.has_cheap and not pacing.fits(study, pending=len(pending)):
+        if self.has_cheap and not self._pacing.fits(pending=len(pending)):
             self._first.sort(key=lambda key: key not in self.cheap)
         if self._first:
             return self._first.pop(0)
-        limit = study.plan.limits.trials
-        trials_left = None if limit is None else limit - len(study.trials) - len(pending)
-        key = study.sampler.propose(
-            study.history(pending, trials_left, pacing.search_seconds_left(study) * concurrency)
-        )
+        key = self._sampler.propose(self._history(pending, self._pacing.search_seconds_left() * concurrency))
         self.is_exhausted = key is None
         return key
 
-    def put_back(self, key: Key) -> None:
-        self._first.insert(0, key)
+    def recommended(self) -> Trial | None:
+        """The trial that the sampler holds to be best on the first objective."""
+        history = History(self._store.space, self._observed.of(self._store.trials), prior=self._prior)
+        return next((self._store.trials[position] for position in self._sampler.rank(history)), None)
+
+    def _history(self, pending: Sequence[Key], seconds_left: float) -> History:
+        """With several objectives, each proposal sees its own mix of them."""
+        trials = self._store.trials
+        observations = self._observed.of(trials)
+        if len(self._store.header.objective.goals) > 1:
+            costs = scalarised([trial.costs for trial in trials], self._sampler.seed, len(trials) + len(pending))
+            observations = [replace(seen, cost=cost) for seen, cost in zip(observations, costs, strict=True)]
+        left = self._pacing.trials_left(len(pending)), None if math.isinf(seconds_left) else seconds_left
+        return History(self._store.space, observations, pending, *left, self._prior, self._observed.keys)

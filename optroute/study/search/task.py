@@ -1,9 +1,10 @@
-"""One piece of the search's work, from its task to its outcome. `TaskRun.run` has a thread of its own."""
+"""One piece of the search's work, and its outcome."""
 
 from __future__ import annotations
 
 import threading
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -12,6 +13,8 @@ from optroute.space import Key
 from optroute.study.evaluator import Evaluator, Measured
 from optroute.study.search.device_state import DeviceState
 from optroute.study.storage.builds import Build
+from optroute.study.trial import Trial
+from optroute.workers.device import Device
 
 Purpose = Literal["trial", "baseline", "health_check", "retime"]
 """Besides trials: another build of the default to compete as the baseline, one to see that the machine still builds,
@@ -25,35 +28,31 @@ class Task:
     alone: bool = False
     failed_among: int = 0
     """For a second try, how many builds ran at once when the first failed."""
-    state: DeviceState | None = None
-    """Where it must run, if that matters."""
+    only_on: Device | None = None
 
 
 class Claims:
-    """Which run measures each distinct artifact."""
+    """For each distinct artifact, by its fingerprint, the run that is measuring it or the trial that has."""
 
-    def __init__(self, measured: list[str]) -> None:
-        self._owners: dict[str, object] = dict.fromkeys(measured)
+    def __init__(self, trials: Sequence[Trial]) -> None:
+        self._owners: dict[str | None, TaskRun | Trial] = {t.fingerprint: t for t in reversed(trials) if t.fingerprint}
         self._lock = threading.Lock()
 
-    def take(self, fingerprint: str | None, owner: object) -> bool:
-        with self._lock:
-            return fingerprint is None or self._owners.setdefault(fingerprint, owner) is owner
+    def owner(self, fingerprint: str | None) -> TaskRun | Trial | None:
+        return self._owners.get(fingerprint)
 
-    def settle(self, fingerprint: str | None, owner: object, measured: bool) -> None:
+    def take(self, fingerprint: str | None, run: TaskRun) -> bool:
         with self._lock:
-            if fingerprint is not None and self._owners.get(fingerprint) is owner:
-                if measured:
-                    self._owners[fingerprint] = None
-                else:
-                    del self._owners[fingerprint]
+            return fingerprint is None or self._owners.setdefault(fingerprint, run) is run
 
-    def release(self, fingerprint: str) -> None:
+    def settle(self, trial: Trial) -> None:
+        if trial.fingerprint:
+            self._owners[trial.fingerprint] = trial
+
+    def release(self, fingerprint: str | None, owner: TaskRun | Trial) -> None:
         with self._lock:
-            del self._owners[fingerprint]
-
-    def is_taken(self, fingerprint: str | None) -> bool:
-        return fingerprint in self._owners
+            if self._owners.get(fingerprint) is owner:
+                del self._owners[fingerprint]
 
 
 @dataclass(eq=False)
@@ -62,14 +61,14 @@ class TaskRun:
     state: DeviceState
     evaluator: Evaluator
     claims: Claims
-    baseline: Build | None
+    baseline: Build | None = None
     """A build of the default that is known to run."""
     give_up_above: float | None = None
 
     started: float = field(default_factory=time.monotonic)
     builds_finished_before: int = 0
     concurrency: int = 1
-    """The state's, when it started."""
+    """The device's limit when it started."""
     neighbours: int = 0
     """The most other builds that ran beside it."""
     shared_host: bool = False
@@ -78,11 +77,10 @@ class TaskRun:
     measured: Measured | None = None
     failure: RouteFailed | None = None
     is_duplicate: bool = False
-    seconds: float = 0.0
     failed_after: float = 0.0
     """How long the step that failed took."""
 
-    def run(self) -> None:
+    def execute(self) -> None:
         step_started = self.started
         try:
             if self.task.purpose == "retime":
@@ -96,8 +94,6 @@ class TaskRun:
                 self._measure(self.build)
         except RouteFailed as failure:
             self.failure, self.failed_after = failure, time.monotonic() - step_started
-        finally:
-            self.seconds = time.monotonic() - self.started
 
     def cancel(self) -> None:
         assert self.evaluator.cancel

@@ -1,4 +1,4 @@
-"""Turning finished runs into stored trials."""
+"""Turning finished task runs into stored trials."""
 
 from __future__ import annotations
 
@@ -7,85 +7,84 @@ from dataclasses import replace
 
 from optroute.errors import InputError
 from optroute.objective import MissingMetric
+from optroute.study.budget import Budget
 from optroute.study.evaluator import Measured
-from optroute.study.search.device_state import MOST_MEASURE_SPARES, DeviceState
+from optroute.study.events import Reporter
+from optroute.study.search.device_state import MOST_MEASURE_SPARES
 from optroute.study.search.task import Claims, TaskRun
-from optroute.study.state import Study
+from optroute.study.storage.builds import BuildStore
+from optroute.study.storage.store import Store
 from optroute.study.trial import Trial
+from optroute.workers.device import Device
 
 _LONGEST_MESSAGE = 1000
+_SHARED_BY_DUPLICATES = ("values", "costs", "failure", "message", "metrics", "accuracy")
 
 
 class TrialWriter:
-    def __init__(self, study: Study) -> None:
-        self._study = study
-        self._measured = {trial.fingerprint: trial for trial in reversed(study.trials) if trial.fingerprint}
-        self.claims = Claims(list(self._measured))
+    def __init__(self, store: Store, builds: BuildStore, budget: Budget, reporter: Reporter) -> None:
+        self._store, self._builds, self._budget, self._reporter = store, builds, budget, reporter
+        self.claims = Claims(store.trials)
         self.duplicates: list[TaskRun] = []
-        """Attempts that wait for another's measurement of the same artifact."""
+        """Runs that wait for another's measurement of the same artifact."""
 
-    def enter(self, run: TaskRun) -> None:
+    def add(self, run: TaskRun) -> None:
         if run.is_duplicate:
             self.duplicates.append(run)
             return
-        if isinstance(run.failure, MissingMetric) and not self._study.trials:
+        if isinstance(run.failure, MissingMetric) and not self._store.trials:
             raise InputError(str(run.failure))
-        if run.measured and "timing_seconds" not in self._study.store.state:
-            self.note_timing_cost(run.measured, run.state)
-        trial = self._trial(run)
-        self._store(run, trial)
-        if trial.fingerprint:
-            self._measured[trial.fingerprint] = trial
-            self.claims.settle(trial.fingerprint, run, measured=True)
+        if run.measured and "timing_seconds" not in self._store.state:
+            self.note_timing_cost(run.measured, run.state.device)
+        self._write(run, trial := self._trial(run))
+        self.claims.settle(trial)
+        if run.failure and trial is self._store.default:
+            why = str(run.failure).rstrip(".") or "no reason was given"
+            self._reporter.warn(f"The default route fails ({trial.failure}): {why}. No speed-up will be claimed.")
 
     def drop(self, run: TaskRun) -> None:
-        """Forget an run that says nothing about its route."""
+        """Forget a run that says nothing about its route."""
         if run.build:
-            self.claims.settle(run.build.fingerprint, run, measured=False)
-            self._study.builds.discard(run.build)
+            self.claims.release(run.build.fingerprint, run)
+            self._builds.discard(run.build)
 
-    def withdraw(self, failed: Iterable[Trial]) -> list[Trial]:
+    def retract(self, failed: Iterable[Trial]) -> list[Trial]:
         """Take back failures that were the machine's, and the duplicates that shared them. Gives all of these."""
         numbers = {trial.number for trial in failed}
-        withdrawn = [trial for trial in self._study.trials if {trial.number, trial.same_as} & numbers]
-        self._study.store.retract({trial.number for trial in withdrawn})
-        for trial in withdrawn:
-            if trial.fingerprint and self._measured.get(trial.fingerprint) is trial:
-                del self._measured[trial.fingerprint]
-                self.claims.release(trial.fingerprint)
-        return withdrawn
+        retracted = [trial for trial in self._store.trials if {trial.number, trial.same_as} & numbers]
+        self._store.retract({trial.number for trial in retracted})
+        for trial in retracted:
+            self.claims.release(trial.fingerprint, trial)
+        return retracted
 
     def resolve_duplicates(self) -> list[TaskRun]:
         """Store the duplicates whose original has been measured. Gives those whose original was dropped."""
         orphans, waiting, self.duplicates = [], self.duplicates, []
-        for duplicate in waiting:
-            assert duplicate.build
-            if original := self._measured.get(duplicate.build.fingerprint or ""):
-                own = self._trial(duplicate)
-                taken = {
-                    name: getattr(original, name)
-                    for name in ("values", "costs", "failure", "message", "metrics", "accuracy")
-                }
-                self._store(duplicate, replace(own, same_as=original.number, **taken))
-            elif self.claims.is_taken(duplicate.build.fingerprint):
-                self.duplicates.append(duplicate)
+        for run in waiting:
+            assert run.build
+            original = self.claims.owner(run.build.fingerprint)
+            if isinstance(original, Trial):
+                shared = {name: getattr(original, name) for name in _SHARED_BY_DUPLICATES}
+                self._write(run, replace(self._trial(run), same_as=original.number, **shared))
+            elif original:
+                self.duplicates.append(run)
             else:
-                self.drop(duplicate)
-                orphans.append(duplicate)
+                self.drop(run)
+                orphans.append(run)
         return orphans
 
-    def note_timing_cost(self, measured: Measured, state: DeviceState) -> None:
+    def note_timing_cost(self, measured: Measured, device: Device) -> None:
         """Several workers start side by side, so a timing waits for only a part of one start."""
-        start = measured.start_seconds / min(state.device.capacity(0), MOST_MEASURE_SPARES)
-        self._study.store.put(timing_seconds=start + measured.seconds - measured.measurement.check_seconds)
+        start = measured.start_seconds / min(device.capacity(0), MOST_MEASURE_SPARES)
+        self._store.put(timing_seconds=start + measured.seconds - measured.measurement.check_seconds)
 
     def _trial(self, run: TaskRun) -> Trial:
         build, measured, failure = run.build, run.measured, run.failure
         costs = measured.costs if measured and not failure else ()
-        goals = self._study.plan.objective.goals
+        goals = self._store.header.objective.goals
         return Trial(
-            number=self._study.store.next_number(),
-            space=self._study.space,
+            number=self._store.next_number(),
+            space=self._store.space,
             key=run.task.key,
             values=tuple(goal.sign * cost for goal, cost in zip(goals, costs, strict=False)),
             costs=run.state.drift.removed_from(costs),
@@ -95,17 +94,16 @@ class TrialWriter:
             accuracy=measured.measurement.accuracy if measured else failure.accuracy if failure else None,
             build_seconds=build.seconds if build else run.failed_after,
             measure_seconds=measured.seconds if measured else run.failed_after if build else 0.0,
-            spent=self._study.budget.spent(),
+            spent=self._budget.spent(),
             device=run.state.device.name,
             fingerprint=build.fingerprint if build else None,
             cached=build is not None and build.cached,
         )
 
-    def _store(self, run: TaskRun, trial: Trial) -> None:
-        study = self._study
-        if run.build and study.builds_artifacts:
-            study.listener.built(trial, study.builds.folder(run.build))
+    def _write(self, run: TaskRun, trial: Trial) -> None:
+        if run.build and run.build.name:
+            self._reporter.listener.built(trial, self._builds.folder(run.build))
             # The build goes first, so that no stored trial lacks its own after a kill.
-            (study.builds.discard if trial.failure else study.builds.keep)(run.build)
-        study.store.add(trial, run.failure.log if run.failure else "")
-        study.listener.trial(trial)
+            (self._builds.discard if trial.failure else self._builds.keep)(run.build)
+        self._store.add(trial, run.failure.log if run.failure else "")
+        self._reporter.listener.trial(trial)

@@ -1,11 +1,13 @@
-"""The builds that are still in the running, on disk."""
+"""The builds that may yet be delivered, on disk."""
 
 from __future__ import annotations
 
 import json
+import math
+import os
 import secrets
 import shutil
-from collections.abc import Container
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -13,6 +15,11 @@ from typing import Any
 
 from optroute.files import first_changed, to_json, write_atomically
 from optroute.space import Key
+from optroute.study import ranking
+from optroute.study.trial import Trial
+
+KEPT_LEADERS = 6
+_KEPT_OF_FRONT = 8
 
 
 @dataclass(frozen=True)
@@ -37,8 +44,10 @@ class Build:
 class BuildStore:
     """A build counts once its note is written beside its folder. Whatever else a kill left there is removed."""
 
-    def __init__(self, root: Path) -> None:
-        self._root = root
+    def __init__(self, root: Path | None) -> None:
+        """Without a `root`, the backend builds nothing, and every route has an empty build."""
+        self.holds_files = root is not None
+        self._root = root = root or Path(os.devnull)
         self._builds: list[Build] = []
         for note in root.glob("*.json"):
             with suppress(OSError, ValueError, TypeError, KeyError):
@@ -64,6 +73,8 @@ class BuildStore:
 
     def of(self, key: Key) -> list[Build]:
         """The builds of one route, those made alone first."""
+        if not self.holds_files:
+            return [Build(key)]
         return sorted((build for build in self._builds if build.key == key), key=lambda build: not build.alone)
 
     def keep(self, build: Build) -> None:
@@ -77,7 +88,17 @@ class BuildStore:
             _remove(self._root / f"{build.name}.json")
             _remove(self.folder(build))
 
-    def keep_only(self, keys: Container[Key]) -> None:
+    def prune(self, trials: Sequence[Trial]) -> None:
+        """Keep only the builds that the confirmation is likely to want."""
+        if not trials:
+            return
+        wanted = [trials[0], *ranking.leaders(trials, KEPT_LEADERS), *ranking.shortest_near_best(trials)]
+        for group in {knob.group for knob in trials[0].space if knob.group}:
+            wanted += ranking.leaders(ranking.without_group(trials, group), 1)
+        if any(len(trial.costs) > 1 for trial in wanted):
+            front = ranking.front(trials)
+            wanted += front[:: math.ceil(len(front) / _KEPT_OF_FRONT)]
+        keys = {trial.key for trial in wanted}
         for build in self._builds:
             if build.key not in keys:
                 self.discard(build)

@@ -31,6 +31,14 @@ class Store:
         self.state: dict[str, Any] = {}
         """Small facts that may change, such as the latest settings. Write them with `put`."""
 
+    @property
+    def space(self) -> Space:
+        return self.header.space
+
+    @property
+    def default(self) -> Trial | None:
+        return self.trials[0] if self.trials else None
+
     def next_number(self) -> int:
         return self.trials[-1].number + 1 if self.trials else 0
 

@@ -3,7 +3,7 @@ import subprocess
 import pytest
 
 import optroute as package
-from optroute.study.search import device_state
+from optroute.study.search import faults
 from tests.support.program import optroute, trials_in
 from tests.support.toy import shell_study
 
@@ -44,7 +44,7 @@ def test_timings_are_relative_to_the_default_on_each_device_and_a_resume_may_hav
 
 
 def test_a_device_that_breaks_is_left_and_its_routes_are_not_blamed(tmp_path, monkeypatch):
-    monkeypatch.setattr(device_state, "_RETRIES", 0)
+    monkeypatch.setattr(faults, "_RETRIES", 0)
     file = shell_study(tmp_path, "sleep 0.3", '[ "$CUDA_VISIBLE_DEVICES" = 7 ] && exit 1')
     result = package.tune(file, tmp_path / "s", trials=5, devices="0,1", jobs=1)
     assert [(trial.device, trial.failure) for trial in result.trials] == [("gpu:4", None)] * 5

@@ -6,8 +6,8 @@ import psutil
 import pytest
 
 import optroute as package
-from optroute.study import state
-from optroute.study.search import device_state
+from optroute.study import pacing
+from optroute.study.search import faults
 from optroute.study.storage.reader import StoredStudy
 from optroute.workers.local import lock
 from tests.support.program import start, trials_in, wait_until
@@ -16,7 +16,7 @@ from tests.support.toy import builds, hung, shell_study
 
 @pytest.fixture
 def one_retry(monkeypatch):
-    monkeypatch.setattr(device_state, "_RETRIES", 1)
+    monkeypatch.setattr(faults, "_RETRIES", 1)
 
 
 def failures(trials):
@@ -35,7 +35,7 @@ def test_a_hang_holds_no_timing_up_and_leaves_no_process(tmp_path, monkeypatch):
 
 
 def test_the_timeout_adapts_to_the_first_route_that_works(tmp_path, monkeypatch):
-    monkeypatch.setattr(state, "_LEAST_TIMEOUT", 1)
+    monkeypatch.setattr(pacing, "_LEAST_TIMEOUT", 1)
     monkeypatch.setattr(lock, "_LEAST_PATIENCE", 0.1)
     file = shell_study(tmp_path, "[ $cost = 9 ] && exit 1; [ $cost = 8 ] && sleep 600", costs=[9, 8, 7])
     result = package.tune(file, tmp_path / "s", trials=3, jobs=2)

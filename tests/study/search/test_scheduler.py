@@ -1,7 +1,7 @@
 import itertools
 
 import optroute as package
-from optroute.study.state import KEPT_LEADERS
+from optroute.study.storage.builds import KEPT_LEADERS
 from tests.support.toy import shell_study
 
 
