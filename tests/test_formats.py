@@ -11,7 +11,7 @@ import optuna
 import pytest
 
 import optroute
-from optroute.study.storage.store import FORMAT
+from optroute.record import FORMAT
 from tests.support import program
 from tests.support.toy import builds, toy_study
 

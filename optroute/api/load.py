@@ -14,8 +14,8 @@ from optroute.backends.model import Runner
 from optroute.backends.reopening import reopen
 from optroute.backends.tensorrt import cuda
 from optroute.errors import InputError, MachineFault, RouteFailed
-from optroute.files import absolute, first_changed
-from optroute.study.storage.folder import RECORD, read_record
+from optroute.files import absolute
+from optroute.record import RECORD, ModelInfo, Record, read_record
 from optroute.text import counted, suggestion
 from optroute.workload.shapes.resolve import check_shapes
 from optroute.workload.tensors import converted, numpy_type
@@ -32,18 +32,19 @@ def load(study: str | Path, *, plugins: Sequence[str | Path] = ()) -> TunedModel
     if not (best / RECORD).is_file():
         raise InputError(f"{folder} holds no delivered result. Check the path, or deliver one with `optroute finish`.")
     record = read_record(best)
-    if "workload" not in record:
+    if not record.workload or not record.method:
         raise InputError(f"The study in {folder} did not tune a model, so there is none to load. See its {RECORD}.")
-    if not (artifact := record["artifact"]):
+    if not (artifact := record.artifact) or not record.winner:
         raise InputError(f"No route of the study in {folder} was eligible. `optroute show` says why.")
-    if changed := first_changed(best, artifact["files"]):
+    if changed := artifact.first_changed(best):
         raise InputError(f"{changed} is missing, or is not the file that was checked and timed. Copy it again.")
     libraries = [Path(plugins)] if isinstance(plugins, str | Path) else list(map(Path, plugins))
-    details, cuda_graph = record["winner"]["build"]["details"], record["method"]["cuda_graph"]
+    details, cuda_graph = record.winner.build.details, record.method.cuda_graph
     try:
-        return TunedModel(reopen(record["backend"], best / artifact["path"], details, cuda_graph, libraries), record)
+        runner = reopen(record.backend, best / artifact.path, details, cuda_graph, libraries)
     except RouteFailed as failure:
         raise MachineFault(f"{failure}. `optroute verify {folder}` names what has changed since tuning.") from failure
+    return TunedModel(runner, record, record.workload.model)
 
 
 class TunedModel:
@@ -52,16 +53,12 @@ class TunedModel:
     Inputs and outputs have the types of the original model. Calls from several threads take turns.
     """
 
-    def __init__(self, runner: Runner, record: dict[str, Any]) -> None:
-        self.record = record
+    def __init__(self, runner: Runner, record: Record, model: ModelInfo) -> None:
+        self.record = record.to_json()
         self._runner: Runner | None = runner
         self._turn = threading.Lock()
-        model = record["workload"]["model"]
-        self._inputs = [
-            TensorSpec(name, tensor["type"], None if tensor["dims"] is None else tuple(tensor["dims"]))
-            for name, tensor in model["inputs"].items()
-        ]
-        self._output_types = {name: numpy_type(tensor["type"]) for name, tensor in model["outputs"].items()}
+        self._inputs = [TensorSpec(name, tensor.type, tensor.dims) for name, tensor in model.inputs.items()]
+        self._output_types = {name: numpy_type(tensor.type) for name, tensor in model.outputs.items()}
 
     def __call__(self, /, *ordered: ArrayLike | Mapping[str, ArrayLike], **named: ArrayLike) -> dict[str, np.ndarray]:
         given = self._by_name(ordered, named)

@@ -81,7 +81,7 @@ def minimize(
     if isinstance(sampler, str):
         samplers.check_name(sampler)
     backend, listener = FunctionBackend(objective, space), Listener()
-    setup = Setup(backend, [InlineDevice()], backend.describe(), {"knobs": space_identity(space)}, {})
+    setup = Setup(backend, [InlineDevice()], backend.describe(), {"knobs": space_identity(space)})
     folder = None if study is None else StudyFolder(study)
     with folder.locked() if folder else nullcontext():
         plan = make_plan(settings, setup, folder, listener)

@@ -19,11 +19,12 @@ from optroute.backends.reopening import measure_delivered
 from optroute.errors import AccuracyFailed, InputError, RouteFailed
 from optroute.files import sha256
 from optroute.measure.paired_test import sequential_paired_test
-from optroute.measure.stats import Speedup
+from optroute.measure.stats import NO_SPEEDUP, Speedup
 from optroute.objective import Objective
+from optroute.record import Artifact, MeasuredRoute, Record
 from optroute.settings import DeviceSettings, Settings
 from optroute.study.events import Listener
-from optroute.study.storage.folder import RECORD, StudyFolder
+from optroute.study.storage.folder import StudyFolder
 from optroute.workers.device import Job
 from optroute.workers.local.device import LocalDevice
 
@@ -74,24 +75,24 @@ def verify_folder(folder: StudyFolder, given: dict[str, Any], listener: Listener
     stored = stored_settings(folder, {})
     if (record := folder.read_record()) is None:
         raise InputError(f"The study in {folder.path} has delivered nothing yet. Run `optroute finish` first.")
-    if record.get("verdict") == "nothing-eligible":
+    if not record.winner:
         return Verification([Finding("files", False, "No route was eligible, so nothing was delivered.")])
-    winner, default = _delivered(record, folder.best)
-    result = Verification([_check_files([winner, default] if default else [winner])])
+    winner, default = record.winner, record.default if record.verdict == "faster" else None
+    result = Verification([_check_files(record.artifacts(), folder.best)])
     if not result.passed:  # A file that is not the one that was delivered is never loaded.
         return result
-    settings = _settings_here(stored, given, record["backend"])
+    settings = _settings_here(stored, given, record.backend)
     with ExitStack() as stack:
         try:
             setup = stack.enter_context(set_up(settings, listener))
         except InputError as error:
-            if obstacle := _tensorrt_obstacle(record["backend"]):
+            if obstacle := _tensorrt_obstacle(record.backend):
                 return Verification([*result.findings, Finding("loads", False, f"TensorRT cannot run: {obstacle}")])
             if _has_moved_files(record):
                 raise InputError(f"{error}\nFor moved files, give --model, --inputs or --references.") from error
             raise
         result.changes = _changes(record, setup)
-        checker = _Checker(setup, settings, record)
+        checker = _Checker(setup, settings, record, folder.best)
         result.findings += checker.check(winner)
         if result.passed and default:
             result.speedup, finding = checker.compare(winner, default)
@@ -99,31 +100,10 @@ def verify_folder(folder: StudyFolder, given: dict[str, Any], listener: Listener
     return result
 
 
-@dataclass(frozen=True)
-class _Delivered:
-    artifact: Path
-    hashes: list[tuple[Path, str]]
-    route: dict[str, Any]
-    details: dict[str, Any]
-
-
-def _delivered(record: dict[str, Any], best: Path) -> tuple[_Delivered, _Delivered | None]:
-    """The winner, and the default where a gain over it is claimed."""
-
-    def read(entry: dict[str, Any], artifact: dict[str, Any]) -> _Delivered:
-        file = best / artifact["path"]
-        hashes = {(file, artifact["sha256"]), *((file.parent / name, sha) for name, sha in artifact["files"].items())}
-        return _Delivered(file, sorted(hashes), entry["route"], entry["build"]["details"])
-
-    try:
-        default = record["default"] if record["verdict"] == "faster" else None
-        return read(record["winner"], record["artifact"]), default and read(default, default["artifact"])
-    except (LookupError, TypeError, AttributeError) as error:
-        raise InputError(f"{best / RECORD} is damaged ({error!r}). Write it again with `optroute finish`.") from error
-
-
-def _check_files(delivered: list[_Delivered]) -> Finding:
-    for file, expected in (pair for one in delivered for pair in one.hashes):
+def _check_files(artifacts: list[Artifact], best: Path) -> Finding:
+    hashes = [(best / artifact.path, artifact.sha256) for artifact in artifacts]
+    hashes += [((best / each.path).parent / name, sha) for each in artifacts for name, sha in each.files.items()]
+    for file, expected in dict.fromkeys(hashes):
         try:
             if (found := sha256(file)) != expected:
                 return Finding("files", False, f"{file} has changed: its hash is {found[:12]}, not {expected[:12]}.")
@@ -147,16 +127,16 @@ def _tensorrt_obstacle(backend: str) -> str | None:
         return probe_tensorrt(device).obstacle
 
 
-def _has_moved_files(record: dict[str, Any]) -> bool:
-    workload = record.get("workload")
-    files = [workload["model"], *workload["inputs"], *workload["references"]] if workload else []
-    return not all(Path(file["path"]).exists() for file in files)
+def _has_moved_files(record: Record) -> bool:
+    workload = record.workload
+    files = [workload.model, *workload.inputs, *workload.references] if workload else []
+    return not all(Path(file.path).exists() for file in files)
 
 
-def _changes(record: dict[str, Any], setup: Setup) -> dict[str, tuple[object, object]]:
+def _changes(record: Record, setup: Setup) -> dict[str, tuple[object, object]]:
     sides = (
-        (record["study"]["identity"], {**setup.identity, **setup.description.identity}),
-        (record["environment"], setup.description.environment),
+        (record.study.identity, {**setup.identity, **setup.description.identity}),
+        (record.environment, setup.description.environment),
     )
     changes: dict[str, tuple[object, object]] = {}
     for then, now in sides:
@@ -169,13 +149,12 @@ def _changes(record: dict[str, Any], setup: Setup) -> dict[str, tuple[object, ob
 class _Checker:
     """Runs delivered files, each time in a fresh process."""
 
-    def __init__(self, setup: Setup, settings: Settings, record: dict[str, Any]) -> None:
+    def __init__(self, setup: Setup, settings: Settings, record: Record, best: Path) -> None:
         self._backend, self._device, self._settings, self._record = setup.backend, setup.devices[0], settings, record
         self._objective = Objective.parse(settings.objective, settings.limit)
-        goals = [goal.name or None for goal in self._objective.goals]
-        self._goal = goals.index(record["objective"]["confirmed"]) if record["objective"]["confirmed"] in goals else 0
+        self._best, self._goal = best, record.confirmed_goal(self._objective)
 
-    def check(self, winner: _Delivered) -> Iterator[Finding]:
+    def check(self, winner: MeasuredRoute) -> Iterator[Finding]:
         loads = Finding("loads", True, "It loads and runs here.")
         try:
             measurement = self._measure(winner, "final")
@@ -195,25 +174,26 @@ class _Checker:
         except RouteFailed as failure:
             yield Finding("limits", False, f"Now {failure}.")
 
-    def compare(self, winner: _Delivered, default: _Delivered) -> tuple[Speedup | None, Finding]:
+    def compare(self, winner: MeasuredRoute, default: MeasuredRoute) -> tuple[Speedup | None, Finding]:
         """The burden of proof is turned round: the winner stands unless the default is shown to beat it."""
         self._device.keep_ready("measure", self._backend.warm_up_for("measure"), _SPARES)
-        tuned = self._record["confirmation"]["default"]
+        tuned = self._record.confirmation.default
         try:
             test = sequential_paired_test([winner, default], self, _MOST_ROUNDS, repeats_exactly=len(set(tuned)) == 1)
         except (RouteFailed, InputError) as failure:
             return None, Finding("speed", False, f"It cannot be timed beside the default: {failure}")
-        now, then = test.speedup(0, over=1), self._record["speedup"]["estimate"]
+        now, then = test.speedup(0, over=1), (self._record.speedup or NO_SPEEDUP).estimate
         standing = "Slower than" if test.is_won else "Faster than" if now.low > 1 else "Within noise of"
         return now, Finding("speed", not test.is_won, f"{standing} the default: {now}. Tuned at {then:.3f}×.")
 
-    def time(self, arm: _Delivered) -> float:
+    def time(self, arm: MeasuredRoute) -> float:
         return self._objective.costs(self._measure(arm, "none").metrics)[self._goal]
 
     def timings_left(self) -> float:
         return math.inf
 
-    def _measure(self, delivered: _Delivered, check: Check) -> Measurement:
-        request = Request(delivered.route, delivered.artifact, check, self._objective.metrics)
-        call = partial(measure_delivered, self._backend, delivered.details, self._settings.plugins, request)
+    def _measure(self, delivered: MeasuredRoute, check: Check) -> Measurement:
+        assert delivered.artifact
+        request = Request(delivered.route, self._best / delivered.artifact.path, check, self._objective.metrics)
+        call = partial(measure_delivered, self._backend, delivered.build.details, self._settings.plugins, request)
         return self._device.run(Job(call, "measure", self._settings.trial_timeout or _TIMEOUT_SECONDS)).value

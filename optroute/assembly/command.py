@@ -17,10 +17,10 @@ from optroute.backends.command.nvcc import nvcc_options
 from optroute.backends.command.options_file import NVCC_FILE, RESPONSE_FILE
 from optroute.errors import InputError
 from optroute.files import digest, sha256
+from optroute.record import DEFAULT_FOLDER, RECORD
 from optroute.settings import Settings
 from optroute.settings.command import CommandTable
 from optroute.study.events import Listener
-from optroute.study.storage.folder import DEFAULT_FOLDER, RECORD
 from optroute.text import suggestion
 
 _SPACES = {"gcc": gcc_options, "nvcc": nvcc_options}
@@ -47,7 +47,7 @@ def set_up_command(stack: ExitStack, settings: Settings, listener: Listener, run
     backend = CommandBackend(folder, commands, table.artifact, compiler, table.handshake)
     devices = open_devices(stack, settings, "either")
     description = describe(backend, devices)
-    return Setup(backend, devices, description, {**identity, "knobs": space_identity(description.space)}, {})
+    return Setup(backend, devices, description, {**identity, "knobs": space_identity(description.space)})
 
 
 def check_programs(table: CommandTable, folder: Path) -> None:

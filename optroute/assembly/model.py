@@ -6,7 +6,6 @@ from contextlib import ExitStack
 from dataclasses import asdict, fields, replace
 from functools import cache, partial
 from pathlib import Path
-from typing import Any
 
 from optroute.accuracy.gate import AccuracyGate
 from optroute.assembly.accuracy import Checked, prepare_gate, provide_references
@@ -17,6 +16,7 @@ from optroute.backends.model import ModelBackend
 from optroute.backends.onnxruntime.backend import OnnxRuntimeBackend
 from optroute.errors import InputError
 from optroute.files import digest, to_json
+from optroute.record import AccuracyInfo, Context, Method, ModelInfo, ServedShape, TensorInfo, WorkloadInfo
 from optroute.settings import Settings, flag_of
 from optroute.settings.model import ModelSettings
 from optroute.settings.tensorrt import TensorRTSettings
@@ -45,11 +45,11 @@ def set_up_model(stack: ExitStack, settings: Settings, listener: Listener, runs:
     notes = [*workload.notes, *checked.notes]
     for note in notes:
         listener.warn(note)
-    context = {
-        "workload": {**workload_record(checked.backend.workload), "notes": notes},
-        "accuracy": checked.section,
-        "method": asdict(backend.timing),
-    }
+    context = Context(
+        workload=_workload_info(checked.backend.workload, notes),
+        accuracy=AccuracyInfo(**checked.section),
+        method=Method(**asdict(backend.timing)),
+    )
     return Setup(checked.backend, choice.devices, description, _identity(settings, checked), context)
 
 
@@ -100,25 +100,21 @@ def workload_identity(settings: ModelSettings, workload: Workload) -> dict[str, 
     }
 
 
-def workload_record(workload: Workload) -> dict[str, Any]:
-    return {
-        "model": _model_record(workload.model),
-        "variants": {name: _model_record(variant) for name, variant in workload.variants.items()},
+def _workload_info(workload: Workload, notes: list[str]) -> WorkloadInfo:
+    return WorkloadInfo(
+        model=_model_info(workload.model),
+        variants={name: _model_info(variant) for name, variant in workload.variants.items()},
         **workload.provenance,
-        "samples": {
-            role: sum(case.role == role for case in workload.cases) for role in ("search", "held-out", "range")
-        },
-        "traffic": [{"label": s.label, "shapes": s.shapes, "weight": s.weight} for s in workload.traffic],
-        "range": {"min": workload.smallest, "max": workload.largest},
-    }
+        samples={role: sum(case.role == role for case in workload.cases) for role in ("search", "held-out", "range")},
+        traffic=[ServedShape(label=s.label, shapes=s.shapes, weight=s.weight) for s in workload.traffic],
+        range={"min": workload.smallest, "max": workload.largest},
+        notes=notes,
+    )
 
 
-def _model_record(model: Model) -> dict[str, Any]:
-    """The hash covers the external weights too."""
-    sides = {"inputs": model.inputs, "outputs": model.outputs}
-    return {
-        "path": str(model.path),
-        "sha256": model.sha256,
-        "weights": [str(file) for file in model.weights],
-        **{side: {s.name: {"type": s.dtype, "dims": s.dims} for s in specs} for side, specs in sides.items()},
-    }
+def _model_info(model: Model) -> ModelInfo:
+    inputs, outputs = (
+        {s.name: TensorInfo(type=s.dtype, dims=s.dims) for s in side} for side in (model.inputs, model.outputs)
+    )
+    weights = [str(file) for file in model.weights]
+    return ModelInfo(path=str(model.path), sha256=model.sha256, weights=weights, inputs=inputs, outputs=outputs)

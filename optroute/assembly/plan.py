@@ -68,7 +68,7 @@ def make_plan(settings: Settings, setup: Setup, folder: StudyFolder | None, list
         warm_start=_warm_start(settings, space, identity, is_resumed, listener),
         identity=identity,
         settings=settings.given(),
-        context={**setup.context, "environment": {**description.environment, **versions}},
+        context=setup.context.model_copy(update={"environment": {**description.environment, **versions}}),
         single_build=_single_build(settings),
     )
 

@@ -8,13 +8,14 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from threading import Event
 from typing import Any
 
 from optroute.backends.base import Backend, Description
 from optroute.errors import InputError, MachineFault, RouteFailed, TimedOut
 from optroute.files import digest
+from optroute.record import Context
 from optroute.space import Space
 from optroute.study.storage.identity import differences
 from optroute.workers.device import Device, Job
@@ -31,7 +32,7 @@ class Setup:
     description: Description
     identity: dict[str, str]
     """What must stay the same for the study to be resumed, besides the description's own."""
-    context: dict[str, Any]
+    context: Context = field(default_factory=Context)
     """Sections for the record."""
 
 

@@ -9,6 +9,7 @@ from optroute.cli import STARTED
 from optroute.cli.output import knob_table, say
 from optroute.cli.progress import Progress
 from optroute.cli.verdict import print_verdict
+from optroute.record import Record
 from optroute.settings import Settings
 from optroute.study.result import Result
 from optroute.study.storage.folder import StudyFolder
@@ -24,8 +25,7 @@ def run_and_tell(
     """Exits with 1 if nothing was eligible."""
     with (progress or Progress()).shown() as shown:
         result = tune.run(settings, folder, shown, STARTED, search, pick)
-    assert result.record
-    print_verdict(result.record, folder.path)
+    print_verdict(Record.model_validate(result.record), folder.path)
     if result.best is None:
         raise typer.Exit(1)
     return result

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from optroute.accuracy.gate import accuracy_text
 from optroute.cli.output import changes_text, say, table
-from optroute.measure.stats import Speedup
 from optroute.objective import Objective, figure, goal_figures
+from optroute.record import MeasuredRoute, Record
 
 _MEANINGS = {
     "no-gain": "No route beat the default beyond noise, so the default is delivered.",
@@ -24,65 +23,58 @@ _REFERENCES = {
 }
 
 
-def print_verdict(record: dict[str, Any], folder: Path) -> None:
-    verdict = record["verdict"]
-    meaning = _MEANINGS.get(verdict) or f"{_interval(record['speedup'])} against the default."
-    if verdict == "no-gain" and record["study"]["trials"] == 1:
+def print_verdict(record: Record, folder: Path) -> None:
+    verdict = record.verdict
+    meaning = _MEANINGS.get(verdict) or f"{record.speedup} against the default."
+    if verdict == "no-gain" and record.study.trials == 1:
         meaning = "The default is the only route that was measured, so it is delivered."
     say(f"Verdict: {verdict}. {meaning}", "bold")
-    for line in _about_the_winner(record) if record["winner"] else ():
+    for line in _about_the_winner(record, record.winner) if record.winner else ():
         say(line)
-    if record["front"]:
+    if record.front:
         _print_front(record)
-    if record["artifact"]:
-        say(f"File: {folder / 'best' / record['artifact']['path']}")
+    if record.artifact:
+        say(f"File: {folder / 'best' / record.artifact.path}")
 
 
-def _about_the_winner(record: dict[str, Any]) -> Iterator[str]:
-    verdict, winner = record["verdict"], record["winner"]
-    if verdict == "no-gain" and (challenger := record["confirmation"]["challenger"]):
-        yield f"The best finalist measured {_interval(challenger['speedup'])}."
-    if verdict == "faster":
-        yield f"Default: {_metrics(record['default'])}"
+def _about_the_winner(record: Record, winner: MeasuredRoute) -> Iterator[str]:
+    verdict = record.verdict
+    if verdict == "no-gain" and (challenger := record.confirmation.challenger):
+        yield f"The best finalist measured {challenger.speedup}."
+    if verdict == "faster" and record.default:
+        yield f"Default: {_metrics(record.default)}"
     yield f"Delivered: {_metrics(winner)}"
-    yield f"Route: {changes_text(winner['changes'])}"
-    if verdict == "faster" and not record["route_credited"]:
+    yield f"Route: {changes_text(winner.changes)}"
+    if verdict == "faster" and not record.route_credited:
         yield "The gain is this file's: no second build has shown that the route brings it again."
-    if record["confirmation"]["kept_older_result"]:
+    if record.confirmation.kept_older_result:
         yield "The older study's file was not beaten, so it stays."
-    if winner["changes_numerics"]:
-        yield f"These knobs can change the outputs: {', '.join(winner['changes_numerics'])}."
-    if accuracy := _accuracy(record):
+    if winner.changes_numerics:
+        yield f"These knobs can change the outputs: {', '.join(winner.changes_numerics)}."
+    if accuracy := _accuracy(record, winner):
         yield f"Accuracy: {accuracy}."
-    if trtexec := (record.get("deploy") or {}).get("trtexec"):
-        yield f"In trtexec: {trtexec}"
-    for group, share in record["gains"].items():
-        yield f"From {group}: {_interval(share['speedup'])}. Without: {_interval(share['without']['speedup'])}."
+    if record.deploy and record.deploy.trtexec:
+        yield f"In trtexec: {record.deploy.trtexec}"
+    for group, share in record.gains.items():
+        yield f"From {group}: {share.speedup}. Without: {share.without.speedup}."
 
 
-def _print_front(record: dict[str, Any]) -> None:
-    goals = record["objective"]["goals"]
+def _print_front(record: Record) -> None:
+    goals = record.objective.goals
     objective = Objective.parse(goals)
     rows = (
-        (point["trial"], goal_figures(objective, point["values"], {}), changes_text(point["changes"]))
-        for point in record["front"]
+        (point.trial, goal_figures(objective, point.values, {}), changes_text(point.changes)) for point in record.front
     )
     say("The Pareto front, as the search measured it. `optroute finish --pick TRIAL` delivers another point.")
     table(("Trial", ", ".join(goals), "Changes"), rows)
 
 
-def _accuracy(record: dict[str, Any]) -> str | None:
-    source, report = record.get("accuracy", {}).get("reference"), record["winner"]["accuracy"]
+def _accuracy(record: Record, winner: MeasuredRoute) -> str | None:
+    source, report = record.accuracy.reference if record.accuracy else None, winner.accuracy
     if source == "none":
         return "not checked"
     return f"{accuracy_text(report)}, compared with {_REFERENCES[source]}" if source and report else None
 
 
-def _interval(speedup: dict[str, float]) -> str:
-    return str(Speedup(**speedup))
-
-
-def _metrics(candidate: dict[str, Any]) -> str:
-    return ", ".join(
-        f"{name} {figure(name, value)}" for name, value in candidate["metrics"].items() if value is not None
-    )
+def _metrics(measured: MeasuredRoute) -> str:
+    return ", ".join(f"{name} {figure(name, value)}" for name, value in measured.metrics.items() if value is not None)

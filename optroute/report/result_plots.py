@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from optroute.record import MeasuredRoute, ShapeTiming
 from optroute.report.canvas import (
     GREEN,
     GREY,
@@ -36,11 +37,11 @@ def plot_distributions(study: Source) -> Chart:
     view = View.of(study)
     if not view.record:
         return absent(_UNCONFIRMED)
-    confirmation = view.record["confirmation"]
-    if not confirmation["challenger"]:
+    confirmation = view.record.confirmation
+    if not confirmation.challenger:
         return absent("No finalist was timed against the default.")
-    arms = np.array([confirmation["default"], confirmation["challenger"]["values"]], dtype=float)
-    names = "default", "winner" if view.record["verdict"] == "faster" else "best finalist"
+    arms = np.array([confirmation.default, confirmation.challenger.values], dtype=float)
+    names = "default", "winner" if view.record.verdict == "faster" else "best finalist"
     places = np.arange(2)[:, None] + np.linspace(-0.13, 0.13, arms.shape[1] + 2)[1:-1]
     with canvas() as (chart, axes):
         axes.plot(places, arms, color=PALE, lw=0.7, alpha=0.7)
@@ -69,15 +70,15 @@ def plot_shapes(study: Source) -> Chart:
     if not (timed := shape_timings(view)):
         return absent("This study has no timings by shape.")
     first = next(iter(timed.values()))
-    shown = sorted(sorted(range(len(first)), key=lambda at: -first[at]["weight"])[:_MOST_ROWS])
-    with rows([first[at]["label"] for at in shown], 0.55, 1.1) as (chart, axes):
+    shown = sorted(sorted(range(len(first)), key=lambda at: -first[at].weight)[:_MOST_ROWS])
+    with rows([first[at].label for at in shown], 0.55, 1.1) as (chart, axes):
         for order, (name, shapes) in enumerate(timed.items()):
-            latency, low, high = np.array([[shapes[at][key] for key in ("latency", "p10", "p90")] for at in shown]).T
+            latency, low, high = np.array([(shapes[at].latency, shapes[at].p10, shapes[at].p90) for at in shown]).T
             places = np.arange(len(shown)) + 0.34 * (order - (len(timed) - 1) / 2)
             axes.barh(places, latency, 0.3, color=PALE if name == "default" else GREEN, label=name)
             axes.hlines(places, low, high, color=INK, lw=1)
         if len(timed) == 2:
-            label_rows(axes, [f"{first[at]['latency'] / timed['winner'][at]['latency']:.2f}×" for at in shown])
+            label_rows(axes, [f"{first[at].latency / timed['winner'][at].latency:.2f}×" for at in shown])
         axes.set_xlabel("latency (ms)")
         legend(chart)
         return chart
@@ -106,25 +107,26 @@ def plot_accuracy(study: Source) -> Chart:
         return chart
 
 
-def candidates(view: View) -> dict[str, dict[str, Any]]:
+def candidates(view: View) -> dict[str, MeasuredRoute]:
     """The record's default and winner, of which there may be both, one or none."""
-    record = view.record or {}
-    names = ["default"] if record.get("verdict") == "no-gain" else ["default", "winner"]
-    return {name: record[name] for name in names if record.get(name)}
+    if not (record := view.record):
+        return {}
+    both = {"default": record.default, "winner": None if record.verdict == "no-gain" else record.winner}
+    return {name: measured for name, measured in both.items() if measured}
 
 
-def shape_timings(view: View) -> dict[str, list[dict[str, Any]]]:
-    return {name: shapes for name, each in candidates(view).items() if (shapes := each["timing"].get("shapes"))}
+def shape_timings(view: View) -> dict[str, list[ShapeTiming]]:
+    return {name: each.timing.shapes for name, each in candidates(view).items() if each.timing.shapes}
 
 
 def accuracy_checks(view: View) -> dict[str, dict[str, dict[str, Any]]]:
     """For the default and for the winner, each output's check."""
     best = None if view.record else ranking.best(view.trials)
-    failed_default = view.record and view.record.get("default_failure")
+    default = (view.record.default_failure if view.record else None) or view.default
     reports = {
-        "default": failed_default["accuracy"] if failed_default else view.default and view.default.accuracy,
+        "default": default.accuracy if default else None,
         **({"best trial": best.accuracy} if best and best is not view.default else {}),
-        **{name: each["accuracy"] for name, each in candidates(view).items()},
+        **{name: each.accuracy for name, each in candidates(view).items()},
     }
     return {name: report["outputs"] for name, report in reports.items() if report and report.get("outputs")}
 

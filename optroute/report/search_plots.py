@@ -137,7 +137,7 @@ def plot_budget(study: Source) -> Chart:
 
 def time_by_purpose(view: View) -> dict[str, float]:
     """Trials that overlap share the time, so that the parts add up to what was spent."""
-    confirming = min(view.record["study"]["confirmation_seconds"], view.spent) if view.record else 0.0
+    confirming = min(view.record.study.confirmation_seconds, view.spent) if view.record else 0.0
     passed, searching = ranking.eligible(view.trials), view.spent - confirming
     work = {
         "building": sum(trial.build_seconds for trial in passed),

@@ -5,11 +5,13 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from datetime import datetime, timezone
 from typing import Any
 
+from optroute.measure.stats import Speedup
 from optroute.objective import figure
+from optroute.record import Record
 from optroute.report import result_plots, search_plots
 from optroute.report.pages import render
 from optroute.report.view import View
@@ -47,8 +49,8 @@ def study_page(stored: StoredStudy, view: View) -> str:
         "budget": search_plots.plot_budget,
         "front": search_plots.plot_front,
     }
-    model = view.context.get("workload", {}).get("model", {}).get("path")
-    source = model or view.state.get("settings", {}).get("study_file")
+    workload = view.context.workload
+    source = workload.model.path if workload else view.state.get("settings", {}).get("study_file")
     return render(
         "study.html",
         view=view,
@@ -68,32 +70,32 @@ def study_page(stored: StoredStudy, view: View) -> str:
         leaders=[(trial, ranking.gain(view.default, trial)) for trial in ranking.leaders(view.trials, _LEADERS)],
         front=ranking.front(view.trials) if len(view.objective.goals) > 1 else [],
         complaints=_complaints(stored),
-        environment=list(_facts(view.context.get("environment", {}))),
+        environment=list(_facts(view.context.environment)),
         setup=list(_facts(_setup(view))),
-        clocks=list(_facts(((record or {}).get("winner") or {}).get("timing", {}).get("clocks") or {})),
-        deploy=list(_facts((record or {}).get("deploy") or {})),
+        clocks=list(_facts(record.winner.timing.clocks if record and record.winner else None)),
+        deploy=list(_facts(record.deploy.to_json() if record and record.deploy else None)),
         written=datetime.now(timezone.utc),
     )
 
 
-def _headline_speedup(record: dict[str, Any] | None) -> dict[str, float] | None:
+def _headline_speedup(record: Record | None) -> Speedup | None:
     """Without a gain the record has 1 throughout, and the finalist's interval shows why."""
-    challenger = record and record["confirmation"]["challenger"]
-    if record and record["verdict"] == "faster":
-        return record["speedup"]
-    return challenger["speedup"] if challenger else None
+    challenger = record.confirmation.challenger if record else None
+    if record and record.verdict == "faster":
+        return record.speedup
+    return challenger.speedup if challenger else None
 
 
-def _ruler(speedup: dict[str, float]) -> dict[str, float]:
+def _ruler(speedup: Speedup) -> dict[str, float]:
     """Where the default and the interval lie along a line, in percent."""
-    logs = {name: math.log(ratio) for name, ratio in {**speedup, "default": 1.0}.items()}
+    logs = {name: math.log(ratio) for name, ratio in {**asdict(speedup), "default": 1.0}.items()}
     left, span = min(logs.values()), max(logs.values()) - min(logs.values())
     return {name: round(10 + 80 * (log - left) / span, 1) if span else 50.0 for name, log in logs.items()}
 
 
 def _metrics(view: View) -> Iterator[tuple[str, list[str], str]]:
     """Each metric for the default and the winner, and its change."""
-    columns = [each["metrics"] or {} for each in result_plots.candidates(view).values()]
+    columns = [each.metrics for each in result_plots.candidates(view).values()]
     goals = [name for goal in view.objective.goals for name, _ in goal.weights] or ["latency"]
     for name in sorted(
         dict.fromkeys(name for column in columns for name in column), key=lambda name: name not in goals
@@ -105,19 +107,17 @@ def _metrics(view: View) -> Iterator[tuple[str, list[str], str]]:
 
 
 def _warnings(view: View) -> list[str]:
-    context = view.context
-    return list(dict.fromkeys([*context.get("warnings", ()), *context.get("workload", {}).get("notes", ())]))
+    record, workload = view.record, view.context.workload
+    return list(dict.fromkeys([*(record.warnings if record else ()), *(workload.notes if workload else ())]))
 
 
 def _setup(view: View) -> dict[str, Any]:
     """The record also lists every sample's file, which may run to thousands of rows."""
-    workload = view.context.get("workload", {})
-    model = {name: workload.get("model", {}).get(name) for name in ("path", "sha256")}
-    return {
-        "model": model,
-        **{name: workload.get(name) for name in ("samples", "range")},
-        **view.context.get("method", {}),
-    }
+    workload, method = view.context.workload, view.context.method
+    if not workload or not method:
+        return {}
+    model = {"path": workload.model.path, "sha256": workload.model.sha256}
+    return {"model": model, "samples": workload.samples, "range": workload.range, **method.to_json()}
 
 
 def _complaints(stored: StoredStudy) -> list[Complaint]:
@@ -138,9 +138,9 @@ def _facts(data: Any, path: str = "") -> Iterator[tuple[str, str]]:
     elif isinstance(data, list) and any(isinstance(item, Mapping | list) for item in data):
         for at, item in enumerate(data, 1):
             yield from _facts(item, f"{path} {at}")
-    elif isinstance(data, list) and data:
+    elif isinstance(data, list | tuple) and data:
         yield path, ("\n" if isinstance(data[0], str) else "×").join(map(str, data))
     elif path.endswith("memory") and isinstance(data, int):
         yield path, format_size(data)
-    elif data not in (None, "", []):
+    elif data not in (None, "", [], ()):
         yield path, number(data, 6) if isinstance(data, float) else str(data)

@@ -10,6 +10,7 @@ from typing import Any
 
 from optroute.errors import InputError
 from optroute.objective import BARE, UNITS, Objective
+from optroute.record import Context, Record
 from optroute.report.wording import time_name
 from optroute.samplers.importance import Importance
 from optroute.space import Space
@@ -24,7 +25,7 @@ class View:
     space: Space
     trials: Sequence[Trial]
     objective: Objective
-    record: dict[str, Any] | None
+    record: Record | None
     spent: float
     folder: Path | None = None
     identity: dict[str, str] = field(default_factory=dict)
@@ -44,10 +45,11 @@ class View:
 
     @classmethod
     def _of_result(cls, result: Result) -> View:
-        last, record = result.trials[-1], result.record
-        if record:
-            objective = Objective.parse(record["objective"]["goals"])
-            return cls(last.space, result.trials, objective, record, record["study"]["spent_seconds"])
+        last = result.trials[-1]
+        if result.record:
+            record = Record.model_validate(result.record)
+            objective = Objective.parse(record.objective.goals)
+            return cls(last.space, result.trials, objective, record, record.study.spent_seconds)
         # Without a record the goals have no names, but a cost's sign still tells its direction.
         passed = next((trial for trial in result.trials if all(trial.values or [0])), last)
         ways = ["min" if value * cost > 0 else "max" for value, cost in zip(passed.values, passed.costs, strict=True)]
@@ -58,10 +60,10 @@ class View:
     def default(self) -> Trial | None:
         return self.trials[0] if self.trials else None
 
-    @property
-    def context(self) -> dict[str, Any]:
+    @cached_property
+    def context(self) -> Context:
         """The environment and the workload, which a running study has too."""
-        return self.record or self.state.get("context", {})
+        return self.record or Context(**self.state.get("context", {}))
 
     @property
     def budget(self) -> float | None:
@@ -69,7 +71,7 @@ class View:
 
     @property
     def on_gpu(self) -> bool:
-        return "gpu" in self.context.get("environment", {}) or any("gpu" in trial.device for trial in self.trials[:1])
+        return "gpu" in self.context.environment or any("gpu" in trial.device for trial in self.trials[:1])
 
     @property
     def time_name(self) -> str:
@@ -77,9 +79,7 @@ class View:
 
     @property
     def confirmed_goal(self) -> int:
-        names = [goal.name or None for goal in self.objective.goals]
-        confirmed = self.record and self.record["objective"]["confirmed"]
-        return names.index(confirmed) if confirmed in names else 0
+        return self.record.confirmed_goal(self.objective) if self.record else 0
 
     @cached_property
     def importance(self) -> Importance:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from optroute.backends.base import Backend
 from optroute.objective import Objective
+from optroute.record import Context
 from optroute.space import Route, Space
 from optroute.study.warm_start import WarmStart
 from optroute.workers.device import Device
@@ -53,8 +54,7 @@ class Plan:
     identity: dict[str, str] = field(default_factory=dict)
     """What must be the same for the study to be resumed, by names that a user can read."""
     settings: dict[str, Any] = field(default_factory=dict)
-    context: dict[str, Any] = field(default_factory=dict)
-    """Sections for the record, such as the environment and the workload."""
+    context: Context = field(default_factory=Context)
     single_build: Sequence[str] = ()
     """The command that builds one route and searches nothing, less the `--pin` of each knob."""
     started: float = field(default_factory=time.monotonic)

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from optroute.measure.stats import Speedup
+from optroute.record import Record
 from optroute.samplers.importance import Importance
 from optroute.study import ranking
 from optroute.study.observations import importance_of
@@ -35,8 +36,8 @@ class Result:
     @property
     def artifact(self) -> Path | None:
         """The delivered file."""
-        artifact = self.record and self.record["artifact"]
-        return self.folder / "best" / artifact["path"] if artifact and self.folder else None
+        artifact = Record.model_validate(self.record).artifact if self.record else None
+        return self.folder / "best" / artifact.path if artifact and self.folder else None
 
     @property
     def front(self) -> list[Trial]:
@@ -49,17 +50,12 @@ class Result:
         return importance_of(self.trials)
 
     @classmethod
-    def from_record(
-        cls, record: dict[str, Any], header: Header, trials: Sequence[Trial], folder: Path | None
-    ) -> Result:
-        best, winner = None, record["winner"]
+    def from_record(cls, record: Record, header: Header, trials: Sequence[Trial], folder: Path | None) -> Result:
+        best, winner = None, record.winner
         if winner:
-            best = next((trial for trial in trials if trial.number == winner["trial"]), None)
+            best = next((trial for trial in trials if trial.number == winner.trial), None)
         if winner and best is None:  # An older study's result, which is no trial of this one.
-            costs = header.objective.costs(winner["metrics"])
+            costs = header.objective.costs(winner.metrics)
             values = tuple(goal.sign * cost for goal, cost in zip(header.objective.goals, costs, strict=True))
-            best = Trial(
-                -1, header.space, header.space.encode(winner["route"]), values, costs, metrics=winner["metrics"]
-            )
-        speedup = None if record["speedup"]["estimate"] is None else Speedup(**record["speedup"])
-        return cls(best, record["verdict"], speedup, folder, tuple(trials), record)
+            best = Trial(-1, header.space, header.space.encode(winner.route), values, costs, metrics=winner.metrics)
+        return cls(best, record.verdict, record.speedup, folder, tuple(trials), record.to_json())

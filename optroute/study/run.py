@@ -7,10 +7,9 @@ import secrets
 import shutil
 from contextlib import closing, nullcontext, suppress
 from dataclasses import replace
-from typing import Any
 
 from optroute.errors import MACHINE_ERRNOS, DeviceLost, InputError, MachineFault
-from optroute.files import first_changed
+from optroute.record import Record
 from optroute.samplers import make_sampler
 from optroute.study import advice, ranking
 from optroute.study.budget import Budget, DevicePool
@@ -64,7 +63,7 @@ class _Run:
         seed = store.state.get("seed", secrets.randbits(32)) if plan.seed is None else plan.seed
         sampler = make_sampler(plan.sampler, seed)
         name = plan.sampler if isinstance(plan.sampler, str) else type(plan.sampler).__name__
-        store.put(settings=plan.settings, context=plan.context, sampler=name, seed=seed)
+        store.put(settings=plan.settings, context=plan.context.to_json(), sampler=name, seed=seed)
         spent = folder.read_spent(store.trials) if folder else 0.0
         deadline = None if plan.limits.deadline is None else plan.started + plan.limits.deadline
         in_workers, older, first = plan.backend.artifact_name is not None, plan.warm_start, plan.devices[0]
@@ -112,14 +111,14 @@ class _Run:
             search_inline(self._evaluator, proposer, writer, has_default=bool(store.trials))
             advice.announce_end(self._pacing, 1, reporter, proposer.reason_to_stop())
 
-    def _confirm_on_any_device(self) -> dict[str, Any]:
+    def _confirm_on_any_device(self) -> Record:
         while True:
             try:
                 return self._confirm()
             except DeviceLost as fault:
                 self._pool.lose(self._pool[0], fault)
 
-    def _confirm(self) -> dict[str, Any]:
+    def _confirm(self) -> Record:
         plan, store, folder, reporter = self._plan, self._store, self._folder, self._reporter
         reporter.phase, search_seconds = "confirming", self._budget.spent()
         self._listener.note("Confirming: the finalists and the default are timed afresh, in turn.")
@@ -143,27 +142,26 @@ class _Run:
                 deliver(plan.backend, self._builds, outcome, record, folder.best)
         return record
 
-    def _standing_record(self) -> dict[str, Any] | None:
+    def _standing_record(self) -> Record | None:
         """The delivered record, unless another confirmation could add to it."""
         record = self._intact_record(self._folder) if self._folder and self._plan.confirm else None
         if record and is_current(record, self._store.trials):
-            return record if record["confirmation"]["complete"] or self._budget.left() <= 0 else None
+            return record if record.confirmation.complete or self._budget.left() <= 0 else None
         return None
 
-    def _better_proven(self, folder: StudyFolder, record: dict[str, Any]) -> dict[str, Any] | None:
+    def _better_proven(self, folder: StudyFolder, record: Record) -> Record | None:
         """A confirmation that ran out of time must not take a delivered gain away."""
-        if record["confirmation"]["complete"]:
+        if record.confirmation.complete:
             return None
         with suppress(InputError):
-            if (earlier := self._intact_record(folder)) and earlier["verdict"] in ("faster", "default-failed"):
+            if (earlier := self._intact_record(folder)) and earlier.verdict in ("faster", "default-failed"):
                 return earlier
         return None
 
-    def _intact_record(self, folder: StudyFolder) -> dict[str, Any] | None:
+    def _intact_record(self, folder: StudyFolder) -> Record | None:
         record = folder.read_record()
-        artifacts = [record[who]["artifact"] for who in ("winner", "default") if record[who]] if record else []
-        for artifact in filter(None, artifacts):
-            if changed := first_changed((folder.best / artifact["path"]).parent, artifact["files"]):
+        for artifact in record.artifacts() if record else ():
+            if changed := artifact.first_changed(folder.best):
                 self._listener.warn(
                     f"{changed} is missing or has changed since it was delivered, so best/ is replaced."
                 )

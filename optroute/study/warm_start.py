@@ -7,8 +7,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
+from optroute.record import Record
 from optroute.samplers.history import Observation
 from optroute.space import Key, Route, Space
 from optroute.study.storage.builds import Build, BuildStore
@@ -65,19 +65,21 @@ def from_study(path: Path, space: Space, identity: Mapping[str, str | None]) -> 
     return replace(learnt, incumbent=_incumbent(record, folder.best, space) if record else None)
 
 
-def _incumbent(record: dict[str, Any], best: Path, space: Space) -> Incumbent | None:
-    if record["verdict"] == "nothing-eligible":
+def _incumbent(record: Record, best: Path, space: Space) -> Incumbent | None:
+    if (winner := record.winner) is None:
         return None
-    winner = record["winner"]
-    key = _nearest_key(winner["route"], space)
-    files = (winner["artifact"] or {}).get("files", {})
+    key = _nearest_key(winner.route, space)
+    files = winner.artifact.files if winner.artifact else {}
     route = space.decode(key)
-    lost_a_change = any(name not in route for name in winner["changes"])
-    if lost_a_change or any(route.get(name, value) != value for name, value in winner["route"].items()):
+    lost_a_change = any(name not in route for name in winner.changes)
+    if lost_a_change or any(route.get(name, value) != value for name, value in winner.route.items()):
         return None
     if (key == space.default_key and not files) or not all((best / name).is_file() for name in files):
         return None
-    return Incumbent(Build(key, files=files, **winner["build"]), best)
+    built = winner.build
+    return Incumbent(
+        Build(key, "", files, built.fingerprint, built.seconds, alone=built.alone, details=built.details), best
+    )
 
 
 def _nearest_key(route: Route, space: Space) -> Key:

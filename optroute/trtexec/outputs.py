@@ -49,16 +49,16 @@ class Outputs:
         """Gives where the winner was saved."""
         study = StoredStudy(folder.path)
         assert study.record and study.default
-        winner = study.record["winner"]
+        winner = study.record.winner
         if file := self._line.path("--tuningResultFile"):
             outcome = {
-                "gpu_time_ms": winner and winner["metrics"]["latency"],
+                "gpu_time_ms": winner and winner.metrics["latency"],
                 "accuracy_failed": not winner and study.default.failure == "accuracy",
-                "accuracy_loss": _losses(winner["accuracy"] if winner else study.default.accuracy),
+                "accuracy_loss": _losses(winner.accuracy if winner else study.default.accuracy),
             }
             write_atomically(file, f"{to_json(outcome)}\n".encode())
-        if winner and (engine := self._line.path("--saveEngine")):
-            _copy(folder.best / winner["artifact"]["path"], engine, winner["artifact"]["sha256"])
+        if winner and winner.artifact and (engine := self._line.path("--saveEngine")):
+            _copy(folder.best / winner.artifact.path, engine, winner.artifact.sha256)
             return engine
         return None
 

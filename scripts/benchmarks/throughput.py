@@ -201,7 +201,7 @@ def search_and_replay(settings: Settings, results: Results, scratch: Path, until
     folder = StudyFolder(study or scratch / "study")
     with folder.locked(), set_up(settings, results) as setup:
         plan = replace(make_plan(settings, setup, folder, results), confirm=study is not None, started=results.started)
-        results.facts |= {"settings": settings.given(), "environment": plan.context["environment"]}
+        results.facts |= {"settings": settings.given(), "environment": plan.context.environment}
         result = run_study(plan, folder, results)
         confirming = result.record["study"]["confirmation_seconds"] if result.record else 0.0
         results.facts["search_seconds"] = time.monotonic() - results.started - confirming

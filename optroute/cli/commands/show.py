@@ -44,7 +44,7 @@ def command(study: StudyPath, as_json: AsJson = False) -> None:
         )
     if stored.record:
         if not is_current(stored.record, stored.trials):
-            say(f"This result dates from when the study had {counted(stored.record['study']['trials'], 'trial')}:")
+            say(f"This result dates from when the study had {counted(stored.record.study.trials, 'trial')}:")
         print_verdict(stored.record, stored.folder.path)
     elif summary["status"] == "stopped" and summary["backend"] != "function":
         say("There is no result yet. `optroute resume` goes on, and `optroute finish` confirms and delivers now.")
@@ -53,8 +53,8 @@ def command(study: StudyPath, as_json: AsJson = False) -> None:
 def _importance(stored: StoredStudy) -> Importance | None:
     """None where the fit would keep the user waiting and no record holds its result."""
     record = stored.record
-    if record and is_current(record, stored.trials) and record.get("importance"):
-        return Importance.from_json(record["importance"])
+    if record and is_current(record, stored.trials) and record.importance:
+        return Importance.from_json(record.importance)
     return importance_of(stored.trials) if len(stored.trials) * len(stored.header.space) <= _QUICK_FIT else None
 
 

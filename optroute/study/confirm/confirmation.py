@@ -6,20 +6,18 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import Literal
 
 import numpy as np
 
 from optroute.errors import MachineFault
 from optroute.measure.paired_test import OutOfTime, PairedTest, sequential_paired_test, successive_halving
 from optroute.measure.stats import NO_SPEEDUP, Speedup
+from optroute.record import Verdict
 from optroute.study import ranking
 from optroute.study.confirm.finalists import FinalistQueue, Rejection, shortest_as_fast
 from optroute.study.confirm.remeasure import Candidate, Remeasurer, Withdrawn
 from optroute.study.events import Reporter
 from optroute.study.trial import Trial
-
-Verdict = Literal["faster", "no-gain", "default-failed", "nothing-eligible"]
 
 # A function call costs less than a process, so it gets more finalists and more rounds.
 _FINALISTS_OF_FUNCTION = 40

@@ -4,27 +4,26 @@ from __future__ import annotations
 
 import shutil
 from pathlib import Path
-from typing import Any
 
 from optroute.backends.base import Backend
 from optroute.errors import MachineFault
 from optroute.files import first_changed, flush, replace_folder, to_json
+from optroute.record import DEFAULT_FOLDER, RECORD, Deployment, Record
 from optroute.study.confirm.confirmation import Outcome
 from optroute.study.storage.builds import Build, BuildStore
-from optroute.study.storage.folder import DEFAULT_FOLDER, RECORD
 
 
-def deliver(backend: Backend, builds: BuildStore, outcome: Outcome, record: dict[str, Any], best: Path) -> None:
+def deliver(backend: Backend, builds: BuildStore, outcome: Outcome, record: Record, best: Path) -> None:
     """Replace `best` in one step. The backend adds what a deployment needs to the folder and the record."""
     fresh = best.with_name(f".{best.name}.partial")
     shutil.rmtree(fresh, ignore_errors=True)
     fresh.mkdir()
-    if outcome.winner:
+    if outcome.winner and record.winner:
         _copy(builds, outcome.winner.build, fresh)
-        record["deploy"] = backend.deliver(record["route"], outcome.winner.build.details, fresh)
+        record.deploy = Deployment(**backend.deliver(record.winner.route, outcome.winner.build.details, fresh))
     if outcome.default and outcome.default is not outcome.winner:
         _copy(builds, outcome.default.build, fresh / DEFAULT_FOLDER)
-    (fresh / RECORD).write_text(to_json(record, indent=2) + "\n", encoding="utf-8")
+    (fresh / RECORD).write_text(to_json(record.to_json(), indent=2) + "\n", encoding="utf-8")
     for entry in (*fresh.rglob("*"), fresh):
         flush(entry)
     replace_folder(fresh, best)

@@ -3,29 +3,20 @@
 from __future__ import annotations
 
 import fcntl
-import json
 import math
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
 from filelock import FileLock, Timeout
 
 from optroute.errors import InputError
 from optroute.files import absolute, recover_folder, write_atomically
+from optroute.record import RECORD, Record, read_record
 from optroute.study.storage.sqlite import Database
-from optroute.study.storage.store import FORMAT, Header
+from optroute.study.storage.store import Header
 from optroute.study.trial import Trial
-
-RECORD = "record.json"
-DEFAULT_FOLDER = "default"
-"""In `best/`, where the default is not the winner."""
-_SECTIONS = (
-    *("verdict", "speedup", "route", "artifact", "route_credited", "backend", "objective", "winner", "default"),
-    *("confirmation", "gains", "front", "study", "environment"),
-)
 
 
 class StudyFolder:
@@ -127,7 +118,7 @@ class StudyFolder:
         else:
             self._unsettled.unlink(missing_ok=True)
 
-    def read_record(self) -> dict[str, Any] | None:
+    def read_record(self) -> Record | None:
         return read_record(self.best) if (self.best / RECORD).exists() else None
 
 
@@ -138,19 +129,6 @@ def _read_seconds(file: Path) -> float:
     return 0.0
 
 
-def read_record(best: Path) -> dict[str, Any]:
-    try:
-        record = json.loads((best / RECORD).read_bytes())
-        newer = record["format"] > FORMAT
-        if not newer and (lost := [section for section in _SECTIONS if section not in record]):
-            raise ValueError(f"it lacks {lost[0]!r}")
-    except (OSError, ValueError, LookupError, TypeError) as error:
-        raise InputError(f"{best / RECORD} is damaged ({error}). Write it again with `optroute finish`.") from error
-    if newer:
-        raise InputError(f"{best / RECORD} has format {record['format']}, newer than this optroute. Upgrade optroute.")
-    return record
-
-
-def is_current(record: dict[str, Any] | None, trials: Sequence[Trial]) -> bool:
+def is_current(record: Record | None, trials: Sequence[Trial]) -> bool:
     """Whether there is a record, and no trial has finished since."""
-    return record is not None and record["study"]["trials"] == len(trials)
+    return record is not None and record.study.trials == len(trials)

@@ -6,10 +6,12 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
+from optroute.record import FORMAT
 from optroute.study import ranking
 from optroute.study.storage.folder import StudyFolder, is_current
-from optroute.study.storage.store import FORMAT
 from optroute.study.trial import Trial, count_failures
+
+_NO_VERDICT = {"verdict": None, "speedup": None}
 
 
 class StoredStudy:
@@ -54,8 +56,7 @@ class StoredStudy:
             "best": _brief(best),
             "unconfirmed_gain": ranking.gain(self.default, best),
             "front": [_brief(trial) for trial in ranking.front(self.trials)] if several_goals else [],
-            "verdict": self.record and self.record["verdict"],
-            "speedup": self.record and self.record["speedup"],
+            **(self.record.model_dump(include={"verdict", "speedup"}) if self.record else _NO_VERDICT),
         }
 
 

@@ -18,8 +18,9 @@ from typing import Any, TypeVar
 from optroute.errors import InputError, MachineFault
 from optroute.files import to_json
 from optroute.objective import Objective
+from optroute.record import FORMAT
 from optroute.space import Space
-from optroute.study.storage.store import FORMAT, Header, Store
+from optroute.study.storage.store import Header, Store
 from optroute.study.trial import Trial
 
 _PREFIX = "optroute:"

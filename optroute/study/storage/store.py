@@ -10,9 +10,6 @@ from optroute.objective import Objective
 from optroute.space import Space
 from optroute.study.trial import Trial
 
-FORMAT = 1
-"""Of the study and the record. Raising it takes a migration and a new fixture under tests/fixtures."""
-
 
 @dataclass(frozen=True)
 class Header:

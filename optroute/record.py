@@ -1,0 +1,303 @@
+"""`best/record.json`, typed: the verdict, the evidence for it, and what a deployment needs.
+
+Keys that are not declared here, such as those that a family of knobs adds, are kept as they are.
+"""
+
+from __future__ import annotations
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, ValidationError, field_serializer, field_validator, model_validator
+
+from optroute.errors import InputError
+from optroute.files import first_changed, to_json
+from optroute.measure.stats import Speedup
+from optroute.objective import Objective
+from optroute.space import Value
+
+FORMAT = 1
+"""Of the study and the record. Raising it takes a migration and a new fixture under tests/fixtures."""
+RECORD = "record.json"
+DEFAULT_FOLDER = "default"
+"""In `best/`, where the default is not the winner."""
+
+Verdict = Literal["faster", "no-gain", "default-failed", "nothing-eligible"]
+Shapes = dict[str, tuple[int, ...]]
+AccuracyReport = dict[str, Any]
+"""As the accuracy gate gives it, and a trial stores it."""
+
+
+class Part(BaseModel):
+    model_config = ConfigDict(extra="allow", defer_build=True)
+
+    def to_json(self) -> dict[str, Any]:
+        return json.loads(to_json(self.model_dump(exclude_unset=True)))
+
+
+class Artifact(Part):
+    path: str
+    """Relative to `best/`."""
+    sha256: str
+    files: dict[str, str]
+    """The hash of each file of the build, by its path from the artifact's folder."""
+
+    def first_changed(self, best: Path) -> Path | None:
+        return first_changed((best / self.path).parent, self.files)
+
+
+class ShapeTiming(Part):
+    """Times are in milliseconds."""
+
+    label: str
+    weight: float
+    latency: float
+    p10: float
+    p90: float
+    p99: float
+    profile: int | None = None
+    cuda_graph: bool | None = None
+
+
+class Timing(Part):
+    shapes: list[ShapeTiming] = []
+    clocks: dict[str, Any] | None = None
+
+
+class BuildInfo(Part):
+    fingerprint: str | None
+    seconds: float
+    alone: bool
+    details: dict[str, Any]
+    """What the backend needs to open the artifact again."""
+
+
+class MeasuredRoute(Part):
+    """The winner or the default. Its figures are medians over the confirmation's timings."""
+
+    trial: int | None
+    """None for an older study's result."""
+    route: dict[str, Value]
+    changes: dict[str, Value]
+    changes_numerics: list[str]
+    artifact: Artifact | None
+    metrics: dict[str, Any]
+    peak_memory: int | float | None
+    timing: Timing
+    timings: int
+    accuracy: AccuracyReport | None
+    build: BuildInfo
+
+
+class Failure(Part):
+    trial: int | None
+    failure: str
+    message: str
+    accuracy: AccuracyReport | None
+
+
+class Challenger(Part):
+    """The finalist that was timed against the default, whether or not it won."""
+
+    trial: int | None
+    changes: dict[str, Value]
+    speedup: Speedup
+    values: list[float]
+
+
+class ConfirmationInfo(Part):
+    complete: bool
+    pairs: int
+    alpha: float | None
+    default: list[float]
+    challenger: Challenger | None
+    second_build: Speedup | None
+    kept_older_result: bool
+    rejected: list[Failure]
+
+
+class RouteGain(Part):
+    changes: dict[str, Value]
+    speedup: Speedup
+
+
+class GroupGain(Part):
+    """What one group of knobs adds, and what is gained without it."""
+
+    speedup: Speedup
+    without: RouteGain
+
+
+class FrontPoint(Part):
+    trial: int
+    values: list[float]
+    changes: dict[str, Value]
+
+
+class ObjectiveInfo(Part):
+    goals: list[str]
+    limits: list[str]
+    confirmed: str | None
+    """The name of the goal that the verdict is about."""
+
+
+class StudyInfo(Part):
+    sampler: str
+    seed: int
+    trials: int
+    failures: dict[str, int]
+    devices: list[str]
+    budget_seconds: float | None
+    spent_seconds: float
+    search_seconds: float
+    confirmation_seconds: float
+    inferences_to_pay_back: int | None
+    identity: dict[str, str]
+
+
+class FileInfo(Part):
+    path: str
+    sha256: str
+
+
+class TensorInfo(Part):
+    type: str
+    dims: tuple[int | str, ...] | None
+
+
+class ModelInfo(FileInfo):
+    """The hash covers the external weights too."""
+
+    weights: list[str]
+    inputs: dict[str, TensorInfo]
+    outputs: dict[str, TensorInfo]
+
+
+class ServedShape(Part):
+    label: str
+    shapes: Shapes
+    weight: float
+
+
+class WorkloadInfo(Part):
+    model: ModelInfo
+    variants: dict[str, ModelInfo]
+    inputs: list[FileInfo]
+    references: list[FileInfo]
+    synthetic: bool
+    samples: dict[str, int]
+    traffic: list[ServedShape]
+    range: dict[str, Shapes]
+    notes: list[str]
+
+
+class AccuracyInfo(Part):
+    reference: str
+    set_by_user: bool
+    rules: dict[str, dict[str, Any]]
+
+
+class Method(Part):
+    statistic: str
+    copies: bool
+    cuda_graph: bool
+
+
+class Deployment(Part):
+    """How to run the artifact as it was timed. Each backend sets the keys that apply to it."""
+
+    trtexec: str | None = None
+    profiles: list[dict[Literal["min", "opt", "max"], Shapes]] = []
+    profile_of_shape: dict[str, int] = {}
+    tensor_types: dict[Literal["inputs", "outputs"], dict[str, str]] = {}
+    plugins: list[str] = []
+    session: dict[str, Any] = {}
+
+
+class Context(Part):
+    """The sections that are known before the search. Only a model study has the first three."""
+
+    workload: WorkloadInfo | None = None
+    accuracy: AccuracyInfo | None = None
+    method: Method | None = None
+    environment: dict[str, Any] = {}
+
+
+class _Findings(Part):
+    format: int
+    verdict: Verdict
+    speedup: Speedup | None
+    route: dict[str, Value] | None
+    artifact: Artifact | None
+    route_credited: bool
+    rebuild: list[str] | None = None
+    backend: str
+    objective: ObjectiveInfo
+    winner: MeasuredRoute | None
+    default: MeasuredRoute | None
+    default_failure: Failure | None = None
+    confirmation: ConfirmationInfo
+    gains: dict[str, GroupGain]
+    front: list[FrontPoint]
+    importance: dict[str, Any] | None = None
+    study: StudyInfo
+
+
+class Record(Context, _Findings):
+    """The order of the bases puts the verdict at the top of the file."""
+
+    warnings: list[str] = []
+    optroute: str = ""
+    written: str = ""
+    deploy: Deployment | None = None
+
+    def artifacts(self) -> list[Artifact]:
+        """The delivered file, and the default's where that is another."""
+        default = self.default.artifact if self.default and self.verdict == "faster" else None
+        return [artifact for artifact in (self.artifact, default) if artifact]
+
+    def confirmed_goal(self, objective: Objective) -> int:
+        names = [goal.name or None for goal in objective.goals]
+        return names.index(self.objective.confirmed) if self.objective.confirmed in names else 0
+
+    @field_validator("speedup", mode="before")
+    @classmethod
+    def _read_speedup(cls, given: Any) -> Any:
+        return None if given == dict.fromkeys(("estimate", "low", "high")) else given
+
+    @field_serializer("speedup")
+    def _write_speedup(self, speedup: Speedup | None) -> dict[str, float | None]:
+        return asdict(speedup) if speedup else dict.fromkeys(("estimate", "low", "high"))
+
+    @model_validator(mode="after")
+    def _has_what_its_verdict_needs(self) -> Record:
+        needed = {"faster": ("winner", "default", "speedup"), "nothing-eligible": ()}.get(self.verdict, ("winner",))
+        if lost := [name for name in needed if getattr(self, name) is None]:
+            raise ValueError(f"it lacks {lost[0]!r}")
+        if any((each.artifact is None) != (self.artifact is None) for each in (self.winner, self.default) if each):
+            raise ValueError("it lacks an 'artifact'")
+        return self
+
+
+def read_record(best: Path) -> Record:
+    """The record in a study's `best/`, or in a copy of it."""
+    file = best / RECORD
+    try:
+        data = json.loads(file.read_bytes())
+        if data["format"] <= FORMAT:
+            return Record.model_validate(data)
+    except (OSError, ValueError, LookupError, TypeError) as error:
+        raise InputError(f"{file} is damaged ({_cause(error)}). Write it again with `optroute finish`.") from error
+    raise InputError(f"{file} has format {data['format']}, newer than this optroute. Upgrade optroute.")
+
+
+def _cause(error: Exception) -> str:
+    if not isinstance(error, ValidationError):
+        return str(error)
+    problem = error.errors()[0]
+    place = ".".join(map(str, problem["loc"]))
+    if problem["type"] == "value_error":
+        return str(problem["ctx"]["error"])
+    return f"it lacks {place!r}" if problem["type"] == "missing" else f"{place!r} has a wrong value"
