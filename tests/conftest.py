@@ -4,7 +4,8 @@ from functools import cache
 import pytest
 from hypothesis import settings
 
-from optroute.assembly.backends import probe_tensorrt
+from optroute.assembly.backends import probe
+from optroute.backends.tensorrt.backend import TensorRTBackend
 from optroute.workers.local.device import LocalDevice
 from tests.support import models
 
@@ -15,7 +16,7 @@ settings.load_profile("quick")
 @cache
 def gpu_obstacle():
     with closing(LocalDevice()) as device:
-        return probe_tensorrt(device).obstacle
+        return probe(TensorRTBackend, device).obstacle
 
 
 def pytest_runtest_setup(item):

@@ -10,12 +10,14 @@ from dataclasses import dataclass
 from importlib.metadata import PackageNotFoundError, version
 
 import optroute
-from optroute.assembly.backends import probe_tensorrt
+from optroute.assembly.backends import probe
 from optroute.assembly.devices import open_devices
 from optroute.assembly.setup import in_worker
 from optroute.backends.onnxruntime.runner import runs_a_model
-from optroute.backends.tensorrt.probe import describe_machine, runs_an_engine, try_a_route
+from optroute.backends.tensorrt.backend import TensorRTBackend
+from optroute.backends.tensorrt.probe import describe_machine, runs_an_engine
 from optroute.errors import OptrouteError, RouteFailed
+from optroute.families.build_routes.family import try_a_route
 from optroute.hardware.host import available_memory, usable_cores
 from optroute.settings import Settings
 from optroute.text import counted
@@ -78,7 +80,7 @@ def _routes(device: Device) -> Finding:
 
 
 def _tensorrt(device: Device) -> Iterator[Finding]:
-    found = probe_tensorrt(device)
+    found = probe(TensorRTBackend, device)
     if found.version is None:
         yield Finding("TensorRT", False, found.obstacle or "", "Until then, models are tuned on ONNX Runtime.")
         return

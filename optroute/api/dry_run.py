@@ -5,12 +5,9 @@ from __future__ import annotations
 import math
 from contextlib import ExitStack
 
-from optroute.api.tune import set_up
-from optroute.assembly.backends import choose_backend
+from optroute.assembly.backends import choose_backend, space_without_model
 from optroute.assembly.command import check_programs
-from optroute.assembly.plan import make_plan, require_an_end
-from optroute.assembly.tensorrt import tensorrt_space
-from optroute.backends.onnxruntime.knobs import list_knobs
+from optroute.assembly.plan import make_plan, require_an_end, set_up
 from optroute.settings import Settings
 from optroute.space import Space
 from optroute.study.events import Listener
@@ -36,13 +33,10 @@ def space_of(settings: Settings, folder: StudyFolder | None, listener: Listener)
         with set_up(settings, listener, runs=False) as setup:
             return make_plan(settings, setup, folder, listener).space
     with ExitStack() as stack:
-        choice = choose_backend(stack, settings, listener, runs=False)
-        if choice.backend == "onnxruntime":
-            return Space(list_knobs())
-        return tensorrt_space(settings, choice.devices[0], listener)
+        return space_without_model(choose_backend(stack, settings, listener, runs=False), settings, listener)
 
 
-def outlook(settings: Settings, space: Space, folder: StudyFolder | None) -> list[str]:
+def cost_estimate(settings: Settings, space: Space, folder: StudyFolder | None) -> list[str]:
     """What can be told of the cost before any build."""
     size = space.size
     routes = counted(size, "route") if size < 10**9 else f"about 10^{math.floor(math.log10(size))} routes"

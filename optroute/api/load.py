@@ -10,9 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from optroute.backends import model_backend
 from optroute.backends.model import Runner
-from optroute.backends.reopening import reopen
-from optroute.backends.tensorrt import cuda
 from optroute.errors import InputError, MachineFault, RouteFailed
 from optroute.files import absolute
 from optroute.record import RECORD, ModelInfo, Record, read_record
@@ -41,7 +40,7 @@ def load(study: str | Path, *, plugins: Sequence[str | Path] = ()) -> TunedModel
     libraries = [Path(plugins)] if isinstance(plugins, str | Path) else list(map(Path, plugins))
     details, cuda_graph = record.winner.build.details, record.method.cuda_graph
     try:
-        runner = reopen(record.backend, best / artifact.path, details, cuda_graph, libraries)
+        runner = model_backend(record.backend).load(best / artifact.path, details, cuda_graph, libraries)
     except RouteFailed as failure:
         raise MachineFault(f"{failure}. `optroute verify {folder}` names what has changed since tuning.") from failure
     return TunedModel(runner, record, record.workload.model)
@@ -67,7 +66,7 @@ class TunedModel:
         with self._turn:
             if self._runner is None:
                 raise InputError("This model is closed. Load it again.")
-            self._enter_device()
+            self._runner.enter_thread()
             outputs = self._runner.run(inputs)
         return {name: outputs[name].astype(dtype, copy=False) for name, dtype in self._output_types.items()}
 
@@ -75,7 +74,7 @@ class TunedModel:
         """Free its memory."""
         with self._turn:
             if self._runner is not None:
-                self._enter_device()
+                self._runner.enter_thread()
                 self._runner.close()
             self._runner = None
 
@@ -84,11 +83,6 @@ class TunedModel:
 
     def __exit__(self, *error: object) -> None:
         self.close()
-
-    def _enter_device(self) -> None:
-        """A CUDA context is current for one thread, and this may be another than the one that loaded."""
-        if self.record["backend"] == "tensorrt":
-            cuda.activate()
 
     def _by_name(self, ordered: tuple[Any, ...], named: Mapping[str, Any]) -> dict[str, Any]:
         names = [spec.name for spec in self._inputs]

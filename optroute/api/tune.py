@@ -4,17 +4,15 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from optroute.assembly.plan import make_plan, require_an_end
-from optroute.assembly.setup import Setup, within
+from optroute.assembly.plan import make_plan, require_an_end, set_up
+from optroute.assembly.setup import within
 from optroute.errors import InputError
-from optroute.objective import Objective
-from optroute.settings import MODEL_SECTIONS, Settings, flag_of
+from optroute.settings import Settings
 from optroute.settings.study_file import read_study_file
 from optroute.study.budget import charging_set_up
 from optroute.study.events import Listener
@@ -78,23 +76,3 @@ def run(
         with charging_set_up(folder, devices, started), within(seconds):
             plan = make_plan(settings, stack.enter_context(set_up(settings, listener)), folder, listener)
         return run_study(replace(plan, started=started, search=search, pick=pick), folder, listener)
-
-
-@contextmanager
-def set_up(settings: Settings, listener: Listener, runs: bool = True) -> Iterator[Setup]:
-    """Without `runs`, input is checked and knobs are listed, and nothing is built."""
-    Objective.parse(settings.objective, settings.limit)
-    with ExitStack() as stack:
-        # Each kind of study imports only what it needs: ONNX alone takes half a second.
-        if settings.command:
-            from optroute.assembly.command import set_up_command
-
-            if misplaced := list(settings.given(MODEL_SECTIONS)):
-                raise InputError(f"{flag_of(misplaced[0])} is for a model, and this study runs commands. Leave it out.")
-            yield set_up_command(stack, settings, listener, runs)
-        else:
-            from optroute.assembly.model import set_up_model
-
-            if settings.knobs:
-                raise InputError("[knobs] is for a command study. To restrict a model's knobs, use pin or exclude.")
-            yield set_up_model(stack, settings, listener, runs)

@@ -11,11 +11,12 @@ from pathlib import Path
 from typing import Any
 
 from optroute.accuracy.gate import accuracy_text
-from optroute.api.tune import set_up, stored_settings
-from optroute.assembly.backends import probe_tensorrt
+from optroute.api.tune import stored_settings
+from optroute.assembly.backends import probe
+from optroute.assembly.plan import set_up
 from optroute.assembly.setup import Setup
+from optroute.backends import MODEL_BACKENDS, model_backend
 from optroute.backends.base import Check, Measurement, Request
-from optroute.backends.reopening import measure_delivered
 from optroute.errors import AccuracyFailed, InputError, RouteFailed
 from optroute.files import sha256
 from optroute.measure.paired_test import sequential_paired_test
@@ -86,8 +87,8 @@ def verify_folder(folder: StudyFolder, given: dict[str, Any], listener: Listener
         try:
             setup = stack.enter_context(set_up(settings, listener))
         except InputError as error:
-            if obstacle := _tensorrt_obstacle(record.backend):
-                return Verification([*result.findings, Finding("loads", False, f"TensorRT cannot run: {obstacle}")])
+            if obstacle := _obstacle(record.backend):
+                return Verification([*result.findings, Finding("loads", False, obstacle)])
             if _has_moved_files(record):
                 raise InputError(f"{error}\nFor moved files, give --model, --inputs or --references.") from error
             raise
@@ -120,11 +121,13 @@ def _settings_here(stored: Settings, given: dict[str, Any], backend: str) -> Set
     return Settings.read(kept).updated({**given, "backend": None if stored.command else backend})
 
 
-def _tensorrt_obstacle(backend: str) -> str | None:
-    if backend != "tensorrt":
+def _obstacle(name: str) -> str | None:
+    """Why the backend cannot run on this machine's GPU, if it needs one."""
+    if name not in MODEL_BACKENDS or not (backend := model_backend(name)).on_gpu:
         return None
     with closing(LocalDevice()) as device:
-        return probe_tensorrt(device).obstacle
+        obstacle = probe(backend, device).obstacle
+    return obstacle and f"{backend.title} cannot run: {obstacle}"
 
 
 def _has_moved_files(record: Record) -> bool:
@@ -194,6 +197,8 @@ class _Checker:
 
     def _measure(self, delivered: MeasuredRoute, check: Check) -> Measurement:
         assert delivered.artifact
-        request = Request(delivered.route, self._best / delivered.artifact.path, check, self._objective.metrics)
-        call = partial(measure_delivered, self._backend, delivered.build.details, self._settings.plugins, request)
+        file, details = self._best / delivered.artifact.path, delivered.build.details
+        call = partial(
+            self._backend.measure, Request(delivered.route, file, check, self._objective.metrics, None, details)
+        )
         return self._device.run(Job(call, "measure", self._settings.trial_timeout or _TIMEOUT_SECONDS)).value

@@ -1,52 +1,113 @@
-"""Which backend runs a model here, and why."""
+"""Which backend runs a model here and why, and that backend with its families of knobs."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
+from optroute import families
+from optroute.accuracy.gate import AccuracyGate
 from optroute.assembly.devices import open_devices
 from optroute.assembly.setup import in_worker
-from optroute.backends.tensorrt.probe import Probe, probe
+from optroute.assembly.warm_start import cached_routes
+from optroute.backends import MODEL_BACKENDS, model_backend
+from optroute.backends.family import KnobFamily
+from optroute.backends.model import ModelBackend, Probe
+from optroute.backends.selection import Selection
 from optroute.errors import InputError, MachineFault
-from optroute.settings import Settings
+from optroute.settings import MODEL_SECTIONS, Settings, flag_of
+from optroute.space import Route, Space, Value
 from optroute.study.events import Listener
 from optroute.workers.device import Device
+from optroute.workload.types import Workload
 
 
 @dataclass(frozen=True)
 class Choice:
-    backend: str
+    backend: type[ModelBackend]
     reason: str
     devices: list[Device]
 
 
 def choose_backend(stack: ExitStack, settings: Settings, listener: Listener, runs: bool = True) -> Choice:
-    """Without `runs`, a TensorRT that was asked for need only build."""
+    """Without `runs`, a backend that was asked for need only build."""
     choice = _choose(stack, settings, runs)
-    listener.note(f"Backend: {choice.backend}, because {choice.reason}.")
+    listener.note(f"Backend: {choice.backend.name}, because {choice.reason}.")
     return choice
 
 
-def _choose(stack: ExitStack, settings: Settings, runs: bool) -> Choice:
-    if settings.backend == "onnxruntime":
-        return Choice("onnxruntime", "it was asked for", open_devices(stack, settings, "cpu"))
-    with ExitStack() as attempt:
-        gpus = open_devices(attempt, settings, "gpu", pause_builds=True)
-        found = probe_tensorrt(gpus[0])
-        if found.obstacle is None or (settings.backend and found.version and not runs):
-            stack.push(attempt.pop_all())
-            return Choice(
-                "tensorrt", f"TensorRT {found.version} {'runs on ' + found.gpu if found.gpu else 'is installed'}", gpus
-            )
-    obstacle = found.obstacle.rstrip(".")
-    if settings.backend or settings.devices:
-        raise InputError(f"TensorRT cannot run here: {obstacle}. See `optroute doctor`, or use --backend onnxruntime.")
-    return Choice("onnxruntime", f"there is no usable GPU ({obstacle})", open_devices(stack, settings, "cpu"))
-
-
-def probe_tensorrt(device: Device) -> Probe:
+def probe(backend: type[ModelBackend], device: Device) -> Probe:
     try:
-        return in_worker(device, probe, "starting TensorRT")
+        return in_worker(device, backend.probe, f"starting {backend.title}")
     except MachineFault as fault:
         return Probe(None, None, str(fault))
+
+
+def make_backend(
+    backend: type[ModelBackend], settings: Settings, workload: Workload, gate: AccuracyGate | None
+) -> ModelBackend:
+    for section in MODEL_SECTIONS:
+        if section.only_for not in ("", backend.name):
+            _refuse(settings.given([section]), section.title, backend.title)
+    timing = backend.timing_for(workload, settings.timing_options())
+    own, selection = _families(backend, settings, workload), _selection(settings, gate is not None)
+    return backend(workload, gate, timing, own, selection, tuple(settings.plugins))
+
+
+def space_without_model(choice: Choice, settings: Settings, listener: Listener) -> Space:
+    backend = choice.backend
+    call = partial(backend.declare, _families(backend, settings, None), _selection(settings, True))
+    description = in_worker(choice.devices[0], call, f"listing {backend.title}'s knobs")
+    for note in description.notes:
+        listener.note(note)
+    return description.space
+
+
+def _choose(stack: ExitStack, settings: Settings, runs: bool) -> Choice:
+    reason = "it was asked for"
+    *_, fallback = MODEL_BACKENDS
+    for backend in map(model_backend, [settings.backend] if settings.backend else MODEL_BACKENDS):
+        if not backend.on_gpu:
+            return Choice(backend, reason, open_devices(stack, settings, "cpu"))
+        with ExitStack() as attempt:
+            gpus = open_devices(attempt, settings, "gpu", pause_builds=True)
+            found = probe(backend, gpus[0])
+            if found.obstacle is None or (settings.backend and found.version and not runs):
+                stack.push(attempt.pop_all())
+                where = f"runs on {found.gpu}" if found.gpu else "is installed"
+                return Choice(backend, f"{backend.title} {found.version} {where}", gpus)
+        obstacle = found.obstacle.rstrip(".")
+        if settings.devices:
+            break
+        reason = f"there is no usable GPU ({obstacle})"
+    raise InputError(
+        f"{backend.title} cannot run here: {obstacle}. See `optroute doctor`, or use --backend {fallback}."
+    )
+
+
+def _refuse(given: dict[str, Any], owner: str, backend: str) -> None:
+    """Every backend runs a model in FP32 unasked, so asking for that is no mistake."""
+    if names := [name for name, value in given.items() if value and value != ["fp32"]]:
+        cure = "give a model of that precision instead" if names[0] == "precision" else f"tune where {owner} runs"
+        raise InputError(f"{flag_of(names[0])} is for {owner}, and the backend is {backend}. Leave it out, or {cure}.")
+
+
+def _families(backend: type[ModelBackend], settings: Settings, workload: Workload | None) -> tuple[KnobFamily, ...]:
+    return tuple(
+        each.from_settings(settings, workload) for each in families.registered() if backend.name in each.backends
+    )
+
+
+def _selection(settings: Settings, checks_accuracy: bool) -> Selection:
+    named, recalled = _values_in([settings.pin, *settings.first]), _values_in(cached_routes(settings.from_))
+    return Selection(tuple(settings.include), named, frozenset(settings.pin), recalled, checks_accuracy)
+
+
+def _values_in(routes: Iterable[Route]) -> dict[str, tuple[Value, ...]]:
+    values: dict[str, tuple[Value, ...]] = {}
+    for name, value in dict.fromkeys(item for route in routes for item in route.items()):
+        values[name] = (*values.get(name, ()), value)
+    return values

@@ -3,23 +3,18 @@
 from __future__ import annotations
 
 from contextlib import ExitStack
-from dataclasses import asdict, fields, replace
+from dataclasses import asdict, fields
 from functools import cache, partial
 from pathlib import Path
 
-from optroute.accuracy.gate import AccuracyGate
+from optroute import families
 from optroute.assembly.accuracy import Checked, prepare_gate, provide_references
-from optroute.assembly.backends import choose_backend
+from optroute.assembly.backends import choose_backend, make_backend
 from optroute.assembly.setup import Setup, describe
-from optroute.assembly.tensorrt import tensorrt_backend, tensorrt_identity
-from optroute.backends.model import ModelBackend
-from optroute.backends.onnxruntime.backend import OnnxRuntimeBackend
-from optroute.errors import InputError
-from optroute.files import digest, to_json
+from optroute.files import digest, sha256, to_json
 from optroute.record import AccuracyInfo, Context, Method, ModelInfo, ServedShape, TensorInfo, WorkloadInfo
-from optroute.settings import Settings, flag_of
+from optroute.settings import Settings
 from optroute.settings.model import ModelSettings
-from optroute.settings.tensorrt import TensorRTSettings
 from optroute.study.events import Listener
 from optroute.workers.scratch import private_folder
 from optroute.workload.assemble import Sources, assemble
@@ -33,7 +28,7 @@ def set_up_model(stack: ExitStack, settings: Settings, listener: Listener, runs:
     workload = prepare_workload(settings, scratch)
     gate = prepare_gate(settings, workload)
     choice = choose_backend(stack, settings, listener, runs)
-    backend = _backend(choice.backend, settings, workload, gate)
+    backend = make_backend(choice.backend, settings, workload, gate)
     if backend.timing != settings.timing_options():
         listener.note("The model branches on its data, so it is run without a CUDA graph.")
     for device in choice.devices:  # One for the description and one for the default. They start during the references.
@@ -42,7 +37,7 @@ def set_up_model(stack: ExitStack, settings: Settings, listener: Listener, runs:
     described = cache(partial(describe, backend, choice.devices))
     checked = provide_references(settings, backend, lambda: described().space.default, choice.devices[0], scratch, runs)
     description = described()
-    notes = [*workload.notes, *checked.notes]
+    notes = [*workload.notes, *description.warnings, *checked.notes]
     for note in notes:
         listener.warn(note)
     context = Context(
@@ -53,50 +48,24 @@ def set_up_model(stack: ExitStack, settings: Settings, listener: Listener, runs:
     return Setup(checked.backend, choice.devices, description, _identity(settings, checked), context)
 
 
-def _backend(name: str, settings: Settings, workload: Workload, gate: AccuracyGate | None) -> ModelBackend:
-    if name == "tensorrt":
-        return tensorrt_backend(settings, workload, gate, settings.timing_options())
-    _refuse_tensorrt_settings(settings)
-    return OnnxRuntimeBackend(workload, gate, settings.timing_options())
+def prepare_workload(settings: ModelSettings, scratch: Path) -> Workload:
+    return assemble(Sources(**{field.name: getattr(settings, field.name) for field in fields(Sources)}), scratch)
 
 
 def _identity(settings: Settings, checked: Checked) -> dict[str, str]:
-    timing = checked.backend.timing
-    return {
-        **workload_identity(settings, checked.backend.workload),
-        **tensorrt_identity(settings),
-        "tolerance": to_json(checked.section),
-        "timing": to_json([timing.statistic, timing.copies, timing.cuda_graph]),
-    }
-
-
-def _refuse_tensorrt_settings(settings: Settings) -> None:
-    given = {**settings.given([TensorRTSettings]), "profiles": settings.profiles}
-    if names := [name for name, value in given.items() if value and value != ["fp32"]]:
-        cure = "give a model of that precision instead" if names[0] == "precision" else "tune where TensorRT runs"
-        raise InputError(
-            f"{flag_of(names[0])} is for TensorRT, and the backend is ONNX Runtime. Leave it out, or {cure}."
-        )
-
-
-def prepare_workload(settings: ModelSettings, scratch: Path) -> Workload:
-    workload = assemble(Sources(**{field.name: getattr(settings, field.name) for field in fields(Sources)}), scratch)
-    if settings.profiles and workload.smallest == workload.largest:
-        note = "With one shape there is no profile plan to search. Give a range with --min-shapes and --max-shapes."
-        return replace(workload, notes=(*workload.notes, note))
-    return workload
-
-
-def workload_identity(settings: ModelSettings, workload: Workload) -> dict[str, str]:
-    """Files count by their content, so they may move."""
+    """Files count by their content, so they may move. Stored studies have the keys of every backend's families."""
+    workload, timing = checked.backend.workload, checked.backend.timing
     mix = "; ".join(f"{served.label} at {served.weight:.4g}" for served in workload.traffic)
+    every_family = (family.from_settings(settings, workload) for family in families.registered())
     return {
         "model": workload.model.sha256,
         "samples": digest([file["sha256"] for file in workload.provenance["inputs"]]),
         "references": digest([file["sha256"] for file in workload.provenance["references"]]),
         "shapes": f"{mix}, within {label(workload.smallest)} to {label(workload.largest)}",
-        "profiles": str(settings.profiles or ""),
-        "variants": ", ".join(f"{name} ({variant.sha256[:16]})" for name, variant in workload.variants.items()),
+        **{name: value for family in every_family for name, value in family.identity().items()},
+        "plugins": sha256(*settings.plugins) if settings.plugins else "",
+        "tolerance": to_json(checked.section),
+        "timing": to_json([timing.statistic, timing.copies, timing.cuda_graph]),
     }
 
 

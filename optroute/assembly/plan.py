@@ -1,10 +1,10 @@
-"""From settings and a set-up backend to the plan of a run."""
+"""From settings to a backend that is set up, and from that to the plan of a run."""
 
 from __future__ import annotations
 
 import platform
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import fields
 
 import optroute
@@ -28,6 +28,26 @@ from optroute.text import counted, suggestion
 def require_an_end(settings: Settings) -> None:
     if settings.budget is None and settings.trials is None and settings.deadline is None:
         raise InputError("A study needs a budget or a number of trials. Give --budget 30m or --trials 50.")
+
+
+@contextmanager
+def set_up(settings: Settings, listener: Listener, runs: bool = True) -> Iterator[Setup]:
+    """Without `runs`, input is checked and knobs are listed, and nothing is built."""
+    Objective.parse(settings.objective, settings.limit)
+    with ExitStack() as stack:
+        # Each kind of study imports only what it needs: ONNX alone takes half a second.
+        if settings.command:
+            from optroute.assembly.command import set_up_command
+
+            if misplaced := list(settings.given(MODEL_SECTIONS)):
+                raise InputError(f"{flag_of(misplaced[0])} is for a model, and this study runs commands. Leave it out.")
+            yield set_up_command(stack, settings, listener, runs)
+        else:
+            from optroute.assembly.model import set_up_model
+
+            if settings.knobs:
+                raise InputError("[knobs] is for a command study. To restrict a model's knobs, use pin or exclude.")
+            yield set_up_model(stack, settings, listener, runs)
 
 
 def full_identity(settings: Settings, setup: Setup) -> dict[str, str]:

@@ -32,6 +32,8 @@ class Description:
     metrics: frozenset[str] | None = None
     """The metrics that it can measure, where that is known before a run."""
     notes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+    """Notes that the record keeps too."""
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,8 @@ class Request:
     """The metrics that the objective names. Costly ones are measured only if they are here."""
     give_up_above: float | None = None
     """A latency beyond which a rough timing will do."""
+    details: dict[str, Any] = field(default_factory=dict)
+    """Those that the artifact's build gave."""
 
 
 @dataclass(frozen=True)

@@ -1,32 +1,43 @@
-"""What the backends that run an ONNX model share: the check, and timing over the traffic."""
+"""What the backends that run an ONNX model share: families of knobs, the check, and timing over the traffic."""
 
 from __future__ import annotations
 
 import time
 from abc import ABC, abstractmethod
-from contextlib import closing
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any
+from tempfile import TemporaryDirectory
+from typing import Any, ClassVar
 
 import numpy as np
 
 from optroute.accuracy.gate import AccuracyGate, Tensors
-from optroute.backends.base import Backend, Exclusive, Measurement, Request
+from optroute.backends.base import Backend, Description, Exclusive, Measurement, Request
 from optroute.backends.checking import check_cases, save_as_references
+from optroute.backends.family import BuildContext, KnobFamily
+from optroute.backends.selection import Selection
 from optroute.errors import InputError, RouteFailed
 from optroute.hardware.gpu import Telemetry
 from optroute.measure.energy import joules_per_run
 from optroute.measure.timing import Launch, TimingOptions, time_steadily
-from optroute.space import Knob, Route
+from optroute.space import Route
 from optroute.workload import tensors
 from optroute.workload.privacy import keeping_values_out
 from optroute.workload.types import Model, Served, Workload
 
 METRICS = frozenset({"latency", "throughput", "memory", "size"})
-ORIGINAL = "original"
 _ENERGY_BLOCK_MS = 4.0
+
+
+@dataclass(frozen=True)
+class Probe:
+    version: str | None
+    gpu: str | None
+    obstacle: str | None
+    """Why the backend cannot run here, or None if it can."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +50,9 @@ class Runner(ABC):
     """A loaded artifact."""
 
     telemetry: Telemetry | None = None
+
+    def enter_thread(self) -> None:  # noqa: B027 (optional)
+        """Get ready for calls from this thread, which may not be the one that loaded it."""
 
     @abstractmethod
     def run(self, inputs: Tensors) -> dict[str, np.ndarray]: ...
@@ -60,28 +74,60 @@ class ModelBackend(Backend):
     workload: Workload
     gate: AccuracyGate | None
     timing: TimingOptions
+    families: tuple[KnobFamily, ...]
+    selection: Selection
+    plugins: tuple[Path, ...] = ()
 
+    title: ClassVar[str]
+    """Its name in a sentence."""
+    on_gpu: ClassVar[bool] = False
     latency_in_ms = True
 
+    @classmethod
+    def probe(cls) -> Probe:
+        """Whether it can run on this worker's GPU. A backend for the CPU is not asked."""
+        return Probe(None, None, None)
+
+    @classmethod
+    def timing_for(cls, workload: Workload, asked: TimingOptions) -> TimingOptions:
+        """The options less what this backend cannot do for the model."""
+        return asked
+
+    @classmethod
     @abstractmethod
-    def open(self, route: Route, artifact: Path) -> Runner: ...
+    def new_config(cls) -> Any:
+        """What families read defaults from, and apply a route to."""
 
-    def model_for(self, route: Route) -> Model:
-        return self.workload.variants.get(str(route.get("variant")), self.workload.model)
+    @classmethod
+    @abstractmethod
+    def load(cls, artifact: Path, details: Mapping[str, Any], cuda_graph: bool, plugins: Sequence[Path]) -> Runner:
+        """By the details of its build, with no study at hand. `plugins` take the place of the paths in those."""
 
-    def variant_knobs(self) -> list[Knob]:
-        if not self.workload.variants:
-            return []
-        names = [ORIGINAL, *self.workload.variants]
-        return [
-            Knob("variant", names, help="Which form of the model is built", prior=8, numerics=True, group="precision")
-        ]
+    @classmethod
+    def declare(cls, families: Sequence[KnobFamily], selection: Selection) -> Description:
+        return selection.describe(families, cls.new_config())
 
-    def variant_routes(self) -> list[Route]:
-        return [{"variant": name} for name in self.workload.variants]
+    @contextmanager
+    def rewritten(self, route: Route, folder: Path) -> Iterator[Model]:
+        """The model to build. Its files lie in the build's `folder`, which is removed even if the worker is killed."""
+        with TemporaryDirectory(dir=folder) as scratch:
+            model = self.workload.model
+            for family in sorted(self.families, key=lambda family: family.rewrite_order):
+                model = family.rewrite(model, route, Path(scratch))
+            yield model
+
+    def configure(self, build: BuildContext, route: Route, **details: Any) -> dict[str, Any]:
+        """Have every family apply the route. Gives `details` with theirs added."""
+        for family in self.families:
+            for key, value in family.configure(build, route).items():
+                details[key] = [*details.get(key, ()), *value] if isinstance(value, list) else value
+        return details
+
+    def open(self, request: Request) -> Runner:
+        return self.load(request.artifact, request.details, self.timing.cuda_graph, self.plugins)
 
     def measure(self, request: Request, exclusive: Exclusive) -> Measurement:
-        with closing(self.open(request.route, request.artifact)) as runner:
+        with closing(self.open(request)) as runner:
             return self.measure_loaded(runner, request, exclusive)
 
     def measure_loaded(self, runner: Runner, request: Request, exclusive: Exclusive) -> Measurement:
@@ -109,9 +155,10 @@ class ModelBackend(Backend):
         """Make one route's outputs the reference of every case. Gives notes for the user."""
         assert self.gate and self.artifact_name
         folder.mkdir()
+        artifact = folder / self.artifact_name
         try:
-            self.build(route, folder / self.artifact_name)
-            with closing(self.open(route, folder / self.artifact_name)) as runner, keeping_values_out():
+            request = Request(route, artifact, details=self.build(route, artifact).details)
+            with closing(self.open(request)) as runner, keeping_values_out():
                 return save_as_references(runner.run, self.workload.cases, self.gate)
         except RouteFailed as failure:
             raise InputError(f"The default route cannot be the reference: {failure}. Give --references.") from None

@@ -32,9 +32,9 @@ def run_and_tell(
 
 
 def print_dry_run(settings: Settings, folder: StudyFolder | None) -> None:
-    from optroute.api import dry_run  # It loads both model backends, which a command study can do without.
+    from optroute.api import dry_run  # It loads the model backends' code, which a command study can do without.
 
     space = dry_run.check_without_building(settings, folder, Progress())
     knob_table(space)
-    for line in (*dry_run.outlook(settings, space, folder), "The input is in order. Nothing was built."):
+    for line in (*dry_run.cost_estimate(settings, space, folder), "The input is in order. Nothing was built."):
         say(line)

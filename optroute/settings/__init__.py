@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from optroute.errors import InputError
 from optroute.settings.accuracy import AccuracySettings, DetectionsTable, ToleranceTable
 from optroute.settings.command import CommandSettings, CommandTable, KnobTable
-from optroute.settings.fields import File, Section, Table
+from optroute.settings.fields import File, Section, Table, flag_of
 from optroute.settings.model import ModelSettings, TimingSettings
 from optroute.settings.study import BudgetSettings, DeviceSettings, SearchSettings
 from optroute.settings.tensorrt import TensorRTSettings
@@ -27,10 +27,6 @@ _TABLES: dict[str, type[Table]] = {
     "detections": DetectionsTable,
 }
 """The settings that hold tables, with the keys of which a misspelt one is compared."""
-
-
-def flag_of(field: str) -> str:
-    return f"--{field.rstrip('_').replace('_', '-')}"
 
 
 class Settings(

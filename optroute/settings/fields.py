@@ -13,6 +13,10 @@ from optroute.files import absolute
 from optroute.units import parse_duration
 
 
+def flag_of(field: str) -> str:
+    return f"--{field.rstrip('_').replace('_', '-')}"
+
+
 class Table(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
@@ -26,6 +30,8 @@ class Section(Table):
     """Its heading in `--help`."""
     keys: ClassVar[dict[str, str]] = {}
     """Keys of the study file that differ from their field's name."""
+    only_for: ClassVar[str] = ""
+    """The name of the one backend that takes it, if others do not."""
 
 
 def option(default: Any, help: str, metavar: str | None = None, **constraints: Any) -> Any:

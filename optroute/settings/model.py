@@ -5,16 +5,16 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 from numbers import Integral
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar
 
-from pydantic import BeforeValidator, Field, ValidationInfo
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo
 
+from optroute.backends import check_name
 from optroute.errors import InputError
 from optroute.measure.timing import Statistic, TimingOptions
 from optroute.settings.fields import Count, Duration, File, Files, Section, listed, located, option
 from optroute.workload.samples.sources import named_files
 
-_MOST_PROFILES = 32
 _DEFAULTS = TimingOptions()
 
 
@@ -56,7 +56,7 @@ class ModelSettings(Section):
     keys: ClassVar[dict[str, str]] = {"path": "model", "variants": "variant"}
 
     model: File | None = None
-    backend: Literal["tensorrt", "onnxruntime"] | None = option(
+    backend: Annotated[str, AfterValidator(check_name)] | None = option(
         None, "tensorrt or onnxruntime. Otherwise TensorRT where it can run.", "NAME"
     )
     shapes: Annotated[list[ShapeText], BeforeValidator(_one_or_several)] = option(
@@ -74,9 +74,6 @@ class ModelSettings(Section):
         [], "Samples: .npz, .npy, Polygraphy's JSON, a folder, or raw files as NAME:FILE,...", "FILE"
     )
     references: SampleSources = option([], "The right outputs for the samples. Otherwise ONNX Runtime's.", "FILE")
-    profiles: Count | None = option(
-        None, "Search the profile plan, with at most so many profiles.", "N", le=_MOST_PROFILES
-    )
     variant: Files = option([], "An FP16 or quantised form of the model, to search as well.", "OTHER.onnx")
 
 

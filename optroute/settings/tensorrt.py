@@ -6,11 +6,13 @@ from typing import Annotated
 
 from pydantic import AfterValidator
 
-from optroute.backends.tensorrt.knobs import PRECISIONS
 from optroute.errors import InputError
-from optroute.settings.fields import File, Files, Section, Texts, Words, option
+from optroute.settings.fields import Count, File, Files, Section, Texts, Words, option
 from optroute.settings.model import ShapeText
 from optroute.text import suggestion
+
+PRECISIONS = ("fp32", "fp16", "bf16", "int8", "fp8")
+_MOST_PROFILES = 32
 
 
 def _known(precisions: list[str]) -> list[str]:
@@ -23,6 +25,7 @@ def _known(precisions: list[str]) -> list[str]:
 class TensorRTSettings(Section):
     table = "model"
     title = "TensorRT"
+    only_for = "tensorrt"
 
     precision: Annotated[Words, AfterValidator(_known)] = option(
         [],
@@ -38,3 +41,6 @@ class TensorRTSettings(Section):
     )
     routes_file: File | None = option(None, "The same from a file.", "FILE")
     include: Texts = option([], "Search the matching knobs too: unsafe ones, or ones that --routes lacks.", "PATTERN")
+    profiles: Count | None = option(
+        None, "Search the profile plan, with at most so many profiles.", "N", le=_MOST_PROFILES
+    )

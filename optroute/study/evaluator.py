@@ -66,7 +66,8 @@ class Evaluator:
     def measure(self, build: Build, check: Check = "none", give_up_above: float | None = None) -> Measured:
         folder = self.builds.folder(build)
         artifact = folder / (self.backend.artifact_name or "")
-        request = Request(self.space.decode(build.key), artifact, check, self.objective.metrics, give_up_above)
+        route = self.space.decode(build.key)
+        request = Request(route, artifact, check, self.objective.metrics, give_up_above, build.details)
         job = Job(partial(self.backend.measure, request), "measure", self.timeout, reads=folder)
         with _blaming_the_disk(folder) if build.name else nullcontext():
             done = self.device.run(job, self.cancel)

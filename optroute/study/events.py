@@ -6,6 +6,7 @@ import logging
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from optroute.objective import Objective
 from optroute.study.trial import Trial
@@ -39,7 +40,7 @@ class Listener:
     def trial(self, trial: Trial) -> None:
         self._log.debug("%r", trial)
 
-    def built(self, trial: Trial, folder: Path) -> None:
+    def built(self, trial: Trial, folder: Path, details: dict[str, Any]) -> None:
         """A trial's build, passed or not, while its folder still exists."""
 
     def follow(self, status: Callable[[], Status], objective: Objective) -> None:

@@ -12,8 +12,8 @@ from typing import Any
 import optroute
 from optroute.assembly.tuning_cache import OTHER_KNOBS, Row, TuningCache
 from optroute.backends.tensorrt.backend import ENGINE_NAME
-from optroute.backends.tensorrt.routes import is_route_knob
 from optroute.errors import InputError, MachineFault
+from optroute.families.build_routes.channel import is_route_knob
 from optroute.files import flush, sha256, to_json, write_atomically
 from optroute.space.catalogue import Catalogue
 from optroute.space.expression import route_text

@@ -60,6 +60,11 @@ class Model:
     branches_on_data: bool = False
     """Whether its inputs' values decide which operators run."""
 
+    @property
+    def is_cnn(self) -> bool:
+        """Whether it has convolutions and no attention."""
+        return "Conv" in self.operators and not {"MatMul", "Softmax"} <= self.operators
+
 
 @dataclass(frozen=True)
 class Case:
@@ -93,3 +98,7 @@ class Workload:
     provenance: dict[str, Any] = field(default_factory=dict)
     """For the record: `inputs` and `references` as lists of {path, sha256}, and `synthetic`."""
     notes: tuple[str, ...] = ()
+
+    @property
+    def models(self) -> list[Model]:
+        return [self.model, *self.variants.values()]

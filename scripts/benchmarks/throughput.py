@@ -36,8 +36,8 @@ sys.path.insert(1, str(Path(__file__).parents[2]))
 from throughput_models import GENERATORS
 from throughput_plain import build_check_and_time
 
-from optroute.api.tune import set_up, settings_for
-from optroute.assembly.plan import make_plan
+from optroute.api.tune import settings_for
+from optroute.assembly.plan import make_plan, set_up
 from optroute.backends.base import Backend, Check, Measurement, Request
 from optroute.errors import Cancelled, RouteFailed
 from optroute.files import to_json, write_atomically
@@ -62,16 +62,16 @@ class Results(Listener):
     started: float
     facts: dict[str, Any]
     rows: dict[int, dict[str, Any]] = field(default_factory=dict)
-    folders: dict[int, Path] = field(default_factory=dict)
-    """Of the trials' builds that are still to be timed again."""
+    builds: dict[int, tuple[Path, dict[str, Any]]] = field(default_factory=dict)
+    """The folder and details of the builds that are still to be timed again."""
 
     def note(self, text: str) -> None:
         print(f"{time.monotonic() - self.started:6.1f} s  {text}", flush=True)
 
     warn = note
 
-    def built(self, trial: Trial, folder: Path) -> None:
-        self.folders[trial.number] = shutil.copytree(folder, self.kept / str(trial.number))
+    def built(self, trial: Trial, folder: Path, details: dict[str, Any]) -> None:
+        self.builds[trial.number] = shutil.copytree(folder, self.kept / str(trial.number)), details
 
     def trial(self, trial: Trial) -> None:
         self.add(
@@ -162,8 +162,9 @@ class Replay:
         for trial in trials:
             if time.monotonic() > until or trial.failure or trial.same_as is not None:
                 continue
-            if folder := self.results.folders.pop(trial.number, None):
-                call = partial(self.backend.measure, self._request(trial, folder, "none"))
+            if trial.number in self.results.builds:
+                folder, details = self.results.builds.pop(trial.number)
+                call = partial(self.backend.measure, replace(self._request(trial, folder, "none"), details=details))
                 try:
                     self.results.add(trial, idle_value=self._value(self.device.run(Job(call, "measure", 60)).value))
                 except RouteFailed as failure:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from dataclasses import replace
 
 from optroute.backends.base import Backend, Exclusive, Measurement, Request
 
@@ -11,5 +12,5 @@ def build_check_and_time(backend: Backend, request: Request, exclusive: Exclusiv
     """Gives the measurement, and the seconds of the work that follows the start-up."""
     backend.warm_up(building=True)
     started = time.monotonic()
-    backend.build(request.route, request.artifact)
-    return backend.measure(request, exclusive), time.monotonic() - started
+    built = backend.build(request.route, request.artifact)
+    return backend.measure(replace(request, details=built.details), exclusive), time.monotonic() - started

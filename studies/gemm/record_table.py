@@ -20,6 +20,7 @@ from functools import partial
 from pathlib import Path
 
 from optroute.api import tune
+from optroute.assembly.plan import set_up
 from optroute.backends.command.results import read_metrics
 from optroute.errors import RouteFailed
 from optroute.study.events import Listener
@@ -75,7 +76,7 @@ def record(backend, default, scratch):
 
 def main(table):
     settings = tune.settings_for(HERE / "study.toml", {})
-    with tune.set_up(settings, Listener()) as setup, tempfile.TemporaryDirectory() as scratch:
+    with set_up(settings, Listener()) as setup, tempfile.TemporaryDirectory() as scratch:
         rows = list(record(setup.backend, setup.description.space.default, Path(scratch)))
     with table.open("w", newline="") as file:
         writer = csv.DictWriter(file, rows[0], lineterminator="\n")

@@ -11,7 +11,8 @@ import pytest
 
 import optroute as package
 from optroute import verify
-from optroute.api.tune import set_up, settings_for
+from optroute.api.tune import settings_for
+from optroute.assembly.plan import set_up
 from optroute.study.events import Listener
 from tests.support import models
 from tests.support.program import QUICK, optroute, record_of

@@ -6,6 +6,7 @@ from functools import partial
 import pytest
 
 from optroute.api import tune
+from optroute.assembly.plan import set_up
 from optroute.backends.base import Request
 from optroute.study.events import Listener
 from optroute.workers.device import Job
@@ -20,7 +21,7 @@ def setup(request, tmp_path, model):
         settings = tune.settings_for(model, {"backend": request.param, "duration": "10ms"})
     with ExitStack() as stack:
         yield stack.enter_context(
-            tune.set_up(
+            set_up(
                 settings, Listener(), runs=bool(request.node.get_closest_marker("gpu")) or request.param != "tensorrt"
             )
         )
@@ -45,8 +46,8 @@ def test_the_default_route_builds_an_artifact(setup, tmp_path):
     "setup", ["command", "onnxruntime", pytest.param("tensorrt", marks=pytest.mark.gpu)], indirect=True
 )
 def test_an_artifact_passes_its_check_and_is_timed(setup, tmp_path):
-    artifact, _ = build(setup, tmp_path / "build")
-    request = Request(setup.description.space.default, artifact, "final")
+    artifact, built = build(setup, tmp_path / "build")
+    request = Request(setup.description.space.default, artifact, "final", details=built.details)
     metrics = setup.devices[0].run(Job(partial(setup.backend.measure, request), "measure")).value.metrics
     assert metrics["size"] == artifact.stat().st_size
     assert metrics.get("latency", metrics.get("value")) > 0

@@ -16,7 +16,8 @@ EVERYWHERE = [(models.odd, RANGE), (models.branches, {}), (models.quantised, {})
 def build(backend, folder, **changes):
     (folder / "build").mkdir()
     route, artifact = {**backend.describe().space.default, **changes}, folder / "build" / backend.artifact_name
-    return Request(route, artifact, "final"), backend.build(route, artifact)
+    built = backend.build(route, artifact)
+    return Request(route, artifact, "final", details=built.details), built
 
 
 def check_every_case(backend, request):

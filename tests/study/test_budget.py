@@ -10,7 +10,7 @@ import pytest
 
 import optroute as package
 from optroute.api import tune
-from optroute.assembly.plan import make_plan
+from optroute.assembly.plan import make_plan, set_up
 from optroute.assembly.setup import on_each, within
 from optroute.study.budget import Budget
 from optroute.study.events import Listener
@@ -57,7 +57,7 @@ def test_no_build_starts_that_cannot_finish_and_a_budget_that_would_do_is_named(
 
 def tune_with_cheap_routes(file, costs, **given):
     settings, folder = tune.settings_for(file, given), StudyFolder(file.parent / "s")
-    with folder.locked(), tune.set_up(settings, Listener()) as setup:
+    with folder.locked(), set_up(settings, Listener()) as setup:
         plan = make_plan(settings, setup, folder, Listener())
         return run_study(replace(plan, cheap=[{"cost": cost} for cost in costs]), folder, Listener())
 

@@ -78,7 +78,7 @@ def trtexec(tmp_path, monkeypatch):
     monkeypatch.setattr(cuda, "describe_gpu", lambda: {"gpu": "scripted"})
     monkeypatch.setattr(cuda, "gpu_uuid", lambda: "GPU-0")
     monkeypatch.setattr(probe, "runs_an_engine", lambda: True)
-    monkeypatch.setattr(TensorRTBackend, "open", lambda _, route, artifact: program.open(route, artifact))
+    monkeypatch.setattr(TensorRTBackend, "open", lambda _, request: program.open(request.route, request.artifact))
     graph = "g (float[2, 4] x) => (float[2, 4] y, bool[2, 4] positive) { y = Relu(x)  positive = Greater(x, zero) }"
     models.write_model(tmp_path / "model.onnx", graph, zero=np.zeros((), np.float32))
     for pair, scale in enumerate((100, 1)):

@@ -7,10 +7,11 @@ import pytest
 
 from optroute.api.tune import settings_for
 from optroute.assembly.accuracy import prepare_gate, provide_references
+from optroute.assembly.backends import make_backend
 from optroute.assembly.model import prepare_workload
-from optroute.assembly.tensorrt import tensorrt_backend
 from optroute.backends.checking import check_cases
 from optroute.backends.onnxruntime.backend import OnnxRuntimeBackend
+from optroute.backends.tensorrt.backend import TensorRTBackend
 from optroute.errors import AccuracyFailed, InputError
 from optroute.workers.device import InlineDevice
 from optroute.workload import tensors
@@ -25,10 +26,10 @@ def prepare(tmp_path, monkeypatch):
         settings, scratch = settings_for(model, given), tmp_path / f"scratch{len(list(tmp_path.iterdir()))}"
         scratch.mkdir()
         workload = prepare_workload(settings, scratch)
-        parts = workload, prepare_gate(settings, workload), settings.timing_options()
-        backend, default = tensorrt_backend(settings, *parts), {}
+        parts = settings, workload, prepare_gate(settings, workload)
+        backend, default = make_backend(TensorRTBackend, *parts), {}
         if settings.check_against == "default":  # Only this runs the backend.
-            backend = OnnxRuntimeBackend(*parts)
+            backend = make_backend(OnnxRuntimeBackend, *parts)
             default = backend.describe().space.default
         return provide_references(settings, backend, lambda: default, InlineDevice(), scratch, True)
 

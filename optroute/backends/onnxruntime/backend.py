@@ -2,26 +2,29 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 from optroute.backends.base import Built, Description
+from optroute.backends.family import BuildContext
 from optroute.backends.model import METRICS, ModelBackend, Runner
-from optroute.backends.onnxruntime import knobs
 from optroute.backends.onnxruntime.runner import PROVIDERS, SessionRunner
 from optroute.errors import BuildFailed, InputError
 from optroute.files import digest, sha256
 from optroute.hardware.host import cpu_name, usable_cores
-from optroute.space import Route, Space
+from optroute.space import Route
 
 
 @dataclass(frozen=True)
 class OnnxRuntimeBackend(ModelBackend):
     name = "onnxruntime"
+    title = "ONNX Runtime"
 
     def __post_init__(self) -> None:
-        for model in (self.workload.model, *self.workload.variants.values()):
+        for model in self.workload.models:
             if model.foreign_operators:
                 raise InputError(
                     f"{model.path.name} uses {', '.join(sorted(model.foreign_operators))}, which ONNX Runtime lacks: "
@@ -41,34 +44,35 @@ class OnnxRuntimeBackend(ModelBackend):
     def warm_up(cls, building: bool) -> None:
         import_module("onnxruntime")
 
+    @classmethod
+    def new_config(cls) -> Any:
+        options = import_module("onnxruntime").SessionOptions()
+        options.intra_op_num_threads, options.log_severity_level = 1, 3
+        return options
+
     def describe(self) -> Description:
-        version = import_module("onnxruntime").__version__
-        return Description(
-            Space([*knobs.list_knobs(self.workload.model.operators), *self.variant_knobs()]),
-            identity={"ONNX Runtime": version},
-            environment={"cpu": cpu_name(), "cores": usable_cores(), "onnxruntime": version},
-            first=tuple(self.variant_routes()),
-            metrics=METRICS,
-        )
+        version, declared = import_module("onnxruntime").__version__, self.declare(self.families, self.selection)
+        environment = {"cpu": cpu_name(), "cores": usable_cores(), "onnxruntime": version, **declared.environment}
+        return replace(declared, identity={"ONNX Runtime": version}, environment=environment, metrics=METRICS)
 
     def build(self, route: Route, artifact: Path, caches: Path | None = None) -> Built:
         import onnxruntime
 
-        model, options = self.model_for(route), knobs.rewriting_options(route)
-        options.optimized_model_filepath = str(artifact)
-        if model.weights:
-            entry = "session.optimized_model_external_initializers_file_name"
-            options.add_session_config_entry(entry, f"{artifact.name}.data")
-        try:
-            onnxruntime.InferenceSession(
-                str(model.path), options, providers=PROVIDERS, disabled_optimizers=knobs.disabled_optimizers(route)
-            )
-        except MemoryError:
-            raise
-        except Exception as error:  # ONNX Runtime's exceptions share no base.
-            raise BuildFailed(str(error)) from error
-        settings = knobs.session_settings(route)
-        return Built(digest([sha256(*sorted(artifact.parent.iterdir())), settings]), {"session": settings})
+        with self.rewritten(route, artifact.parent) as model:
+            build = BuildContext(self.workload, self.new_config())
+            details = self.configure(build, route)
+            build.config.optimized_model_filepath = str(artifact)
+            if model.weights:
+                entry = "session.optimized_model_external_initializers_file_name"
+                build.config.add_session_config_entry(entry, f"{artifact.name}.data")
+            try:
+                onnxruntime.InferenceSession(str(model.path), build.config, providers=PROVIDERS, **build.arguments)
+            except MemoryError:
+                raise
+            except Exception as error:  # ONNX Runtime's exceptions share no base.
+                raise BuildFailed(str(error)) from error
+        return Built(digest([sha256(*sorted(artifact.parent.iterdir())), details["session"]]), details)
 
-    def open(self, route: Route, artifact: Path) -> Runner:
-        return SessionRunner(artifact, knobs.session_settings(route))
+    @classmethod
+    def load(cls, artifact: Path, details: Mapping[str, Any], cuda_graph: bool, plugins: Sequence[Path]) -> Runner:
+        return SessionRunner(artifact, details["session"])

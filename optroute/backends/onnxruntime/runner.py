@@ -11,10 +11,10 @@ import psutil
 
 from optroute.accuracy.gate import Tensors
 from optroute.backends.model import Runner, Timer
-from optroute.backends.onnxruntime.knobs import session_options
 from optroute.measure.timing import TimingOptions
 
 PROVIDERS = ["CPUExecutionProvider"]
+SESSION_ATTRIBUTES = ("intra_op_num_threads", "inter_op_num_threads", "enable_mem_pattern", "enable_cpu_mem_arena")
 
 
 class SessionRunner(Runner):
@@ -23,7 +23,7 @@ class SessionRunner(Runner):
 
         self._process = psutil.Process()
         self._resident_before = self._resident_peak = self._process.memory_info().rss
-        self._session = onnxruntime.InferenceSession(str(model), session_options(settings), providers=PROVIDERS)
+        self._session = onnxruntime.InferenceSession(str(model), _session_options(settings), providers=PROVIDERS)
         self._outputs = [output.name for output in self._session.get_outputs()]
         self._types = {given.name: _numpy_type(given.type) for given in self._session.get_inputs()}
 
@@ -52,6 +52,20 @@ class SessionRunner(Runner):
     def _feed(self, inputs: Tensors) -> dict[str, np.ndarray]:
         """A variant may take narrower types than the model that the samples are for."""
         return {name: inputs[name].astype(dtype, copy=False) for name, dtype in self._types.items()}
+
+
+def _session_options(settings: dict[str, Any]) -> Any:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, settings["graph_optimization_level"])
+    options.log_severity_level = 4  # Its errors are raised too, and their log would quote a sample's values.
+    options.execution_mode = getattr(onnxruntime.ExecutionMode, settings["execution_mode"])
+    for name in settings.keys() & SESSION_ATTRIBUTES:
+        setattr(options, name, settings[name])
+    for entry, value in settings["config_entries"].items():
+        options.add_session_config_entry(entry, value)
+    return options
 
 
 def _numpy_type(name: str) -> np.dtype:

@@ -2,40 +2,39 @@
 
 from __future__ import annotations
 
-import shlex
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from optroute.backends.base import Built, Description
-from optroute.backends.model import METRICS, ModelBackend, Runner
-from optroute.backends.tensorrt import cuda, knobs, library, profiles, routes
+from optroute.backends.family import BuildContext
+from optroute.backends.model import METRICS, ModelBackend, Probe, Runner
+from optroute.backends.tensorrt import cuda, library, probe
+from optroute.backends.tensorrt.config import Flag
 from optroute.backends.tensorrt.network import Network
-from optroute.backends.tensorrt.probe import describe_machine
+from optroute.backends.tensorrt.profile import Profile
 from optroute.backends.tensorrt.runner import EngineRunner
-from optroute.backends.tensorrt.selection import Selection
-from optroute.backends.tensorrt.settings import Flag
-from optroute.backends.tensorrt.timing_cache import CacheFiles, routes_sharing_the_cache, timing_cache
-from optroute.errors import BuildFailed, MachineFault
+from optroute.backends.tensorrt.timing_cache import CacheFiles, timing_cache
+from optroute.errors import BuildFailed, InputError, MachineFault
 from optroute.files import sha256
-from optroute.space import Knob, Route, Space
-from optroute.workload.types import Shapes
+from optroute.measure.timing import TimingOptions
+from optroute.space import Route
+from optroute.workload.types import Workload
 
 ENGINE_NAME = "model.engine"
 
 
 @dataclass(frozen=True)
 class TensorRTBackend(ModelBackend):
-    precisions: tuple[str, ...] = ("fp32",)
-    """The first is the default's. Any others make precision a knob."""
-    most_profiles: int | None = None
-    plugins: tuple[Path, ...] = ()
-    selection: Selection = field(default_factory=Selection)
-    tuned_for: Shapes | None = None
-    """The shapes that the general profile favours, where the user chose them."""
-
     name = "tensorrt"
+    title = "TensorRT"
+    on_gpu = True
+
+    def __post_init__(self) -> None:
+        if missing := [plugin for plugin in self.plugins if not plugin.is_file()]:
+            raise InputError(f"There is no plugin library {missing[0]}. Check the path.")
 
     @property
     def artifact_name(self) -> str:
@@ -43,14 +42,17 @@ class TensorRTBackend(ModelBackend):
 
     @property
     def initial_concurrency(self) -> int:
-        """Builds that time kernels queue for the GPU, and a wave that is too wide teaches late."""
-        return 2 if self._times_kernels else 8
+        """A CNN's builds mostly time kernels, and queue for the GPU. A transformer's mostly compile on the CPU."""
+        return 2 if self.workload.model.is_cnn else 8
 
-    @property
-    def _times_kernels(self) -> bool:
-        """A CNN's build mostly times kernels, which a cache saves. A transformer's mostly compiles on the CPU."""
-        operators = self.workload.model.operators
-        return "Conv" in operators and not {"MatMul", "Softmax"} <= operators
+    @classmethod
+    def probe(cls) -> Probe:
+        return probe.probe()
+
+    @classmethod
+    def timing_for(cls, workload: Workload, asked: TimingOptions) -> TimingOptions:
+        """TensorRT 8.6 lets a branch on the data be captured, and the graph then replays it whatever the input."""
+        return replace(asked, cuda_graph=False) if any(model.branches_on_data for model in workload.models) else asked
 
     @classmethod
     def warm_up(cls, building: bool) -> None:
@@ -61,89 +63,45 @@ class TensorRTBackend(ModelBackend):
         else:
             library.runtime()
 
+    @classmethod
+    def new_config(cls) -> Any:
+        return library.builder().create_builder_config()
+
     def describe(self) -> Description:
         library.load_plugins(self.plugins)
-        config = library.builder().create_builder_config()
-        for precision in self.precisions:
-            knobs.precision_flags(config, precision)
-        environment, counts_energy = describe_machine()
-        if catalogue := routes.catalogue_of(config):
-            environment["tuner"] = catalogue.version
-        models = (self.workload.model, *self.workload.variants.values())
-        operators = {operator for model in models for operator in model.operators}
-        found, notes = self.selection.knobs(config, operators, checked=self.gate is not None)
-        found += profiles.knobs(self.workload, self.most_profiles)
-        return Description(
-            Space(
-                [*found, *self._precision_knobs(), *self.variant_knobs()],
-                forbid=profiles.rules(self.workload, self.most_profiles),
-            ),
-            identity=_identity(environment),
-            environment=environment,
-            first=(
-                *profiles.first_routes(self.workload, self.most_profiles),
-                *({"precision": precision} for precision in self.precisions[1:]),
-                *self.variant_routes(),
-            ),
-            cheap=tuple(routes_sharing_the_cache(found) if self._times_kernels else ()),
-            metrics=METRICS | {"energy"} if counts_energy else METRICS,
-            notes=tuple(notes),
-        )
+        declared = self.declare(self.families, self.selection)
+        machine, counts_energy = probe.describe_machine()
+        environment, metrics = {**machine, **declared.environment}, METRICS | {"energy"} if counts_energy else METRICS
+        return replace(declared, identity=_identity(machine), environment=environment, metrics=metrics)
 
     def build(self, route: Route, artifact: Path, caches: Path | None = None) -> Built:
         library.load_plugins(self.plugins)
-        network, config = Network(self.model_for(route).path), library.builder().create_builder_config()
-        plan = self._profiles(route)
-        network.add_profiles(config, plan, self.workload)
-        statements = [flag.write(config, True) for flag in self._flags(config, route, network)]
-        statements += knobs.apply_settings(config, route)
-        if build_route := routes.apply_route(config, route):
-            statements.append(f"config.build_route = {build_route!r}")
         files = None
         if caches and not library.is_rtx():  # RTX keeps no timings.
-            files = CacheFiles.of(caches, _identity(describe_machine()[0]), route)
-        with timing_cache(config, files) if files else nullcontext(False) as used_cache:
-            engine = library.builder().build_serialized_network(network.definition, config)
-            if engine is None:
-                raise library.failure(BuildFailed, "TensorRT could not build the engine")
+            files = CacheFiles.of(caches, _identity(probe.describe_machine()[0]), route, self.families)
+        with self.rewritten(route, artifact.parent) as model:
+            network, config = Network(model.path), self.new_config()
+            # RTX can be captured only if it leaves all allocation to its caller.
+            flags = [Flag("REQUIRE_USER_ALLOCATION")] if self.timing.cuda_graph else []
+            statements = [flag.write(config, True) for flag in flags if flag.exists(config)]
+            details = self.configure(BuildContext(self.workload, config, network), route, python=statements)
+            with timing_cache(config, files) if files else nullcontext(False) as used_cache:
+                engine = library.builder().build_serialized_network(network.definition, config)
+                if engine is None:
+                    raise library.failure(BuildFailed, "TensorRT could not build the engine")
         artifact.write_bytes(engine)
-        details = {
-            "build_route": build_route,
-            "trtexec": f"--setBuildRoute={shlex.quote(build_route)}" if build_route else None,
-            "python": statements,
-            "profiles": [profile.to_json() for profile in plan],
-            "profile_of_shape": {s.label: profiles.profile_for(plan, s.shapes) for s in self.workload.traffic},
+        details |= {
             "tensor_types": network.tensor_types(),
             "plugins": [str(plugin) for plugin in self.plugins],
             "used_timing_cache": used_cache,
         }
         return Built(sha256(artifact), details)
 
-    def open(self, route: Route, artifact: Path) -> Runner:
-        library.load_plugins(self.plugins)
-        return EngineRunner(artifact, self._profiles(route), self.timing.cuda_graph)
-
-    def _profiles(self, route: Route) -> list[profiles.Profile]:
-        general, *exact = profiles.plan(self.workload, route)
-        return [replace(general, tuned_for=self.tuned_for or general.tuned_for), *exact]
-
-    def _flags(self, config: Any, route: Route, network: Network) -> list[Flag]:
-        flags = knobs.precision_flags(config, str(route.get("precision", self.precisions[0])))
-        flags += network.flags_for_own_types(config)
-        # RTX can be captured only if it leaves all allocation to its caller.
-        if self.timing.cuda_graph and (capturable := Flag("REQUIRE_USER_ALLOCATION")).exists(config):
-            flags.append(capturable)
-        return list(dict.fromkeys(flags))
-
-    def _precision_knobs(self) -> list[Knob]:
-        knob = Knob("precision", self.precisions, help="The precision flags", prior=8, numerics=True, group="precision")
-        return [knob] if len(self.precisions) > 1 else []
+    @classmethod
+    def load(cls, artifact: Path, details: Mapping[str, Any], cuda_graph: bool, plugins: Sequence[Path]) -> Runner:
+        library.load_plugins(plugins or map(Path, details["plugins"]))
+        return EngineRunner(artifact, list(map(Profile.from_json, details["profiles"])), cuda_graph)
 
 
 def _identity(environment: dict[str, Any]) -> dict[str, str]:
     return {"GPU": environment.get("gpu", "none"), "TensorRT": environment["tensorrt"]}
-
-
-def selected_knobs(selection: Selection) -> tuple[list[Knob], list[str]]:
-    """The knobs that do not depend on a model, and notes on them."""
-    return selection.knobs(library.builder().create_builder_config(), None, checked=True)

@@ -10,8 +10,7 @@ import numpy as np
 
 from optroute.backends.tensorrt import library
 from optroute.backends.tensorrt.binding import type_name
-from optroute.backends.tensorrt.profiles import Profile
-from optroute.backends.tensorrt.settings import Flag
+from optroute.backends.tensorrt.profile import Profile
 from optroute.errors import BuildFailed
 from optroute.workload import tensors
 from optroute.workload.types import Workload
@@ -34,20 +33,18 @@ class Network:
         sides = {"inputs": self._inputs, "outputs": self._outputs}
         return {side: {tensor.name: type_name(tensor.dtype) for tensor in found} for side, found in sides.items()}
 
-    def flags_for_own_types(self, config: Any) -> list[Flag]:
-        """Before TensorRT 11, a model's own FP16 tensors or Q/DQ layers need the matching flag."""
+    def types(self) -> set[str]:
+        """TensorRT's names for the types of all its tensors."""
         produced = (layer.get_output(index) for layer in self._layers for index in range(layer.num_outputs))
-        types = {tensor.dtype.name for tensor in (*self._inputs, *produced) if tensor is not None}
-        needed = {"FP16": "HALF" in types, "BF16": "BF16" in types, "FP8": "FP8" in types}
-        needed["INT8"] = "FP8" not in types and any(
-            layer.type.name in ("QUANTIZE", "DEQUANTIZE") for layer in self._layers
-        )
-        return [Flag(name) for name, needs in needed.items() if needs and Flag(name).exists(config)]
+        return {tensor.dtype.name for tensor in (*self._inputs, *produced) if tensor is not None}
+
+    def has_layer(self, *kinds: str) -> bool:
+        return any(layer.type.name in kinds for layer in self._layers)
 
     def add_profiles(self, config: Any, profiles: Sequence[Profile], workload: Workload) -> None:
         dynamic = [tensor for tensor in self._inputs if -1 in tuple(tensor.shape)]
         shape_values = {t.name: _value_range(t.name, workload) for t in self._inputs if t.is_shape_tensor}
-        if not dynamic and any(layer.type.name in ("NON_ZERO", "NMS") for layer in self._layers):
+        if not dynamic and self.has_layer("NON_ZERO", "NMS"):
             # TensorRT 8.6 cannot run data-dependent shapes without a profile, even if no input needs one.
             dynamic = [tensor for tensor in self._inputs if len(tensor.shape) and not tensor.is_shape_tensor]
         if not dynamic and not shape_values:

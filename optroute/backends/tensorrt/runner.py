@@ -15,7 +15,7 @@ from optroute.accuracy.gate import Tensors
 from optroute.backends.model import Runner, Timer
 from optroute.backends.tensorrt import cuda, library
 from optroute.backends.tensorrt.binding import Binding
-from optroute.backends.tensorrt.profiles import Profile, profile_for
+from optroute.backends.tensorrt.profile import Profile, profile_for
 from optroute.backends.tensorrt.stream import Stream
 from optroute.errors import Crashed
 from optroute.hardware.gpu import Telemetry
@@ -47,6 +47,9 @@ class EngineRunner(Runner):
         self._bound: object = None
         self._graph: Any = None
         self._why_plain: str | None = None
+
+    def enter_thread(self) -> None:
+        cuda.activate()
 
     def run(self, inputs: Tensors) -> dict[str, np.ndarray]:
         self._bind(inputs)

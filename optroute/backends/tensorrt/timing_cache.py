@@ -8,58 +8,45 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from optroute.backends.family import KnobFamily
 from optroute.backends.tensorrt import library
-from optroute.backends.tensorrt.profiles import KNOB_PREFIX
 from optroute.files import digest, write_atomically
-from optroute.space import Knob, Route
+from optroute.space import Route
 
 _KEPT_CACHES = 32
-_STREAMS = "max_aux_streams"
-_LEVEL = "builder_optimization_level"
-_EXTERNAL_KERNELS = ("tactics:cublas", "tactics:cublas_lt", "tactics:cudnn")
 CHECKED_VERSIONS = ("8.6.",)
-"""Those seen to time afresh every choice of kernel that `_of_family` lets differ. A GPU test shows it."""
+"""Those seen to time afresh every choice of kernel that routes with one shared cache differ in. A GPU test shows it."""
 
 
 @dataclass(frozen=True)
 class CacheFiles:
     own: Path
-    family: Path
+    shared: Path
     """Shared more widely, and so free of entries from Myelin, TensorRT's graph compiler, whose keys are unknown."""
 
     @classmethod
-    def of(cls, folder: Path, identity: dict[str, str], route: Route) -> CacheFiles:
-        # Streams are assigned after kernels are chosen, and entries carry their shapes.
-        own = {name: value for name, value in route.items() if name != _STREAMS and not name.startswith(KNOB_PREFIX)}
-        family = ["family", _of_family(own)] if identity["TensorRT"].startswith(CHECKED_VERSIONS) else own
-        return cls(*(folder / f"{digest([identity, knobs])[:24]}.cache" for knobs in (own, family)))
-
-
-def _of_family(route: Route) -> Route:
-    """Less the knobs that only add or remove kernels, which then have entries of their own or are never timed."""
-    idle = _EXTERNAL_KERNELS if route.get("own_kernels_only", True) else ()
-    kept = {name: value for name, value in route.items() if name not in ("tf32", "sparse_weights", *idle)}
-    return {**kept, _LEVEL: 3} if route.get(_LEVEL) == 4 else kept
-
-
-def routes_sharing_the_cache(knobs: Iterable[Knob]) -> list[Route]:
-    """The changes for which the default's cache has every timing."""
-    streams = [knob for knob in knobs if knob.name == _STREAMS and not library.is_rtx()]
-    return [{knob.name: value} for knob in streams for value in reversed(knob.values) if value != knob.default]
+    def of(cls, folder: Path, identity: dict[str, str], route: Route, families: Iterable[KnobFamily]) -> CacheFiles:
+        own = shared = route
+        for family in families:
+            own, shared = family.cache_key(own, shared=False), family.cache_key(shared, shared=True)
+        is_checked = identity["TensorRT"].startswith(CHECKED_VERSIONS)
+        # Stored studies hold caches under these names.
+        keys = own, ["family", shared] if is_checked else own
+        return cls(*(folder / f"{digest([identity, key])[:24]}.cache" for key in keys))
 
 
 @contextmanager
 def timing_cache(config: Any, files: CacheFiles) -> Iterator[bool]:
     """Build inside this. It gives whether a cache was accepted; a missing or rejected one means a cold build."""
     is_own = files.own.exists()
-    cache = _read(config, files.own if is_own else files.family)
+    cache = _read(config, files.own if is_own else files.shared)
     accepted = cache is not None and config.set_timing_cache(cache, False)
     if not accepted:
         cache = config.create_timing_cache(b"")
         config.set_timing_cache(cache, False)
     myelin_runs = library.myelin_runs()
     yield accepted
-    _write(config, cache, files.own if is_own or library.myelin_runs() > myelin_runs else files.family)
+    _write(config, cache, files.own if is_own or library.myelin_runs() > myelin_runs else files.shared)
 
 
 def _read(config: Any, file: Path) -> Any:

@@ -1,6 +1,7 @@
 from collections.abc import Callable
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import typer
 
@@ -42,7 +43,7 @@ class _WritingProgress(_TrtexecProgress):
         super().follow(status, objective)
         self._session.outputs.add(self._session.finished)
 
-    def built(self, trial: Trial, folder: Path) -> None:
+    def built(self, trial: Trial, folder: Path, details: dict[str, Any]) -> None:
         self._session.outputs.keep_engine(trial, folder)
 
     def trial(self, trial: Trial) -> None:

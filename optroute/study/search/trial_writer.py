@@ -102,7 +102,7 @@ class TrialWriter:
 
     def _write(self, run: TaskRun, trial: Trial) -> None:
         if run.build and run.build.name:
-            self._reporter.listener.built(trial, self._builds.folder(run.build))
+            self._reporter.listener.built(trial, self._builds.folder(run.build), run.build.details)
             # The build goes first, so that no stored trial lacks its own after a kill.
             (self._builds.discard if trial.failure else self._builds.keep)(run.build)
         self._store.add(trial, run.failure.log if run.failure else "")

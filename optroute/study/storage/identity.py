@@ -10,8 +10,9 @@ _LONGEST = 200
 
 
 def differences(one: dict[str, str], other: dict[str, str]) -> list[str]:
+    """An empty value counts as none, so a study outlives the arrival of a family of knobs that it does not use."""
     unknown = {name for name in _KNOWN_ONLY_WITH_NVML if not (one.get(name) and other.get(name))}
-    return [name for name in {**one, **other} if one.get(name) != other.get(name) and name not in unknown]
+    return [name for name in {**one, **other} if one.get(name, "") != other.get(name, "") and name not in unknown]
 
 
 def check_identity(stored: dict[str, str], current: dict[str, str], folder: StudyFolder) -> None:

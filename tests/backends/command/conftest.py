@@ -5,6 +5,7 @@ import pytest
 
 from optroute.api import tune
 from optroute.assembly import command
+from optroute.assembly.plan import set_up
 from optroute.backends.base import Request
 from optroute.study.events import Listener
 
@@ -24,7 +25,7 @@ class Commands(Listener):
         return self.open(file)
 
     def open(self, file):
-        with tune.set_up(tune.settings_for(file, {}), self) as self.setup:
+        with set_up(tune.settings_for(file, {}), self) as self.setup:
             self.backend, self.space = self.setup.backend, self.setup.description.space
         return self
 

@@ -2,9 +2,11 @@
 
 import pytest
 
-from optroute.backends.tensorrt import knobs, library
-from optroute.backends.tensorrt.settings import Flag
+from optroute.backends.selection import Selection
+from optroute.backends.tensorrt import library
+from optroute.backends.tensorrt.config import Flag
 from optroute.errors import BuildFailed, InputError
+from optroute.families.builder_settings import BuilderSettings, apply_settings
 from tests.support import models
 from tests.support.workloads import tensorrt_for
 
@@ -14,19 +16,19 @@ def fresh_config():
 
 
 def test_every_value_of_every_knob_is_set_and_reads_back():
-    found = knobs.builder_knobs(fresh_config())
+    found = BuilderSettings().declare(fresh_config(), Selection()).optional
     assert {"builder_optimization_level", "max_aux_streams", "workspace", "tf32"} <= {knob.name for knob in found}
     for knob in found:
         for value in knob.values:
             config = fresh_config()
-            statements = knobs.apply_settings(config, {knob.name: value})
+            statements = apply_settings(config, {knob.name: value})
             assert len(statements) == (value != knob.default), (knob.name, value)
-            assert knobs.apply_settings(config, {knob.name: value}) == []
+            assert apply_settings(config, {knob.name: value}) == []
 
 
 def test_a_setting_that_tensorrt_ignores_fails_the_build():
     with pytest.raises(BuildFailed, match="ignored max_aux_streams=-5"):
-        knobs.apply_settings(fresh_config(), {"max_aux_streams": -5})
+        apply_settings(fresh_config(), {"max_aux_streams": -5})
 
 
 def test_a_version_without_precision_flags_asks_for_an_fp16_model(model, tmp_path):

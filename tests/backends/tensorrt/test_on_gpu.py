@@ -1,4 +1,5 @@
 from contextlib import closing, nullcontext
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -16,12 +17,13 @@ QUICK = {"builder_optimization_level": 0}
 
 def built(backend, folder, **changes):
     route = {**backend.describe().space.default, **QUICK, **changes}
-    backend.build(route, folder / "model.engine")
-    return route, folder / "model.engine"
+    return Request(
+        route, folder / "model.engine", "final", details=backend.build(route, folder / "model.engine").details
+    )
 
 
 def measure(backend, folder, metrics=frozenset(), **changes):
-    return backend.measure(Request(*built(backend, folder, **changes), "final", metrics), nullcontext)
+    return backend.measure(replace(built(backend, folder, **changes), metrics=metrics), nullcontext)
 
 
 def samples(folder, *arrays):
@@ -56,10 +58,10 @@ def test_each_shape_runs_on_its_own_profile(tmp_path):
 
 def test_an_output_whose_size_depends_on_the_data_is_timed_without_a_graph(tmp_path):
     backend = tensorrt_for(models.nonzero(tmp_path / "m.onnx"), tmp_path)
-    route, engine = built(backend, tmp_path)
-    (shape,) = backend.measure(Request(route, engine, "final"), nullcontext).details["shapes"]
+    request = built(backend, tmp_path)
+    (shape,) = backend.measure(request, nullcontext).details["shapes"]
     assert shape["cuda_graph"] is False
-    with closing(backend.open(route, engine)) as runner:
+    with closing(backend.open(request)) as runner:
         for x in (-np.ones((4, 32)), np.eye(4, 32), np.ones((4, 32))):
             np.testing.assert_array_equal(runner.run({"x": x.astype(np.float32)})["where"], np.nonzero(x > 0))
 
@@ -68,7 +70,7 @@ def test_a_shape_tensor_reshapes_the_output(tmp_path):
     x = np.arange(24, dtype=np.float32).reshape(4, 6)
     inputs = samples(tmp_path, *({"x": x, "shape": np.array([rows, -1])} for rows in (3, 2, 8)))
     backend = tensorrt_for(models.reshaper(tmp_path / "m.onnx"), tmp_path, inputs=inputs)
-    with closing(backend.open(*built(backend, tmp_path))) as runner:
+    with closing(backend.open(built(backend, tmp_path))) as runner:
         for rows in (2, 8):
             np.testing.assert_array_equal(runner.run({"x": x, "shape": np.array([rows, -1])})["y"], x.reshape(rows, -1))
 

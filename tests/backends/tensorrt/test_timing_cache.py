@@ -9,9 +9,12 @@ import pytest
 
 from optroute.backends.tensorrt import library
 from optroute.backends.tensorrt.timing_cache import CHECKED_VERSIONS, CacheFiles, timing_cache
+from optroute.families import registered
+from optroute.settings import Settings
 from tests.support import models
 from tests.support.workloads import tensorrt_for
 
+FAMILIES = [family.from_settings(Settings(), None) for family in registered()]
 LEVEL = "builder_optimization_level"
 DEFAULT = {
     LEVEL: 3,
@@ -26,7 +29,7 @@ DEFAULT = {
     "own_kernels_only": True,
     "-kgen:tiling": "2",
 }
-OF_THE_FAMILY = [{"tf32": False}, {"sparse_weights": True}, {LEVEL: 4}, {"tactics:cudnn": False}]
+SHARING = [{"tf32": False}, {"sparse_weights": True}, {LEVEL: 4}, {"tactics:cudnn": False}]
 APART = [
     {LEVEL: 2},
     {LEVEL: 5},
@@ -39,7 +42,7 @@ APART = [
 
 
 def files(changes, version="8.6.1", gpu="H100"):
-    return CacheFiles.of(Path("caches"), {"GPU": gpu, "TensorRT": version}, {**DEFAULT, **changes})
+    return CacheFiles.of(Path("caches"), {"GPU": gpu, "TensorRT": version}, {**DEFAULT, **changes}, FAMILIES)
 
 
 @pytest.mark.parametrize("version", ["8.6.1", "11.1.0"])
@@ -47,26 +50,26 @@ def test_streams_and_profiles_split_no_cache(version):
     assert files({"max_aux_streams": 2, "profile:exact:8x32": True}, version) == files({}, version)
 
 
-@pytest.mark.parametrize("changes", OF_THE_FAMILY, ids=str)
-def test_only_a_checked_version_shares_within_a_family(changes):
-    assert files(changes).family == files({}).family
+@pytest.mark.parametrize("changes", SHARING, ids=str)
+def test_only_a_checked_version_shares_between_routes(changes):
+    assert files(changes).shared == files({}).shared
     assert files(changes).own != files({}).own
-    assert files(changes, "11.1.0").family == files(changes, "11.1.0").own != files({}, "11.1.0").own
+    assert files(changes, "11.1.0").shared == files(changes, "11.1.0").own != files({}, "11.1.0").own
 
 
 @pytest.mark.parametrize("changes", APART, ids=str)
-def test_a_knob_that_a_cache_could_hide_splits_the_family(changes):
-    assert files(changes).family != files({}).family
+def test_a_knob_that_a_cache_could_hide_splits_the_shared_one(changes):
+    assert files(changes).shared != files({}).shared
 
 
-def test_external_kernels_split_the_family_once_they_are_timed():
+def test_external_kernels_split_the_shared_cache_once_they_are_timed():
     external = {"own_kernels_only": False}
-    assert files({**external, "tactics:cudnn": False}).family != files(external).family
+    assert files({**external, "tactics:cudnn": False}).shared != files(external).shared
 
 
 def test_another_gpu_or_version_shares_nothing():
     every = [files({}), files({}, gpu="A100"), files({}, version="8.6.0")]
-    assert len({file for pair in every for file in (pair.own, pair.family)}) == 6
+    assert len({file for pair in every for file in (pair.own, pair.shared)}) == 6
 
 
 def convolution(folder):
@@ -104,10 +107,10 @@ def timed(monkeypatch, tmp_path):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("changes", OF_THE_FAMILY, ids=str)
-def test_a_family_skips_only_choices_among_the_same_kernels(changes, timed, tmp_path):
+@pytest.mark.parametrize("changes", SHARING, ids=str)
+def test_a_shared_cache_skips_only_choices_among_the_same_kernels(changes, timed, tmp_path):
     if not library.version().startswith(CHECKED_VERSIONS):
-        pytest.skip("this TensorRT has no families")
+        pytest.skip("this TensorRT shares no cache between routes")
     backend, caches = convolution(tmp_path), tmp_path / "caches"
     default, cached, cold = timed(backend, {}, caches), timed(backend, changes, caches), timed(backend, changes)
     skipped = cold.keys() - cached.keys()
@@ -117,9 +120,9 @@ def test_a_family_skips_only_choices_among_the_same_kernels(changes, timed, tmp_
 
 
 @pytest.mark.gpu
-def test_myelin_stays_out_of_the_family(timed, tmp_path):
+def test_myelin_stays_out_of_the_shared_cache(timed, tmp_path):
     if not library.version().startswith(CHECKED_VERSIONS):
-        pytest.skip("this TensorRT has no families")
+        pytest.skip("this TensorRT shares no cache between routes")
     backend, caches = convolution(tmp_path), tmp_path / "caches"
     compiled = {choice for choice in timed(backend, {LEVEL: 4}, caches) if "Myelin" in choice[1]}
     assert compiled
@@ -130,7 +133,7 @@ def test_myelin_stays_out_of_the_family(timed, tmp_path):
 def test_builds_that_overlap_keep_each_others_timings(timed, tmp_path):
     backend, caches = convolution(tmp_path), tmp_path / "caches"
     description = backend.describe()
-    shared = CacheFiles.of(caches, description.identity, description.space.default)
+    shared = CacheFiles.of(caches, description.identity, description.space.default, backend.families)
     with timing_cache(library.builder().create_builder_config(), shared):
         assert timed(backend, {}, caches)
     assert not timed(backend, {}, caches)

@@ -118,10 +118,6 @@ def test_checkpoints_lie_in_the_range_and_keep_tied_dimensions_equal(spans):
         assert shapes["a"] == shapes["b"][::-1]
 
 
-def test_profiles_without_a_range_get_a_note(workload_of, encoder):
-    assert "no profile plan" in workload_of(encoder, shapes="2x8", profiles=2).notes[-1]
-
-
 def test_a_sample_outside_the_shapes_given_is_refused(workload_of, encoder, tmp_path):
     with pytest.raises(InputError, match=r"'ids' is 2x8 in .*0\.npz, where 4x8 is expected"):
         workload_of(encoder, inputs=save_samples(tmp_path / "s", (2, 8)), shapes="4x8")

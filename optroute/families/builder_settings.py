@@ -1,12 +1,14 @@
-"""The builder settings that can change speed, as knobs."""
+"""TensorRT's builder settings that can change speed."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from typing import Any
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
-from optroute.backends.tensorrt.library import version
-from optroute.backends.tensorrt.settings import (
+from optroute.backends.family import BuildContext, Declaration, KnobFamily
+from optroute.backends.selection import Selection
+from optroute.backends.tensorrt import library
+from optroute.backends.tensorrt.config import (
     UNLIMITED,
     Attribute,
     Count,
@@ -18,9 +20,15 @@ from optroute.backends.tensorrt.settings import (
     TacticSource,
     TilingLevel,
 )
-from optroute.errors import BuildFailed, InputError
-from optroute.space import Knob, Route, Value
+from optroute.errors import BuildFailed
+from optroute.space import Knob, Route
+from optroute.workload.types import Workload
 
+if TYPE_CHECKING:
+    from optroute.settings import Settings
+
+_STREAMS, _LEVEL = "max_aux_streams", "builder_optimization_level"
+_EXTERNAL_KERNELS = ("tactics:cublas", "tactics:cublas_lt", "tactics:cudnn")
 _SWITCH = (False, True)
 _TABLE: tuple[tuple[Setting, Knob], ...] = (
     (
@@ -77,19 +85,41 @@ _TABLE: tuple[tuple[Setting, Knob], ...] = (
         Knob("own_kernels_only", _SWITCH, help="Keep cuBLAS and cuDNN out of built-in layers", prior=0.2),
     ),
 )
-PRECISIONS = ("fp32", "fp16", "bf16", "int8", "fp8")
 
 
-def builder_knobs(config: Any) -> list[Knob]:
-    """The knobs that this TensorRT has, with its own defaults."""
-    found = ((knob, setting.default(config)) for setting, knob in _TABLE if setting.exists(config))
-    return [knob.replace(values=dict.fromkeys((*knob.values, default)), default=default) for knob, default in found]
+@dataclass(frozen=True)
+class BuilderSettings(KnobFamily):
+    times_kernels: bool = False
+    """Whether a build mostly times kernels, which a timing cache saves."""
 
+    backends = ("tensorrt",)
 
-def further_values(name: str, typed: Iterable[Value]) -> list[Value]:
-    """Those of the user's values that a knob takes besides its candidates: any count or size."""
-    setting = next(setting for setting, knob in _TABLE if knob.name == name)
-    return [value for text in typed if (value := setting.further_value(str(text).strip())) is not None]
+    @classmethod
+    def from_settings(cls, settings: Settings, workload: Workload | None) -> BuilderSettings:
+        return cls(workload is not None and workload.model.is_cnn)
+
+    def declare(self, config: Any, selection: Selection) -> Declaration:
+        """The knobs that this TensorRT has, with its own defaults and any count or size that the user names."""
+        knobs = []
+        for setting, knob in _TABLE:
+            if setting.exists(config):
+                default = setting.default(config)
+                named = (setting.further_value(str(text).strip()) for text in selection.named.get(knob.name, ()))
+                values = (*knob.values, default, *(value for value in named if value is not None))
+                knobs.append(knob.replace(values=dict.fromkeys(values), default=default))
+        streams = [knob for knob in knobs if knob.name == _STREAMS and self.times_kernels and not library.is_rtx()]
+        cheap = [{_STREAMS: value} for knob in streams for value in reversed(knob.values) if value != knob.default]
+        return Declaration(optional=knobs, cheap=cheap)
+
+    def configure(self, build: BuildContext, route: Route) -> dict[str, Any]:
+        return {"python": apply_settings(build.config, route)}
+
+    def cache_key(self, route: Route, shared: bool) -> Route:
+        ignored = [_STREAMS]  # Streams are assigned after kernels are chosen.
+        if shared:  # These only add or remove kernels, which then have entries of their own or are never timed.
+            ignored += ["tf32", "sparse_weights", *(_EXTERNAL_KERNELS if route.get("own_kernels_only", True) else ())]
+        key = {name: value for name, value in route.items() if name not in ignored}
+        return {**key, _LEVEL: 3} if shared and route.get(_LEVEL) == 4 else key
 
 
 def apply_settings(config: Any, route: Route) -> list[str]:
@@ -100,14 +130,3 @@ def apply_settings(config: Any, route: Route) -> list[str]:
         if not setting.holds(config, value):
             raise BuildFailed(f"TensorRT ignored {name}={value} and kept {setting.read(config)}")
     return statements
-
-
-def precision_flags(config: Any, precision: str) -> list[Flag]:
-    """The flags of a precision such as `fp16` or `fp16+int8`."""
-    flags = [Flag(part.upper()) for part in precision.split("+") if part != "fp32"]
-    if missing := [flag.member for flag in flags if not flag.exists(config)]:
-        raise InputError(
-            f"TensorRT {version()} has no {missing[0]} flag, and builds a model in its own types. Leave out "
-            f"--precision, and give an {missing[0]} model, as the model or with --variant."
-        )
-    return flags

@@ -1,13 +1,21 @@
-"""ONNX Runtime's session settings and named graph optimisers, as knobs."""
+"""ONNX Runtime's session settings and named graph optimisers."""
 
 from __future__ import annotations
 
-from typing import Any
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 import psutil
 
+from optroute.backends.family import BuildContext, Declaration, KnobFamily
+from optroute.backends.onnxruntime.runner import SESSION_ATTRIBUTES
+from optroute.backends.selection import Selection
 from optroute.hardware.host import usable_cores
 from optroute.space import Knob, Route
+from optroute.workload.types import Workload
+
+if TYPE_CHECKING:
+    from optroute.settings import Settings
 
 _LEVELS = {
     "all": "ORT_ENABLE_ALL",
@@ -15,7 +23,6 @@ _LEVELS = {
     "basic": "ORT_ENABLE_BASIC",
     "none": "ORT_DISABLE_ALL",
 }
-_ATTRIBUTES = ("intra_op_num_threads", "inter_op_num_threads", "enable_mem_pattern", "enable_cpu_mem_arena")
 _ENTRIES = {
     "allow_spinning": "session.intra_op.allow_spinning",
     "disable_prepacking": "session.disable_prepacking",
@@ -61,7 +68,33 @@ _OPTIMIZERS = {
 }
 
 
-def list_knobs(operators: frozenset[str] | None = None) -> list[Knob]:
+@dataclass(frozen=True)
+class SessionSettings(KnobFamily):
+    operators: frozenset[str] | None = None
+
+    backends = ("onnxruntime",)
+
+    @classmethod
+    def from_settings(cls, settings: Settings, workload: Workload | None) -> SessionSettings:
+        return cls(workload.model.operators if workload else None)
+
+    def declare(self, config: Any, selection: Selection) -> Declaration:
+        return Declaration(_knobs(self.operators))
+
+    def configure(self, build: BuildContext, route: Route) -> dict[str, Any]:
+        """The optimisers turn the model into the artifact. The other settings apply when that runs."""
+        import onnxruntime
+
+        route = {**{knob.name: knob.default for knob in _knobs(self.operators)}, **route}
+        level = _LEVELS[str(route["graph_optimization_level"])]
+        build.config.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, level)
+        approximates = str(int(route["gelu_approximation"]))
+        build.config.add_session_config_entry("optimization.enable_gelu_approximation", approximates)
+        build.arguments["disabled_optimizers"] = [name for name in _OPTIMIZERS if not route[_PREFIX + name]]
+        return {"session": _session(route)}
+
+
+def _knobs(operators: frozenset[str] | None) -> list[Knob]:
     """An optimiser with nothing to rewrite among `operators` is less likely to be tried."""
     cores = usable_cores()
     physical = min(cores, psutil.cpu_count(logical=False) or cores)
@@ -89,43 +122,12 @@ def _prior(needs: str, operators: frozenset[str] | None) -> float:
     return 1.0 if operators is None or not needs or operators.intersection(needs.split()) else 0.1
 
 
-def disabled_optimizers(route: Route) -> list[str]:
-    return [name.removeprefix(_PREFIX) for name, on in route.items() if name.startswith(_PREFIX) and not on]
-
-
-def rewriting_options(route: Route) -> Any:
-    """The options that turn the user's model into the artifact."""
-    import onnxruntime
-
-    options = onnxruntime.SessionOptions()
-    level = _LEVELS[str(route["graph_optimization_level"])]
-    options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, level)
-    options.intra_op_num_threads = 1
-    options.log_severity_level = 3
-    options.add_session_config_entry("optimization.enable_gelu_approximation", str(int(route["gelu_approximation"])))
-    return options
-
-
-def session_settings(route: Route) -> dict[str, Any]:
+def _session(route: Route) -> dict[str, Any]:
     """The settings that the artifact runs with. Its graph is rewritten already."""
     parallel = route["execution_mode"] == "parallel"
     return {
         "graph_optimization_level": "ORT_DISABLE_ALL",
         "execution_mode": "ORT_PARALLEL" if parallel else "ORT_SEQUENTIAL",
-        **{name: route[name] for name in _ATTRIBUTES if parallel or name != "inter_op_num_threads"},
+        **{name: route[name] for name in SESSION_ATTRIBUTES if parallel or name != "inter_op_num_threads"},
         "config_entries": {entry: str(int(route[name])) for name, entry in _ENTRIES.items()},
     }
-
-
-def session_options(settings: dict[str, Any]) -> Any:
-    import onnxruntime
-
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, settings["graph_optimization_level"])
-    options.log_severity_level = 4  # Its errors are raised too, and their log would quote a sample's values.
-    options.execution_mode = getattr(onnxruntime.ExecutionMode, settings["execution_mode"])
-    for name in settings.keys() & _ATTRIBUTES:
-        setattr(options, name, settings[name])
-    for entry, value in settings["config_entries"].items():
-        options.add_session_config_entry(entry, value)
-    return options

@@ -5,9 +5,10 @@ from functools import partial
 
 import pytest
 
-from optroute.backends.tensorrt import library, routes
-from optroute.backends.tensorrt.route_knobs import UNLIKELY, is_unsafe, route_knob
+from optroute.backends.tensorrt import library
 from optroute.errors import BuildFailed, InputError
+from optroute.families.build_routes import channel
+from optroute.families.build_routes.knobs import UNLIKELY, is_unsafe, route_knob
 from optroute.space import Space, sweep
 from optroute.space.catalogue import Catalogue, Option
 from optroute.space.expression import Expression
@@ -111,7 +112,7 @@ def test_without_routes_the_builder_settings_are_tuned_and_that_is_said_once(bac
     only_rtx()
     description = backend().describe()
     assert [note for note in description.notes if "has no build routes" in note] == list(description.notes[:1]) != []
-    assert not any(routes.is_route_knob(knob.name) for knob in description.space)
+    assert not any(channel.is_route_knob(knob.name) for knob in description.space)
 
 
 @pytest.mark.parametrize("asking", [{"routes": EXAMPLE}, {"pin": "-fuse=off"}, {"include": "-fuse*"}])

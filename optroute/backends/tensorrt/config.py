@@ -1,4 +1,4 @@
-"""The kinds of builder setting: how each is set, read back and written as Python."""
+"""The kinds of setting on a builder configuration: how each is set, read back and written as Python."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Build routes on a builder configuration: TensorRT 11.1 and later, on Linux."""
+"""How a build route reaches TensorRT: through its builder configuration, from 11.1 on and on Linux."""
 
 from __future__ import annotations
 

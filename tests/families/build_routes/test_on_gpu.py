@@ -5,8 +5,9 @@ from contextlib import nullcontext
 import pytest
 
 from optroute.backends.base import Request
-from optroute.backends.tensorrt import library, routes
-from optroute.backends.tensorrt.route_knobs import is_unsafe, route_knob
+from optroute.backends.tensorrt import library
+from optroute.families.build_routes import channel
+from optroute.families.build_routes.knobs import is_unsafe, route_knob
 from optroute.space.expression import route_of
 from tests.support.program import optroute, record_of
 from tests.support.workloads import tensorrt_for
@@ -19,7 +20,7 @@ def knobs():
     if library.is_rtx() or tuple(map(int, library.version().split(".")[:2])) < (11, 1):
         pytest.skip("build routes need TensorRT 11.1 or later")
     return [
-        route_knob(option, None) for option in routes.installed_catalogue().options.values() if not is_unsafe(option)
+        route_knob(option, None) for option in channel.installed_catalogue().options.values() if not is_unsafe(option)
     ]
 
 
@@ -28,7 +29,7 @@ def test_every_candidate_value_reads_back(knobs):
     for knob in knobs:
         for value in set(knob.values) - {knob.default}:
             config = library.builder().create_builder_config()
-            assert route_of(routes.apply_route(config, {knob.name: value})) == {knob.name: str(value)}
+            assert route_of(channel.apply_route(config, {knob.name: value})) == {knob.name: str(value)}
 
 
 def test_an_unknown_knob_does_not_read_back(knobs):
@@ -42,8 +43,12 @@ def test_an_engine_with_a_route_is_accurate(knobs, model, tmp_path):
     backend, knob = tensorrt_for(model, tmp_path), knobs[0]
     value = next(value for value in knob.values if value != knob.default)
     route = {**backend.describe().space.default, knob.name: value}
-    assert backend.build(route, tmp_path / "engine").details["build_route"] == f"{knob.name}={value}"
-    assert backend.measure(Request(route, tmp_path / "engine", "final"), nullcontext).metrics["latency"] > 0
+    details = backend.build(route, tmp_path / "engine").details
+    assert details["build_route"] == f"{knob.name}={value}"
+    assert (
+        backend.measure(Request(route, tmp_path / "engine", "final", details=details), nullcontext).metrics["latency"]
+        > 0
+    )
 
 
 def test_doctor_and_a_sweep(knobs, model, tmp_path):

@@ -1,0 +1,87 @@
+"""The contract between a model backend and a family of knobs."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence, Set
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from optroute.space import Knob, Route
+from optroute.space.space import Rule
+from optroute.workload.types import Model, Workload
+
+if TYPE_CHECKING:
+    from optroute.backends.selection import Selection
+    from optroute.settings import Settings
+
+
+@dataclass(frozen=True)
+class Declaration:
+    """What a family adds to a study. The fields from `first` on are those of `Description`."""
+
+    knobs: Sequence[Knob] = ()
+    """Searched as they are."""
+    optional: Sequence[Knob] = ()
+    """Searched unless the user's `Selection` leaves them out."""
+    unsafe: Set[str] = frozenset()
+    """The optional knobs that stay out unless they are asked for."""
+    listed: Set[str] = frozenset()
+    """The optional knobs that the user has listed, in the place of those of every family."""
+    forbid: Sequence[Rule] = ()
+    first: Sequence[Route] = ()
+    cheap: Sequence[Route] = ()
+    notes: Sequence[str] = ()
+    warnings: Sequence[str] = ()
+    environment: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class BuildContext:
+    """One build, just before it starts."""
+
+    workload: Workload
+    config: Any
+    """TensorRT's `IBuilderConfig`, or ONNX Runtime's `SessionOptions`."""
+    network: Any = None
+    """On TensorRT, the parsed model as a `Network`."""
+    arguments: dict[str, Any] = field(default_factory=dict)
+    """On ONNX Runtime, further keyword arguments for the `InferenceSession` that writes the artifact."""
+
+
+class KnobFamily(ABC):
+    """Knobs of one kind, and all that follows from them. It is pickled with its backend, so it holds no handles.
+
+    A resumed study keeps its own space, so a route may lack any of the family's knobs.
+    """
+
+    backends: ClassVar[tuple[str, ...]]
+    """The names of those that it works on."""
+    rewrite_order: ClassVar[int] = 0
+    """Lower goes first."""
+
+    @classmethod
+    def from_settings(cls, settings: Settings, workload: Workload | None) -> KnobFamily:
+        """Raise `InputError` for bad settings. There is no workload where `optroute knobs` is given no model."""
+        return cls()
+
+    def identity(self) -> dict[str, str]:
+        """What must be the same to resume a study or to reuse its artifact. An empty value counts as none."""
+        return {}
+
+    @abstractmethod
+    def declare(self, config: Any, selection: Selection) -> Declaration:
+        """This and the methods below run in a worker. `config` is a fresh one of `BuildContext`'s kind."""
+
+    def rewrite(self, model: Model, route: Route, scratch: Path) -> Model:
+        """The model to build. Files in `scratch` last until the build ends, and are not delivered."""
+        return model
+
+    def configure(self, build: BuildContext, route: Route) -> dict[str, Any]:
+        """Apply the route, or raise `BuildFailed`. Gives keys for the record's `deploy`, where lists are joined."""
+        return {}
+
+    def cache_key(self, route: Route, shared: bool) -> Route:
+        """The route less what need not split a timing cache. The `shared` cache has only timings of single kernels."""
+        return route

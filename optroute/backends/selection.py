@@ -1,0 +1,72 @@
+"""Which of the families' optional knobs a study searches."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from typing import Any
+
+from optroute.backends.base import Description
+from optroute.backends.family import KnobFamily
+from optroute.errors import InputError
+from optroute.space import Knob, Space, Value
+from optroute.text import suggestion
+
+
+@dataclass(frozen=True)
+class Selection:
+    include: tuple[str, ...] = ()
+    """Patterns of knobs to search that would otherwise stay out."""
+    named: Mapping[str, tuple[Value, ...]] = field(default_factory=dict)
+    """The values that the user pins or wants tried first. Their knobs stay in, and an open domain gains them."""
+    pinned: frozenset[str] = frozenset()
+    recalled: Mapping[str, tuple[Value, ...]] = field(default_factory=dict)
+    """The values that passed in a tuning cache. An open domain gains those that are still valid."""
+    checks_accuracy: bool = True
+
+    def describe(self, families: Sequence[KnobFamily], config: Any) -> Description:
+        """All that the families declare, in their order, less the knobs that are left out."""
+        parts = [family.declare(config, self) for family in families]
+        optional = {knob.name: knob for part in parts for knob in part.optional}
+        listed = {name for part in parts for name in part.listed}
+        asked = {*listed, *self.named, *(name for pattern in self.include for name in _matching(pattern, optional))}
+        unsafe = {name for part in parts for name in part.unsafe} - asked
+        unchecked = (
+            set() if self.checks_accuracy else {name for name, knob in optional.items() if knob.numerics} - asked
+        )
+        left_out = set(optional) - asked if listed else unsafe | unchecked
+        self._refuse_numerics([knob for name, knob in optional.items() if name not in left_out])
+        notes = [note for part in parts for note in part.notes]
+        if unsafe and not listed:
+            notes.append(f"Left out as unsafe, unless --include names them: {' '.join(sorted(unsafe))}")
+        if unchecked and not listed:
+            notes.append(f"Left out because accuracy is not checked: {' '.join(sorted(unchecked))}")
+        return Description(
+            Space(
+                (knob for part in parts for knob in (*part.optional, *part.knobs) if knob.name not in left_out),
+                forbid=(rule for part in parts for rule in part.forbid),
+            ),
+            environment={name: value for part in parts for name, value in part.environment.items()},
+            first=tuple(route for part in parts for route in part.first),
+            cheap=tuple(route for part in parts for route in part.cheap),
+            notes=tuple(notes),
+            warnings=tuple(warning for part in parts for warning in part.warnings),
+        )
+
+    def _refuse_numerics(self, chosen: list[Knob]) -> None:
+        moving = [
+            knob.name for knob in chosen if knob.numerics and len(knob.values) > 1 and knob.name not in self.pinned
+        ]
+        if moving and not self.checks_accuracy:
+            raise InputError(
+                f"{moving[0]} changes numerics, so it is searched only behind the accuracy check. Turn the check on, "
+                "or fix the knob at one value."
+            )
+
+
+def _matching(pattern: str, optional: Mapping[str, Knob]) -> list[str]:
+    names = [name for name in optional if fnmatchcase(name, pattern)]
+    if optional and not names:
+        raise InputError(f"No knob matches --include {pattern!r}. {suggestion(pattern, optional)}")
+    return names

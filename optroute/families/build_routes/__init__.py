@@ -1,0 +1,1 @@
+"""TensorRT's build routes: the `-name=value` knobs of its compiler."""

@@ -1,0 +1,94 @@
+"""TensorRT's profile plan: one general profile that serves the whole range, and exact ones for common shapes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from itertools import combinations
+from typing import TYPE_CHECKING, Any
+
+from optroute.backends.family import BuildContext, Declaration, KnobFamily
+from optroute.backends.selection import Selection
+from optroute.backends.tensorrt.profile import Profile, profile_for
+from optroute.errors import InputError
+from optroute.space import Knob, Route
+from optroute.workload.shapes.resolve import read_shapes
+from optroute.workload.shapes.traffic import Range
+from optroute.workload.types import Shapes, Workload
+
+if TYPE_CHECKING:
+    from optroute.settings import Settings
+
+_PREFIX = "profile:"
+_EXACT = f"{_PREFIX}exact:"
+_TUNED_FOR = f"{_PREFIX}tuned_for"
+_MOST_EXACT_CANDIDATES = 8
+_ONE_SHAPE = "With one shape there is no profile plan to search. Give a range with --min-shapes and --max-shapes."
+
+
+@dataclass(frozen=True)
+class Profiles(KnobFamily):
+    general: Profile | None = None
+    served: dict[str, Shapes] = field(default_factory=dict)
+    """By their labels, the heaviest first."""
+    most: int | None = None
+    """The most profiles in one engine, where the plan is searched."""
+    opt_shapes: str = ""
+
+    backends = ("tensorrt",)
+
+    @classmethod
+    def from_settings(cls, settings: Settings, workload: Workload | None) -> Profiles:
+        if workload is None:
+            return cls()
+        favoured = workload.traffic[0].shapes
+        if settings.opt_shapes is not None:
+            if settings.profiles:
+                raise InputError("--profiles searches the shape that --opt-shapes fixes. Leave one out.")
+            favoured = read_shapes(workload.model, settings.opt_shapes, favoured)
+            Range(workload.smallest, workload.largest).require(favoured, "--opt-shapes")
+        served = {each.label: each.shapes for each in workload.traffic}
+        general = Profile(workload.smallest, favoured, workload.largest)
+        return cls(general, served, settings.profiles, settings.opt_shapes or "")
+
+    def identity(self) -> dict[str, str]:
+        return {"profiles": str(self.most or ""), "favoured shapes": self.opt_shapes}
+
+    def declare(self, config: Any, selection: Selection) -> Declaration:
+        if self.most is None or self.general is None:
+            return Declaration()
+        if self.general.smallest == self.general.largest:
+            return Declaration(warnings=[_ONE_SHAPE])
+        anchors = self._anchors(self.general)
+        tuned_for = Knob(_TUNED_FOR, anchors, help="The shape that the general profile favours", group="profiles")
+        names = [_EXACT + label for label in self.served][: _MOST_EXACT_CANDIDATES if self.most > 1 else 0]
+        exact = [
+            Knob(name, [False, True], help="A profile for this shape alone", prior=4, group="profiles")
+            for name in names
+        ]
+        return Declaration(
+            [tuned_for, *exact],
+            # The general profile takes one of the places.
+            forbid=[dict.fromkeys(too_many, True) for too_many in combinations(names, self.most)],
+            first=[dict.fromkeys(names[: self.most - 1], True)] if names else [],
+        )
+
+    def configure(self, build: BuildContext, route: Route) -> dict[str, Any]:
+        general = self.general
+        assert general
+        favoured = self._anchors(general).get(str(route.get(_TUNED_FOR)), general.tuned_for)
+        exact = (shapes for label, shapes in self.served.items() if route.get(_EXACT + label))
+        plan = [Profile(general.smallest, favoured, general.largest), *(Profile(s, s, s) for s in exact)]
+        build.network.add_profiles(build.config, plan, build.workload)
+        return {
+            "profiles": [profile.to_json() for profile in plan],
+            "profile_of_shape": {label: profile_for(plan, shapes) for label, shapes in self.served.items()},
+        }
+
+    def cache_key(self, route: Route, shared: bool) -> Route:
+        """A cache's entries carry their shapes."""
+        return {name: value for name, value in route.items() if not name.startswith(_PREFIX)}
+
+    def _anchors(self, general: Profile) -> dict[str, Shapes]:
+        """The shapes that the general profile can favour."""
+        anchors = dict(list(self.served.items())[:_MOST_EXACT_CANDIDATES])
+        return anchors if general.largest in anchors.values() else {**anchors, "largest": general.largest}

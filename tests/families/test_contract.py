@@ -1,0 +1,111 @@
+"""What every registered family promises, on each of its backends. TensorRT-RTX builds without a GPU."""
+
+import json
+import pickle
+from importlib.util import find_spec
+from itertools import count
+
+import pytest
+
+from optroute import families
+from optroute.backends.tensorrt.config import Flag
+from optroute.settings import Settings
+from tests.support import models
+from tests.support.family import Stamps, register
+from tests.support.routes import EXAMPLE, with_routes
+from tests.support.workloads import backend_for
+
+# The settings that turn a family on, where it has any.
+ASKING = {
+    "BuildRoutes": {"routes": EXAMPLE},
+    "Profiles": {"profiles": 2},
+    "Precision": {"precision": "fp32,fp16"},
+    "Variants": {"variant": "half.onnx"},
+}
+CASES = [(family, name) for family in (*families.registered(), Stamps) for name in family.backends]
+pytestmark = pytest.mark.parametrize(("kind", "name"), CASES, ids=lambda part: getattr(part, "__name__", part))
+
+
+@pytest.fixture
+def make(kind, name, tmp_path, monkeypatch):
+    """Gives the backend and the family in it, with the family turned on or not."""
+    register(monkeypatch)
+    monkeypatch.chdir(tmp_path)
+    model = models.perceptron(tmp_path / "model.onnx", batch="n")
+    models.half(tmp_path / "half.onnx", batch="n")
+
+    def made(asked=True):
+        (folder := tmp_path / f"asked-{asked}").mkdir()
+        given = ASKING.get(kind.__name__, {}) if asked else {}
+        backend = backend_for(name, model, folder, shapes="4x32", max_shapes="8x32", **given)
+        return backend, next(family for family in backend.families if type(family) is kind)
+
+    return made
+
+
+@pytest.fixture
+def declared(make, kind, monkeypatch):
+    """The backend, the family, and the names of the family's knobs."""
+    backend, family = make()
+    if kind.__name__ == "BuildRoutes":
+        with_routes(monkeypatch)
+    if kind.__name__ == "Precision" and not find_spec("tensorrt"):  # TensorRT-RTX has no precision flags.
+        monkeypatch.setattr("optroute.families.precision.Flag", lambda member: Flag(member.replace("FP16", "DEBUG")))
+    declaration = family.declare(backend.new_config(), backend.selection)
+    names = [knob.name for knob in backend.describe().space if knob in (*declaration.knobs, *declaration.optional)]
+    assert names
+    return backend, family, names
+
+
+@pytest.fixture
+def build(tmp_path):
+    numbers = count()
+
+    def built(backend, route):
+        (folder := tmp_path / f"build-{next(numbers)}").mkdir()
+        made = backend.build(route, folder / backend.artifact_name)
+        assert [file.name for file in folder.iterdir()] == [backend.artifact_name]
+        return made
+
+    return built
+
+
+def test_its_identity_is_empty_unasked_and_tells_that_it_was_asked(make, kind):
+    """Otherwise older studies would not resume, or an artifact would be reused where it does not apply."""
+    unasked, asked = make(asked=False)[1].identity(), make()[1].identity()
+    assert {key: value for key, value in unasked.items() if value} in ({}, {"precision": "fp32"})
+    assert (asked != unasked) == (kind.__name__ in ASKING)
+
+
+def test_it_lists_its_knobs_without_a_model(make, kind):
+    backend = make(asked=False)[0]
+    space = backend.declare([kind.from_settings(Settings(), None)], backend.selection).space
+    assert {knob.name for knob in space} <= {knob.name for knob in backend.describe().space}
+
+
+def test_it_declares_the_same_in_a_worker_and_its_own_routes_are_allowed(declared):
+    backend, family, _ = declared
+    description = backend.describe()
+    assert pickle.loads(pickle.dumps(backend)).describe().space.to_json() == description.space.to_json()
+    declaration = family.declare(backend.new_config(), backend.selection)
+    assert all(description.space.allows(description.space.encode(r)) for r in (*declaration.first, *declaration.cheap))
+
+
+def test_a_route_without_its_knobs_builds_the_default_and_a_change_shows_in_the_build(declared, build):
+    backend, _, names = declared
+    space = backend.describe().space
+    default = build(backend, space.default)
+    without = {name: value for name, value in space.default.items() if name not in names}
+    assert build(backend, without).details == default.details
+    builds = (build(backend, {**space.default, names[0]: value}) for value in space[names[0]].values)
+    changed = next((made for made in builds if made != default), None)
+    assert changed is not None
+    assert json.loads(json.dumps(changed.details)) == changed.details
+
+
+@pytest.mark.parametrize("shared", [False, True])
+def test_its_cache_key_leaves_other_knobs_alone(declared, shared):
+    backend, family, names = declared
+    others = {"another": 1, "-another": "on"}
+    key = family.cache_key({**{name: backend.describe().space[name].default for name in names}, **others}, shared)
+    assert {name: value for name, value in key.items() if name not in names} == others
