@@ -13,26 +13,13 @@ from optroute.study.events import Listener
 from optroute.study.warm_start import WarmStart, from_past_trials, from_study
 from optroute.text import counted
 
-_ENGINE_IDENTITY = (
-    "backend",
-    "model",
-    "variants",
-    "shapes",
-    "precision",
-    "plugins",
-    "GPU",
-    "TensorRT",
-    "ONNX Runtime",
-    "route expression",
-    "favoured shapes",
-)
-"""The parts of a study's identity that decide whether its artifact still applies."""
+_JUDGING = ("samples", "references", "tolerance", "timing", "objective", "restrictions on knobs")
+"""These parts of an identity never reach a model's artifact. All others count, so each family answers for itself."""
 
 
 def read_warm_start(path: Path, space: Space, identity: dict[str, str], listener: Listener) -> WarmStart:
     if not path.is_file():
-        compared = _ENGINE_IDENTITY if "model" in identity else identity
-        return from_study(path, space, {name: identity.get(name) for name in compared})
+        return from_study(path, space, identity, may_differ=_JUDGING if "model" in identity else ())
     cache = TuningCache.read(path)
     if cache.unreadable:
         listener.warn(f"{path} has {counted(cache.unreadable, 'unreadable line')}, left out.")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import shutil
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,6 +13,7 @@ from optroute.samplers.history import Observation
 from optroute.space import Key, Route, Space
 from optroute.study.storage.builds import Build, BuildStore
 from optroute.study.storage.folder import StudyFolder
+from optroute.study.storage.identity import differences
 
 
 @dataclass(frozen=True)
@@ -54,13 +55,13 @@ def from_past_trials(past_trials: Iterable[PastTrial], space: Space) -> WarmStar
     return WarmStart(observations, dropped_knobs=tuple(sorted(dropped)))
 
 
-def from_study(path: Path, space: Space, identity: Mapping[str, str | None]) -> WarmStart:
-    """The old artifact still applies if its study agrees with `identity`."""
+def from_study(path: Path, space: Space, identity: dict[str, str], may_differ: Collection[str]) -> WarmStart:
+    """The old artifact still applies if its study agrees with `identity`, apart from the names in `may_differ`."""
     folder = StudyFolder(path)
     with closing(folder.open()) as old:
         recalled = (PastTrial(t.route, t.costs[0] if t.costs else None, t.failure, t.seconds) for t in old.trials)
         learnt = from_past_trials(recalled, space)
-        applies = all(old.header.identity.get(name) == value for name, value in identity.items())
+        applies = all(name in may_differ for name in differences(old.header.identity, identity))
     record = folder.read_record() if applies else None
     return replace(learnt, incumbent=_incumbent(record, folder.best, space) if record else None)
 
@@ -74,7 +75,9 @@ def _incumbent(record: Record, best: Path, space: Space) -> Incumbent | None:
     lost_a_change = any(name not in route for name in winner.changes)
     if lost_a_change or any(route.get(name, value) != value for name, value in winner.route.items()):
         return None
-    if (key == space.default_key and not files) or not all((best / name).is_file() for name in files):
+    if not space.allows(key) or (key == space.default_key and not files):
+        return None
+    if not all((best / name).is_file() for name in files):
         return None
     built = winner.build
     return Incumbent(
