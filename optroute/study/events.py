@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -39,6 +39,11 @@ class Listener:
 
     def trial(self, trial: Trial) -> None:
         self._log.debug("%r", trial)
+
+    def retracted(self, trials: Sequence[Trial]) -> None:
+        """These failures were the machine's, and are about to leave the study. Their numbers may be used again."""
+        numbers = ", ".join(str(trial.number) for trial in trials)
+        self.note(f"The machine is to blame for these trials, so their routes will be tried again: {numbers}.")
 
     def built(self, trial: Trial, folder: Path, details: dict[str, Any]) -> None:
         """A trial's build, passed or not, while its folder still exists."""

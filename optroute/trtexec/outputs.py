@@ -31,19 +31,24 @@ class Outputs:
     def __init__(self, line: CommandLine, cache_path: Path | None, start: TuningCache) -> None:
         """`start` is the header, and the rows that came from trtexec."""
         self._line, self._cache_path = line, cache_path
-        self._cache = TuningCache({**start.header, MARK: optroute.__version__}, list(start.rows))
-        self._first_iteration = len(start.rows)
+        self._header, self._imported = {**start.header, MARK: optroute.__version__}, start.rows
+        self._rows: dict[int, Row] = {}
         self._names_every_knob = bool(start.header.get("tuning_expr"))
 
     def add(self, trials: Iterable[Trial]) -> None:
-        self._cache.rows.extend(map(self._row, trials))
-        if self._cache_path:
-            self._cache.write(self._cache_path)
+        self._rows |= {trial.number: self._row(trial) for trial in trials}
+        self._write_cache()
+
+    def retract(self, trials: Iterable[Trial]) -> None:
+        for trial in trials:
+            del self._rows[trial.number]
+            if engine := self._engine_of(trial):
+                engine.unlink(missing_ok=True)
+        self._write_cache()
 
     def keep_engine(self, trial: Trial, folder: Path) -> None:
-        if "--saveAllEngines" in self._line:
-            target = f"{self._line.path('--saveEngine')}.iter{self._first_iteration + trial.number}"
-            _copy(folder / ENGINE_NAME, Path(target), sha256(folder / ENGINE_NAME))
+        if engine := self._engine_of(trial):
+            _copy(folder / ENGINE_NAME, engine, sha256(folder / ENGINE_NAME))
 
     def deliver(self, folder: StudyFolder) -> Path | None:
         """Gives where the winner was saved."""
@@ -62,11 +67,22 @@ class Outputs:
             return engine
         return None
 
+    def _write_cache(self) -> None:
+        if self._cache_path:
+            TuningCache(self._header, [*self._imported, *self._rows.values()]).write(self._cache_path)
+
+    def _iteration(self, trial: Trial) -> int:
+        return len(self._imported) + trial.number
+
+    def _engine_of(self, trial: Trial) -> Path | None:
+        saves_all = "--saveAllEngines" in self._line
+        return Path(f"{self._line.path('--saveEngine')}.iter{self._iteration(trial)}") if saves_all else None
+
     def _row(self, trial: Trial) -> Row:
         shown = trial.route if self._names_every_knob else trial.changes
         others = {name: value for name, value in trial.changes.items() if not is_route_knob(name)}
         return {
-            "iter": self._first_iteration + trial.number,
+            "iter": self._iteration(trial),
             "build_route": route_text({name: value for name, value in shown.items() if is_route_knob(name)}),
             "crash": trial.failure in ("build", "crash", "timeout"),
             "error_message": f"{trial.failure}: {trial.message}" if trial.failure else "",

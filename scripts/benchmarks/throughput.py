@@ -87,6 +87,13 @@ class Results(Listener):
             ended=trial.spent,
         )
 
+    def retracted(self, trials: Sequence[Trial]) -> None:
+        for trial in trials:
+            del self.rows[trial.number]
+            self.builds.pop(trial.number, None)
+            shutil.rmtree(self.kept / str(trial.number), ignore_errors=True)
+        self.save()
+
     def add(self, trial: Trial, **figures: Any) -> None:
         self.rows.setdefault(trial.number, {"trial": trial.number}).update(figures)
         shown = (f"{k}={v:.4g}" if isinstance(v, float) else f"{k}={str(v)[:100]}" for k, v in figures.items() if v)

@@ -5,7 +5,8 @@ import pytest
 
 import optroute
 from optroute.assembly.warm_start import read_warm_start
-from optroute.errors import InputError
+from optroute.backends.tensorrt.backend import TensorRTBackend
+from optroute.errors import Crashed, InputError
 from optroute.space import Knob, Space
 from optroute.space.expression import Expression
 from optroute.study.events import Listener
@@ -134,3 +135,24 @@ def test_starting_from_a_cache_tells_of_its_unreadable_lines(tmp_path, caplog):
         cache.write('\n{"iter": 1, "build_ro')
     optroute.minimize(lambda route: 1, Space([Knob("-k", ["on", "off"])]), trials=1, from_=tmp_path / "c")
     assert "unreadable line" in caplog.text
+
+
+def test_crashes_of_a_broken_gpu_leave_the_cache_and_are_tried_again(trtexec, monkeypatch):
+    def crash(*_):
+        raise Crashed("The GPU fell off the bus.")
+
+    with monkeypatch.context() as broken:
+
+        def crash_and_break_the_builder():
+            broken.setattr(TensorRTBackend, "build", crash)
+            crash()
+
+        trtexec.times = {"on/0": 9, "on/1": crash_and_break_the_builder}
+        output = trtexec(*SWEEP[:2], "--tuningCacheFile=c.json", "--saveAllEngines", status=75)
+    assert "their routes will be tried again: 2, 3." in output
+    assert [(row["iter"], row["crash"]) for row in trtexec.cache("c.json")[1:]] == [(0, False), (1, False)]
+    assert sorted(file.name for file in Path().glob("best.plan*")) == ["best.plan.iter0", "best.plan.iter1"]
+    trtexec.times = {"off/2": 5}
+    assert "another cache" not in trtexec(*CONTINUE)
+    assert [row["gpu_time"] for row in trtexec.cache("c.json")[1:]] == [10, 9, 10, 5]
+    assert trtexec.route_in("best.plan") == "off/2"

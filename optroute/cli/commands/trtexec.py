@@ -1,4 +1,4 @@
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -49,6 +49,10 @@ class _WritingProgress(_TrtexecProgress):
     def trial(self, trial: Trial) -> None:
         self._session.outputs.add([trial])
         super().trial(trial)
+
+    def retracted(self, trials: Sequence[Trial]) -> None:
+        self._session.outputs.retract(trials)
+        super().retracted(trials)
 
 
 def command(context: typer.Context) -> None:

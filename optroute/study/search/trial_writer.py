@@ -52,6 +52,8 @@ class TrialWriter:
         """Take back failures that were the machine's, and the duplicates that shared them. Gives all of these."""
         numbers = {trial.number for trial in failed}
         retracted = [trial for trial in self._store.trials if {trial.number, trial.same_as} & numbers]
+        if retracted:  # Listeners hear first, so that after a kill none of them has a trial that the store lacks.
+            self._reporter.listener.retracted(retracted)
         self._store.retract({trial.number for trial in retracted})
         for trial in retracted:
             self.claims.release(trial.fingerprint, trial)
