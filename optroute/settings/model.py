@@ -13,7 +13,7 @@ from optroute.backends import check_name
 from optroute.errors import InputError
 from optroute.measure.timing import Statistic, TimingOptions
 from optroute.settings.fields import Count, Duration, File, Files, Section, listed, located, option
-from optroute.workload.samples.sources import named_files
+from optroute.workload.samples.sources import with_absolute_paths
 
 _DEFAULTS = TimingOptions()
 
@@ -38,12 +38,7 @@ def _sample_source(source: Any, info: ValidationInfo) -> Any:
     """A path, or `NAME:FILE,...`, with every path absolute."""
     if isinstance(source, Mapping) and all(isinstance(file, str | os.PathLike) for file in source.values()):
         source = ",".join(f"'{name}':{file}" for name, file in source.items())
-    path = located(source, info)
-    # The dots of `x:data/../a.bin` would make it the path `a.bin`.
-    is_file_name = os.path.lexists(path) and ".." not in str(source).partition(":")[2]
-    if is_file_name or not (files := named_files(str(source))):
-        return str(path)
-    return ",".join(f"'{name}':{located(file, info)}" for name, file in files.items())
+    return with_absolute_paths(source, lambda path: located(path, info))
 
 
 ShapeText = Annotated[str, BeforeValidator(_shape_text), Field(max_length=100_000)]

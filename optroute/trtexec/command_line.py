@@ -12,6 +12,7 @@ from optroute.errors import InputError
 from optroute.files import absolute
 from optroute.space.expression import Expression
 from optroute.text import suggestion
+from optroute.workload.samples.sources import with_absolute_paths
 
 FLAGS = {
     "Tuning": "--tuneBuildRoutes= --tuneBuildRouteFile= --tuningSearch= --tuningCacheFile= --tuningTimeOut= --continue "
@@ -49,7 +50,6 @@ _NEEDS = (
     ("--atol", "--accuracyThreshold"),
     ("--rtol", "--accuracyThreshold"),
 )
-_TENSOR_FILE = re.compile(r"('[^']*'|[^,]+(?=:)):([^,]+)")
 
 
 @dataclass(frozen=True)
@@ -144,11 +144,6 @@ class CommandLine:
         return line
 
 
-def tensor_files(text: str) -> dict[str, str]:
-    """The file of each tensor in `name:file,'na:me':file`."""
-    return {name.strip("'"): file for name, file in _TENSOR_FILE.findall(text)}
-
-
 def _flag_and_value(argument: str) -> tuple[str, str]:
     flag, sign, value = argument.partition("=")
     if not flag.startswith("--") or "\0" in argument:
@@ -193,7 +188,7 @@ def _check_search(line: CommandLine) -> None:
 
 def _rooted(flag: str, value: str) -> str:
     if flag in _PAIR[1:]:
-        return _TENSOR_FILE.sub(lambda entry: f"{entry[1]}:{absolute(entry[2])}", value)
+        return with_absolute_paths(value, absolute)
     if flag in (*_PATHS, *PLUGIN_FLAGS):
         return str(absolute(value))
     return value

@@ -20,8 +20,9 @@ from optroute.space.expression import route_text
 from optroute.study.storage.folder import StudyFolder
 from optroute.study.storage.reader import StoredStudy
 from optroute.study.trial import Trial
-from optroute.trtexec.command_line import CommandLine, tensor_files
+from optroute.trtexec.command_line import CommandLine
 from optroute.trtexec.translation import ALGORITHMS, tolerance
+from optroute.workload.samples.sources import named_files
 
 MARK = "optroute"
 """A key of our own in the header of a cache that has a study beside it."""
@@ -98,8 +99,8 @@ def header_of(line: CommandLine, expression: str, catalogue: Catalogue | None) -
     files = {
         "onnx": absolute.get("--onnx"),
         "save_engine": absolute.get("--saveEngine"),
-        "inputs": tensor_files(next(iter(absolute.by_pair("--loadInputs")), "")),
-        "ref_outputs": tensor_files(next(iter(absolute.by_pair("--loadRefOutputs")), "")),
+        "inputs": _first_pair(absolute, "--loadInputs"),
+        "ref_outputs": _first_pair(absolute, "--loadRefOutputs"),
     }
     parameters = {"atol": "--atol", "rtol": "--rtol", "epsilon": "--accuracyThreshold"}
     return {
@@ -126,6 +127,11 @@ def check_targets(line: CommandLine, cache_path: Path | None) -> None:
             raise InputError(f"Cannot write {path}, which {flag} names. Give a file in a folder that you can write to.")
         if (other := taken.setdefault(path.resolve(), flag)) != flag:
             raise InputError(f"{flag} and {other} both name {path}. Give each its own file.")
+
+
+def _first_pair(line: CommandLine, flag: str) -> dict[str, str]:
+    files = named_files(next(iter(line.by_pair(flag)), "")) or {}
+    return {name: str(file) for name, file in files.items()}
 
 
 def _is_writable(path: Path) -> bool:

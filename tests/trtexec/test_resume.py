@@ -1,6 +1,7 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import optroute
@@ -156,3 +157,20 @@ def test_crashes_of_a_broken_gpu_leave_the_cache_and_are_tried_again(trtexec, mo
     assert "another cache" not in trtexec(*CONTINUE)
     assert [row["gpu_time"] for row in trtexec.cache("c.json")[1:]] == [10, 9, 10, 5]
     assert trtexec.route_in("best.plan") == "off/2"
+
+
+@pytest.mark.parametrize("folder", ["run,1", "09:30"])
+@pytest.mark.parametrize("given", ["x:run,1/a.bin", '"x":run,1/a.bin', "run,1/x.npy"])
+def test_the_cache_names_the_very_files_that_the_study_read(trtexec, monkeypatch, folder, given):
+    samples = Path(folder, "run,1").absolute()
+    samples.mkdir(parents=True)
+    Path("x0.bin").rename(samples / "a.bin")
+    np.save(samples / "x.npy", np.ones((2, 4), np.float32))
+    Path("model.onnx").rename(Path(folder, "model.onnx"))
+    with monkeypatch.context() as moved:
+        moved.chdir(folder)
+        trtexec("--tuneBuildRoutes=-fuse=[off]", "--tuningCacheFile=../c.json", f"--loadInputs={given}")
+    assert trtexec.cache("c.json")[0]["files"].get("inputs") == (
+        {"x": str(samples / "a.bin")} if ":" in given else None
+    )
+    assert "Nothing ran" in trtexec(*CONTINUE)

@@ -1,6 +1,7 @@
 import re
 import shlex
 from contextlib import suppress
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -8,7 +9,8 @@ from hypothesis import strategies as st
 
 from optroute.errors import InputError
 from optroute.settings import Settings
-from optroute.trtexec.command_line import FLAGS, CommandLine, tensor_files
+from optroute.trtexec.command_line import FLAGS, CommandLine
+from optroute.trtexec.outputs import header_of
 from optroute.trtexec.translation import in_trtexec_words, translate
 
 SWEEP = "--onnx=m.onnx --tuneBuildRoutes='-a=[0|1]'"
@@ -119,7 +121,8 @@ def test_what_is_wrong_is_refused_by_name(text, cause):
 
 
 def test_names_with_colons_keep_their_files():
-    assert tensor_files("a:0:in.bin,'b,c':/d:e.bin") == {"a:0": "in.bin", "b,c": "/d:e.bin"}
+    line = CommandLine.parse(["--onnx=m", "--loadInputs=a:0:in.bin,'b,c':/d:e.bin"])
+    assert header_of(line, "", None)["files"]["inputs"] == {"a:0": str(Path("in.bin").absolute()), "b,c": "/d:e.bin"}
 
 
 def test_errors_of_the_study_name_the_flags_of_trtexec():

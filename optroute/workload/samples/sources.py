@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Callable
 from pathlib import Path
 
 from optroute.errors import InputError
@@ -27,3 +28,13 @@ def named_files(source: str) -> dict[str, Path] | None:
             raise InputError(f"{name!r} has two files in one sample. Give the option once for each sample.")
         files[name], position = Path(pair["file"].strip()), pair.end()
     return files or None
+
+
+def with_absolute_paths(source: str | Path, locate: Callable[[str | Path], Path]) -> str:
+    """The same source, to be read from any folder. Names get quotes, since a folder's name may hold a colon."""
+    path = locate(source)
+    # The dots of `x:data/../a.bin` would make it the path `a.bin`.
+    is_file_name = os.path.lexists(path) and ".." not in str(source).partition(":")[2]
+    if is_file_name or not (files := named_files(str(source))):
+        return str(path)
+    return ",".join(f"'{name}':{locate(file)}" for name, file in files.items())
