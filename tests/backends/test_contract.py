@@ -7,10 +7,14 @@ import pytest
 
 from optroute.api import tune
 from optroute.assembly.plan import set_up
+from optroute.backends import MODEL_BACKENDS, model_backend
 from optroute.backends.base import Request
 from optroute.study.events import Listener
 from optroute.workers.device import Job
 from tests.support.toy import toy_study
+
+ON_GPU = [name for name in MODEL_BACKENDS if model_backend(name).on_gpu]
+TO_RUN = [pytest.param(name, marks=[pytest.mark.gpu] if name in ON_GPU else []) for name in MODEL_BACKENDS]
 
 
 @pytest.fixture
@@ -22,7 +26,7 @@ def setup(request, tmp_path, model):
     with ExitStack() as stack:
         yield stack.enter_context(
             set_up(
-                settings, Listener(), runs=bool(request.node.get_closest_marker("gpu")) or request.param != "tensorrt"
+                settings, Listener(), runs=bool(request.node.get_closest_marker("gpu")) or request.param not in ON_GPU
             )
         )
 
@@ -34,7 +38,7 @@ def build(setup, folder):
     return artifact, setup.devices[0].run(Job(call, writes=folder)).value
 
 
-@pytest.mark.parametrize("setup", ["command", "onnxruntime", "tensorrt"], indirect=True)
+@pytest.mark.parametrize("setup", ["command", *MODEL_BACKENDS], indirect=True)
 def test_the_default_route_builds_an_artifact(setup, tmp_path):
     artifact, built = build(setup, tmp_path / "build")
     assert setup.description.space.size > 1
@@ -42,9 +46,7 @@ def test_the_default_route_builds_an_artifact(setup, tmp_path):
     assert built.fingerprint
 
 
-@pytest.mark.parametrize(
-    "setup", ["command", "onnxruntime", pytest.param("tensorrt", marks=pytest.mark.gpu)], indirect=True
-)
+@pytest.mark.parametrize("setup", ["command", *TO_RUN], indirect=True)
 def test_an_artifact_passes_its_check_and_is_timed(setup, tmp_path):
     artifact, built = build(setup, tmp_path / "build")
     request = Request(setup.description.space.default, artifact, "final", details=built.details)
