@@ -20,7 +20,7 @@ RELEASES = sorted((ROOT / "tests" / "fixtures").glob("released-*.json"))
 
 @pytest.fixture(params=RELEASES, ids=lambda file: file.stem)
 def released(request):
-    return json.loads(request.param.read_text())
+    return json.loads(request.param.read_text(encoding="utf-8"))
 
 
 def flags_of(command):

@@ -129,7 +129,7 @@ class Experiment:
         best = self.study / "best"
         self.was_delivered |= best.exists()
         if self.was_delivered:
-            record = json.loads((best / "record.json").read_text())
+            record = json.loads((best / "record.json").read_text(encoding="utf-8"))
             for artifact in (record["artifact"], record["default"]["artifact"]):
                 assert hashlib.sha256((best / artifact["path"]).read_bytes()).hexdigest() == artifact["sha256"]
 

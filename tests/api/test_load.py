@@ -69,7 +69,7 @@ def test_wrong_inputs_are_refused(study, inputs, message):
 
 
 def test_the_session_has_the_settings_of_the_record(best, monkeypatch):
-    record, seen = json.loads((best / "record.json").read_text()), []
+    record, seen = json.loads((best / "record.json").read_text(encoding="utf-8")), []
     record["winner"]["build"]["details"]["session"]["intra_op_num_threads"] = 3
     (best / "record.json").write_text(json.dumps(record))
     real = onnxruntime.InferenceSession
@@ -96,7 +96,7 @@ def test_a_folder_without_a_model_is_refused(tmp_path):
 
 def run_the_manuals_example(heading, study, inputs, monkeypatch):
     """It reads `study/best` and `inputs`, and sets `outputs`."""
-    section = (ROOT / "docs" / "loading.md").read_text().split(f"## {heading}\n")[1]
+    section = (ROOT / "docs" / "loading.md").read_text(encoding="utf-8").split(f"## {heading}\n")[1]
     (study / "example.py").write_text(section.split("```python\n")[1].split("```")[0])
     monkeypatch.chdir(study.parent)
     return runpy.run_path(study / "example.py", {"inputs": inputs})["outputs"]

@@ -34,7 +34,7 @@ def program(tmp_path, monkeypatch):
     def start_with(body):
         (tmp_path / "program.py").write_text(PROGRAM.format(body=textwrap.indent(textwrap.dedent(body), "    ")))
         command = [sys.executable, "-m", "program"]
-        return subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+        return subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, stderr=subprocess.PIPE, encoding="utf-8")
 
     return start_with
 

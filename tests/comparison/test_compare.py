@@ -171,5 +171,5 @@ def test_the_command_runs_a_study_file_and_resumes_its_runs(tmp_path):
     output = program(*arguments, "--json", cwd=tmp_path)
     assert json.loads(output[output.index("{") :])["samplers"]["tpe"]["trials_to_90"] == 2
     assert builds(tmp_path) == built
-    assert (tmp_path / "comparison" / "comparison.html").read_text().count("<svg") == 2
+    assert (tmp_path / "comparison" / "comparison.html").read_text(encoding="utf-8").count("<svg") == 2
     assert pd.read_csv(tmp_path / "comparison" / "summary.csv")["sampler"].tolist() == ["random", "tpe"]

@@ -166,5 +166,5 @@ def test_bad_folders_are_explained(study, tmp_path):
 def test_matplotlib_is_imported_only_to_draw(study):
     code = "import sys, optroute.comparison; optroute.report.trials_table(sys.argv[1]); print(*sys.modules)"
     environment = {**os.environ, "PYTHONPATH": str(ROOT)}
-    modules = subprocess.check_output([sys.executable, "-c", code, study], env=environment, text=True)
+    modules = subprocess.check_output([sys.executable, "-c", code, study], env=environment, encoding="utf-8")
     assert "matplotlib" not in modules.split()

@@ -46,7 +46,7 @@ def test_the_files_hold_the_table_and_no_formula(tmp_path):
     result = optroute.minimize(odd_objective, ODD, "random", trials=30, seed=0, study=tmp_path)
     write_report(result, csv=True)
     pd.testing.assert_frame_equal(pd.read_parquet(tmp_path / "trials.parquet"), trials_table(tmp_path))
-    text = (tmp_path / "trials.csv").read_text()
+    text = (tmp_path / "trials.csv").read_text(encoding="utf-8")
     rows = list(csv.reader(io.StringIO(text)))
     assert len(rows) == 31
     assert not [cell for row in rows for cell in row if cell.startswith(("=", "+", "-", "@"))]

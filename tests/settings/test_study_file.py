@@ -74,7 +74,7 @@ def test_the_shipped_study_files_are_valid(path):
 
 
 def test_the_manuals_example_is_valid(tmp_path):
-    example = (ROOT / "docs" / "study-files.md").read_text().split("```toml\n")[1].split("```")[0]
+    example = (ROOT / "docs" / "study-files.md").read_text(encoding="utf-8").split("```toml\n")[1].split("```")[0]
     assert read(tmp_path, example).profiles == 3
 
 

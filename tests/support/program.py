@@ -17,10 +17,10 @@ def start(*arguments, cwd=None, env=None):
     return subprocess.Popen(
         [sys.executable, "-m", "optroute", *map(str, arguments)],
         cwd=cwd,
-        env={**os.environ, "PYTHONPATH": str(ROOT), **(env or {})},
+        env={**os.environ, "PYTHONPATH": str(ROOT), "PYTHONIOENCODING": "utf-8", **(env or {})},
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
-        text=True,
+        encoding="utf-8",
     )
 
 
@@ -37,7 +37,7 @@ def optroute(*arguments, status=0, cwd=None, env=None):
 
 
 def record_of(study):
-    return json.loads((Path(study) / "best" / "record.json").read_text())
+    return json.loads((Path(study) / "best" / "record.json").read_text(encoding="utf-8"))
 
 
 def wait_until(condition, seconds=120):

@@ -56,7 +56,7 @@ def test_too_few_trials_claim_nothing():
 def test_show_lists_them(tmp_path):
     expected = LAND.search(40, 0, "random", study=tmp_path).importance
     command = [sys.executable, "-m", "optroute", "show", str(tmp_path)]
-    text, data = (subprocess.check_output(command + flags, text=True) for flags in ([], ["--json"]))
+    text, data = (subprocess.check_output(command + flags, encoding="utf-8") for flags in ([], ["--json"]))
     assert "k3=True" in text.partition("Estimated gain")[2]
     assert "k7=True" in text.partition("Cause of failure")[2]
     assert Importance.from_json(json.loads(data)["importance"]) == expected
