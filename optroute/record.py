@@ -6,14 +6,15 @@ Keys that are not declared here, such as those that a family of knobs adds, are 
 from __future__ import annotations
 
 import json
+import math
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, ValidationError, field_serializer, field_validator, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, field_serializer, model_validator
 
 from optroute.errors import InputError
-from optroute.files import first_changed, to_json
+from optroute.files import first_changed
 from optroute.measure.stats import Speedup
 from optroute.objective import Objective
 from optroute.space import Value
@@ -30,11 +31,19 @@ AccuracyReport = dict[str, Any]
 """As the accuracy gate gives it, and a trial stores it."""
 
 
+def _null_as_infinity(given: Any) -> Any:
+    """JSON has null where a ratio overflowed, as when the default's cost is a huge penalty."""
+    return {k: math.inf if v is None else v for k, v in given.items()} if isinstance(given, dict) else given
+
+
+Ratio = Annotated[Speedup, BeforeValidator(_null_as_infinity)]
+
+
 class Part(BaseModel):
     model_config = ConfigDict(extra="allow", defer_build=True)
 
     def to_json(self) -> dict[str, Any]:
-        return json.loads(to_json(self.model_dump(exclude_unset=True)))
+        return json.loads(json.dumps(self.model_dump(exclude_unset=True)))
 
 
 class Artifact(Part):
@@ -103,7 +112,7 @@ class Challenger(Part):
 
     trial: int | None
     changes: dict[str, Value]
-    speedup: Speedup
+    speedup: Ratio
     values: list[float]
 
 
@@ -113,20 +122,20 @@ class ConfirmationInfo(Part):
     alpha: float | None
     default: list[float]
     challenger: Challenger | None
-    second_build: Speedup | None
+    second_build: Ratio | None
     kept_older_result: bool
     rejected: list[Failure]
 
 
 class RouteGain(Part):
     changes: dict[str, Value]
-    speedup: Speedup
+    speedup: Ratio
 
 
 class GroupGain(Part):
     """What one group of knobs adds, and what is gained without it."""
 
-    speedup: Speedup
+    speedup: Ratio
     without: RouteGain
 
 
@@ -228,7 +237,7 @@ class Context(Part):
 class _Findings(Part):
     format: int
     verdict: Verdict
-    speedup: Speedup | None
+    speedup: Ratio | None
     route: dict[str, Value] | None
     artifact: Artifact | None
     route_credited: bool
@@ -262,17 +271,14 @@ class Record(Context, _Findings):
         names = [goal.name or None for goal in objective.goals]
         return names.index(self.objective.confirmed) if self.objective.confirmed in names else 0
 
-    @field_validator("speedup", mode="before")
-    @classmethod
-    def _read_speedup(cls, given: Any) -> Any:
-        return None if given == dict.fromkeys(("estimate", "low", "high")) else given
-
     @field_serializer("speedup")
     def _write_speedup(self, speedup: Speedup | None) -> dict[str, float | None]:
         return asdict(speedup) if speedup else dict.fromkeys(("estimate", "low", "high"))
 
     @model_validator(mode="after")
     def _has_what_its_verdict_needs(self) -> Record:
+        if self.verdict not in ("faster", "no-gain"):
+            self.speedup = None  # The file has three nulls for it.
         needed = {"faster": ("winner", "default", "speedup"), "nothing-eligible": ()}.get(self.verdict, ("winner",))
         if lost := [name for name in needed if getattr(self, name) is None]:
             raise ValueError(f"it lacks {lost[0]!r}")

@@ -1,10 +1,12 @@
 import json
 import math
 import shutil
+import sys
 
 import pytest
 
 import optroute
+from optroute.files import to_json
 from optroute.record import read_record
 from tests.support.program import ROOT, record_of
 
@@ -64,4 +66,21 @@ def test_odd_names_and_values_come_back_unchanged(tmp_path):
     metrics = {"latency": 2, "odd\udcff": math.nan}
     result = optroute.minimize(lambda route: metrics, space, trials=1, study=tmp_path, confirm=True)
     assert spelt(read_record(tmp_path / "best").route) == spelt(knobs)
-    assert result.record == record_of(tmp_path)
+    assert json.loads(to_json(result.record)) == record_of(tmp_path)
+    assert math.isnan(result.record["winner"]["metrics"]["odd\udcff"])
+
+
+def test_a_speed_up_that_overflows_is_read_back(tmp_path):
+    space, costs = optroute.Space([optroute.Knob("k", [0, 1])]), (sys.float_info.max, 0.5)
+    for _ in range(2):
+        result = optroute.minimize(lambda route: costs[route["k"]], space, trials=2, study=tmp_path, confirm=True)
+        assert (result.verdict, result.speedup.estimate, result.artifact) == ("faster", math.inf, None)
+    assert record_of(tmp_path)["speedup"]["estimate"] is None
+
+
+def test_without_a_default_there_is_no_speed_up(tmp_path):
+    space, costs = optroute.Space([optroute.Knob("k", [0, 1])]), (math.nan, 0.5)
+    optroute.minimize(lambda route: costs[route["k"]], space, trials=2, study=tmp_path, confirm=True)
+    record = read_record(tmp_path / "best")
+    assert (record.verdict, record.speedup) == ("default-failed", None)
+    assert record.to_json()["speedup"] == record_of(tmp_path)["speedup"] == dict.fromkeys(("estimate", "low", "high"))
