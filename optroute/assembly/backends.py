@@ -68,7 +68,6 @@ def space_without_model(choice: Choice, settings: Settings, listener: Listener) 
 
 def _choose(stack: ExitStack, settings: Settings, runs: bool) -> Choice:
     reason = "it was asked for"
-    *_, fallback = MODEL_BACKENDS
     for backend in map(model_backend, [settings.backend] if settings.backend else MODEL_BACKENDS):
         if not backend.on_gpu:
             return Choice(backend, reason, open_devices(stack, settings, "cpu"))
@@ -83,6 +82,7 @@ def _choose(stack: ExitStack, settings: Settings, runs: bool) -> Choice:
         if settings.devices:
             break
         reason = f"there is no usable GPU ({obstacle})"
+    fallback = next(name for name in MODEL_BACKENDS if not model_backend(name).on_gpu)
     raise InputError(
         f"{backend.title} cannot run here: {obstacle}. See `optroute doctor`, or use --backend {fallback}."
     )

@@ -11,7 +11,7 @@ from optroute.text import suggestion
 if TYPE_CHECKING:
     from optroute.backends.model import ModelBackend
 
-# The first that can run is chosen, so the last must run anywhere. Each is imported only when it is needed.
+# Unless one is asked for, the first that can run is chosen. Each is imported only when it is needed.
 MODEL_BACKENDS = {
     "tensorrt": "optroute.backends.tensorrt.backend:TensorRTBackend",
     "onnxruntime": "optroute.backends.onnxruntime.backend:OnnxRuntimeBackend",

@@ -71,11 +71,8 @@ class Backend(ABC):
 
     name: ClassVar[str]
     latency_in_ms: ClassVar[bool] = False
-
-    @property
-    @abstractmethod
-    def artifact_name(self) -> str | None:
-        """The file that a build makes, or None where nothing is built."""
+    artifact_name: str | None
+    """The file that a build makes, or None where nothing is built."""
 
     @property
     def initial_concurrency(self) -> int | None:

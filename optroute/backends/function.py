@@ -21,10 +21,7 @@ class FunctionBackend(Backend):
     space: Space
 
     name = "function"
-
-    @property
-    def artifact_name(self) -> None:
-        return None
+    artifact_name = None
 
     def describe(self) -> Description:
         return Description(self.space)

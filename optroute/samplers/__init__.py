@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from importlib import import_module
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
 from optroute.errors import InputError
@@ -16,15 +16,15 @@ if TYPE_CHECKING:
 DEFAULT = "auto"
 # Loaded on demand, since Optuna and SciPy take a second to import.
 _CLASSES = {
-    "auto": ("auto.sampler", "AutoSampler"),
-    "tpe": ("stock", "TpeSampler"),
-    "cma": ("cma", "CmaSampler"),
-    "genetic": ("genetic", "GeneticSampler"),
-    "random": ("base", "RandomSampler"),
-    "fast": ("sweeps", "FastSampler"),
-    "mixed": ("sweeps", "MixedSampler"),
-    "mixed-fast": ("sweeps", "MixedFastSampler"),
-    "full": ("sweeps", "FullSampler"),
+    "auto": ("auto.sampler:AutoSampler"),
+    "tpe": ("stock:TpeSampler"),
+    "cma": ("cma:CmaSampler"),
+    "genetic": ("genetic:GeneticSampler"),
+    "random": ("base:RandomSampler"),
+    "fast": ("sweeps:FastSampler"),
+    "mixed": ("sweeps:MixedSampler"),
+    "mixed-fast": ("sweeps:MixedFastSampler"),
+    "full": ("sweeps:FullSampler"),
 }
 NAMES = tuple(_CLASSES)
 
@@ -49,5 +49,4 @@ def make_sampler(sampler: str | BaseSampler, seed: int | None = None, trials: in
         return sampler
     if isinstance(sampler, BaseSampler):
         return WrappedSampler(sampler, seed)
-    module, name = _CLASSES[check_name(sampler)]
-    return getattr(import_module(f"{__name__}.{module}"), name)(seed, trials)
+    return resolve_name(f"{__name__}.{_CLASSES[check_name(sampler)]}")(seed, trials)

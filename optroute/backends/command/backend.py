@@ -36,16 +36,12 @@ class Run:
 class CommandBackend(Backend):
     folder: Path
     commands: Commands
-    file_name: str
+    artifact_name: str
     compiler: str
     handshake: bool = False
     """Whether the run prints `ready` after its start-up, and then waits for a line."""
 
     name = "command"
-
-    @property
-    def artifact_name(self) -> str:
-        return self.file_name
 
     def describe(self) -> Description:
         gpu = Telemetry(visible_gpu())

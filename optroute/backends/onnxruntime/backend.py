@@ -22,6 +22,7 @@ from optroute.space import Route
 class OnnxRuntimeBackend(ModelBackend):
     name = "onnxruntime"
     title = "ONNX Runtime"
+    artifact_name = "model.onnx"
 
     def __post_init__(self) -> None:
         for model in self.workload.models:
@@ -35,10 +36,6 @@ class OnnxRuntimeBackend(ModelBackend):
                     f"{model.path.name} uses BF16 (bfloat16), and ONNX Runtime has no BF16 arithmetic on the CPU. "
                     "Give an FP32 form of it, or tune where TensorRT runs."
                 )
-
-    @property
-    def artifact_name(self) -> str:
-        return "model.onnx"
 
     @classmethod
     def warm_up(cls, building: bool) -> None:

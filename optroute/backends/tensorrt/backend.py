@@ -30,15 +30,12 @@ ENGINE_NAME = "model.engine"
 class TensorRTBackend(ModelBackend):
     name = "tensorrt"
     title = "TensorRT"
+    artifact_name = ENGINE_NAME
     on_gpu = True
 
     def __post_init__(self) -> None:
         if missing := [plugin for plugin in self.plugins if not plugin.is_file()]:
             raise InputError(f"There is no plugin library {missing[0]}. Check the path.")
-
-    @property
-    def artifact_name(self) -> str:
-        return ENGINE_NAME
 
     @property
     def initial_concurrency(self) -> int:
