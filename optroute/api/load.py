@@ -55,7 +55,7 @@ class TunedModel:
     def __init__(self, runner: Runner, record: Record, model: ModelInfo) -> None:
         self.record = record.to_json()
         self._runner: Runner | None = runner
-        self._turn = threading.Lock()
+        self._lock = threading.Lock()
         self._inputs = [TensorSpec(name, tensor.type, tensor.dims) for name, tensor in model.inputs.items()]
         self._output_types = {name: numpy_type(tensor.type) for name, tensor in model.outputs.items()}
 
@@ -63,7 +63,7 @@ class TunedModel:
         given = self._by_name(ordered, named)
         inputs = {spec.name: converted(np.asarray(given[spec.name]), spec.dtype, spec.name) for spec in self._inputs}
         check_shapes(self._inputs, {name: tensor.shape for name, tensor in inputs.items()})
-        with self._turn:
+        with self._lock:
             if self._runner is None:
                 raise InputError("This model is closed. Load it again.")
             self._runner.enter_thread()
@@ -72,7 +72,7 @@ class TunedModel:
 
     def close(self) -> None:
         """Free its memory."""
-        with self._turn:
+        with self._lock:
             if self._runner is not None:
                 self._runner.enter_thread()
                 self._runner.close()

@@ -102,8 +102,8 @@ def _families(backend: type[ModelBackend], settings: Settings, workload: Workloa
 
 
 def _selection(settings: Settings, checks_accuracy: bool) -> Selection:
-    named, recalled = _values_in([settings.pin, *settings.first]), _values_in(cached_routes(settings.from_))
-    return Selection(tuple(settings.include), named, frozenset(settings.pin), recalled, checks_accuracy)
+    named, cached = _values_in([settings.pin, *settings.first]), _values_in(cached_routes(settings.from_))
+    return Selection(tuple(settings.include), named, frozenset(settings.pin), cached, checks_accuracy)
 
 
 def _values_in(routes: Iterable[Route]) -> dict[str, tuple[Value, ...]]:

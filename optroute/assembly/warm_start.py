@@ -13,24 +13,23 @@ from optroute.study.events import Listener
 from optroute.study.warm_start import WarmStart, from_past_trials, from_study
 from optroute.text import counted
 
-_JUDGING = ("samples", "references", "tolerance", "timing", "objective", "restrictions on knobs")
+_EVALUATION_KEYS = ("samples", "references", "tolerance", "timing", "objective", "restrictions on knobs")
 """These parts of an identity never reach a model's artifact. All others count, so each family answers for itself."""
 
 
 def read_warm_start(path: Path, space: Space, identity: dict[str, str], listener: Listener) -> WarmStart:
     if not path.is_file():
-        return from_study(path, space, identity, may_differ=_JUDGING if "model" in identity else ())
+        return from_study(path, space, identity, may_differ=_EVALUATION_KEYS if "model" in identity else ())
     cache = TuningCache.read(path)
     if cache.unreadable:
         listener.warn(f"{path} has {counted(cache.unreadable, 'unreadable line')}, left out.")
-    recalled = cache.past_trials()
-    return from_past_trials((replace(old, route=_typed(old.route, space)) for old in recalled), space)
+    return from_past_trials((replace(old, route=_typed(old.route, space)) for old in cache.past_trials()), space)
 
 
 def cached_routes(path: Path | None) -> list[Route]:
     """The routes that passed, where `path` is a tuning cache."""
-    recalled = TuningCache.read(path).past_trials() if path and path.is_file() else ()
-    return [old.route for old in recalled if old.failure is None]
+    cached = TuningCache.read(path).past_trials() if path and path.is_file() else ()
+    return [old.route for old in cached if old.failure is None]
 
 
 def _typed(route: Route, space: Space) -> Route:

@@ -21,7 +21,7 @@ class Selection:
     named: Mapping[str, tuple[Value, ...]] = field(default_factory=dict)
     """The values that the user pins or wants tried first. Their knobs stay in, and an open domain gains them."""
     pinned: frozenset[str] = frozenset()
-    recalled: Mapping[str, tuple[Value, ...]] = field(default_factory=dict)
+    cached: Mapping[str, tuple[Value, ...]] = field(default_factory=dict)
     """The values that passed in a tuning cache. An open domain gains those that are still valid."""
     checks_accuracy: bool = True
 

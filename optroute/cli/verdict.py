@@ -55,8 +55,8 @@ def _about_the_winner(record: Record, winner: MeasuredRoute) -> Iterator[str]:
         yield f"Accuracy: {accuracy}."
     if record.deploy and record.deploy.trtexec:
         yield f"In trtexec: {record.deploy.trtexec}"
-    for group, share in record.gains.items():
-        yield f"From {group}: {share.speedup}. Without: {share.without.speedup}."
+    for group, gain in record.gains.items():
+        yield f"From {group}: {gain.speedup}. Without: {gain.without.speedup}."
 
 
 def _print_front(record: Record) -> None:

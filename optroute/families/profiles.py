@@ -58,8 +58,8 @@ class Profiles(KnobFamily):
             return Declaration()
         if self.general.smallest == self.general.largest:
             return Declaration(warnings=[_ONE_SHAPE])
-        anchors = self._anchors(self.general)
-        tuned_for = Knob(_TUNED_FOR, anchors, help="The shape that the general profile favours", group="profiles")
+        candidates = self._opt_candidates(self.general)
+        tuned_for = Knob(_TUNED_FOR, candidates, help="The shape that the general profile favours", group="profiles")
         names = [_EXACT + label for label in self.served][: _MOST_EXACT_CANDIDATES if self.most > 1 else 0]
         exact = [
             Knob(name, [False, True], help="A profile for this shape alone", prior=4, group="profiles")
@@ -75,7 +75,7 @@ class Profiles(KnobFamily):
     def configure(self, build: BuildContext, route: Route) -> dict[str, Any]:
         general = self.general
         assert general
-        favoured = self._anchors(general).get(str(route.get(_TUNED_FOR)), general.tuned_for)
+        favoured = self._opt_candidates(general).get(str(route.get(_TUNED_FOR)), general.tuned_for)
         exact = (shapes for label, shapes in self.served.items() if route.get(_EXACT + label))
         plan = [Profile(general.smallest, favoured, general.largest), *(Profile(s, s, s) for s in exact)]
         build.network.add_profiles(build.config, plan, build.workload)
@@ -88,7 +88,7 @@ class Profiles(KnobFamily):
         """A cache's entries carry their shapes."""
         return {name: value for name, value in route.items() if not name.startswith(_PREFIX)}
 
-    def _anchors(self, general: Profile) -> dict[str, Shapes]:
+    def _opt_candidates(self, general: Profile) -> dict[str, Shapes]:
         """The shapes that the general profile can favour."""
-        anchors = dict(list(self.served.items())[:_MOST_EXACT_CANDIDATES])
-        return anchors if general.largest in anchors.values() else {**anchors, "largest": general.largest}
+        candidates = dict(list(self.served.items())[:_MOST_EXACT_CANDIDATES])
+        return candidates if general.largest in candidates.values() else {**candidates, "largest": general.largest}

@@ -53,18 +53,18 @@ class Budget:
             with suppress(OSError):  # A full disk is noticed where it matters more.
                 write(self.spent())
 
-        def beat() -> None:
+        def report_until_stopped() -> None:
             while not stop.wait(_HEARTBEAT_SECONDS):
                 report()
 
         report()
-        heart = threading.Thread(target=beat, daemon=True)
-        heart.start()
+        thread = threading.Thread(target=report_until_stopped, daemon=True)
+        thread.start()
         try:
             yield
         finally:
             stop.set()
-            heart.join()
+            thread.join()
             report()
 
 
@@ -90,12 +90,12 @@ def charging_set_up(folder: StudyFolder, devices: int, started: float) -> Iterat
     if not folder.exists():
         yield
         return
-    earlier = folder.read_unsettled()
+    earlier = folder.read_set_up_time()
     budget = Budget(None, earlier, devices, started, None)
     try:
-        with budget.reported_to(folder.write_unsettled):
+        with budget.reported_to(folder.write_set_up_time):
             yield
     except InputError:
-        folder.write_unsettled(earlier)
+        folder.write_set_up_time(earlier)
         raise
-    folder.write_unsettled(earlier)
+    folder.write_set_up_time(earlier)

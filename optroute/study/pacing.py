@@ -25,7 +25,7 @@ _TIMINGS_PER_GROUP = 10
 PROCESS_SECONDS = 0.2
 _MOST_OF_BUDGET = 0.35
 _RECENT_TRIALS = 20
-_TELLING_TRIALS = 3
+_LEAST_FOR_MEDIAN = 3
 _SLOWDOWN_TOGETHER = 1.5
 _CHEAP_SHARE = 0.4
 """Of the default's trial, for a route that reuses its timing cache. A ResNet's took a third."""
@@ -66,9 +66,9 @@ class Pacing:
         trials, default = self.store.trials, self.store.default
         recent = [t for t in trials[max(1, len(trials) - _RECENT_TRIALS) :] if not t.failure and t.same_as is None]
         cold = [trial.seconds for trial in recent if not trial.cached]
-        if default and not default.failure and len(cold) < _TELLING_TRIALS:
+        if default and not default.failure and len(cold) < _LEAST_FOR_MEDIAN:
             guess = default.seconds * (_SLOWDOWN_TOGETHER if self.on_gpu and self.limits.jobs != 1 else 1)
-            cold += [guess] * (_TELLING_TRIALS - len(cold))  # The quickest routes end first, so a few say little.
+            cold += [guess] * (_LEAST_FOR_MEDIAN - len(cold))  # The quickest routes end first, so a few say little.
         everything = [trial.seconds for trial in recent or trials[-_RECENT_TRIALS:]]
         return max(statistics.median(cold or [0.0]), statistics.median(everything or [0.0]))
 
@@ -78,7 +78,7 @@ class Pacing:
         if not self.confirms or (best := ranking.best(trials)) is None:
             return 0.0
         timing, most = self.timing_seconds(), _MOST_OF_BUDGET * self.budget.span
-        groups = ranking.groups_changed(best)
+        groups = {best.space[name].group for name in best.changes}
         timings = WANTED_TIMINGS + (_TIMINGS_PER_GROUP * len(groups - {""}) if len(groups) > 1 else 0)
         if self.limits.trials is None:  # Otherwise the trials that were asked for come first.
             ample = _AMPLE_TIMINGS + min(len(trials) // 3, _MOST_SELECTION_TIMINGS)

@@ -58,7 +58,3 @@ def without_group(trials: Sequence[Trial], group: str) -> list[Trial]:
     space = trials[0].space
     held = [(at, space.default_key[at]) for at, knob in enumerate(space) if knob.group == group]
     return [trial for trial in trials if all(trial.key[at] == default for at, default in held)]
-
-
-def groups_changed(trial: Trial) -> set[str]:
-    return {trial.space[name].group for name in trial.changes}

@@ -59,11 +59,11 @@ def from_study(path: Path, space: Space, identity: dict[str, str], may_differ: C
     """The old artifact still applies if its study agrees with `identity`, apart from the names in `may_differ`."""
     folder = StudyFolder(path)
     with closing(folder.open()) as old:
-        recalled = (PastTrial(t.route, t.costs[0] if t.costs else None, t.failure, t.seconds) for t in old.trials)
-        learnt = from_past_trials(recalled, space)
+        past = (PastTrial(t.route, t.costs[0] if t.costs else None, t.failure, t.seconds) for t in old.trials)
+        start = from_past_trials(past, space)
         applies = all(name in may_differ for name in differences(old.header.identity, identity))
     record = folder.read_record() if applies else None
-    return replace(learnt, incumbent=_incumbent(record, folder.best, space) if record else None)
+    return replace(start, incumbent=_incumbent(record, folder.best, space) if record else None)
 
 
 def _incumbent(record: Record, best: Path, space: Space) -> Incumbent | None:

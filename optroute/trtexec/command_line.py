@@ -119,7 +119,7 @@ class CommandLine:
 
     def to_arguments(self) -> list[str]:
         """The same with absolute paths, to be replayed from any folder."""
-        return [f"{flag}={_rooted(flag, value)}" if _TAKES_VALUE[flag] else flag for flag, value in self.flags]
+        return [f"{flag}={_made_absolute(flag, value)}" if _TAKES_VALUE[flag] else flag for flag, value in self.flags]
 
     @classmethod
     def parse(cls, arguments: Sequence[str]) -> CommandLine:
@@ -186,7 +186,7 @@ def _check_search(line: CommandLine) -> None:
         raise InputError(f"--dryRun cannot list the routes of {search}, which depend on timings. Use fast or full.")
 
 
-def _rooted(flag: str, value: str) -> str:
+def _made_absolute(flag: str, value: str) -> str:
     if flag in _PAIR[1:]:
         return with_absolute_paths(value, absolute)
     if flag in (*_PATHS, *PLUGIN_FLAGS):

@@ -24,7 +24,7 @@ from optroute.trtexec.command_line import CommandLine
 from optroute.trtexec.translation import ALGORITHMS, tolerance
 from optroute.workload.samples.sources import named_files
 
-MARK = "optroute"
+VERSION_KEY = "optroute"
 """A key of our own in the header of a cache that has a study beside it."""
 
 
@@ -32,7 +32,7 @@ class Outputs:
     def __init__(self, line: CommandLine, cache_path: Path | None, start: TuningCache) -> None:
         """`start` is the header, and the rows that came from trtexec."""
         self._line, self._cache_path = line, cache_path
-        self._header, self._imported = {**start.header, MARK: optroute.__version__}, start.rows
+        self._header, self._imported = {**start.header, VERSION_KEY: optroute.__version__}, start.rows
         self._rows: dict[int, Row] = {}
         self._names_every_knob = bool(start.header.get("tuning_expr"))
 

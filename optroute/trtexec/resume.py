@@ -13,7 +13,7 @@ from optroute.space import Key, Space
 from optroute.study.storage.folder import StudyFolder
 from optroute.study.storage.reader import StoredStudy
 from optroute.trtexec.command_line import CommandLine
-from optroute.trtexec.outputs import MARK
+from optroute.trtexec.outputs import VERSION_KEY
 
 IMPORTED = "imported-cache.jsonl"
 """In the study's folder: the cache as it was before the study."""
@@ -39,7 +39,10 @@ def same_search(line: CommandLine, expression: str, path: Path) -> TuningCache:
     with suppress(InputError):
         cache = TuningCache.read(path)
         old = replayed(cache, path)
-        if MARK in cache.header and (_essence(old), old.get("--tuneBuildRoutes")) == (_essence(line), expression):
+        if VERSION_KEY in cache.header and (_flags_of(old), old.get("--tuneBuildRoutes")) == (
+            _flags_of(line),
+            expression,
+        ):
             return cache
     raise InputError(
         f"{path} exists, and a new search would overwrite it. Go on with it by --continue --tuningCacheFile={path}, "
@@ -49,7 +52,7 @@ def same_search(line: CommandLine, expression: str, path: Path) -> TuningCache:
 
 def has_its_study(cache: TuningCache, folder: StudyFolder) -> bool:
     """Whether the study in `folder` knows every row of the cache."""
-    if MARK not in cache.header or not folder.exists():
+    if VERSION_KEY not in cache.header or not folder.exists():
         return False
     return len(cache.rows) <= len(imported_rows(folder)) + len(StoredStudy(folder.path).trials)
 
@@ -87,5 +90,5 @@ def remainder(cache: TuningCache, space: Space) -> dict[str, Any]:
     }
 
 
-def _essence(line: CommandLine) -> list[str]:
+def _flags_of(line: CommandLine) -> list[str]:
     return sorted(t for t in line.to_arguments() if t.partition("=")[0] not in (*_NOT_REPLAYED, "--tuningTimeOut"))

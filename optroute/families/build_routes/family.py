@@ -83,7 +83,7 @@ class BuildRoutes(KnobFamily):
 
     def _knob(self, option: Option, selection: Selection) -> Knob:
         more = [option.value(str(value)) for value in selection.named.get(option.name, ()) if option.is_open]
-        for value in selection.recalled.get(option.name, ()):
+        for value in selection.cached.get(option.name, ()):
             with suppress(InputError):
                 more.append(option.value(str(value)))
         knob = route_knob(option, self.operators)

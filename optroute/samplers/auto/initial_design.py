@@ -7,8 +7,8 @@ import numpy as np
 from optroute.samplers.auto.models import Models
 
 _DRAWS = 30
-_WIDEST = 0.6
-_WIDEST_WITH_PRIORS = 0.3
+_LARGEST = 0.6
+_LARGEST_WITH_PRIORS = 0.3
 """Shares of the knobs. Priors mark a space whose default was chosen with care, so that most changes harm."""
 _NARROWING = 0.85
 _STALENESS = 3.0
@@ -21,20 +21,20 @@ def initial_design(models: Models, pending: np.ndarray, rng: np.random.Generator
     moves = encoding.levels[~encoding.levels.met_by(base)]
     uses = moves.met_by(np.vstack([data.all_rows, pending])).sum(axis=0)
     appeal = np.log(encoding.priors[moves.knob] / np.sqrt(np.bincount(moves.knob)[moves.knob])) - _STALENESS * uses
-    rows, width = np.repeat(base[None], _DRAWS, axis=0), _width(models)
+    rows, size = np.repeat(base[None], _DRAWS, axis=0), _group_size(models)
     for row in rows:
         order = np.argsort(-appeal - rng.gumbel(size=len(moves)))
         first_of_knob = np.sort(np.unique(moves.knob[order], return_index=True)[1])
-        chosen = moves[order[first_of_knob[: int(width + rng.random())]]]
+        chosen = moves[order[first_of_knob[: int(size + rng.random())]]]
         row[chosen.knob] = rng.integers(chosen.low, chosen.high + 1)
     return rows[np.argsort(models.failures.penalty(rows).round(), kind="stable")]
 
 
-def _width(models: Models) -> float:
+def _group_size(models: Models) -> float:
     """How many knobs to change at once. Each failure narrows the group, unless even the default fails."""
     encoding, data = models.encoding, models.data
     likely = float(np.minimum(encoding.priors, 1)[encoding.sizes > 1].sum())
     if len(data.failed) and not len(data.passed):
         return max(1.5, likely / 2)
-    widest = _WIDEST_WITH_PRIORS if np.ptp(encoding.priors) else _WIDEST
-    return max(1.5, min(widest * likely, 3 * likely**0.4) * _NARROWING ** len(data.failed))
+    largest = _LARGEST_WITH_PRIORS if np.ptp(encoding.priors) else _LARGEST
+    return max(1.5, min(largest * likely, 3 * likely**0.4) * _NARROWING ** len(data.failed))

@@ -12,10 +12,10 @@ import numpy as np
 from optroute.errors import MachineFault
 from optroute.measure.paired_test import OutOfTime, PairedTest, sequential_paired_test, successive_halving
 from optroute.measure.stats import NO_SPEEDUP, Speedup
-from optroute.record import Verdict
+from optroute.record import GroupGain, RouteGain, Verdict
 from optroute.study import ranking
 from optroute.study.confirm.finalists import FinalistQueue, Rejection, shortest_as_fast
-from optroute.study.confirm.remeasure import Candidate, Remeasurer, Withdrawn
+from optroute.study.confirm.remeasure import Candidate, CandidateFailed, Remeasurer
 from optroute.study.events import Reporter
 from optroute.study.trial import Trial
 
@@ -25,16 +25,7 @@ _MOST_ROUNDS = {True: 24, False: 40}
 _FEWEST_FINALISTS, _MOST_FINALISTS, _TRIALS_A_FINALIST = 3, 20, 6
 _SELECTION_SHARE = 0.65
 _FAIR_ROUNDS = 6
-_TIMINGS_OF_UNOPPOSED = 3
-
-
-@dataclass(frozen=True)
-class Share:
-    """What one group of knobs adds to the gain."""
-
-    speedup: Speedup
-    without: Candidate
-    speedup_without: Speedup
+_TIMINGS_WITHOUT_TEST = 3
 
 
 @dataclass
@@ -47,7 +38,7 @@ class Outcome:
     """The best finalist, whether or not it won."""
     test: PairedTest | None = None
     second_build: Speedup | None = None
-    shares: dict[str, Share] = field(default_factory=dict)
+    gains: dict[str, GroupGain] = field(default_factory=dict)
     kept_incumbent: bool = False
     rejected: list[Rejection] = field(default_factory=list)
     goal: int = 0
@@ -96,11 +87,11 @@ class Confirmation:
         while True:
             try:
                 return self._compare(finalists)
-            except Withdrawn as withdrawal:
-                loser = withdrawal.candidate
+            except CandidateFailed as failed:
+                loser = failed.candidate
                 if loser in self._defaults:
-                    raise MachineFault(f"The default route ran before, and now fails: {withdrawal}") from withdrawal
-                self._queue.reject(loser.build.key, loser.trial, withdrawal.failure)
+                    raise MachineFault(f"The default route ran before, and now fails: {failed}") from failed
+                self._queue.reject(loser.build.key, loser.trial, failed.failure)
                 self._incumbent = None if loser is self._incumbent else self._incumbent
                 finalists = [other for other in finalists if other.build.key != loser.build.key] or self._finalists()
 
@@ -136,21 +127,21 @@ class Confirmation:
         if not defaults:
             if challenger is None and self._queue.ran_out_of_time:
                 raise OutOfTime
-            return Outcome("default-failed", self._unopposed(challenger)) if challenger else Outcome("nothing-eligible")
+            return Outcome("default-failed", self._retimed(challenger)) if challenger else Outcome("nothing-eligible")
         default = self._select([*defaults, incumbent] if incumbent and is_old_default else defaults, rebuild)
         if challenger:
             outcome = self._judge(default, challenger)
         else:
             complete = not self._queue.ran_out_of_time
-            outcome = Outcome("no-gain", self._unopposed(default), default, NO_SPEEDUP, complete=complete)
+            outcome = Outcome("no-gain", self._retimed(default), default, NO_SPEEDUP, complete=complete)
         if incumbent and is_old_default and outcome.winner is default:
             outcome.winner = outcome.default = self._unless_beaten(incumbent, default)
         return outcome
 
     def _judge(self, default: Candidate, challenger: Candidate) -> Outcome:
-        challenger, sibling = self._built_twice(challenger)
+        challenger, other_build = self._built_twice(challenger)
         without = self._without_each_group(challenger, default)
-        arms = list(dict.fromkeys([default, challenger, *([sibling] if sibling else []), *without.values()]))
+        arms = list(dict.fromkeys([default, challenger, *([other_build] if other_build else []), *without.values()]))
         test = sequential_paired_test(arms, self._remeasurer, self._most_rounds, self._repeats_exactly)
         if not test.rounds:
             raise OutOfTime
@@ -160,27 +151,27 @@ class Confirmation:
             complete = test.rounds >= (2 if self._repeats_exactly else _FAIR_ROUNDS)
             return Outcome("no-gain", default, default, NO_SPEEDUP, challenger, test, complete=complete)
         timed = {arm: place for place, arm in enumerate(arms) if len(test.costs[place]) > 1}
-        second_build = test.speedup(timed[sibling]) if sibling in timed else None
-        shares = {
-            group: Share(test.speedup(over=timed[arm]), arm, test.speedup(timed[arm]))
-            for group, arm in without.items()
-            if arm in timed
-        }
-        return Outcome("faster", challenger, default, test.speedup(), challenger, test, second_build, shares)
+        second_build = test.speedup(timed[other_build]) if other_build in timed else None
+        gains = {}
+        for group, arm in without.items():
+            if arm in timed:
+                rest = RouteGain(changes=self._space.changes(arm.build.key), speedup=test.speedup(timed[arm]))
+                gains[group] = GroupGain(speedup=test.speedup(over=timed[arm]), without=rest)
+        return Outcome("faster", challenger, default, test.speedup(), challenger, test, second_build, gains)
 
     def _built_twice(self, challenger: Candidate) -> tuple[Candidate, Candidate | None]:
         """The faster of its build and a new one made alone, and then the other. An older result keeps its place."""
-        sibling = None
+        other_build = None
         if self._has_builds:
             with suppress(OutOfTime):
-                sibling = self._queue.enter(
+                other_build = self._queue.enter(
                     challenger.build.key, challenger.trial, challenger.build.seconds, rebuild=True
                 )
-        if not self._has_builds or (sibling and sibling.build.files == challenger.build.files):
+        if not self._has_builds or (other_build and other_build.build.files == challenger.build.files):
             return challenger, challenger
-        if sibling and challenger is not self._incumbent and self._select([sibling, challenger]) is sibling:
-            return sibling, challenger
-        return challenger, sibling
+        if other_build and challenger is not self._incumbent and self._select([other_build, challenger]) is other_build:
+            return other_build, challenger
+        return challenger, other_build
 
     def _without_each_group(self, challenger: Candidate, default: Candidate) -> dict[str, Candidate]:
         """The challenger's route with a group of knobs undone, or else the best trial that left the group alone."""
@@ -215,10 +206,10 @@ class Confirmation:
         test = sequential_paired_test([incumbent, rival], self._remeasurer, rounds, self._repeats_exactly)
         return rival if test.rounds and test.is_won else incumbent
 
-    def _unopposed(self, winner: Candidate) -> Candidate:
+    def _retimed(self, winner: Candidate) -> Candidate:
         """The record's latency should not rest on one process."""
         with suppress(OutOfTime):
-            while not self._repeats_exactly and len(winner.costs) < _TIMINGS_OF_UNOPPOSED:
+            while not self._repeats_exactly and len(winner.costs) < _TIMINGS_WITHOUT_TEST:
                 self._remeasurer.time(winner)
         return winner
 

@@ -12,7 +12,7 @@ import optroute
 from optroute import record
 from optroute.study import ranking
 from optroute.study.budget import DevicePool
-from optroute.study.confirm.confirmation import Outcome, Share
+from optroute.study.confirm.confirmation import Outcome
 from optroute.study.confirm.finalists import Rejection
 from optroute.study.confirm.remeasure import Candidate
 from optroute.study.observations import importance_of
@@ -45,7 +45,7 @@ def compose(
         default=default,
         default_failure=None if default else _default_failure(trials[0], outcome.rejected),
         confirmation=_confirmation(plan, outcome),
-        gains={group: _gain(plan, share) for group, share in outcome.shares.items()},
+        gains=outcome.gains,
         front=[
             record.FrontPoint(trial=trial.number, values=list(trial.values), changes=trial.changes)
             for trial in (ranking.front(trials) if len(goals) > 1 else [])
@@ -139,11 +139,6 @@ def _confirmation(plan: Plan, outcome: Outcome) -> record.ConfirmationInfo:
         kept_older_result=outcome.kept_incumbent,
         rejected=list(map(_failure, outcome.rejected)),
     )
-
-
-def _gain(plan: Plan, share: Share) -> record.GroupGain:
-    without = record.RouteGain(changes=plan.space.changes(share.without.build.key), speedup=share.speedup_without)
-    return record.GroupGain(speedup=share.speedup, without=without)
 
 
 def _pay_back(spent: float, winner: record.MeasuredRoute | None, default: record.MeasuredRoute | None) -> int | None:

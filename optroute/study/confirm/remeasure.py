@@ -46,7 +46,7 @@ class Candidate:
         return self.measurements[self._unbiased_from :]
 
 
-class Withdrawn(Exception):
+class CandidateFailed(Exception):
     """A candidate failed while it was being timed."""
 
     def __init__(self, candidate: Candidate, failure: RouteFailed) -> None:
@@ -122,7 +122,7 @@ class Remeasurer:
         try:
             return self._measure(arm, "none").costs[self.goal]
         except RouteFailed as failure:
-            raise Withdrawn(arm, failure) from failure
+            raise CandidateFailed(arm, failure) from failure
 
     def _measure(self, candidate: Candidate, check: Check) -> Measured:
         if self.timings_left() < (0 if self.builds.holds_files else 1):

@@ -65,7 +65,7 @@ class FaultPolicy:
         else:
             self._give_up(state, fault)
 
-    def excuses(self, run: TaskRun) -> bool:
+    def retries_if_in_doubt(self, run: TaskRun) -> bool:
         """Whether a lost device or the run's neighbours may have caused its failure. It is then tried again."""
         if run.failure and run.state.device not in self._pool:
             self.retry(run)

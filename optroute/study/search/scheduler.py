@@ -122,7 +122,7 @@ class Scheduler:
         while self._queue and not self._fits(self._queue[0]):
             self._queue.popleft()
         task = next((task for task in self._queue if task.only_on in (None, state.device)), None)
-        if task and not self._gives_way(task):
+        if task and not self._is_postponed(task):
             if task.alone and on_host:
                 return None
             self._queue.remove(task)
@@ -162,7 +162,7 @@ class Scheduler:
         except MachineFault as fault:
             self._faults.on_machine_fault(run, fault)
         else:
-            if not self._faults.excuses(run):
+            if not self._faults.retries_if_in_doubt(run):
                 self._accept(run)
         self._queue.extend(orphan.task for orphan in self._writer.resolve_duplicates())
         self._builds.prune(self._store.trials)
@@ -247,7 +247,7 @@ class Scheduler:
     def _fits(self, task: Task) -> bool:
         return not self._is_open or self._pacing.fits(cheap=task.key in self._proposer.cheap)
 
-    def _gives_way(self, task: Task) -> bool:
+    def _is_postponed(self, task: Task) -> bool:
         """The default's second build is cold, so the cheap routes start before it."""
         return task.purpose == "baseline" and self._is_open and self._proposer.has_cheap and not self._reason_to_stop()
 

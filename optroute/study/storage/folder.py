@@ -29,7 +29,7 @@ class StudyFolder:
         self.builds = self.path / "builds"
         self.caches = self.path / "caches"
         self._spent = self.path / "spent"
-        self._unsettled = self.path / ".spent-setting-up"
+        self._set_up_time = self.path / ".spent-setting-up"
         self._lock = self.path / ".lock"
 
     def exists(self) -> bool:
@@ -101,22 +101,22 @@ class StudyFolder:
 
     def read_spent(self, trials: Sequence[Trial] = ()) -> float:
         """The trials tell it too, should its file be lost."""
-        return max(_read_seconds(self._spent) + self.read_unsettled(), trials[-1].spent if trials else 0.0)
+        return max(_read_seconds(self._spent) + self.read_set_up_time(), trials[-1].spent if trials else 0.0)
 
     def write_spent(self, seconds: float) -> None:
-        """The whole of it, which settles the rest."""
+        """The whole of it, which takes in the seconds of set-up."""
         write_atomically(self._spent, f"{seconds:.3f}\n".encode())
-        self.write_unsettled(0)
+        self.write_set_up_time(0)
 
-    def read_unsettled(self) -> float:
+    def read_set_up_time(self) -> float:
         """The seconds of runs that never got past their set-up."""
-        return _read_seconds(self._unsettled)
+        return _read_seconds(self._set_up_time)
 
-    def write_unsettled(self, seconds: float) -> None:
+    def write_set_up_time(self, seconds: float) -> None:
         if seconds:
-            write_atomically(self._unsettled, f"{seconds:.3f}\n".encode())
+            write_atomically(self._set_up_time, f"{seconds:.3f}\n".encode())
         else:
-            self._unsettled.unlink(missing_ok=True)
+            self._set_up_time.unlink(missing_ok=True)
 
     def read_record(self) -> Record | None:
         return read_record(self.best) if (self.best / RECORD).exists() else None

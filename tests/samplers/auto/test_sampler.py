@@ -13,11 +13,11 @@ from tests.support.landscapes import Planted
 SWITCHES = Space(Knob(f"k{index}", [0, 1]) for index in range(30))
 
 
-def drive(space, observe, trials, width=1, seconds_left=None):
-    """A search in which `width` routes are always being built."""
+def drive(space, observe, trials, concurrency=1, seconds_left=None):
+    """A search in which `concurrency` routes are always being built."""
     sampler, seen, pending = samplers.make_sampler("auto", 0), [], []
     while len(seen) < trials:
-        while len(pending) < (width if seen else 1) and len(seen) + len(pending) < trials:
+        while len(pending) < (concurrency if seen else 1) and len(seen) + len(pending) < trials:
             left = None if seconds_left else trials - len(seen) - len(pending)
             pending.append(sampler.propose(History(space, seen, tuple(pending), left, seconds_left)))
         seen.append(observe(pending.pop(0)))
@@ -39,7 +39,7 @@ def test_it_beats_the_stock_samplers_on_a_planted_landscape():
     assert min(scores.values()) >= scores["random"] - 0.05
 
 
-def test_it_follows_ordered_numbers_and_their_interplay_however_they_are_listed():
+def test_it_follows_ordered_numbers_and_their_interactions_however_they_are_listed():
     sizes = ["64", "8", "256", "16", "2", "128", "4", "32"]
     space = Space([Knob("rows", sizes, "2"), Knob("columns", sizes, "2"), Knob("unroll", range(500), 3)])
 
@@ -55,7 +55,7 @@ def test_a_short_noisy_study_with_many_builds_at_once_gains():
     for seed in range(6):
         land = Planted.drawn(seed, knobs=10, helpful=3, harmful=3, failing=0, noise=0.03)
         objective, space = land.objective(seed), land.space
-        seen = drive(space, lambda key, f=objective, s=space: Observation(key, f(s.decode(key))), 15, width=6)
+        seen = drive(space, lambda key, f=objective, s=space: Observation(key, f(s.decode(key))), 15, concurrency=6)
         best = min(seen, key=lambda observation: observation.cost)
         gains.append(land.log_latency(space.decode(best.key)) / sum(min(0, size) for size in land.effects.values()))
     assert np.mean(gains) > 0.5
