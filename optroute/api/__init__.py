@@ -1,1 +1,1 @@
-"""The public functions, one in each file."""
+"""The public functions, and those behind `doctor` and a dry run."""

@@ -16,15 +16,15 @@ if TYPE_CHECKING:
 DEFAULT = "auto"
 # Loaded on demand, since Optuna and SciPy take a second to import.
 _CLASSES = {
-    "auto": ("auto.sampler:AutoSampler"),
-    "tpe": ("stock:TpeSampler"),
-    "cma": ("cma:CmaSampler"),
-    "genetic": ("genetic:GeneticSampler"),
-    "random": ("base:RandomSampler"),
-    "fast": ("sweeps:FastSampler"),
-    "mixed": ("sweeps:MixedSampler"),
-    "mixed-fast": ("sweeps:MixedFastSampler"),
-    "full": ("sweeps:FullSampler"),
+    "auto": "auto.sampler:AutoSampler",
+    "tpe": "stock:TpeSampler",
+    "cma": "cma:CmaSampler",
+    "genetic": "genetic:GeneticSampler",
+    "random": "base:RandomSampler",
+    "fast": "sweeps:FastSampler",
+    "mixed": "sweeps:MixedSampler",
+    "mixed-fast": "sweeps:MixedFastSampler",
+    "full": "sweeps:FullSampler",
 }
 NAMES = tuple(_CLASSES)
 
