@@ -34,6 +34,8 @@ class RouteFailed(OptrouteError):
 
     failure: ClassVar[str]
     log = ""
+    in_used_worker = False
+    """Whether its worker had built before, so that an earlier route may be to blame."""
     accuracy: dict[str, Any] | None = None
 
 

@@ -67,10 +67,12 @@ class Measurement:
 
 
 class Backend(ABC):
-    """A backend is pickled and sent to a fresh worker for each call but `deliver`."""
+    """A backend is pickled and sent to a worker for each call but `deliver`."""
 
     name: ClassVar[str]
     latency_in_ms: ClassVar[bool] = False
+    keeps_builders: ClassVar[bool] = False
+    """Whether a worker may build one trial after another, because its first build takes much longer than the rest."""
     artifact_name: str | None
     """The file that a build makes, or None where nothing is built."""
 

@@ -6,7 +6,7 @@ import shutil
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -44,7 +44,7 @@ class Evaluator:
     def keep_ready(self, role: Role, count: int) -> None:
         self.device.keep_ready(role, self.backend.warm_up_for(role), count)
 
-    def build(self, key: Key, alone: bool = False, cached: bool = False) -> Build:
+    def build(self, key: Key, alone: bool = False, cached: bool = False, fresh: bool = True) -> Build:
         """The caller keeps or discards the build in the build store."""
         if self.backend.artifact_name is None:
             return Build(key)
@@ -53,15 +53,16 @@ class Evaluator:
         call = partial(self.backend.build, self.space.decode(key), artifact, self.caches if cached else None)
         try:
             with _blaming_the_disk(folder):
-                done = self.device.run(Job(call, "build", self.timeout, writes=folder), self.cancel)
+                shares_worker = self.backend.keeps_builders and not fresh
+                job = Job(call, "build", self.timeout, writes=folder, shares_worker=shares_worker)
+                done = self.device.run(job, self.cancel)
                 files = hash_files(folder)
         except BaseException:
             shutil.rmtree(folder, ignore_errors=True)
             raise
         built: Built = done.value
-        return Build(
-            key, folder.name, files, built.fingerprint, done.seconds, done.peak_memory, alone, built.details, done.cores
-        )
+        build = Build(key, folder.name, files, built.fingerprint, done.seconds, done.peak_memory, alone, built.details)
+        return replace(build, cores=done.cores, in_used_worker=done.in_used_worker)
 
     def measure(self, build: Build, check: Check = "none", give_up_above: float | None = None) -> Measured:
         folder = self.builds.folder(build)

@@ -26,6 +26,8 @@ class Job:
     """An empty folder that the job fills."""
     reads: Path | None = None
     """A folder that an earlier job filled."""
+    shares_worker: bool = False
+    """Whether its worker may have done such a job before, and is kept for another."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,7 @@ class Done:
     """How many it kept busy, on average."""
     start_seconds: float = 0.0
     """The processor time that its worker needed to start, which `seconds` leaves out."""
+    in_used_worker: bool = False
 
 
 @dataclass(frozen=True)
@@ -62,10 +65,10 @@ class Device(ABC):
 
     @abstractmethod
     def run(self, job: Job, cancel: threading.Event | None = None) -> Done:
-        """Run the job in a fresh process. Raises what it raised, or `Crashed`, `TimedOut` or `Cancelled`."""
+        """Run the job in a worker process. Raises what it raised, or `Crashed`, `TimedOut` or `Cancelled`."""
 
     def keep_ready(self, role: Role, warm_up: Callable[[], None] | None, count: int) -> None:  # noqa: B027 (optional)
-        """From now on, keep so many workers started ahead of need."""
+        """From now on, keep so many workers started ahead of need. Those that jobs share count, busy or not."""
 
     def capacity(self, bytes_per_build: int, cores_per_build: int = 1) -> int:
         """The most builds that its cores and memory allow at once."""

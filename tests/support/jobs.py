@@ -7,10 +7,17 @@ from pathlib import Path
 
 from optroute.errors import BuildFailed
 
+_HOARD = []
+
 
 def sign(file):
     with file.open("a") as log:
         print(os.getpid(), file=log)
+
+
+def hoard(megabytes):
+    _HOARD.append(b"x" * megabytes * 2**20)
+    return os.getpid()
 
 
 def complain():

@@ -8,7 +8,7 @@ from collections import defaultdict, deque
 from dataclasses import dataclass, replace
 from itertools import takewhile
 
-from optroute.errors import DeviceLost, MachineFault, OutOfMemory, TimedOut
+from optroute.errors import Crashed, DeviceLost, MachineFault, OutOfMemory, TimedOut
 from optroute.study.budget import DevicePool
 from optroute.study.events import Listener
 from optroute.study.search.device_state import DeviceState
@@ -66,15 +66,17 @@ class FaultPolicy:
             self._give_up(state, fault)
 
     def retries_if_in_doubt(self, run: TaskRun) -> bool:
-        """Whether a lost device or the run's neighbours may have caused its failure. It is then tried again."""
+        """Whether a lost device, the run's neighbours or a used builder may have caused its failure."""
         if run.failure and run.state.device not in self._pool:
             self.retry(run)
             return True
         if not _was_overloaded(run):
-            return False
+            if in_doubt := _may_be_an_earlier_routes_fault(run):
+                self.retry(run, replace(run.task, fresh=True))
+            return in_doubt
         limit, among = run.state.concurrency, run.neighbours + 1
         limit.overloaded(among)
-        self.retry(run, replace(run.task, alone=_lacked_memory(run) or limit.is_fixed, failed_among=among))
+        self.retry(run, replace(run.task, alone=_lacked_memory(run) or limit.is_fixed, failed_among=among, fresh=True))
         self._listener.note(f"Parallel builds crowded {run.state.device.name}. Going on with {limit.now} at once.")
         return True
 
@@ -107,6 +109,15 @@ class FaultPolicy:
         self._pool.lose(state.device, fault)
         for task in [task for task in self._queue if task.only_on is state.device]:
             self._queue.remove(task)
+
+
+def _may_be_an_earlier_routes_fault(run: TaskRun) -> bool:
+    """Whether a builder that had built before failed, or made an artifact that does not run."""
+    if run.failure is None or run.task.fresh:
+        return False
+    return run.failure.in_used_worker or (
+        run.build is not None and run.build.in_used_worker and isinstance(run.failure, Crashed | TimedOut)
+    )
 
 
 def _lacked_memory(run: TaskRun) -> bool:

@@ -184,13 +184,17 @@ class Scheduler:
         if run.task.key == self._default_key:
             if run.measured and not run.failure:
                 run.state.drift.observe(run.measured.costs, run.measured.costs, run.measured.seconds)
-        elif run.build and not (run.task.alone or run.build.cached):
+        elif run.build and self._is_typical(run.build):
             run.state.concurrency.finished(run.build.seconds, run.concurrency)
             self._keep_spares(run.state)
         self._faults.after_trial(run)
         is_last = not self._pending() and self._reason_to_stop() is not None
         for state in self._states():
             self._faults.check_health(state, is_last)
+
+    def _is_typical(self, build: Build) -> bool:
+        """Whether its time tells how the device copes. A kept builder's first build also loads its kernels."""
+        return not (build.alone or build.cached) and build.in_used_worker == self._evaluator.backend.keeps_builders
 
     def _accept_default_build(self, run: TaskRun) -> None:
         known, is_baseline = self._builds.of(run.task.key), run.task.purpose == "baseline"

@@ -29,6 +29,8 @@ class Task:
     failed_among: int = 0
     """For a second try, how many builds ran at once when the first failed."""
     only_on: Device | None = None
+    fresh: bool = False
+    """Whether it is a second try of what failed after another route's build in the same process."""
 
 
 class Claims:
@@ -86,9 +88,10 @@ class TaskRun:
             if self.task.purpose == "retime":
                 self._retime()
                 return
-            self.build = self.evaluator.build(self.task.key, self.task.alone, cached=self.task.purpose == "trial")
+            task, is_trial = self.task, self.task.purpose == "trial"
+            self.build = self.evaluator.build(task.key, task.alone, is_trial, fresh=task.fresh or not is_trial)
             step_started = time.monotonic()
-            if self.task.purpose == "trial":
+            if is_trial:
                 self.is_duplicate = not self.claims.take(self.build.fingerprint, self)
             if not self.is_duplicate:
                 self._measure(self.build)

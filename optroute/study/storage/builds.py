@@ -35,6 +35,7 @@ class Build:
     alone: bool = False
     details: dict[str, Any] = field(default_factory=dict)
     cores: float = 1.0
+    in_used_worker: bool = False
 
     @property
     def cached(self) -> bool:

@@ -7,6 +7,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from typing import Any
 
 from optroute.errors import Cancelled, MachineFault, RouteFailed, TimedOut
@@ -17,6 +18,9 @@ from optroute.workers.local.lock import POLL_SECONDS, DeviceLock
 from optroute.workers.local.process import WorkerProcess
 
 _LONGEST_START = 300.0
+_STAGGER_SECONDS = 1.0
+"""Between builders that begin on a GPU. Many that load their kernels at the same moment stall each other."""
+_MOST_GROWTH = 1.5
 
 
 class LocalDevice(Device):
@@ -36,24 +40,36 @@ class LocalDevice(Device):
         self._processes: set[WorkerProcess] = set()
         self._timing: WorkerProcess | None = None
         self._spares: dict[Role, deque[WorkerProcess]] = {"build": deque(), "measure": deque()}
+        self._shared: set[WorkerProcess] = set()
+        self._resting: deque[WorkerProcess] = deque()
+        """Those of the shared workers that wait for their next job."""
+        self._next_turn = {"warm up": 0.0, "first build": 0.0}
         self._wanted: dict[Role, tuple[Callable[[], None] | None, int]] = {"build": (None, 0), "measure": (None, 0)}
 
     def run(self, job: Job, cancel: threading.Event | None = None) -> Done:
         with self._device_lock.admitted(job.role == "measure", cancel) as ticket:
-            process = self._take(job.role)
+            process, is_kept = self._take(job), False
+            is_used = process.first_peak_memory is not None
             try:
-                return self._converse(process, job, ticket, cancel)
+                if job.shares_worker and not is_used and (cancel or threading.Event()).wait(self._turn("first build")):
+                    raise Cancelled
+                done = self._converse(process, job, ticket, cancel)
+                is_kept = job.shares_worker and self._keep(process, done.peak_memory)
+                return replace(done, in_used_worker=is_used)
             except RouteFailed as failure:
                 log = process.end()
-                failure.log = failure.log or log
+                failure.log, failure.in_used_worker = failure.log or log, is_used
                 raise
             finally:
-                self._end(process)
+                if not is_kept:
+                    self._end(process)
 
     def keep_ready(self, role: Role, warm_up: Callable[[], None] | None, count: int) -> None:
         with self._lock:
             self._wanted[role] = warm_up, count
-            surplus = [self._spares[role].pop() for _ in range(len(self._spares[role]) - count)]
+            surplus = [self._spares[role].pop() for _ in range(len(self._spares[role]) - self._spares_wanted(role))]
+            if role == "build":
+                surplus += [self._resting.pop() for _ in range(min(len(self._resting), len(self._shared) - count))]
             self._top_up(role)
         self._end(*surplus)
 
@@ -66,7 +82,7 @@ class LocalDevice(Device):
     def close(self) -> None:
         with self._lock:
             self._wanted = dict.fromkeys(self._wanted, (None, 0))
-            spares = [spare.pop() for spare in self._spares.values() for _ in range(len(spare))]
+            spares = [spare.pop() for spare in (*self._spares.values(), self._resting) for _ in range(len(spare))]
         self._end(*spares)
 
     def _converse(self, process: WorkerProcess, job: Job, ticket: object, cancel: threading.Event | None) -> Done:
@@ -102,19 +118,45 @@ class LocalDevice(Device):
                 self._resume_all_after(process)
                 self._device_lock.release_exclusive(ticket)
 
-    def _take(self, role: Role) -> WorkerProcess:
+    def _take(self, job: Job) -> WorkerProcess:
         with self._lock:
-            spares = self._spares[role]
-            while spares and spares[0].channel.poll():  # A spare says nothing unless it has failed or been killed.
-                self._end(spares.popleft())
-            return spares.popleft() if spares else self._start(role)
+            process = self._first_alive(self._resting) if job.shares_worker else None
+            process = process or self._first_alive(self._spares[job.role]) or self._start(job.role)
+            if job.shares_worker:
+                self._shared.add(process)
+            return process
+
+    def _first_alive(self, idle: deque[WorkerProcess]) -> WorkerProcess | None:
+        while idle and idle[0].channel.poll():  # An idle worker says nothing unless it has failed or been killed.
+            self._end(idle.popleft())
+        return idle.popleft() if idle else None
+
+    def _keep(self, process: WorkerProcess, peak_memory: int) -> bool:
+        """Keep it for another job, unless it has grown as if it leaked."""
+        with self._lock:
+            process.first_peak_memory = process.first_peak_memory or peak_memory
+            if is_kept := peak_memory <= _MOST_GROWTH * process.first_peak_memory:
+                self._resting.append(process)
+            return is_kept
+
+    def _spares_wanted(self, role: Role) -> int:
+        """One is left for a job that needs a fresh worker."""
+        wanted = self._wanted[role][1]
+        return max(min(wanted, 1), wanted - len(self._shared)) if role == "build" else wanted
 
     def _top_up(self, role: Role) -> None:
-        while not self._timing and len(self._spares[role]) < self._wanted[role][1]:
-            self._spares[role].append(self._start(role))
+        while not self._timing and len(self._spares[role]) < self._spares_wanted(role):
+            self._spares[role].append(self._start(role, self._turn("warm up") if role == "build" else 0.0))
 
-    def _start(self, role: Role) -> WorkerProcess:
-        process = WorkerProcess(self._wanted[role][0], self._environment)
+    def _turn(self, step: str) -> float:
+        """The seconds that a builder must wait before this step."""
+        with self._lock:
+            delay = max(0.0, self._next_turn[step] - time.monotonic())
+            self._next_turn[step] = time.monotonic() + delay + (_STAGGER_SECONDS if self.pauses_builds else 0.0)
+            return delay
+
+    def _start(self, role: Role, delay: float = 0.0) -> WorkerProcess:
+        process = WorkerProcess(self._wanted[role][0], self._environment, delay)
         self._processes.add(process)
         if self._timing:
             process.pause()
@@ -123,6 +165,7 @@ class LocalDevice(Device):
     def _end(self, *processes: WorkerProcess) -> None:
         with self._lock:
             self._processes.difference_update(processes)
+            self._shared.difference_update(processes)
         for process in processes:
             process.dismiss()
         for process in processes:

@@ -21,8 +21,11 @@ _EXIT_SECONDS = 20
 
 
 class WorkerProcess:
-    def __init__(self, warm_up: Callable[[], None] | None, environment: Mapping[str, str]) -> None:
+    def __init__(self, warm_up: Callable[[], None] | None, environment: Mapping[str, str], delay: float = 0.0) -> None:
+        """It waits for `delay` seconds before it warms up."""
         self.paused = False
+        self.first_peak_memory: int | None = None
+        """Set once it has done a job."""
         self._report: dict[str, Any] | None = None
         self._first_line: bytes | None = None
         self._reading = threading.Lock()
@@ -41,7 +44,7 @@ class WorkerProcess:
                 )
         except OSError as error:
             raise MachineFault(f"A worker process does not start: {error}") from error
-        self.send(warm_up)
+        self.send((warm_up, delay))
 
     def send(self, message: object) -> None:
         with suppress(BrokenPipeError, ConnectionResetError):  # The next read finds out how it died.

@@ -1,4 +1,4 @@
-"""The worker's side of the channel: warm up, do one job, and say how it went."""
+"""The worker's side of the channel: warm up, do jobs, and say how each went."""
 
 from __future__ import annotations
 
@@ -19,17 +19,24 @@ def serve(descriptor: int) -> None:
     faulthandler.enable()
     channel = Connection(descriptor)
     try:
-        if warm_up := channel.recv():
+        warm_up, delay = channel.recv()
+        time.sleep(delay)
+        if warm_up:
             warm_up()
-        call, role = channel.recv()
-        channel.send(("started", None))
-        started, used = time.monotonic(), _cpu_seconds()
-        value = call(partial(_exclusive, channel)) if role == "measure" else call()
-        cores = (_cpu_seconds() - used) / max(time.monotonic() - started, 0.1)
-        channel.send(("done", (value, _peak_memory(), cores, used)))
+        while True:  # The study ends the worker once it has no more use for it.
+            _do_job(channel)
     except Exception as error:
         with suppress(OSError):
             channel.send(("raised", _sorted_by_blame(error)))
+
+
+def _do_job(channel: Connection) -> None:
+    call, role = channel.recv()
+    channel.send(("started", None))
+    started, used = time.monotonic(), _cpu_seconds()
+    value = call(partial(_exclusive, channel)) if role == "measure" else call()
+    cores = (_cpu_seconds() - used) / max(time.monotonic() - started, 0.1)
+    channel.send(("done", (value, _peak_memory(), cores, used)))
 
 
 @contextmanager

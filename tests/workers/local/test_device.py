@@ -3,6 +3,7 @@ import itertools
 import os
 import subprocess
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
@@ -10,7 +11,7 @@ from functools import partial
 import psutil
 import pytest
 
-from optroute.errors import BuildFailed, Cancelled, Crashed, MachineFault, OutOfMemory, TimedOut
+from optroute.errors import BuildFailed, Cancelled, Crashed, MachineFault, OutOfMemory, RouteFailed, TimedOut
 from optroute.workers.device import Job
 from optroute.workers.local.device import LocalDevice
 from optroute.workers.local.process import WorkerProcess
@@ -20,6 +21,50 @@ from tests.support.program import wait_until
 
 def test_each_job_has_a_fresh_process(device):
     assert len({os.getpid(), *(device.run(Job(os.getpid)).value for _ in range(2))}) == 3
+
+
+def shared(call, **options):
+    return Job(call, shares_worker=True, **options)
+
+
+def test_jobs_that_may_share_a_worker_do_and_no_other_job_gets_it(device):
+    first, other, second = (device.run(job) for job in (shared(os.getpid), Job(os.getpid), shared(os.getpid)))
+    assert first.value == second.value != other.value
+    assert [done.in_used_worker for done in (first, other, second)] == [False, False, True]
+    device.close()
+    assert not psutil.pid_exists(first.value)
+
+
+@pytest.mark.parametrize(
+    "job", [shared(partial(ctypes.string_at, 0)), shared(jobs.complain), shared(partial(time.sleep, 60), timeout=0.1)]
+)
+def test_a_kept_worker_is_replaced_after_a_failure_which_says_that_it_was_used(device, job):
+    first = device.run(shared(os.getpid)).value
+    with pytest.raises(RouteFailed) as raised:
+        device.run(job)
+    assert raised.value.in_used_worker
+    assert not psutil.pid_exists(first)
+    assert not device.run(shared(os.getpid)).in_used_worker
+
+
+def test_a_kept_worker_is_replaced_once_it_has_grown(device):
+    first = device.run(shared(partial(jobs.hoard, 0)))
+    grown = device.run(shared(partial(jobs.hoard, first.peak_memory // 2**20)))
+    assert first.value == grown.value != device.run(shared(os.getpid)).value
+
+
+def test_a_kept_worker_that_was_killed_at_rest_costs_no_job(device):
+    worker = psutil.Process(device.run(shared(os.getpid)).value)
+    worker.kill()
+    wait_until(lambda: not worker.is_running() or worker.status() == psutil.STATUS_ZOMBIE)
+    assert not device.run(shared(os.getpid)).in_used_worker
+
+
+def test_builders_on_a_gpu_begin_one_after_another():
+    with closing(LocalDevice(pause_builds=True)) as device, ThreadPoolExecutor() as threads:
+        started = time.monotonic()
+        began = [done.value for done in threads.map(device.run, [shared(time.monotonic)] * 3)]
+    assert max(began) >= started + 2
 
 
 @pytest.mark.parametrize(
