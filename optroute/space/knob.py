@@ -26,6 +26,7 @@ class Knob:
         group: A name under which the record reports this knob's share of the gain.
         sweep_default: Whether a `full` or `mixed` sweep combines the default value with other knobs' values. It is
             false where a route expression does not list the default.
+        like_default: Values that probably do just what the default does. The search seldom spends a change on them.
     """
 
     name: str
@@ -36,6 +37,7 @@ class Knob:
     numerics: bool
     group: str
     sweep_default: bool
+    like_default: tuple[Value, ...]
 
     def __init__(
         self,
@@ -48,6 +50,7 @@ class Knob:
         numerics: bool = False,
         group: str = "",
         sweep_default: bool = True,
+        like_default: Iterable[Value] = (),
     ) -> None:
         if not isinstance(name, str) or not name:
             raise InputError(f"A knob's name must be text that is not empty, not {name!r}.")
@@ -59,6 +62,7 @@ class Knob:
         start = choices[0 if default is None else choices.index(default)]
         vars(self).update(name=name, values=choices, default=start, help=help, prior=prior)
         vars(self).update(numerics=numerics, group=group, sweep_default=sweep_default)
+        vars(self).update(like_default=tuple(value for value in like_default if value in choices and value != start))
 
     def find(self, wanted: Value) -> int:
         """The position of a value, given as itself or as typed on a command line."""
@@ -69,6 +73,14 @@ class Knob:
             if typed in (_SWITCH_WORDS[value] if isinstance(value, bool) else (str(value).lower(),)):
                 return position
         raise InputError(f"Knob {self.name!r} has no value {wanted!r}. Choose from {list(self.values[:20])}.")
+
+    def to_json(self) -> dict[str, Any]:
+        """`like_default` is left out where it is empty, as format 1 has it."""
+        return {
+            name: list(value) if isinstance(value, tuple) else value
+            for name, value in vars(self).items()
+            if value != ()
+        }
 
     def replace(self, **changes: Any) -> Knob:
         return Knob(**{**vars(self), **changes})

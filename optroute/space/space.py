@@ -111,7 +111,7 @@ class Space:
                     stack.append(key)
 
     def to_json(self) -> dict[str, Any]:
-        return {"knobs": [{**vars(knob), "values": list(knob.values)} for knob in self], "forbid": list(self.forbid)}
+        return {"knobs": [knob.to_json() for knob in self], "forbid": list(self.forbid)}
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Space:

@@ -13,6 +13,7 @@ from optroute.space import Key, Knob, Space, Value
 _MOST_LEVELS = 32
 _BINS = 12
 _FEW_TO_MANY = (40, 100)
+_LIKE_DEFAULT = 0.05
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,15 @@ class Encoding:
         """Every value, or range of values, of the knobs that have a choice."""
         self.changes = self.levels[~self.levels.met_by(self.default)]
         self.priors = np.array([knob.prior for knob in space])
+        self.change_priors = self.priors_of(self.changes)
+
+    def priors_of(self, levels: Conditions) -> np.ndarray:
+        """Each level's prior: that of its knob, and less where it probably does what the default does."""
+        is_alike = np.zeros(len(levels), dtype=bool)
+        for at, knob in enumerate(self.space):
+            for value in knob.like_default:
+                is_alike |= (levels.knob == at) & (levels.low == self._rank[self._starts[at] + knob.find(value)])
+        return self.priors[levels.knob] * np.where(is_alike, _LIKE_DEFAULT, 1.0)
 
     def by_breadth(self, few: float, many: float) -> float:
         """A setting that runs from its value for a space of few changes to that for one too broad to try each."""

@@ -91,7 +91,7 @@ def _acquisition(
     """The logarithm of the improvement to expect from each row, for each second that it costs."""
     encoding, data = models.encoding, models.data
     prices = _PRICE_OF_IDLE_CHANGE * data.is_idle
-    unlikeliness = -np.log(np.minimum(encoding.priors[encoding.changes.knob], 1))
+    unlikeliness = -np.log(np.minimum(encoding.change_priors, 1))
     risks = _PRICE_OF_SHARED_RISK * encoding.changes.met_by(pending).sum(axis=0) + unlikeliness * 2 / len(
         encoding.sizes
     )

@@ -61,7 +61,7 @@ class Surrogate:
     def fit(self, data: TrainingData, rng: np.random.Generator, sweeps: int = 1) -> Posterior:
         self._rescale(data)
         rows, scores = data.rows, (data.scores - data.scores.min()) / self.scale
-        self._weights = self.encoding.priors[self.encoding.changes.knob] * np.where(data.is_idle, _IDLE, 1.0)
+        self._weights = self.encoding.change_priors * np.where(data.is_idle, _IDLE, 1.0)
         for _ in range(sweeps):
             fit = self._start(rows, scores)
             rest = fit.interaction_covariance()
