@@ -1,0 +1,82 @@
+"""Export the PyTorch models of the study files in studies/, under out/models. It needs torch and transformers.
+
+    python scripts/exported_models.py bert-layers llama-block swin-stage
+
+These three have random weights, so their studies use synthetic samples.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+
+FOLDER = Path(__file__).parents[1] / "out" / "models"
+Example = tuple["HiddenStates", dict[str, torch.Tensor]]
+
+
+class HiddenStates(torch.nn.Module):
+    """A model of transformers with plain tensors in, and its last hidden state out."""
+
+    def __init__(self, model: torch.nn.Module, *keywords: str, **fixed: Any) -> None:
+        super().__init__()
+        self.model, self.keywords, self.fixed = model, keywords, fixed
+
+    def forward(self, *inputs: torch.Tensor) -> torch.Tensor:
+        return self.model(**dict(zip(self.keywords, inputs, strict=True)), **self.fixed)[0]
+
+
+def untrained(config: transformers.PretrainedConfig) -> torch.nn.Module:
+    return transformers.AutoModel.from_config(config, attn_implementation="eager")
+
+
+def bert_layers() -> Example:
+    """Two encoder layers of MiniLM's size."""
+    config = transformers.BertConfig(
+        hidden_size=384, num_hidden_layers=2, num_attention_heads=12, intermediate_size=1536
+    )
+    return HiddenStates(untrained(config).encoder, "hidden_states"), {"x": torch.randn(8, 128, 384)}
+
+
+def llama_block() -> Example:
+    """One decoder block with rotary embeddings, grouped queries and a gated feed-forward part."""
+    config = transformers.LlamaConfig(
+        hidden_size=512, num_hidden_layers=1, num_attention_heads=8, num_key_value_heads=4, intermediate_size=1408
+    )
+    causal = torch.full((1, 1, 256, 256), -1e4).triu(1)
+    model = HiddenStates(untrained(config), "inputs_embeds", attention_mask=causal, use_cache=False)
+    return model, {"x": torch.randn(2, 256, 512)}
+
+
+def swin_stage() -> Example:
+    """The patch embedding and the first stage of Swin-T."""
+    config = transformers.SwinConfig(depths=[2], num_heads=[3])
+    return HiddenStates(untrained(config), "pixel_values"), {"images": torch.randn(8, 3, 224, 224)}
+
+
+MAKERS: dict[str, Callable[[], Example]] = {
+    "bert-layers": bert_layers,
+    "llama-block": llama_block,
+    "swin-stage": swin_stage,
+}
+
+
+def main(names: list[str]) -> None:
+    if not names or not set(names) <= set(MAKERS):
+        sys.exit(__doc__)
+    FOLDER.mkdir(parents=True, exist_ok=True)
+    for name in names:
+        torch.manual_seed(0)
+        (model, inputs), file = MAKERS[name](), FOLDER / f"{name}.onnx"
+        tensors = {"input_names": list(inputs), "output_names": ["hidden_states"]}
+        # TensorRT 8.6 reads no operator set after 17, which only the older exporter writes.
+        torch.onnx.export(model.eval(), tuple(inputs.values()), file, opset_version=17, dynamo=False, **tensors)
+        print(file)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
