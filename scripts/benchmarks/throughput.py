@@ -80,6 +80,7 @@ class Results(Listener):
             failure=trial.failure,
             message=trial.message,
             value=trial.value,
+            mean=_mean(trial.metrics),
             same_as=trial.same_as,
             cached=trial.cached,
             seconds=trial.seconds,
@@ -114,6 +115,7 @@ class Results(Listener):
             "failed": sum(row["failure"] is not None for row in rows),
             "trials_per_hour": 3600 * len(rows) / seconds,
             "same_artifact_on_idle_device": _deviations(rows, "idle_value"),
+            "its_mean_on_idle_device": _deviations(rows, "idle_mean", of="mean"),
             "artifact_of_plain_loop": _deviations(rows, "plain_value"),
         }
         return summary | _against_plain_loop(rows, seconds)
@@ -134,9 +136,13 @@ def _against_plain_loop(rows: list[dict[str, Any]], search_seconds: float) -> di
     }
 
 
-def _deviations(rows: list[dict[str, Any]], other: str) -> dict[str, Any] | None:
+def _mean(metrics: dict[str, float]) -> float | None:
+    return 1000 / metrics["throughput"] if "throughput" in metrics else None
+
+
+def _deviations(rows: list[dict[str, Any]], other: str, of: str = "value") -> dict[str, Any] | None:
     """How far the search's timings lie above the other ones, as fractions."""
-    off = [row["value"] / row[other] - 1 for row in rows if row["value"] and row.get(other)]
+    off = [row[of] / row[other] - 1 for row in rows if row[of] and row.get(other)]
     if not off:
         return None
     within = sum(abs(deviation) <= 0.05 for deviation in off)
@@ -173,7 +179,8 @@ class Replay:
                 folder, details = self.results.builds.pop(trial.number)
                 call = partial(self.backend.measure, replace(self._request(trial, folder, "none"), details=details))
                 try:
-                    self.results.add(trial, idle_value=self._value(self.device.run(Job(call, "measure", 60)).value))
+                    again = self.device.run(Job(call, "measure", 60)).value
+                    self.results.add(trial, idle_value=self._value(again), idle_mean=_mean(again.metrics))
                 except RouteFailed as failure:
                     self.results.add(trial, idle_failure=str(failure))
 
