@@ -1,6 +1,7 @@
 from contextlib import closing
 from functools import cache
 
+import matplotlib
 import pytest
 from hypothesis import settings
 
@@ -22,6 +23,15 @@ def gpu_obstacle():
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and (obstacle := gpu_obstacle()):
         pytest.skip(obstacle)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_cache_folder(tmp_path_factory):
+    """Keeps the answers of the tests' doubles out of the user's cache."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("MPLCONFIGDIR", matplotlib.get_cachedir())  # Finding the fonts again takes seconds.
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        yield
 
 
 @pytest.fixture

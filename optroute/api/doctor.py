@@ -17,7 +17,7 @@ from optroute.backends.onnxruntime.runner import runs_a_model
 from optroute.backends.tensorrt.backend import TensorRTBackend
 from optroute.backends.tensorrt.probe import describe_machine, runs_an_engine
 from optroute.errors import OptrouteError, RouteFailed
-from optroute.families.build_routes.family import try_a_route
+from optroute.families.build_routes.self_test import try_a_route
 from optroute.hardware.host import available_memory, usable_cores
 from optroute.settings import Settings
 from optroute.text import counted
@@ -75,7 +75,7 @@ def _routes(device: Device) -> Finding:
         return Finding(
             "Build routes", False, _cause(error), "Tune with --exclude='-*' until another TensorRT mends it."
         )
-    cure = "They need TensorRT 11.1 or later on Linux. The builder settings are tuned without them."
+    cure = "Install TensorRT 11.1 or later on Linux. Until then, the builder settings are tuned without them."
     return Finding("Build routes", False, "not in this TensorRT", cure)
 
 

@@ -56,7 +56,8 @@ def _identity(settings: Settings, checked: Checked) -> dict[str, str]:
     """Files count by their content, so they may move. Stored studies have the keys of every backend's families."""
     workload, timing = checked.backend.workload, checked.backend.timing
     mix = "; ".join(f"{served.label} at {served.weight:.4g}" for served in workload.traffic)
-    every_family = (family.from_settings(settings, workload) for family in families.registered())
+    own = {type(family): family for family in checked.backend.families}
+    every_family = (own.get(kind) or kind() for kind in families.registered())
     return {
         "model": workload.model.sha256,
         "samples": digest([file["sha256"] for file in workload.provenance["inputs"]]),

@@ -72,8 +72,11 @@ def make_plan(settings: Settings, setup: Setup, folder: StudyFolder | None, list
         space = header.space  # On another host, the backend may offer other thread counts.
     else:
         space = narrowed(description.space, settings.pin, settings.exclude, settings.forbid)
-    for note in description.notes:
-        listener.note(note)
+    if {knob.name for knob in space} == {knob.name for knob in description.space}:
+        for note in description.notes:
+            listener.note(note)
+    else:
+        listener.note(f"The study keeps the {counted(len(space), 'knob')} that it began with. A new one has others.")
     versions = {"python": platform.python_version(), "optroute": optroute.__version__}
     return Plan(
         backend=setup.backend,

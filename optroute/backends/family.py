@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence, Set
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -29,8 +30,12 @@ class Declaration:
     """The optional knobs that stay out unless they are asked for."""
     listed: Set[str] = frozenset()
     """The optional knobs that the user has listed, in the place of those of every family."""
+    prior_of_others: float = 1.0
+    """Scales the priors of the other families' optional knobs."""
     forbid: Sequence[Rule] = ()
     first: Sequence[Route] = ()
+    guesses: Sequence[Route] = ()
+    """Routes that may help. They follow the first routes of every family."""
     cheap: Sequence[Route] = ()
     notes: Sequence[str] = ()
     warnings: Sequence[str] = ()
@@ -48,6 +53,8 @@ class BuildContext:
     """On TensorRT, the parsed model as a `Network`."""
     arguments: dict[str, Any] = field(default_factory=dict)
     """On ONNX Runtime, further keyword arguments for the `InferenceSession` that writes the artifact."""
+    until_built: ExitStack = field(default_factory=ExitStack)
+    """On TensorRT, what is entered here lasts until the builder has returned. Its exit may raise `BuildFailed`."""
 
 
 class KnobFamily(ABC):

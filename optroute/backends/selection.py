@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from typing import Any
 
 from optroute.backends.base import Description
-from optroute.backends.family import KnobFamily
+from optroute.backends.family import Declaration, KnobFamily
 from optroute.errors import InputError
 from optroute.space import Knob, Space, Value
 from optroute.text import suggestion
@@ -27,7 +28,7 @@ class Selection:
 
     def describe(self, families: Sequence[KnobFamily], config: Any) -> Description:
         """All that the families declare, in their order, less the knobs that are left out."""
-        parts = [family.declare(config, self) for family in families]
+        parts = _weighed([family.declare(config, self) for family in families])
         optional = {knob.name: knob for part in parts for knob in part.optional}
         listed = {name for part in parts for name in part.listed}
         asked = {*listed, *self.named, *(name for pattern in self.include for name in _matching(pattern, optional))}
@@ -48,7 +49,7 @@ class Selection:
                 forbid=(rule for part in parts for rule in part.forbid),
             ),
             environment={name: value for part in parts for name, value in part.environment.items()},
-            first=tuple(route for part in parts for route in part.first),
+            first=(*(r for part in parts for r in part.first), *(r for part in parts for r in part.guesses)),
             cheap=tuple(route for part in parts for route in part.cheap),
             notes=tuple(notes),
             warnings=tuple(warning for part in parts for warning in part.warnings),
@@ -63,6 +64,14 @@ class Selection:
                 f"{moving[0]} changes numerics, so it is searched only behind the accuracy check. Turn the check on, "
                 "or fix the knob at one value."
             )
+
+
+def _weighed(parts: list[Declaration]) -> list[Declaration]:
+    scales = [math.prod(other.prior_of_others for other in parts if other is not part) for part in parts]
+    return [
+        replace(part, optional=[knob.replace(prior=knob.prior * scale) for knob in part.optional])
+        for part, scale in zip(parts, scales, strict=True)
+    ]
 
 
 def _matching(pattern: str, optional: Mapping[str, Knob]) -> list[str]:

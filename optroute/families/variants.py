@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Variants(KnobFamily):
-    models: dict[str, Model]
+    models: dict[str, Model] = field(default_factory=dict)
 
     backends = ("tensorrt", "onnxruntime")
     rewrite_order = -1  # Other families rewrite the model that this one chooses.

@@ -40,6 +40,9 @@ class TensorRTSettings(Section):
         None, "Search only these build-route knobs, in trtexec's grammar.", "'-a=[on|off] -b=2'"
     )
     routes_file: File | None = option(None, "The same from a file.", "FILE")
+    route_variable: bool = option(
+        True, "Before TensorRT 11.1, pass build routes through a variable that NVIDIA does not document."
+    )
     include: Texts = option([], "Search the matching knobs too: unsafe ones, or ones that --routes lacks.", "PATTERN")
     profiles: Count | None = option(
         None, "Search the profile plan, with at most so many profiles.", "N", le=_MOST_PROFILES

@@ -12,6 +12,9 @@ from optroute.errors import InputError
 from optroute.files import read_text
 from optroute.text import suggestion
 
+UNSET = "unset"
+"""The default of a knob whose own default cannot be read. A route leaves such a knob out."""
+
 _INTEGER = re.compile(r"-?[0-9]{1,20}")
 _NUMBER = re.compile(r"-?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
 _RANGE = re.compile(r"\[\s*(-?[0-9]{1,20})\s*(?:\.\.\.?|-)\s*(-?[0-9]{1,20})\s*\]")
@@ -33,7 +36,7 @@ class Option:
 
     @property
     def default(self) -> str | int:
-        return int(self.default_text) if self.integers else self.default_text
+        return int(self.default_text) if self.integers and self.default_text != UNSET else self.default_text
 
     @property
     def listed(self) -> tuple[str, ...]:
@@ -52,7 +55,7 @@ class Option:
     @property
     def integers(self) -> range | None:
         """The values of an open integer knob. None for any other knob."""
-        if not self.is_open or not all(map(_INTEGER.fullmatch, (self.default_text, *self.listed))):
+        if not self.is_open or not all(map(_INTEGER.fullmatch, {self.default_text, *self.listed} - {UNSET})):
             return None
         if span := _RANGE.fullmatch(self.domain):
             return range(int(span[1]), int(span[2]) + 1) or None

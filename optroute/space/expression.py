@@ -11,7 +11,7 @@ from pathlib import Path
 
 from optroute.errors import InputError
 from optroute.files import read_text
-from optroute.space.catalogue import Catalogue
+from optroute.space.catalogue import UNSET, Catalogue
 from optroute.space.knob import Knob
 from optroute.space.space import MAX_KNOBS, Route
 
@@ -82,7 +82,7 @@ class Expression:
 
 def route_text(route: Route) -> str:
     """A route as TensorRT takes it."""
-    return " ".join(f"{name}={value}" for name, value in route.items())
+    return " ".join(f"{name}={value}" for name, value in route.items() if value != UNSET)
 
 
 def route_of(text: str) -> dict[str, str]:

@@ -1,12 +1,13 @@
 """`doctor` and `knobs`, through real workers."""
 
 import json
+import re
 
 import pytest
 
 from optroute.space import Space
 from tests.support.program import optroute
-from tests.support.routes import EXAMPLE, environment_with_routes, only_rtx
+from tests.support.routes import EXAMPLE, environment_with_routes, environment_without_routes, only_rtx
 from tests.support.toy import toy_study
 
 
@@ -16,7 +17,10 @@ def findings(output):
 
 @pytest.mark.parametrize(
     ("dropping", "finding"),
-    [("", "ok tuner 1.2.3, 10 knobs; set, read back and built -fuse=off"), ("-fuse=off", "no TensorRT dropped -fuse")],
+    [
+        ("", "ok tuner 1.2.3, 10 knobs; built -fuse=off through IBuilderConfig.build_route"),
+        ("-fuse=off", "no TensorRT dropped -fuse"),
+    ],
 )
 def test_doctor_tries_a_route(tmp_path, dropping, finding):
     found = findings(optroute("doctor", env=environment_with_routes(tmp_path, dropping)))
@@ -54,6 +58,17 @@ def test_knobs_of_a_study_file(tmp_path):
 
 
 def test_trtexec_says_that_this_tensorrt_has_no_routes(model, tmp_path):
+    flags = (f"--onnx={model}", f"--tuneBuildRoutes={EXAMPLE}")
+    output = optroute("trtexec", *flags, cwd=tmp_path, env=environment_without_routes(tmp_path), status=2)
+    assert "takes no build routes, and --tuneBuildRoutes needs them" in output
+
+
+def test_doctor_knobs_and_trtexec_find_the_routes_of_the_variable(model, tmp_path, without_gpu):
     only_rtx()
-    output = optroute("trtexec", f"--onnx={model}", f"--tuneBuildRoutes={EXAMPLE}", cwd=tmp_path, status=2)
-    assert "has no build routes, and --tuneBuildRoutes needs them" in output
+    assert "through the environment variable __LUNOWUD" in findings(optroute("doctor", env=without_gpu))["Build routes"]
+    listed = findings(optroute("knobs", "--backend=tensorrt", env=without_gpu))
+    assert listed["-concat_elim"].startswith("-concat_elim unset on off unset")
+    assert sum(name.startswith("-") for name in listed) > 200
+    flags = (f"--onnx={model}", "--tuneBuildRoutes=-concat_elim=[on|off] -cask_fusion:num_tactics=[60]", "--dryRun")
+    routes = re.findall(r"\[\d\]:(.*)", optroute("trtexec", *flags, cwd=tmp_path, env=without_gpu))
+    assert routes == ["", "-cask_fusion:num_tactics=60", "-concat_elim=on", "-concat_elim=off"]

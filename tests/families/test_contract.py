@@ -52,7 +52,8 @@ def declared(make, kind, monkeypatch):
     if kind.__name__ == "Precision" and not find_spec("tensorrt"):  # TensorRT-RTX has no precision flags.
         monkeypatch.setattr("optroute.families.precision.Flag", lambda member: Flag(member.replace("FP16", "DEBUG")))
     declaration = family.declare(backend.new_config(), backend.selection)
-    names = [knob.name for knob in backend.describe().space if knob in (*declaration.knobs, *declaration.optional)]
+    own = {knob.name for knob in (*declaration.knobs, *declaration.optional)}
+    names = [knob.name for knob in backend.describe().space if knob.name in own]
     assert names
     return backend, family, names
 
@@ -88,7 +89,8 @@ def test_it_declares_the_same_in_a_worker_and_its_own_routes_are_allowed(declare
     description = backend.describe()
     assert pickle.loads(pickle.dumps(backend)).describe().space.to_json() == description.space.to_json()
     declaration = family.declare(backend.new_config(), backend.selection)
-    assert all(description.space.allows(description.space.encode(r)) for r in (*declaration.first, *declaration.cheap))
+    for route in (*declaration.first, *declaration.guesses, *declaration.cheap):
+        assert description.space.allows(description.space.encode(route))
 
 
 def test_a_route_without_its_knobs_builds_the_default_and_a_change_shows_in_the_build(declared, build):

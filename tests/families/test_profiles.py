@@ -13,6 +13,7 @@ def test_profiles_without_a_range_get_a_note(model):
 def test_the_heaviest_shapes_go_first_and_no_route_has_too_many_profiles(tmp_path):
     model = models.perceptron(tmp_path / "m.onnx", batch="n")
     description = tensorrt_for(model, tmp_path, shapes=["1x32@1", "2x32@3", "4x32@2"], profiles=3).describe()
-    assert description.first == ({"profile:exact:2x32": True, "profile:exact:4x32": True},)
+    assert description.first[0] == {"profile:exact:2x32": True, "profile:exact:4x32": True}
+    assert all(name.startswith("-") for route in description.first[1:] for name in route)
     assert description.space.forbid == ({**description.first[0], "profile:exact:1x32": True},)
     assert description.space["profile:tuned_for"].values == ("2x32", "4x32", "1x32")

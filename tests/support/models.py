@@ -121,3 +121,25 @@ def suppressor(path):
 
 def bfloat16(path):
     return write_model(path, "g (bfloat16[4, 32] x) => (bfloat16[4, 32] y) { y = Add(x, x) }")
+
+
+def attention(path):
+    """Two heads of self-attention in FP16, with a rotation of halves as in rotary embeddings."""
+    graph = """g (float[2, 64, 128] x) => (float[2, 64, 128] y)
+    <int64[4] by_head = {2, 64, 2, 64}, int64[3] whole = {2, 64, 128}> {
+        h = Cast<to = 10>(x)
+        projected = MatMul(h, w)
+        heads = Reshape(projected, by_head)
+        v = Transpose<perm = [0, 2, 1, 3]>(heads)
+        first, second = Split<axis = 3>(v)
+        negated = Neg(second)
+        q = Concat<axis = 3>(negated, first)
+        k = Transpose<perm = [0, 2, 3, 1]>(heads)
+        scores = MatMul(q, k)
+        weights = Softmax(scores)
+        mixed = MatMul(weights, v)
+        tokens = Transpose<perm = [0, 2, 1, 3]>(mixed)
+        joined = Reshape(tokens, whole)
+        y = Cast<to = 1>(joined)
+    }"""
+    return write_model(path, graph, w=np.random.default_rng(0).normal(0, 0.05, (128, 128)).astype(np.float16))

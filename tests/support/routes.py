@@ -4,10 +4,12 @@ import json
 import os
 from importlib import import_module
 from importlib.util import find_spec
+from unittest import mock
 from weakref import WeakKeyDictionary
 
 import pytest
 
+from optroute.families.build_routes import variable
 from optroute.space.catalogue import Catalogue
 from tests.support.program import ROOT
 
@@ -55,14 +57,38 @@ def with_routes(monkeypatch, dropping=""):
     return give_routes(import_module("tensorrt_rtx"), dropping, monkeypatch.setattr)
 
 
+def ignore_the_variable(tensorrt, patch=setattr):
+    """As a version would that does not read it."""
+    build = tensorrt.Builder.build_serialized_network
+
+    def without_it(*arguments):
+        with mock.patch.dict(os.environ, {variable.NAME: ""}):
+            return build(*arguments)
+
+    patch(tensorrt.Builder, "build_serialized_network", without_it)
+
+
+def without_routes(monkeypatch, folder):
+    """For this process."""
+    only_rtx()
+    monkeypatch.setenv("XDG_CACHE_HOME", str(folder))
+    ignore_the_variable(import_module("tensorrt_rtx"), monkeypatch.setattr)
+
+
 def environment_with_routes(folder, dropping=""):
+    return _environment(folder, f"give_routes(tensorrt_rtx, {dropping!r})")
+
+
+def environment_without_routes(folder):
+    return {**_environment(folder, "ignore_the_variable(tensorrt_rtx)"), "XDG_CACHE_HOME": str(folder)}
+
+
+def _environment(folder, call):
     """For the command line and its workers, which find this module before TensorRT-RTX itself."""
     only_rtx()
     (folder / "double").mkdir()
     (folder / "double" / "tensorrt.py").write_text(
-        "import sys, tensorrt_rtx\n"
-        "from tests.support.routes import give_routes\n"
-        f"give_routes(tensorrt_rtx, {dropping!r})\n"
+        f"import sys, tensorrt_rtx, tests.support.routes\ntests.support.routes.{call}\n"
         "sys.modules['tensorrt'] = tensorrt_rtx\n"
     )
     return {"PYTHONPATH": os.pathsep.join([str(folder / "double"), str(ROOT)]), "CUDA_VISIBLE_DEVICES": ""}

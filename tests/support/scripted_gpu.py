@@ -1,12 +1,13 @@
 """Studies in this process. TensorRT-RTX builds each engine, and a scripted GPU stands in to run it."""
 
 from dataclasses import dataclass, field
+from itertools import count
 from pathlib import Path
 
 import numpy as np
 
 from optroute.backends.model import Runner, Timer
-from optroute.backends.tensorrt import cuda, probe
+from optroute.backends.tensorrt import cuda, library, probe
 from optroute.backends.tensorrt.backend import TensorRTBackend
 from optroute.workers.device import InlineDevice
 from optroute.workers.local.device import LocalDevice
@@ -29,6 +30,7 @@ class ScriptedGpu:
     @classmethod
     def install(cls, monkeypatch):
         gpu = cls(with_routes(monkeypatch, dropping="-gen:Wide=on"))
+        monkeypatch.setattr(library, "new_network", _numbered(library.new_network))
         monkeypatch.setattr(LocalDevice, "run", InlineDevice.run)
         monkeypatch.setattr(LocalDevice, "keep_ready", InlineDevice.keep_ready)
         monkeypatch.setattr(LocalDevice, "capacity", InlineDevice.capacity)
@@ -45,6 +47,18 @@ class ScriptedGpu:
         name = "/".join(str(value) for knob, value in route.items() if knob.startswith("-"))
         self.engines[artifact.read_bytes()] = name
         return _Runner(self.times.get(name, 10.0), self.spoilers.get(name, lambda outputs: {}))
+
+
+def _numbered(new_network):
+    """The double's routes do nothing to an engine, so the network's name makes each one a file of its own."""
+    numbers = count()
+
+    def numbered():
+        network = new_network()
+        network.name = f"network {next(numbers)}"
+        return network
+
+    return numbered
 
 
 class _Runner(Runner):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext, suppress
+from contextlib import ExitStack, nullcontext, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -32,6 +32,7 @@ class TensorRTBackend(ModelBackend):
     title = "TensorRT"
     artifact_name = ENGINE_NAME
     on_gpu = True
+    keeps_builders = True
 
     def __post_init__(self) -> None:
         if missing := [plugin for plugin in self.plugins if not plugin.is_file()]:
@@ -40,7 +41,7 @@ class TensorRTBackend(ModelBackend):
     @property
     def initial_concurrency(self) -> int:
         """A CNN's builds mostly time kernels, and queue for the GPU. A transformer's mostly compile on the CPU."""
-        return 2 if self.workload.model.is_cnn else 8
+        return 2 if self.workload.model.is_cnn else 14
 
     @classmethod
     def probe(cls) -> Probe:
@@ -72,16 +73,18 @@ class TensorRTBackend(ModelBackend):
         return replace(declared, identity=_identity(machine), environment=environment, metrics=metrics)
 
     def build(self, route: Route, artifact: Path, caches: Path | None = None) -> Built:
+        library.take_errors()  # Those of an earlier build in this process.
         library.load_plugins(self.plugins)
         files = None
         if caches and not library.is_rtx():  # RTX keeps no timings.
             files = CacheFiles.of(caches, _identity(probe.describe_machine()[0]), route, self.families)
-        with self.rewritten(route, artifact.parent) as model:
+        with self.rewritten(route, artifact.parent) as model, ExitStack() as until_built:
             network, config = Network(model.path), self.new_config()
             # RTX can be captured only if it leaves all allocation to its caller.
             flags = [Flag("REQUIRE_USER_ALLOCATION")] if self.timing.cuda_graph else []
             statements = [flag.write(config, True) for flag in flags if flag.exists(config)]
-            details = self.configure(BuildContext(self.workload, config, network), route, python=statements)
+            context = BuildContext(self.workload, config, network, until_built=until_built)
+            details = self.configure(context, route, python=statements)
             with timing_cache(config, files) if files else nullcontext(False) as used_cache:
                 engine = library.builder().build_serialized_network(network.definition, config)
                 if engine is None:

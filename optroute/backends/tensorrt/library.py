@@ -67,7 +67,9 @@ def builder() -> Any:
 
 def new_network() -> Any:
     flag = getattr(tensorrt().NetworkDefinitionCreationFlag, "EXPLICIT_BATCH", None)
-    return builder().create_network(0 if flag is None else 1 << int(flag))
+    network = builder().create_network(0 if flag is None else 1 << int(flag))
+    network.name = "optroute"  # The engine holds it, and the default counts the networks of this process.
+    return network
 
 
 @cache

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import shlex
+import os
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -10,18 +10,20 @@ from typing import TYPE_CHECKING, Any
 from optroute.backends.family import BuildContext, Declaration, KnobFamily
 from optroute.backends.selection import Selection
 from optroute.backends.tensorrt import library
-from optroute.backends.tensorrt.probe import smallest_engine
-from optroute.errors import BuildFailed, InputError
-from optroute.families.build_routes import channel
+from optroute.errors import InputError
+from optroute.families.build_routes import priors, variable
+from optroute.families.build_routes.channel import Channel, Variable, channel_of, is_route_knob, unsupported
 from optroute.families.build_routes.knobs import is_unsafe, route_knob
 from optroute.space import Knob, Route
-from optroute.space.catalogue import Option
-from optroute.space.expression import Expression
+from optroute.space.catalogue import Catalogue, Option
+from optroute.space.expression import Expression, route_of
 from optroute.text import counted
 from optroute.workload.types import Workload
 
 if TYPE_CHECKING:
     from optroute.settings import Settings
+
+_PRIOR_OF_BUILDER_SETTINGS = 0.05
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,9 @@ class BuildRoutes(KnobFamily):
     expression: Expression | None = None
     include: tuple[str, ...] = ()
     operators: frozenset[str] | None = None
+    fixed: tuple[str, ...] = ()
+    """The tokens that the user has in the variable."""
+    may_use_variable: bool = True
 
     backends = ("tensorrt",)
 
@@ -39,47 +44,84 @@ class BuildRoutes(KnobFamily):
         written = None if settings.routes is None else Expression.parse(settings.routes)
         expression = Expression.read(settings.routes_file) if settings.routes_file else written
         operators = frozenset(name for model in workload.models for name in model.operators) if workload else None
-        return cls(expression, tuple(settings.include), operators)
+        fixed = tuple(os.environ.get(variable.NAME, "").split())
+        return cls(expression, tuple(settings.include), operators, fixed, settings.route_variable)
 
     def identity(self) -> dict[str, str]:
-        return {"route expression": str(self.expression or ""), "included knobs": " ".join(sorted(self.include))}
+        return {
+            "route expression": str(self.expression or ""),
+            "included knobs": " ".join(sorted(self.include)),
+            f"the variable {variable.NAME}": " ".join(self.fixed),
+            "--no-route-variable": "" if self.may_use_variable else "given",
+        }
 
     def declare(self, config: Any, selection: Selection) -> Declaration:
-        if (catalogue := channel.catalogue_of(config)) is None:
-            return self._without_routes(selection)
+        channel, asked = channel_of(config), self._asked_for(selection)
+        if isinstance(channel, Variable) and not self.may_use_variable:
+            if asked:
+                raise InputError(f"This TensorRT takes {asked} only through {channel.name}. Drop --no-route-variable.")
+            return self._without_routes("--no-route-variable is given")
+        if not asked and not self._reaches_the_compiler():
+            return self._without_routes(f"TensorRT {library.version()} applies them only to models with attention")
+        if (catalogue := channel.catalogue()) is None:
+            if asked:
+                raise unsupported(asked)
+            return self._without_routes(f"TensorRT {library.version()} takes none")
+        return self._with_routes(channel, catalogue, selection)
+
+    def configure(self, build: BuildContext, route: Route) -> dict[str, Any]:
+        channel = channel_of(build.config)
+        text = channel.text_of(route)
+        return {"build_route": text, **channel.apply(build.config, build.until_built, text, self.fixed)}
+
+    def _with_routes(self, channel: Channel, catalogue: Catalogue, selection: Selection) -> Declaration:
         knobs = {name: self._knob(option, selection) for name, option in catalogue.options.items()}
         written = self.expression.knobs(catalogue) if self.expression else []
         for knob in written:  # They move to the end, in the expression's order.
             listed = {"values": knob.values, "default": knob.default, "sweep_default": knob.sweep_default}
             knobs[knob.name] = knobs.pop(knob.name).replace(**listed, prior=1.0)
+        for name in route_of(" ".join(self.fixed)):
+            if name in (*selection.named, *(knob.name for knob in written)):
+                raise InputError(
+                    f"{name} is in the variable {variable.NAME}, so it is fixed. Take it out to search it."
+                )
+            knobs.pop(name, None)
         notes = [f"The builder settings are joined by the {counted(len(knobs), 'knob')} of TensorRT's build routes."]
         if self.expression:
             is_fixed = any(not term.varies for term in self.expression.terms)
             notes = ["The default route has the expression's fixed values too."] if is_fixed else []
+        if isinstance(channel, Variable):
+            notes.append(f"Build routes go through {channel.name}. --no-route-variable turns that off.")
         return Declaration(
             optional=list(knobs.values()),
-            unsafe={name for name, option in catalogue.options.items() if is_unsafe(option)},
+            unsafe={name for name, option in catalogue.options.items() if name in knobs and is_unsafe(option)},
             listed={knob.name for knob in written},
-            notes=notes,
-            environment={"tuner": catalogue.version},
+            prior_of_others=1.0 if self.expression else _PRIOR_OF_BUILDER_SETTINGS,
+            guesses=[] if self.expression else _routes_that_helped(knobs),
+            notes=[*notes, *self._notes_on_fixed()],
+            warnings=self._warnings_on_fixed(),
+            environment={"tuner": catalogue.version, "build_routes": channel.name},
         )
 
-    def configure(self, build: BuildContext, route: Route) -> dict[str, Any]:
-        text = channel.apply_route(build.config, route)
-        return {
-            "build_route": text,
-            "trtexec": f"--setBuildRoute={shlex.quote(text)}" if text else None,
-            "python": [f"config.build_route = {text!r}"] if text else [],
-        }
+    def _without_routes(self, reason: str) -> Declaration:
+        note = f"The builder settings are tuned without build routes, because {reason}."
+        return Declaration(notes=[note, *self._notes_on_fixed()], warnings=self._warnings_on_fixed())
 
-    def _without_routes(self, selection: Selection) -> Declaration:
+    def _asked_for(self, selection: Selection) -> str | None:
         if self.expression:
-            raise channel.unsupported("a route expression")
-        if name := next(filter(channel.is_route_knob, (*selection.named, *self.include)), None):
-            raise channel.unsupported(f"the knob {name}")
-        return Declaration(
-            notes=[f"TensorRT {library.version()} has no build routes, so its builder settings are tuned."]
-        )
+            return "a route expression"
+        return next((f"the knob {name}" for name in (*selection.named, *self.include) if is_route_knob(name)), None)
+
+    def _reaches_the_compiler(self) -> bool:
+        is_old = library.version().startswith("8.")
+        return not is_old or self.operators is None or {"MatMul", "Softmax"} <= self.operators
+
+    def _notes_on_fixed(self) -> list[str]:
+        return [f"Every build keeps what you have in {variable.NAME}: {' '.join(self.fixed)}"] if self.fixed else []
+
+    def _warnings_on_fixed(self) -> list[str]:
+        complaints = variable.complaints_about(self.fixed) if self.fixed else None
+        return [f"TensorRT ignores {name} in {variable.NAME} ({why})." for name, why in (complaints or {}).items()]
 
     def _knob(self, option: Option, selection: Selection) -> Knob:
         more = [option.value(str(value)) for value in selection.named.get(option.name, ()) if option.is_open]
@@ -90,16 +132,8 @@ class BuildRoutes(KnobFamily):
         return knob.replace(values=dict.fromkeys((*knob.values, *more)))
 
 
-def try_a_route() -> str | None:
-    """Set a build route, read it back and build with it. Says what was done, or None where there are no routes."""
-    if not hasattr(library.tensorrt().IBuilderConfig, "all_build_routes"):  # A builder takes seconds to start.
-        return None
-    config = library.builder().create_builder_config()
-    if (catalogue := channel.catalogue_of(config)) is None:
-        return None
-    knobs = [route_knob(option, None) for option in catalogue.options.values() if not is_unsafe(option)]
-    changes = ({knob.name: value} for knob in knobs for value in knob.values if value != knob.default)
-    route = channel.apply_route(config, next(changes, {}))
-    if smallest_engine(config) is None:
-        raise library.failure(BuildFailed, f"TensorRT could not build the smallest network with {route}")
-    return f"tuner {catalogue.version}, {counted(len(catalogue.options), 'knob')}; set, read back and built {route}"
+def _routes_that_helped(knobs: dict[str, Knob]) -> list[Route]:
+    """Each token that has helped another model, and then all of them together."""
+    helped = route_of(" ".join(priors.tokens_that_helped(priors.measured_effects())))
+    here = {name: value for name, value in helped.items() if name in knobs}
+    return [*({name: value} for name, value in here.items()), *([here] if len(here) > 1 else [])]

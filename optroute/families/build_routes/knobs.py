@@ -5,8 +5,10 @@ from __future__ import annotations
 import re
 from collections.abc import Set
 
+from optroute.families.build_routes.priors import measured_effects, prior_of
+from optroute.families.build_routes.public import public_knobs
 from optroute.space import Knob
-from optroute.space.catalogue import Option
+from optroute.space.catalogue import UNSET, Option
 
 UNLIKELY = 0.1
 """The prior of a knob whose operators the model lacks. TensorRT's own rewriting may still bring them in."""
@@ -50,12 +52,14 @@ def route_knob(option: Option, operators: Set[str] | None) -> Knob:
     """`operators` are the model's, where there is a model."""
     name = option.name.lower()
     applies = operators is None or all(needed & operators for words, needed in _NEEDS if re.search(words, name))
+    values, public = _candidates(option), public_knobs().get(option.name)
     return Knob(
         option.name,
-        dict.fromkeys((*_candidates(option), option.default)),
+        dict.fromkeys((*values, option.default)),
         option.default,
         help=" ".join(option.help.split()),
-        prior=1.0 if applies else UNLIKELY,
+        prior=prior_of(option.name, measured_effects()) if applies else UNLIKELY,
+        like_default=[value for value in values if public and option.default == UNSET and str(value) == public.usual],
         numerics=bool(_NUMERIC_NAME.search(name) or _NUMERIC_HELP.search(option.help.lower())),
     )
 
@@ -68,7 +72,9 @@ def is_unsafe(option: Option) -> bool:
 def _candidates(option: Option) -> list[str] | list[int]:
     if not (allowed := option.integers):
         return list(option.listed)
-    default, named = int(option.default), _NAMED_IN_HELP.findall(option.help)
+    if public := public_knobs().get(option.name):
+        return [number for number in map(int, public.values) if number in allowed]
+    default, named = 0 if option.default == UNSET else int(option.default), _NAMED_IN_HELP.findall(option.help)
     numbers = {int(number) for number in (*option.listed, *(number for number, _ in named))}
     if allowed.stop - allowed.start <= len(_SMALL) + 1:
         numbers = set(allowed)

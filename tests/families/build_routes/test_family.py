@@ -15,7 +15,7 @@ from optroute.space.expression import Expression
 from optroute.workers.device import Job
 from tests.support import models
 from tests.support.program import ROOT
-from tests.support.routes import EXAMPLE, only_rtx, with_routes
+from tests.support.routes import EXAMPLE, only_rtx, with_routes, without_routes
 from tests.support.workloads import tensorrt_for
 
 REAL_CATALOGUE = ROOT.parent / "shared" / "tensorrt" / "knobs-11.3.json"
@@ -44,7 +44,9 @@ def test_the_catalogue_joins_the_builder_settings_unasked(backend, monkeypatch):
     assert space["-gen:depth"].values == (0, 1, 2, 4, 8, 16)
     assert space["-attention:mha_loop_step"].values == (0, 16, 32, 64, 128, 256)
     assert [knob.name for knob in space if knob.numerics] == ["tf32", "-gemm:fp16_acc"]
-    assert {knob.name for knob in space if knob.prior == UNLIKELY} == {"-fuse:conv", "-attention:mha_loop_step"}
+    routes = {knob.name: knob.prior for knob in space if channel.is_route_knob(knob.name)}
+    assert {name for name in routes if routes[name] == UNLIKELY} == {"-fuse:conv", "-attention:mha_loop_step"}
+    assert sum(knob.prior for knob in space if knob.name not in routes) < routes["-fuse"]
 
 
 @pytest.mark.parametrize(
@@ -108,17 +110,17 @@ def test_a_route_that_reads_back_although_tensorrt_complained_builds_nothing(bac
         build(backend(), tmp_path, {"-fuse": "off"})
 
 
-def test_without_routes_the_builder_settings_are_tuned_and_that_is_said_once(backend):
-    only_rtx()
+def test_without_routes_the_builder_settings_are_tuned_and_that_is_said_once(backend, monkeypatch, tmp_path):
+    without_routes(monkeypatch, tmp_path)
     description = backend().describe()
-    assert [note for note in description.notes if "has no build routes" in note] == list(description.notes[:1]) != []
+    assert [note for note in description.notes if "without build routes" in note] == list(description.notes[:1]) != []
     assert not any(channel.is_route_knob(knob.name) for knob in description.space)
 
 
 @pytest.mark.parametrize("asking", [{"routes": EXAMPLE}, {"pin": "-fuse=off"}, {"include": "-fuse*"}])
-def test_without_routes_asking_for_one_is_an_error(backend, asking):
-    only_rtx()
-    with pytest.raises(InputError, match=r"has no build routes.*11\.1"):
+def test_without_routes_asking_for_one_is_an_error(backend, asking, monkeypatch, tmp_path):
+    without_routes(monkeypatch, tmp_path)
+    with pytest.raises(InputError, match=r"takes no build routes.*11\.1"):
         backend(**asking).describe()
 
 
