@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from optroute.accuracy.metrics import Mismatch, require_finite
+from optroute.accuracy.comparison import Difference, Mismatch, Sample
+from optroute.accuracy.metrics import require_finite
 
 _HIGHEST_GUESSED_CUTOFF = 0.5
 _BOX, _SCORE, _CLASS = slice(0, 4), 4, 5
@@ -40,13 +41,14 @@ class Detections:
     def describe(self) -> dict[str, Any]:
         return {"metric": "detections", **asdict(self)}
 
-    def error(self, outputs: Mapping[str, np.ndarray], reference: Mapping[str, np.ndarray]) -> float:
+    def compare(self, sample: Sample) -> Difference:
+        outputs, reference, _ = sample
         for name in self.outputs:
             require_finite(outputs[name], reference[name])
         found, wanted = self._images(outputs), self._images(reference)
         if len(found) != len(wanted):
             raise Mismatch(f"cover {len(found)} images, and their reference {len(wanted)}")
-        return max(map(self._unmatched_share, found, wanted), default=0.0)
+        return Difference(max(map(self._unmatched_share, found, wanted), default=0.0))
 
     def _images(self, tensors: Mapping[str, np.ndarray]) -> list[np.ndarray]:
         """For each image, rows of two corners, a score and a class."""

@@ -7,13 +7,11 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-import numpy as np
-
-from optroute.accuracy.metrics import Mismatch, error_of
+from optroute.accuracy.comparison import Difference, Mismatch, Sample
+from optroute.accuracy.comparison import Tensors as Tensors
+from optroute.accuracy.metrics import difference
 from optroute.errors import AccuracyFailed
 from optroute.text import counted
-
-Tensors = Mapping[str, np.ndarray]
 
 
 class Rule(Protocol):
@@ -23,7 +21,7 @@ class Rule(Protocol):
     def describe(self) -> dict[str, Any]:
         """At least `metric` and `threshold`."""
 
-    def error(self, outputs: Tensors, reference: Tensors) -> float:
+    def compare(self, sample: Sample) -> Difference:
         """May raise `Mismatch`."""
 
 
@@ -43,8 +41,9 @@ class Tolerance:
     def describe(self) -> dict[str, Any]:
         return {"metric": self.metric, "threshold": self.threshold, **self.options}
 
-    def error(self, outputs: Tensors, reference: Tensors) -> float:
-        return error_of(self.metric, outputs[self.output], reference[self.output], **self.options)
+    def compare(self, sample: Sample) -> Difference:
+        actual, expected = sample.outputs[self.output], sample.reference[self.output]
+        return difference(self.metric, actual, expected, sample.inputs, **self.options)
 
 
 @dataclass(frozen=True)
@@ -52,22 +51,30 @@ class AccuracyGate:
     rules: Mapping[str, Rule]
     """By the output that each is for, or a name in brackets for one that takes several."""
 
-    def judge(self, pairs: Iterable[tuple[Tensors, Tensors]]) -> dict[str, Any]:
-        """The worst error under each rule over (outputs, reference) pairs, or `AccuracyFailed` if one is too big."""
+    def report(self, samples: Iterable[Sample]) -> dict[str, Any]:
+        """The worst error under each rule, whether or not it passes."""
         findings: dict[str, list[dict[str, Any]]] = {name: [] for name in self.rules}
-        samples = 0
-        for outputs, reference in pairs:
+        count = 0
+        for sample in samples:
             for name, rule in self.rules.items():
-                findings[name].append({**_finding(rule, outputs, reference), "sample": samples})
-            samples += 1
+                findings[name].append({**_finding(rule, sample), "sample": count})
+            count += 1
         worst = {name: max(found, key=_badness) for name, found in findings.items() if found}
-        failed = [_in_words(name, finding) for name, finding in worst.items() if not finding["passed"]]
-        report = {"samples": samples, "passed": not failed, "outputs": worst}
-        if failed:
+        return {"samples": count, "passed": all(finding["passed"] for finding in worst.values()), "outputs": worst}
+
+    def judge(self, samples: Iterable[Sample]) -> dict[str, Any]:
+        """The report, or `AccuracyFailed` if an error is too big."""
+        report = self.report(samples)
+        if failed := [_in_words(name, found) for name, found in report["outputs"].items() if not found["passed"]]:
             failure = AccuracyFailed("; ".join(failed[:3]) + (f"; and {len(failed) - 3} more" if failed[3:] else ""))
             failure.accuracy = report
             raise failure
         return report
+
+
+def share_of_threshold(report: dict[str, Any]) -> float:
+    """The largest error as a share of its threshold. Below 1 passes, and a failure that has no size is infinite."""
+    return max(map(_share, report["outputs"].values()), default=0.0)
 
 
 def accuracy_text(report: dict[str, Any]) -> str:
@@ -76,19 +83,25 @@ def accuracy_text(report: dict[str, Any]) -> str:
     return f"{_in_words(name, worst)}, at worst over {counted(report['samples'], 'sample')}"
 
 
-def _finding(rule: Rule, outputs: Tensors, reference: Tensors) -> dict[str, Any]:
+def _share(finding: dict[str, Any]) -> float:
+    error, threshold = finding["error"], finding["threshold"]
+    return 0.0 if error == 0 else error / threshold if error is not None and threshold else math.inf
+
+
+def _finding(rule: Rule, sample: Sample) -> dict[str, Any]:
     described = rule.describe()
     finding = {"metric": described["metric"], "threshold": described["threshold"]}
     try:
-        if any(name not in outputs for name in rule.outputs):
+        if any(name not in sample.outputs for name in rule.outputs):
             raise Mismatch("cannot be found among the outputs")
-        if not math.isfinite(error := rule.error(outputs, reference)):
+        error, part = rule.compare(sample)
+        if not math.isfinite(error):
             raise Mismatch("did not pass")
     except Mismatch as mismatch:
         return {**finding, "error": None, "passed": False, "problem": str(mismatch)}
     # As in trtexec, an error equal to the threshold fails. It is rounded because an exact one can give a value away.
     passed = error == 0 or error < finding["threshold"]
-    return {**finding, "error": float(f"{error:.3g}"), "passed": passed}
+    return {**finding, "error": float(f"{error:.3g}"), "passed": passed, **({"part": part} if part and error else {})}
 
 
 def _badness(finding: dict[str, Any]) -> tuple[bool, float]:
@@ -99,4 +112,5 @@ def _in_words(name: str, finding: dict[str, Any]) -> str:
     subject = f"the {finding['metric']}" if finding["metric"] in ("detections", "function") else f"output {name!r}"
     if "problem" in finding:
         return f"{subject} {finding['problem']}"
-    return "{} had an error of {error:g} against a threshold of {threshold:g} ({metric})".format(subject, **finding)
+    text = "{} had an error of {error:g} against a threshold of {threshold:g} ({metric})".format(subject, **finding)
+    return f"{text} in the part {finding['part']}" if "part" in finding else text

@@ -10,15 +10,13 @@ from typing import Any
 
 import numpy as np
 
+from optroute.accuracy.comparison import Difference, Mismatch, Tensors
+from optroute.accuracy.pooled_cosine import pooled_cosine
 from optroute.errors import InputError
 from optroute.text import suggestion
 
 _LAST_AXIS_ALLOWANCE = 5
 _SCALE_OF_ZEROS = 1e-3
-
-
-class Mismatch(Exception):
-    """An output cannot be right, whatever the threshold. The message holds none of its values."""
 
 
 def _l0(actual: np.ndarray, expected: np.ndarray, atol: float, rtol: float) -> float:
@@ -72,7 +70,7 @@ def _set(actual: np.ndarray, expected: np.ndarray, axis: int) -> float:
 
 @dataclass(frozen=True)
 class Metric:
-    error: Callable[..., float]
+    error: Callable[..., float | Difference]
     threshold: float | None
     """Its default. None where the error has the output's own unit, so that none would suit every model."""
     options: tuple[tuple[str, Any], ...] = ()
@@ -81,11 +79,13 @@ class Metric:
     """Whether it only compares values. The others do arithmetic, and get finite float64."""
     for_any_type: bool = True
     any_length: bool = False
+    takes_inputs: bool = False
 
 
 METRICS = {
     "row-l2": Metric(_row_l2, 0.03, for_any_type=False),
     "relative-l2": Metric(_relative_l2, 0.01, for_any_type=False),
+    "pooled-cos": Metric(pooled_cosine, 0.001, (("mask", None),), for_any_type=False, takes_inputs=True),
     "top-k": Metric(_top_k, 0.0, (("k", 1), ("axis", -1)), compares=True, for_any_type=False),
     "exact": Metric(lambda actual, expected: np.mean((actual != expected) & (expected == expected)), 0, compares=True),
     "set": Metric(_set, 0.0, (("axis", 0),), compares=True, any_length=True),
@@ -130,19 +130,21 @@ def require_alike(actual: np.ndarray, expected: np.ndarray) -> None:
         raise Mismatch("lacks the NaN or infinity that its reference holds")
 
 
-def error_of(metric: str, actual: np.ndarray, expected: np.ndarray, **options: Any) -> float:
+def difference(metric: str, actual: np.ndarray, expected: np.ndarray, inputs: Tensors, **options: Any) -> Difference:
     """Raises `Mismatch` for a wrong shape, or NaN or infinity in the wrong place."""
     chosen = METRICS[metric]
     (require_finite if chosen.any_length else require_alike)(actual, expected)
     if not expected.size and not chosen.any_length:
-        return 0.0
+        return Difference(0.0)
     pair = [np.atleast_1d(tensor) for tensor in (actual, expected)]
     if chosen.compares:
         pair = [_wide(tensor) if is_floating(tensor.dtype.name) else tensor for tensor in pair]
     else:
         pair = [np.nan_to_num(_wide(tensor), copy=False, posinf=0, neginf=0) for tensor in pair]
+    options = {**dict(chosen.options), **options, **({"inputs": inputs} if chosen.takes_inputs else {})}
     with np.errstate(all="ignore"):
-        return float(chosen.error(*pair, **{**dict(chosen.options), **options}))
+        found = chosen.error(*pair, **options)
+    return found if isinstance(found, Difference) else Difference(float(found))
 
 
 def _wide(tensor: np.ndarray) -> np.ndarray:

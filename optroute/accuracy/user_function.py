@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import inspect
 import io
 import math
 import runpy
 import sys
 import traceback
-from collections.abc import Callable, Mapping
-from contextlib import redirect_stderr, redirect_stdout
+from collections.abc import Callable
+from contextlib import redirect_stderr, redirect_stdout, suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -16,14 +17,15 @@ from typing import Any
 
 import numpy as np
 
-from optroute.accuracy.metrics import Mismatch, require_alike
+from optroute.accuracy.comparison import Difference, Mismatch, Sample
+from optroute.accuracy.metrics import require_alike
 from optroute.errors import InputError
 from optroute.text import suggestion
 
 
 @dataclass(frozen=True)
 class UserFunction:
-    """It takes the outputs and the reference, and gives an error, or True if they agree."""
+    """It takes the outputs, the reference and perhaps the inputs, and gives an error, or True if they agree."""
 
     file: Path
     name: str
@@ -34,19 +36,35 @@ class UserFunction:
     def describe(self) -> dict[str, Any]:
         return {"metric": "function", "threshold": self.threshold or 0.0, "name": self.name, "sha256": self.sha256}
 
-    def error(self, outputs: Mapping[str, np.ndarray], reference: Mapping[str, np.ndarray]) -> float:
+    def compare(self, sample: Sample) -> Difference:
         for name in self.outputs:
             try:
-                require_alike(outputs[name], reference[name])
+                require_alike(sample.outputs[name], sample.reference[name])
             except Mismatch as mismatch:
                 raise Mismatch(f"was not called: output {name!r} {mismatch}") from None
         function = _load(self.file, self.name)
+        arguments = self._arguments(function, sample)
         try:
             with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
-                answer = function(*({name: t.copy() for name, t in side.items()} for side in (outputs, reference)))
+                answer = function(*arguments.args, **arguments.kwargs)
         except (Exception, SystemExit) as error:
             raise Mismatch(f"raised {type(error).__name__}{self._place_of(error)}") from None
-        return self._as_error(answer)
+        return Difference(self._as_error(answer))
+
+    def _arguments(self, function: Callable[..., Any], sample: Sample) -> inspect.BoundArguments:
+        """The inputs go to a later parameter called `inputs`, or else to a third that has no default."""
+        signature = inspect.signature(function)
+        outputs, reference, inputs = ({name: tensor.copy() for name, tensor in side.items()} for side in sample)
+        names = list(signature.parameters)
+        if "inputs" not in names[:2] or len(names) == 2:
+            for by_place, by_name in ((), {"inputs": inputs} if "inputs" in names[2:] else {}), ((inputs,), {}):
+                with suppress(TypeError):
+                    return signature.bind(outputs, reference, *by_place, **by_name)
+        raise InputError(
+            f"The accuracy function {self.name}({', '.join(names)}) in {self.file} has the wrong signature. Define it "
+            f"as {self.name}(outputs, reference) or {self.name}(outputs, reference, inputs). Each is a dict of NumPy "
+            "arrays by tensor name, for one sample."
+        )
 
     def _as_error(self, answer: Any) -> float:
         kind = np.asarray(answer).dtype.kind if np.isscalar(answer) or getattr(answer, "ndim", 1) == 0 else None

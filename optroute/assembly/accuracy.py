@@ -9,8 +9,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from optroute.accuracy.comparison import Mismatch, Sample
 from optroute.accuracy.gate import AccuracyGate
-from optroute.accuracy.metrics import Mismatch
 from optroute.assembly.accuracy_rules import choose_rules, is_set_by_user
 from optroute.assembly.setup import in_worker
 from optroute.backends.model import ModelBackend
@@ -83,12 +83,13 @@ def provide_references(
 def _independent(workload: Workload, gate: AccuracyGate) -> References:
     """The references, and a trial of the rules on one of them, so that a rule that cannot work stops the study now."""
     references = write_references(workload, gate)
-    reference = tensors.load(next(case.reference for case in workload.cases if case.reference.exists()))
+    case = next(case for case in workload.cases if case.reference.exists())
+    reference, inputs = tensors.load(case.reference), tensors.load(case.inputs)
     for name, rule in gate.rules.items():
         if absent := [output for output in rule.outputs if output not in reference]:
             raise InputError(f"The references lack the output {absent[0]!r}. Every output counts, so add it.")
         try:
-            error, threshold = rule.error(reference, reference), rule.describe()["threshold"]
+            error, threshold = rule.compare(Sample(reference, reference, inputs)).error, rule.describe()["threshold"]
             if not (error == 0 or error < threshold):
                 raise Mismatch(f"gave an error of {error:.3g}, against a threshold of {threshold:g}")
         except Mismatch as mismatch:

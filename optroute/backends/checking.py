@@ -6,7 +6,8 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from optroute.accuracy.gate import AccuracyGate, Tensors
+from optroute.accuracy.comparison import Sample, Tensors
+from optroute.accuracy.gate import AccuracyGate
 from optroute.accuracy.metrics import non_finite
 from optroute.backends.base import Check
 from optroute.errors import AccuracyFailed, Crashed
@@ -29,7 +30,7 @@ def check_cases(run: Run, cases: Sequence[Case], gate: AccuracyGate | None, chec
         return None
     checked = dict(Counter(case.role for case in compared))
     try:
-        report = gate.judge((run(tensors.load(case.inputs)), tensors.load(case.reference)) for case in compared)
+        report = gate.judge(sample_of(run, case) for case in compared)
     except AccuracyFailed as failure:
         assert failure.accuracy
         case = compared[next(found["sample"] for found in failure.accuracy["outputs"].values() if not found["passed"])]
@@ -40,6 +41,11 @@ def check_cases(run: Run, cases: Sequence[Case], gate: AccuracyGate | None, chec
     return {**report, "checked": checked}
 
 
+def sample_of(run: Run, case: Case) -> Sample:
+    inputs = tensors.load(case.inputs)
+    return Sample(run(inputs), tensors.load(case.reference), inputs)
+
+
 def save_as_references(run: Run, cases: Sequence[Case], gate: AccuracyGate) -> list[str]:
     """Gives notes for the user."""
     notes = []
@@ -48,7 +54,7 @@ def save_as_references(run: Run, cases: Sequence[Case], gate: AccuracyGate) -> l
         outputs = run(inputs)
         if any(non_finite(output).any() for output in outputs.values()):
             raise Crashed(f"it gives NaN or infinity on {_name(case, cases)}")
-        notes += require_repeatable(gate, outputs, run(inputs))
+        notes += require_repeatable(gate, Sample(run(inputs), outputs, inputs))
         tensors.save(case.reference, outputs)
     return notes
 
@@ -56,7 +62,7 @@ def save_as_references(run: Run, cases: Sequence[Case], gate: AccuracyGate) -> l
 def _repeats(run: Run, case: Case, gate: AccuracyGate) -> bool:
     inputs = tensors.load(case.inputs)
     try:
-        require_repeatable(gate, run(inputs), run(inputs))
+        require_repeatable(gate, Sample(run(inputs), run(inputs), inputs))
     except Unrepeatable:
         return False
     return True

@@ -39,6 +39,7 @@ class ToleranceTable(_Phrase):
     rtol: Amount | None = None
     k: Count | None = None
     axis: Whole | None = None
+    mask: str | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -118,7 +119,7 @@ class AccuracySettings(Section):
         None, "Match these outputs as sets of detections.", "boxes=NAME,scores=NAME,classes=NAME"
     )
     accuracy_function: Annotated[str, BeforeValidator(_file_and_name)] | None = option(
-        None, "Your own check: f(outputs, reference) gives an error, or True.", "FILE.py:NAME"
+        None, "Your own check: f(outputs, reference[, inputs]) gives an error, or True.", "FILE.py:NAME"
     )
     check_against: Literal["onnxruntime", "default", "nothing"] = option(
         "onnxruntime", "Without --references: onnxruntime, default (the default route's outputs) or nothing.", "WHAT"

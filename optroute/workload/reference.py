@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from optroute.accuracy.gate import AccuracyGate, Tensors
+from optroute.accuracy.comparison import Sample
+from optroute.accuracy.gate import AccuracyGate
 from optroute.errors import AccuracyFailed, InputError
 from optroute.workload import tensors
 from optroute.workload.privacy import without_values
@@ -52,7 +53,7 @@ def write_references(workload: Workload, gate: AccuracyGate | None = None) -> Re
         try:
             outputs = session.run(case)
             if gate and (may_vary or case is missing[0]):
-                written.notes += require_repeatable(gate, outputs, session.run(case))
+                written.notes += require_repeatable(gate, Sample(session.run(case), outputs, tensors.load(case.inputs)))
         except (_Refused, Unrepeatable) as refusal:
             if case.role != "range":
                 raise _no_reference(refusal, f"sample {workload.cases.index(case) + 1}") from None
@@ -69,13 +70,14 @@ class Unrepeatable(InputError):
     """The model gives different outputs for one input."""
 
 
-def require_repeatable(gate: AccuracyGate, first: Tensors, second: Tensors) -> list[str]:
+def require_repeatable(gate: AccuracyGate, runs: Sample) -> list[str]:
     """Two runs on one sample must pass as each other's reference. Gives a note if they differ at all."""
+    second, first, _ = runs
     differing = [name for name in first if _bytes(first[name]) != _bytes(second[name])]
     if not differing:
         return []
     try:
-        gate.judge([(second, first)])
+        gate.judge([runs])
     except AccuracyFailed as failure:
         raise Unrepeatable(
             f"The reference differs from run to run on the same input ({failure}), so no route could pass. The model "

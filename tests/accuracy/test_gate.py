@@ -6,22 +6,24 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from optroute.accuracy.gate import AccuracyGate
-from optroute.accuracy.metrics import METRICS, error_of
+from optroute.accuracy.comparison import Sample
+from optroute.accuracy.gate import AccuracyGate, share_of_threshold
+from optroute.accuracy.metrics import METRICS, difference
 from optroute.assembly.accuracy_rules import choose_rules, is_set_by_user
 from optroute.errors import AccuracyFailed, InputError
 from optroute.settings import Settings
 from optroute.workload.types import TensorSpec
 
 
-def judge(outputs, reference, **settings):
+def judge(outputs, reference, inputs=None, **settings):
     """The report, whether or not it passed. The settings go through their stored form first."""
     specs = [TensorSpec(name, tensor.dtype.name, None) for name, tensor in reference.items()]
     stored = json.loads(json.dumps(Settings.read(settings).given()))
-    try:
-        return AccuracyGate(choose_rules(Settings.read(stored), specs)).judge([(outputs, reference)])
-    except AccuracyFailed as failure:
-        return failure.accuracy
+    return AccuracyGate(choose_rules(Settings.read(stored), specs)).report([Sample(outputs, reference, inputs or {})])
+
+
+def error_of(metric, actual, expected):
+    return difference(metric, actual, expected, {}).error
 
 
 def passes(actual, expected, **settings):
@@ -111,7 +113,7 @@ def test_shapes_count_and_empty_outputs_pass():
 
 def test_the_worst_sample_is_reported_and_its_error_shown_beside_the_threshold():
     gate = AccuracyGate(choose_rules(Settings(), [TensorSpec("y", "float32", None)]))
-    pairs = [({"y": np.full(3, factor)}, {"y": np.ones(3)}) for factor in (1.0, 1.5, 1.1, 1.0)]
+    pairs = [Sample({"y": np.full(3, factor)}, {"y": np.ones(3)}) for factor in (1.0, 1.5, 1.1, 1.0)]
     with pytest.raises(AccuracyFailed, match=r"'y' had an error of 0.5 against a threshold of 0.03") as failure:
         gate.judge(pairs)
     assert failure.value.accuracy["outputs"]["y"]["sample"] == 1
@@ -126,6 +128,32 @@ def test_top_k_follows_its_axis_and_forgives_ties():
     assert passes([5.0, 6, 1], [5.0, 5, 1], metric="top-k")
     with pytest.raises(InputError, match="tell nothing"):
         passes(reference, reference, top_k=3)
+
+
+@pytest.mark.parametrize("mask", [np.array([[1, 1, 1], [1, 1, 0]]), np.array([[0, 0, 0], [0, 0, -1e4]])])
+def test_pooled_cos_is_the_worst_row_over_the_kept_tokens(mask):
+    reference = np.tile([1.0, 0], (2, 3, 1))
+    actual = reference.copy()
+    actual[0, :2, 1], actual[1, 2] = (5, -5), 99
+
+    def report(inputs, **settings):
+        return judge({"y": actual}, {"y": reference}, inputs, metric="pooled-cos", **settings)
+
+    inputs = {"special_tokens_mask": np.ones((2, 3)), "attention_mask": mask}
+    assert report(inputs)["outputs"]["y"]["error"] == 0
+    assert report({"kept": mask}, tolerance="y=mask=kept")["passed"]
+    assert not report({})["passed"]
+    actual[1, 0, 1] = 2
+    worst = report(inputs, threshold=0.1)
+    assert (worst["outputs"]["y"]["error"], worst["outputs"]["y"]["part"]) == (round(1 - 0.5**0.5, 3), "[1]")
+    assert share_of_threshold(worst) == pytest.approx(2.93)
+    with pytest.raises(InputError, match="no input 'atention_mask'"):
+        report(inputs, tolerance="y=mask=atention_mask")
+
+
+def test_pooled_cos_takes_pooled_vectors_and_fails_zeros():
+    assert passes([[2.0, 0], [0, 0]], [[1.0, 0], [0, 0]], metric="pooled-cos")
+    assert not passes([[1.0, 0], [0, 0]], [[1.0, 0], [0, 1]], metric="pooled-cos", threshold=0.9)
 
 
 def test_a_set_may_be_reordered_and_recounted():
@@ -240,3 +268,27 @@ def test_a_users_function_decides_but_cannot_pass_nan_or_leak_values(capsys):
     report = str(judge({"y": np.array([4321.0])}, {"y": np.ones(1)}, accuracy_function=same_sign))
     assert "raised AssertionError at line" in report
     assert "4321" not in report + str(capsys.readouterr())
+
+
+@pytest.mark.parametrize(
+    ("parameters", "answer"),
+    [
+        ("a, b, c", "c['x'] == 7"),
+        ("a, b, inputs=None", "inputs['x'] == 7"),
+        ("a, b, slack=1, *, inputs", "slack == 1 and inputs['x'] == 7"),
+        ("a, b, slack=1", "slack == 1"),
+        ("*both, **others", "len(both) == 2 and not others"),
+        ("a", None),
+        ("a, b, c, d", None),
+        ("a, b, *, slack", None),
+        ("inputs, outputs, reference", None),
+    ],
+)
+def test_a_function_gets_the_inputs_if_it_takes_them(tmp_path, parameters, answer):
+    (tmp_path / "check.py").write_text(f"def f({parameters}): return bool({answer})")
+    arguments = {"y": np.ones(1)}, {"y": np.ones(1)}, {"x": np.array(7)}
+    if answer:
+        assert judge(*arguments, accuracy_function=f"{tmp_path}/check.py:f")["passed"]
+    else:
+        with pytest.raises(InputError, match=r"wrong signature.* f\(outputs, reference, inputs\)"):
+            judge(*arguments, accuracy_function=f"{tmp_path}/check.py:f")
