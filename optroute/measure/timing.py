@@ -39,6 +39,8 @@ class Timing:
     warm_up_seconds: float
     settled: bool
     cut_short: bool
+    seconds_saved: float = 0.0
+    """How much longer the full count of runs for a tail would have taken."""
 
     def summary(self) -> dict[str, float]:
         names = ("min", "p10", "median", "p90", "p99", "max")
@@ -51,13 +53,19 @@ def time_steadily(
     options: TimingOptions,
     give_up_above: float | None = None,
     clock: Callable[[], float] = time.monotonic,
+    *,
+    in_search: bool = False,
 ) -> Timing:
-    """Time `launch`. Work that has settled above `give_up_above` milliseconds gets one block of runs only."""
+    """Time `launch`. Work that has settled above `give_up_above` milliseconds gets one block of runs only.
+
+    A timing `in_search` only nominates finalists, so it goes without the many runs that a tail needs.
+    """
     started = clock()
     latency, settled = _warm_up(launch, options.warm_up, clock)
     warm = clock()
     runs = _runs_per_block(latency)
-    least_runs = max(options.min_runs, _RUNS_FOR_P99 if options.statistic == "p99" else 1)
+    full_runs = max(options.min_runs, _RUNS_FOR_P99 if options.statistic == "p99" else 1)
+    least_runs = options.min_runs if in_search else full_runs
     milliseconds = list(launch(max(runs, min(3, least_runs))))
     cut_short = give_up_above is not None and min(milliseconds) > give_up_above
     while not cut_short:
@@ -70,7 +78,8 @@ def time_steadily(
         else:
             settled = False
             break
-    return Timing(milliseconds, warm - started, settled, cut_short)
+    seconds_saved = max(0, full_runs - len(milliseconds)) * float(np.mean(milliseconds)) / 1000
+    return Timing(milliseconds, warm - started, settled, cut_short, seconds_saved)
 
 
 def _warm_up(launch: Launch, least_seconds: float, clock: Callable[[], float]) -> tuple[float, bool]:

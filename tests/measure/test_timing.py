@@ -17,8 +17,9 @@ class Machine:
         self.now += sum(milliseconds) / 1000
         return milliseconds
 
-    def time(self, give_up_above=None, **options):
-        return time_steadily(self.launch, TimingOptions(**options), give_up_above, lambda: self.now)
+    def time(self, give_up_above=None, in_search=False, **options):
+        options = TimingOptions(**options)
+        return time_steadily(self.launch, options, give_up_above, lambda: self.now, in_search=in_search)
 
 
 def test_warm_up_lasts_until_timings_settle():
@@ -34,8 +35,12 @@ def test_clearly_slow_work_stops_early():
     assert len(slow.milliseconds) * 10 < len(full.milliseconds)
 
 
-def test_p99_gets_enough_runs():
-    assert len(Machine(itertools.repeat(20.0)).time(statistic="p99").milliseconds) >= 300
+def test_p99_gets_enough_runs_except_in_the_search():
+    trial, finalist = Machine(itertools.repeat(20.0)), Machine(itertools.repeat(20.0))
+    brief = trial.time(statistic="p99", in_search=True)
+    assert len(brief.milliseconds) < 20
+    assert len(finalist.time(statistic="p99").milliseconds) >= 300
+    assert trial.now + brief.seconds_saved == pytest.approx(finalist.now)
 
 
 @pytest.mark.parametrize("start", [[1.5] * 120, np.linspace(1.2, 1, 900)])
