@@ -14,6 +14,8 @@ from optroute.space.space import Rule
 from optroute.workload.types import Model, Workload
 
 if TYPE_CHECKING:
+    from optroute.accuracy.gate import AccuracyGate
+    from optroute.backends.guide import Guide
     from optroute.backends.selection import Selection
     from optroute.settings import Settings
 
@@ -67,6 +69,8 @@ class KnobFamily(ABC):
     """The names of those that it works on."""
     rewrite_order: ClassVar[int] = 0
     """Lower goes first."""
+    needs_analysis: bool = False
+    """Whether the set-up calls `analysed`."""
 
     @classmethod
     def from_settings(cls, settings: Settings, workload: Workload | None) -> KnobFamily:
@@ -92,3 +96,19 @@ class KnobFamily(ABC):
     def cache_key(self, route: Route, shared: bool) -> Route:
         """The route less what need not split a timing cache. The `shared` cache has only timings of single kernels."""
         return route
+
+    def analysed(self, workload: Workload, gate: AccuracyGate) -> tuple[KnobFamily, list[str]]:
+        """The family with what it learns from running the samples, and notes. Its knobs stay as they were declared."""
+        return self, []
+
+    def margin(self, route: Route) -> float | None:
+        """For a route that trades accuracy for speed, the share of each threshold that it may use in the search."""
+        return None
+
+    def guide(self) -> Guide | None:
+        """This and `deliver` run in the parent."""
+        return None
+
+    def deliver(self, route: Route, folder: Path) -> dict[str, Any]:
+        """Further keys for the winner's `deploy`. It may add files to `folder`."""
+        return {}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,12 +15,13 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from optroute.accuracy.gate import AccuracyGate, Tensors
+from optroute.accuracy.gate import AccuracyGate, Tensors, accuracy_text, share_of_threshold
 from optroute.backends.base import Backend, Description, Exclusive, Measurement, Request
 from optroute.backends.checking import check_cases, save_as_references
 from optroute.backends.family import BuildContext, KnobFamily
+from optroute.backends.guide import Guide
 from optroute.backends.selection import Selection
-from optroute.errors import InputError, RouteFailed
+from optroute.errors import AccuracyFailed, InputError, RouteFailed
 from optroute.hardware.gpu import Telemetry
 from optroute.measure.energy import joules_per_run
 from optroute.measure.timing import Launch, TimingOptions, time_steadily
@@ -123,6 +125,13 @@ class ModelBackend(Backend):
                 details[key] = [*details.get(key, ()), *value] if isinstance(value, list) else value
         return details
 
+    def guide(self) -> Guide | None:
+        return next(filter(None, (family.guide() for family in self.families)), None)
+
+    def deliver(self, route: Route, details: dict[str, Any], folder: Path) -> dict[str, Any]:
+        added = (family.deliver(route, folder) for family in self.families)
+        return {**details, **{key: value for keys in added for key, value in keys.items()}}
+
     def open(self, request: Request) -> Runner:
         return self.load(request.artifact, request.details, self.timing.cuda_graph, self.plugins)
 
@@ -133,12 +142,9 @@ class ModelBackend(Backend):
     def measure_loaded(self, runner: Runner, request: Request, exclusive: Exclusive) -> Measurement:
         with keeping_values_out():
             started = time.monotonic()
-            accuracy = check_cases(runner.run, self.workload.cases, self.gate, request.check)
+            accuracy = self._check(runner, request, exclusive)
             check_seconds = time.monotonic() - started
-            inputs = [tensors.load(served.inputs) for served in self.workload.traffic]
-            with exclusive():
-                shapes = list(map(partial(self._time, runner, request), self.workload.traffic, inputs))
-                clocks = runner.telemetry.snapshot() if runner.telemetry else None
+            shapes, clocks = self._time_traffic(runner, request, exclusive)
         files = request.artifact.parent.glob(f"{request.artifact.name}*")
         metrics = {
             "latency": _over_mix(shapes, "latency"),
@@ -162,6 +168,29 @@ class ModelBackend(Backend):
                 return save_as_references(runner.run, self.workload.cases, self.gate)
         except RouteFailed as failure:
             raise InputError(f"The default route cannot be the reference: {failure}. Give --references.") from None
+
+    def _check(self, runner: Runner, request: Request, exclusive: Exclusive) -> dict[str, Any] | None:
+        """A route that trades accuracy for speed is timed even if it fails, to show what a looser threshold buys."""
+        margins = (family.margin(request.route) for family in self.families if request.check == "search")
+        margin = min(filter(None, margins), default=None)
+        try:
+            report = check_cases(runner.run, self.workload.cases, self.gate, request.check)
+            if report and margin:
+                _require_margin(report, margin)
+        except AccuracyFailed as failure:
+            if margin and failure.accuracy and math.isfinite(share_of_threshold(failure.accuracy)):
+                failure.accuracy["latency"] = _over_mix(self._time_traffic(runner, request, exclusive)[0], "latency")
+            raise
+        return report
+
+    def _time_traffic(
+        self, runner: Runner, request: Request, exclusive: Exclusive
+    ) -> tuple[list[dict[str, Any]], dict[str, Any] | None]:
+        """Each shape's timing, and the GPU's clocks."""
+        inputs = [tensors.load(served.inputs) for served in self.workload.traffic]
+        with exclusive():
+            shapes = list(map(partial(self._time, runner, request), self.workload.traffic, inputs))
+            return shapes, runner.telemetry.snapshot() if runner.telemetry else None
 
     def _time(self, runner: Runner, request: Request, served: Served, inputs: Tensors) -> dict[str, Any]:
         timer = runner.timer(inputs, self.timing)
@@ -188,6 +217,15 @@ class ModelBackend(Backend):
                 outside = shape["copy_ms"] if part == "copy" and not self.timing.copies else 0
                 shape[f"{part}_share"] = min(1.0, shape[f"{part}_ms"] / (summary["median"] + outside))
         return shape
+
+
+def _require_margin(report: dict[str, Any], margin: float) -> None:
+    if share_of_threshold(report) > margin:
+        failure = AccuracyFailed(
+            f"{accuracy_text(report)}. That is over {margin:.0%} of the threshold, so the next sample could fail"
+        )
+        failure.accuracy = {**report, "passed": False}
+        raise failure
 
 
 def _over_mix(shapes: list[dict[str, Any]], figure: str) -> float:

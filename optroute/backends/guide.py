@@ -1,0 +1,31 @@
+"""The contract between the study loop and whatever knows more about some knobs than a sampler can learn."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any, Protocol
+
+from optroute.space import Route, Space
+
+
+class Tried(Protocol):
+    """A finished trial."""
+
+    @property
+    def route(self) -> Route: ...
+    @property
+    def costs(self) -> tuple[float, ...]: ...
+    @property
+    def metrics(self) -> dict[str, float]: ...
+    @property
+    def accuracy(self) -> dict[str, Any] | None: ...
+
+
+class Guide(Protocol):
+    """It runs in the parent and keeps no state, so a resumed study gives it all that it needs."""
+
+    def first(self, space: Space) -> Iterator[Route]:
+        """The routes to try before any trial has ended."""
+
+    def further(self, space: Space, trials: Sequence[Tried]) -> Iterator[Route]:
+        """The routes that the trials suggest, the most wanted first. Those that were tried are passed over."""
