@@ -39,7 +39,9 @@ class Probe:
     version: str | None
     gpu: str | None
     obstacle: str | None
-    """Why the backend cannot run here, or None if it can."""
+    """Why the backend cannot run here and how to mend that, or None if it can."""
+    builds: bool = False
+    """Whether it can build here, which is all that a dry run needs."""
 
 
 @dataclass(frozen=True)
