@@ -9,10 +9,10 @@ from typing import Annotated, Any
 
 import typer
 from pydantic.fields import FieldInfo
-from rich.markup import escape
 
 from optroute.settings import flag_of
 from optroute.settings.fields import Section
+from optroute.units import parse_duration
 
 
 def with_settings(sections: Iterable[type[Section]]) -> Callable[[Callable[..., None]], Callable[..., None]]:
@@ -45,10 +45,10 @@ def _flag(name: str, field: FieldInfo, panel: str) -> inspect.Parameter:
     metavar, repeats = field.json_schema_extra["metavar"], isinstance(field.default, list | dict)
     kind: Any = bool if metavar is None else list[str] if repeats else str
     spelling = flag_of(name) if metavar else f"{flag_of(name)}/{flag_of('no_' + name)}"
-    default = "" if repeats or field.default in (None, "") else f" Default: {_spelt(field.default)}."
+    default = "" if repeats or field.default in (None, "") else f" Default: {_default_text(field, str(metavar))}."
     option = typer.Option(
         spelling,
-        help=escape(f"{field.description}{default}"),
+        help=f"{field.description}{default}",
         metavar=str(metavar) if metavar else None,
         rich_help_panel=panel,
         show_default=False,
@@ -58,5 +58,10 @@ def _flag(name: str, field: FieldInfo, panel: str) -> inspect.Parameter:
     )
 
 
-def _spelt(default: object) -> object:
-    return ("on" if default else "off") if isinstance(default, bool) else default
+def _default_text(field: FieldInfo, example: str) -> str:
+    """As it would be typed."""
+    if isinstance(field.default, bool):
+        return "on" if field.default else "off"
+    if any(getattr(step, "func", None) is parse_duration for step in field.metadata):
+        return f"{1000 * field.default:g}ms"
+    return f"{field.default:.0%}" if example.endswith("%") else str(field.default)

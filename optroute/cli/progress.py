@@ -11,12 +11,15 @@ from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.text import Text
 
-from optroute.cli.output import changes_text, console, failures_text, say
+from optroute.cli.output import console, failures_text, say
+from optroute.cli.trial_lines import TrialLines
 from optroute.objective import Objective, goal_figures
 from optroute.study.events import Listener, Status
 from optroute.study.trial import Trial
 from optroute.text import counted, printable
 from optroute.units import format_duration
+
+_TRIALS_BETWEEN_SUMMARIES = 10
 
 
 class StderrListener(Listener):
@@ -33,6 +36,7 @@ class Progress(Listener):
     def __init__(self) -> None:
         self._status: Callable[[], Status] | None = None
         self._objective = Objective()
+        self._lines = TrialLines()
 
     @contextmanager
     def shown(self) -> Iterator[Progress]:
@@ -51,13 +55,9 @@ class Progress(Listener):
         say(f"Note: {text}", "yellow")
 
     def trial(self, trial: Trial) -> None:
-        if trial.failure:
-            outcome = f"failed ({trial.failure}: {' '.join(trial.message.split())[:160]})"
-        else:
-            outcome = self._values(trial) + ("" if trial.same_as is None else f" (same as trial {trial.same_as})")
-        state = f" | {self._summary(self._status())}" if self._status and not console.is_terminal else ""
-        line = f"Trial {trial.number}: {outcome} in {format_duration(trial.seconds)}, {changes_text(trial.changes)}"
-        say(line + state, "dim" if trial.failure else "")
+        say(self._lines.line(trial, self._objective), "dim" if trial.failure else "")
+        if self._status and not console.is_terminal and (trial.number + 1) % _TRIALS_BETWEEN_SUMMARIES == 0:
+            say(f"So far: {self._summary(self._status())}")
 
     def follow(self, status: Callable[[], Status], objective: Objective) -> None:
         self._objective, self._status = objective, status
@@ -78,8 +78,5 @@ class Progress(Listener):
         parts = [f"spent {spent}", counted(status.trials, "trial"), failures_text(status.failures)]
         if status.best:
             gain = f" ({status.gain:.3f}×, unconfirmed)" if status.gain else ""
-            parts.append(f"best {self._values(status.best)}{gain}")
+            parts.append(f"best {goal_figures(self._objective, status.best.values, status.best.metrics)}{gain}")
         return ", ".join(parts)
-
-    def _values(self, trial: Trial) -> str:
-        return goal_figures(self._objective, trial.values, trial.metrics)
