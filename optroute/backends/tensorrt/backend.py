@@ -56,10 +56,11 @@ class TensorRTBackend(ModelBackend):
     def warm_up(cls, building: bool) -> None:
         with suppress(MachineFault):  # RTX builds without a GPU.
             cuda.activate()
-        if building:
-            library.builder()
-        else:
-            library.runtime()
+        with suppress(InputError, MachineFault):  # The job meets the same error, and a probe must report it.
+            if building:
+                library.builder()
+            else:
+                library.runtime()
 
     @classmethod
     def new_config(cls) -> Any:

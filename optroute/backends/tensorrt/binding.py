@@ -54,7 +54,10 @@ class Binding:
     def fill(self, tensor: np.ndarray) -> None:
         # TensorRT 8.6 takes int32 where the model says int64.
         if self.dtype.kind == "i" and tensor.dtype != self.dtype and np.any(tensor.astype(self.dtype) != tensor):
-            raise InputError(f"Input {self.name!r} has values that the engine's {self.dtype} cannot hold. Narrow them.")
+            raise InputError(
+                f"Input {self.name!r} has values that do not fit {self.dtype}, which is the type that the engine "
+                "takes for it. Give smaller values, or use TensorRT 10 or later, which takes int64."
+            )
         self.resize(tensor.shape)[...] = tensor
 
     def size_at_run_time(self, context: Any) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from optroute.backends.tensorrt import packages
 from optroute.errors import Crashed, MachineFault, OutOfMemory
 
 _MACHINE_ERRORS = (
@@ -27,19 +28,25 @@ def driver() -> Any:
     try:
         from cuda.bindings import driver as bindings
     except ImportError as error:
-        raise MachineFault("cuda-bindings is not installed (pip install 'optroute[cuda]')") from error
+        raise MachineFault(f"cuda-bindings is not installed. Run: {packages.INSTALL_CUDA}") from error
     try:
         (status,) = bindings.cuInit(0)
     except RuntimeError as error:
         raise MachineFault("no NVIDIA driver was found") from error
+    if status == bindings.CUresult.CUDA_ERROR_NO_DEVICE:
+        raise MachineFault("the NVIDIA driver shows no GPU. Check nvidia-smi and the variable CUDA_VISIBLE_DEVICES")
     if status != bindings.CUresult.CUDA_SUCCESS:
-        raise MachineFault(f"CUDA does not start: {status.name}")
+        raise MachineFault(f"CUDA does not start ({status.name}). Run nvidia-smi, and reboot after a driver update")
     return bindings
 
 
 def call(function: str, *arguments: Any) -> Any:
     """Call the driver, and give the function's result if it has one."""
-    status, *results = getattr(driver(), function)(*arguments)
+    try:
+        status, *results = getattr(driver(), function)(*arguments)
+    except RuntimeError as missing:  # The bindings look for a function only when it is called.
+        cure = packages.cure_for_old_driver(driver_cuda()) or "Update the driver."
+        raise MachineFault(f"cuda-bindings does not find {function} in the driver. {cure}") from missing
     error = status.name.removeprefix("CUDA_ERROR_")
     if error == "CUDA_SUCCESS":
         return results[0] if results else None
@@ -54,19 +61,27 @@ def activate() -> None:
 
 
 def gpu_uuid() -> str:
-    return f"GPU-{uuid.UUID(bytes=bytes(call('cuDeviceGetUuid', call('cuDeviceGet', 0)).bytes))}"
+    """That of the GPU or of its MIG instance, without the prefix that tells the two apart."""
+    # In CUDA 12, only the second version gives a MIG instance's own. In 13 that one has the plain name.
+    function = "cuDeviceGetUuid_v2" if hasattr(driver(), "cuDeviceGetUuid_v2") else "cuDeviceGetUuid"
+    return str(uuid.UUID(bytes=bytes(call(function, call("cuDeviceGet", 0)).bytes)))
+
+
+def driver_cuda() -> str:
+    """The newest version of CUDA that the driver supports."""
+    _, version = driver().cuDriverGetVersion()
+    return f"{version // 1000}.{version % 1000 // 10}"
 
 
 def describe_gpu() -> dict[str, Any]:
     device, attributes = call("cuDeviceGet", 0), driver().CUdevice_attribute
     major = call("cuDeviceGetAttribute", attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device)
     minor = call("cuDeviceGetAttribute", attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device)
-    version = call("cuDriverGetVersion")
     return {
         "gpu": call("cuDeviceGetName", 256, device).split(b"\0")[0].decode(),
         "compute_capability": f"{major}.{minor}",
         "gpu_memory": int(call("cuDeviceTotalMem", device)),
-        "cuda": f"{version // 1000}.{version % 1000 // 10}",
+        "cuda": driver_cuda(),
     }
 
 

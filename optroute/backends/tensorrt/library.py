@@ -12,7 +12,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from optroute.errors import InputError, OutOfMemory, RouteFailed
+from optroute.backends.tensorrt import cuda, packages
+from optroute.errors import InputError, MachineFault, OptrouteError, OutOfMemory
 
 _MODULES = ("tensorrt", "tensorrt_rtx")
 _recent_errors: deque[str] = deque(maxlen=3)
@@ -26,7 +27,7 @@ def installed_module() -> str | None:
 @cache
 def tensorrt() -> Any:
     if (name := installed_module()) is None:
-        raise InputError("TensorRT is not installed. Run: pip install 'optroute[tensorrt]'")
+        raise InputError(f"TensorRT is not installed. Run: {packages.INSTALL_TENSORRT}")
     try:
         return import_module(name)
     except (ImportError, OSError) as error:
@@ -62,19 +63,39 @@ def logger() -> Any:
 
 @cache
 def builder() -> Any:
-    return tensorrt().Builder(logger())
+    return _started(tensorrt().Builder)
 
 
-def new_network() -> Any:
-    flag = getattr(tensorrt().NetworkDefinitionCreationFlag, "EXPLICIT_BATCH", None)
-    network = builder().create_network(0 if flag is None else 1 << int(flag))
+def has_strong_typing() -> bool:
+    """Whether a network can keep the model's own types. From TensorRT 11 on, every network does."""
+    return hasattr(tensorrt().NetworkDefinitionCreationFlag, "STRONGLY_TYPED")
+
+
+def new_network(strongly_typed: bool = False) -> Any:
+    known = tensorrt().NetworkDefinitionCreationFlag
+    flags = [known.STRONGLY_TYPED] if strongly_typed else []
+    if hasattr(known, "EXPLICIT_BATCH"):
+        flags.append(known.EXPLICIT_BATCH)
+    network = builder().create_network(sum(1 << int(flag) for flag in flags))
     network.name = "optroute"  # The engine holds it, and the default counts the networks of this process.
     return network
 
 
 @cache
 def runtime() -> Any:
-    return tensorrt().Runtime(logger())
+    return _started(tensorrt().Runtime)
+
+
+def _started(kind: Any) -> Any:
+    log = logger()
+    try:
+        return kind(log)
+    except TypeError as error:  # This is how the bindings say that TensorRT could not start CUDA.
+        fault = failure(MachineFault, f"TensorRT {version()} cannot start on this GPU")
+        cure = packages.cure_for_old_driver(cuda.driver_cuda()) or (
+            "Check that the GPU has free memory, and that this TensorRT supports the GPU and its driver."
+        )
+        raise type(fault)(f"{str(fault).rstrip('.')}. {cure}") from error
 
 
 def take_errors() -> str:
@@ -89,7 +110,7 @@ def myelin_runs() -> int:
     return _myelin_runs
 
 
-def failure(kind: type[RouteFailed], what: str) -> RouteFailed:
+def failure(kind: type[OptrouteError], what: str) -> OptrouteError:
     """TensorRT returns None or False, and gives the reason only to its logger."""
     reasons = take_errors()
     if "outofmemory" in reasons.lower().replace(" ", ""):

@@ -42,5 +42,6 @@ def profile_for(profiles: Sequence[Profile], shapes: Shapes) -> int:
     name = next(name for name, shape in shapes.items() if not general.accepts({name: shape}))
     raise InputError(
         f"Input {name!r} is {format_shape(shapes[name])}, and the engine accepts "
-        f"{format_shape(general.smallest[name])} to {format_shape(general.largest[name])}. Tune for a wider range."
+        f"{format_shape(general.smallest[name])} to {format_shape(general.largest[name])}. "
+        "Tune again with --min-shapes and --max-shapes that cover it."
     )

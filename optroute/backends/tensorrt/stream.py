@@ -6,49 +6,49 @@ from collections.abc import Callable
 from itertools import pairwise
 from typing import Any
 
-from optroute.backends.tensorrt.cuda import call, driver
+from optroute.backends.tensorrt import cuda
 from optroute.errors import RouteFailed
 
 
 class Stream:
     def __init__(self) -> None:
         self._events: list[Any] = []
-        self.handle = call("cuStreamCreate", driver().CUstream_flags.CU_STREAM_NON_BLOCKING.value)
+        self.handle = cuda.call("cuStreamCreate", cuda.driver().CUstream_flags.CU_STREAM_NON_BLOCKING.value)
 
     def wait(self) -> None:
-        call("cuStreamSynchronize", self.handle)
+        cuda.call("cuStreamSynchronize", self.handle)
 
     def time(self, work: Callable[[], object], runs: int) -> list[float]:
         """The milliseconds of each run. Runs are queued back to back, so the GPU does not wait for Python."""
-        self._events += [call("cuEventCreate", 0) for _ in range(runs + 1 - len(self._events))]
+        self._events += [cuda.call("cuEventCreate", 0) for _ in range(runs + 1 - len(self._events))]
         events = self._events[: runs + 1]
-        call("cuEventRecord", events[0], self.handle)
+        cuda.call("cuEventRecord", events[0], self.handle)
         for event in events[1:]:
             work()
-            call("cuEventRecord", event, self.handle)
+            cuda.call("cuEventRecord", event, self.handle)
         self.wait()
-        return [call("cuEventElapsedTime", start, end) for start, end in pairwise(events)]
+        return [cuda.call("cuEventElapsedTime", start, end) for start, end in pairwise(events)]
 
     def capture(self, work: Callable[[], object]) -> Any | None:
         """The work as a graph ready to launch, or None if it cannot be captured."""
-        cuda = driver()
-        call("cuStreamBeginCapture", self.handle, cuda.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL)
+        driver = cuda.driver()
+        cuda.call("cuStreamBeginCapture", self.handle, driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL)
         try:
             work()
             enqueued = True
         except RouteFailed:
             enqueued = False
-        status, graph = cuda.cuStreamEndCapture(self.handle)
-        if status != cuda.CUresult.CUDA_SUCCESS:
+        status, graph = driver.cuStreamEndCapture(self.handle)
+        if status != driver.CUresult.CUDA_SUCCESS:
             return None
         try:
-            return call("cuGraphInstantiate", graph, 0) if enqueued else None
+            return cuda.call("cuGraphInstantiate", graph, 0) if enqueued else None
         except RouteFailed:
             return None
         finally:
-            cuda.cuGraphDestroy(graph)
+            driver.cuGraphDestroy(graph)
 
     def close(self) -> None:
         for event in self._events:
-            driver().cuEventDestroy(event)
-        driver().cuStreamDestroy(self.handle)
+            cuda.driver().cuEventDestroy(event)
+        cuda.driver().cuStreamDestroy(self.handle)
