@@ -12,7 +12,7 @@ _NO_DEVICE = 100
 
 
 class Telemetry:
-    """One GPU, by NVML's index or by UUID. Readings that NVML cannot give are None."""
+    """One GPU or MIG instance, by NVML's index or by UUID. Readings that NVML cannot give are None."""
 
     def __init__(self, gpu: str) -> None:
         self._nvml: Any = None
@@ -22,32 +22,36 @@ class Telemetry:
             return
         try:
             pynvml.nvmlInit()
-            if gpu.isdecimal():
-                self._handle = pynvml.nvmlDeviceGetHandleByIndex(int(gpu))
-            else:
-                self._handle = pynvml.nvmlDeviceGetHandleByUUID(gpu)
+            self._device, self._is_mig = _find(pynvml, gpu)
+            # Clocks belong to the whole card.
+            self._card = (
+                pynvml.nvmlDeviceGetDeviceHandleFromMigDeviceHandle(self._device) if self._is_mig else self._device
+            )
         except pynvml.NVMLError:
             return
         self._nvml = pynvml
 
     def name(self) -> str | None:
-        return self._read(lambda nvml: nvml.nvmlDeviceGetName(self._handle))
+        return self._read(lambda nvml: nvml.nvmlDeviceGetName(self._device))
 
     def driver(self) -> str | None:
         return self._read(lambda nvml: nvml.nvmlSystemGetDriverVersion())
 
     def joules(self) -> float | None:
-        return self._read(lambda nvml: nvml.nvmlDeviceGetTotalEnergyConsumption(self._handle) / 1000)
+        """None for a MIG instance, since the card has one counter for the work of all its instances."""
+        return self._read(
+            lambda nvml: None if self._is_mig else nvml.nvmlDeviceGetTotalEnergyConsumption(self._card) / 1000
+        )
 
     def snapshot(self) -> dict[str, Any] | None:
         """Clocks and the reasons for which they are held down."""
         if self._nvml is None:
             return None
-        reasons = self._read(lambda nvml: nvml.nvmlDeviceGetCurrentClocksThrottleReasons(self._handle))
+        reasons = self._read(lambda nvml: nvml.nvmlDeviceGetCurrentClocksThrottleReasons(self._card))
         throttled = None if reasons is None else sorted({why for bit, why in _THROTTLE_BITS.items() if reasons & bit})
         return {
-            "sm_mhz": self._read(lambda nvml: nvml.nvmlDeviceGetClockInfo(self._handle, nvml.NVML_CLOCK_SM)),
-            "memory_mhz": self._read(lambda nvml: nvml.nvmlDeviceGetClockInfo(self._handle, nvml.NVML_CLOCK_MEM)),
+            "sm_mhz": self._read(lambda nvml: nvml.nvmlDeviceGetClockInfo(self._card, nvml.NVML_CLOCK_SM)),
+            "memory_mhz": self._read(lambda nvml: nvml.nvmlDeviceGetClockInfo(self._card, nvml.NVML_CLOCK_MEM)),
             "throttled_by": throttled,
         }
 
@@ -60,16 +64,31 @@ class Telemetry:
             return None
 
 
+def _find(nvml: Any, gpu: str) -> tuple[Any, bool]:
+    """Its handle, and whether it is a MIG instance. CUDA gives a UUID without the prefix that NVML needs."""
+    if gpu.isdecimal():
+        return nvml.nvmlDeviceGetHandleByIndex(int(gpu)), False
+    if gpu.startswith(("GPU-", "MIG-")):
+        return nvml.nvmlDeviceGetHandleByUUID(gpu), gpu.startswith("MIG-")
+    try:
+        return _find(nvml, f"GPU-{gpu}")
+    except nvml.NVMLError:
+        return _find(nvml, f"MIG-{gpu}")
+
+
 def visible_gpu() -> str:
     """The GPU that a CUDA program started from here uses unless it chooses another."""
     return os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0].strip()
 
 
+def has_driver() -> bool:
+    """Whether this machine has an NVIDIA driver. Asking does not start CUDA."""
+    return _driver() is not None
+
+
 def gpu_kind() -> str | None:
     """The name of the first visible GPU. Empty if there is none, and None where no driver can tell."""
-    try:
-        driver = ctypes.CDLL("libcuda.so.1")
-    except OSError:
+    if (driver := _driver()) is None:
         return None
     if status := driver.cuInit(0):
         return "" if status == _NO_DEVICE else None
@@ -77,3 +96,10 @@ def gpu_kind() -> str | None:
     if driver.cuDeviceGet(ctypes.byref(device), 0) or driver.cuDeviceGetName(name, len(name), device):
         return None
     return name.value.decode(errors="replace")
+
+
+def _driver() -> ctypes.CDLL | None:
+    try:
+        return ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return None

@@ -3,6 +3,8 @@
 import time
 
 WATTS, UPDATES_A_SECOND = 200, 50
+CARD, INSTANCE = "GPU-c0", "MIG-1a"
+NVML_CLOCK_SM, NVML_CLOCK_MEM = 1, 2
 
 
 class NVMLError(Exception):
@@ -20,11 +22,31 @@ def nvmlDeviceGetHandleByIndex(index):
 
 
 def nvmlDeviceGetHandleByUUID(uuid):
-    raise NVMLError
+    if uuid not in (CARD, INSTANCE):
+        raise NVMLError
+    return uuid
+
+
+def nvmlDeviceGetDeviceHandleFromMigDeviceHandle(handle):
+    if handle != INSTANCE:
+        raise NVMLError
+    return CARD
 
 
 def nvmlDeviceGetName(handle):
-    return "synthetic"
+    return "synthetic MIG" if handle == INSTANCE else "synthetic"
+
+
+def nvmlDeviceGetClockInfo(handle, clock):
+    if handle == INSTANCE:
+        raise NVMLError
+    return 1000 * clock
+
+
+def nvmlDeviceGetCurrentClocksThrottleReasons(handle):
+    if handle == INSTANCE:
+        raise NVMLError
+    return 0
 
 
 def nvmlSystemGetDriverVersion():
