@@ -3,15 +3,13 @@
 import json
 import os
 from importlib import import_module
-from importlib.util import find_spec
 from unittest import mock
 from weakref import WeakKeyDictionary
-
-import pytest
 
 from optroute.families.build_routes import variable
 from optroute.space.catalogue import Catalogue
 from tests.support.program import ROOT
+from tests.support.versions import Double, bindings_folder, only_rtx, pretend
 
 _ENTRIES = [
     ("-fuse", "[on|off]", "on", "Join neighbouring layers."),
@@ -52,8 +50,8 @@ def give_routes(tensorrt, dropping="", patch=setattr):
 
 
 def with_routes(monkeypatch, dropping=""):
-    """For this process."""
-    only_rtx()
+    """TensorRT 11.1, for this process."""
+    pretend("11.1", monkeypatch)
     return give_routes(import_module("tensorrt_rtx"), dropping, monkeypatch.setattr)
 
 
@@ -76,7 +74,13 @@ def without_routes(monkeypatch, folder):
 
 
 def environment_with_routes(folder, dropping=""):
-    return _environment(folder, f"give_routes(tensorrt_rtx, {dropping!r})")
+    bindings_folder("11.1")
+    return _environment(folder, f"become_11_1(tensorrt_rtx, {dropping!r})")
+
+
+def become_11_1(tensorrt, dropping):
+    Double("11.1")
+    give_routes(tensorrt, dropping)
 
 
 def environment_without_routes(folder):
@@ -92,8 +96,3 @@ def _environment(folder, call):
         "sys.modules['tensorrt'] = tensorrt_rtx\n"
     )
     return {"PYTHONPATH": os.pathsep.join([str(folder / "double"), str(ROOT)]), "CUDA_VISIBLE_DEVICES": ""}
-
-
-def only_rtx():
-    if find_spec("tensorrt") or not find_spec("tensorrt_rtx"):
-        pytest.skip("this needs TensorRT-RTX as the only TensorRT")

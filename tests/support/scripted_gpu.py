@@ -1,4 +1,4 @@
-"""Studies in this process. TensorRT-RTX builds each engine, and a scripted GPU stands in to run it."""
+"""Studies in this process. TensorRT-RTX builds each engine as 11.1, and a scripted GPU stands in to run it."""
 
 from dataclasses import dataclass, field
 from itertools import count
@@ -7,11 +7,12 @@ from pathlib import Path
 import numpy as np
 
 from optroute.backends.model import Runner, Timer
-from optroute.backends.tensorrt import cuda, library, probe
+from optroute.backends.tensorrt import library, probe
 from optroute.backends.tensorrt.backend import TensorRTBackend
 from optroute.workers.device import InlineDevice
 from optroute.workers.local.device import LocalDevice
 from tests.support import models
+from tests.support.cuda_driver import Driver
 from tests.support.routes import with_routes
 
 
@@ -34,8 +35,7 @@ class ScriptedGpu:
         monkeypatch.setattr(LocalDevice, "run", InlineDevice.run)
         monkeypatch.setattr(LocalDevice, "keep_ready", InlineDevice.keep_ready)
         monkeypatch.setattr(LocalDevice, "capacity", InlineDevice.capacity)
-        monkeypatch.setattr(cuda, "describe_gpu", lambda: {"gpu": "scripted"})
-        monkeypatch.setattr(cuda, "gpu_uuid", lambda: "GPU-0")
+        Driver().install(monkeypatch.setattr)
         monkeypatch.setattr(probe, "runs_an_engine", lambda: True)
         monkeypatch.setattr(TensorRTBackend, "open", lambda _, request: gpu.open(request.route, request.artifact))
         return gpu
@@ -53,8 +53,8 @@ def _numbered(new_network):
     """The double's routes do nothing to an engine, so the network's name makes each one a file of its own."""
     numbers = count()
 
-    def numbered():
-        network = new_network()
+    def numbered(*arguments, **keywords):
+        network = new_network(*arguments, **keywords)
         network.name = f"network {next(numbers)}"
         return network
 
