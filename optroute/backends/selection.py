@@ -12,6 +12,7 @@ from optroute.backends.base import Description
 from optroute.backends.family import Declaration, KnobFamily
 from optroute.errors import InputError
 from optroute.space import Knob, Space, Value
+from optroute.space.narrowing import narrowed
 from optroute.text import suggestion
 
 
@@ -40,14 +41,19 @@ class Selection:
         self._refuse_numerics([knob for name, knob in optional.items() if name not in left_out])
         notes = [note for part in parts for note in part.notes]
         if unsafe and not listed:
-            notes.append(f"Left out as unsafe, unless --include names them: {' '.join(sorted(unsafe))}")
+            notes.append(
+                "These knobs can give wrong results, so they are searched only if --include names them: "
+                + " ".join(sorted(unsafe))
+            )
         if unchecked and not listed:
-            notes.append(f"Left out because accuracy is not checked: {' '.join(sorted(unchecked))}")
+            notes.append(
+                "Accuracy is not checked, so these knobs, which change the outputs, are not searched: "
+                + " ".join(sorted(unchecked))
+            )
+        knobs = [knob for part in parts for knob in (*part.optional, *part.knobs)]
+        space = Space(knobs, forbid=(rule for part in parts for rule in part.forbid))
         return Description(
-            Space(
-                (knob for part in parts for knob in (*part.optional, *part.knobs) if knob.name not in left_out),
-                forbid=(rule for part in parts for rule in part.forbid),
-            ),
+            _without(space, left_out),
             environment={name: value for part in parts for name, value in part.environment.items()},
             first=(*(r for part in parts for r in part.first), *(r for part in parts for r in part.guesses)),
             cheap=tuple(route for part in parts for route in part.cheap),
@@ -61,8 +67,8 @@ class Selection:
         ]
         if moving and not self.checks_accuracy:
             raise InputError(
-                f"{moving[0]} changes numerics, so it is searched only behind the accuracy check. Turn the check on, "
-                "or fix the knob at one value."
+                f"{moving[0]} can change the outputs, so it is searched only behind the accuracy check, which is off. "
+                "Leave out --check-against=nothing, or give the knob one value with --pin."
             )
 
 
@@ -72,6 +78,15 @@ def _weighed(parts: list[Declaration]) -> list[Declaration]:
         replace(part, optional=[knob.replace(prior=knob.prior * scale) for knob in part.optional])
         for part, scale in zip(parts, scales, strict=True)
     ]
+
+
+def _without(space: Space, left_out: set[str]) -> Space:
+    """A knob that is left out has its default, which decides its part of a forbidden combination."""
+    rules = narrowed(space, {name: space[name].default for name in left_out}).forbid if left_out else space.forbid
+    return Space(
+        (knob for knob in space if knob.name not in left_out),
+        forbid=({name: values for name, values in rule.items() if name not in left_out} for rule in rules),
+    )
 
 
 def _matching(pattern: str, optional: Mapping[str, Knob]) -> list[str]:

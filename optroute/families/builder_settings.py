@@ -22,12 +22,14 @@ from optroute.backends.tensorrt.config import (
 )
 from optroute.errors import BuildFailed
 from optroute.space import Knob, Route
+from optroute.space.space import Rule
 from optroute.workload.types import Workload
 
 if TYPE_CHECKING:
     from optroute.settings import Settings
 
 _STREAMS, _LEVEL = "max_aux_streams", "builder_optimization_level"
+_TILING, _L2_LIMIT = "tiling_optimization_level", "l2_limit_for_tiling"
 _EXTERNAL_KERNELS = ("tactics:cublas", "tactics:cublas_lt", "tactics:cudnn")
 _SWITCH = (False, True)
 _TABLE: tuple[tuple[Setting, Knob], ...] = (
@@ -52,7 +54,11 @@ _TABLE: tuple[tuple[Setting, Knob], ...] = (
     ),
     (
         SizeAttribute("l2_limit_for_tiling"),
-        Knob("l2_limit_for_tiling", [UNLIMITED, "2MiB", "8MiB", "24MiB"], help="L2 cache that tiles aim to fit"),
+        Knob(
+            "l2_limit_for_tiling",
+            [UNLIMITED, "2MiB", "8MiB", "24MiB"],
+            help="L2 cache that tiles aim to fit, if tiling is on",
+        ),
     ),
     (Pool("WORKSPACE"), Knob("workspace", [UNLIMITED, "256MiB", "2GiB"], help="Scratch memory that a layer may use")),
     (
@@ -109,7 +115,7 @@ class BuilderSettings(KnobFamily):
                 knobs.append(knob.replace(values=dict.fromkeys(values), default=default))
         streams = [knob for knob in knobs if knob.name == _STREAMS and self.times_kernels and not library.is_rtx()]
         cheap = [{_STREAMS: value} for knob in streams for value in reversed(knob.values) if value != knob.default]
-        return Declaration(optional=knobs, cheap=cheap)
+        return Declaration(optional=knobs, cheap=cheap, forbid=_limits_without_tiling(knobs, selection))
 
     def configure(self, build: BuildContext, route: Route) -> dict[str, Any]:
         return {"python": apply_settings(build.config, route)}
@@ -122,11 +128,20 @@ class BuilderSettings(KnobFamily):
         return {**key, _LEVEL: 3} if shared and route.get(_LEVEL) == 4 else key
 
 
+def _limits_without_tiling(knobs: list[Knob], selection: Selection) -> list[Rule]:
+    """The L2 limit does nothing while tiling is off. A value that the user names is still allowed, as trtexec does."""
+    named = {UNLIMITED, *(str(value).strip() for value in selection.named.get(_L2_LIMIT, ()))}
+    idle = [value for knob in knobs if knob.name == _L2_LIMIT for value in knob.values if value not in named]
+    return [{_TILING: "NONE", _L2_LIMIT: idle}] if idle else []
+
+
 def apply_settings(config: Any, route: Route) -> list[str]:
     """Set what differs from the defaults, and read it back. Gives the same as Python statements."""
     wanted = [(setting, knob.name, route[knob.name]) for setting, knob in _TABLE if knob.name in route]
     statements = [setting.write(config, value) for setting, _, value in wanted if not setting.holds(config, value)]
     for setting, name, value in wanted:
         if not setting.holds(config, value):
-            raise BuildFailed(f"TensorRT ignored {name}={value} and kept {setting.read(config)}")
+            raise BuildFailed(
+                f"TensorRT ignored {name}={value} and kept {setting.read(config)}. Give a value that it takes."
+            )
     return statements

@@ -72,7 +72,8 @@ class EngineRunner(Runner):
 
     def memory(self) -> int:
         """Counted from the engine, since the device's free memory also moves with the neighbours' builds."""
-        scratch = getattr(self._engine, "device_memory_size_v2", None) or self._engine.device_memory_size
+        has_v2 = hasattr(self._engine, "device_memory_size_v2")
+        scratch = self._engine.device_memory_size_v2 if has_v2 else self._engine.device_memory_size
         return self._weight_bytes + scratch + sum(binding.buffer.capacity for binding in self._bindings)
 
     def close(self) -> None:
@@ -173,4 +174,4 @@ class EngineRunner(Runner):
     @staticmethod
     def _require(accepted: bool, what: str) -> None:
         if not accepted:
-            raise library.failure(Crashed, f"TensorRT refused the {what}")
+            raise library.failure(Crashed, f"TensorRT refused to set the engine's {what}")
