@@ -24,7 +24,7 @@ def open_devices(stack: ExitStack, settings: DeviceSettings, need: Need, pause_b
     if settings.ray and settings.devices:
         raise InputError("--devices names GPUs of this machine, and --ray takes those of a cluster. Give one of them.")
     if need == "cpu" and settings.devices:
-        raise InputError("--devices names GPUs, and ONNX Runtime runs on the CPU. Leave it out.")
+        raise InputError("--devices names GPUs, but the backend ONNX Runtime runs on the CPU. Leave out --devices.")
     if settings.ray:
         devices = _on_cluster(stack, settings.ray, need, pause_builds)
     else:
@@ -49,14 +49,14 @@ def _check_kinds(devices: list[Device]) -> None:
         raise InputError(f"The driver finds no {absent[0]}. `nvidia-smi -L` lists the GPUs that --devices can name.")
     if len(set(filter(None, kinds))) > 1:
         found = ", ".join(f"{device.name} is {kind}" for device, kind in zip(devices, kinds, strict=True))
-        raise InputError(f"Timings on unlike GPUs do not compare: {found}. Use GPUs of one kind.")
+        raise InputError(f"Timings from different kinds of GPU cannot be compared: {found}. Use GPUs of one kind.")
 
 
 def _visible(wanted: list[str]) -> list[str]:
     """What `CUDA_VISIBLE_DEVICES` must say for a worker to see only that GPU."""
     numbers = [int(name) for name in wanted if name.isdecimal()]
     if len(set(numbers)) < len(wanted):
-        raise InputError(f"Cannot read --devices {','.join(wanted)}. Give different GPU numbers, like 0,1.")
+        raise InputError(f"Cannot read --devices {','.join(wanted)}. Give the number of each GPU once, like 0,1.")
     if (variable := os.environ.get("CUDA_VISIBLE_DEVICES")) is None:
         return list(map(str, numbers))
     # CUDA reads the list only as far as its first invalid entry.
@@ -64,6 +64,6 @@ def _visible(wanted: list[str]) -> list[str]:
     if beyond := [number for number in numbers if number >= len(visible)]:
         raise InputError(
             f"There is no GPU {beyond[0]}: CUDA_VISIBLE_DEVICES={variable} shows {len(visible)}. "
-            "Count --devices within it, from 0."
+            "In --devices, 0 is the first GPU of that list."
         )
     return [visible[number] for number in numbers]

@@ -22,7 +22,10 @@ _PREFIX = "profile:"
 _EXACT = f"{_PREFIX}exact:"
 _TUNED_FOR = f"{_PREFIX}tuned_for"
 _MOST_EXACT_CANDIDATES = 8
-_ONE_SHAPE = "With one shape there is no profile plan to search. Give a range with --min-shapes and --max-shapes."
+_ONE_SHAPE = (
+    "--profiles has no effect, since an engine for one shape has no profile plan to search. "
+    "Give a range of shapes with --min-shapes and --max-shapes."
+)
 
 
 @dataclass(frozen=True)
@@ -43,7 +46,10 @@ class Profiles(KnobFamily):
         favoured = workload.traffic[0].shapes
         if settings.opt_shapes is not None:
             if settings.profiles:
-                raise InputError("--profiles searches the shape that --opt-shapes fixes. Leave one out.")
+                raise InputError(
+                    "--opt-shapes fixes the shape that the engine is optimised for, and --profiles searches for "
+                    "that shape. Give only one of the two."
+                )
             favoured = read_shapes(workload.model, settings.opt_shapes, favoured)
             Range(workload.smallest, workload.largest).require(favoured, "--opt-shapes")
         served = {each.label: each.shapes for each in workload.traffic}
@@ -59,7 +65,7 @@ class Profiles(KnobFamily):
         if self.general.smallest == self.general.largest:
             return Declaration(warnings=[_ONE_SHAPE])
         candidates = self._opt_candidates(self.general)
-        tuned_for = Knob(_TUNED_FOR, candidates, help="The shape that the general profile favours", group="profiles")
+        tuned_for = Knob(_TUNED_FOR, candidates, help="The opt shape of the profile for all shapes", group="profiles")
         names = [_EXACT + label for label in self.served][: _MOST_EXACT_CANDIDATES if self.most > 1 else 0]
         exact = [
             Knob(name, [False, True], help="A profile for this shape alone", prior=4, group="profiles")

@@ -34,16 +34,25 @@ class TensorRTSettings(Section):
     )
     plugins: Files = option([], "A plugin library to load.", "FILE")
     opt_shapes: ShapeText | None = option(
-        None, "The shape that the general profile favours. Otherwise the one served most.", "NAME:8x128,..."
+        None,
+        "The shape that a dynamic engine is optimised for. By default, the one with the most traffic.",
+        "NAME:8x128,...",
     )
     routes: str | None = option(
         None, "Search only these build-route knobs, in trtexec's grammar.", "'-a=[on|off] -b=2'"
     )
-    routes_file: File | None = option(None, "The same from a file.", "FILE")
+    routes_file: File | None = option(None, "Read the expression of --routes from this file.", "FILE")
     route_variable: bool = option(
         True, "Before TensorRT 11.1, pass build routes through a variable that NVIDIA does not document."
     )
-    include: Texts = option([], "Search the matching knobs too: unsafe ones, or ones that --routes lacks.", "PATTERN")
+    include: Texts = option(
+        [],
+        "Also search the knobs that match, even if they can give wrong results or --routes leaves them out.",
+        "PATTERN",
+    )
     profiles: Count | None = option(
-        None, "Search the profile plan, with at most so many profiles.", "N", le=_MOST_PROFILES
+        None,
+        "Try extra optimisation profiles for common shapes, with at most N profiles in the engine.",
+        "N",
+        le=_MOST_PROFILES,
     )
