@@ -15,6 +15,8 @@ class Sample(NamedTuple):
     outputs: Tensors
     reference: Tensors
     inputs: Tensors = MappingProxyType({})
+    earlier: tuple[Tensors, ...] = ()
+    """The smaller outputs of the references before this one. The gate fills it in."""
 
 
 class Difference(NamedTuple):
@@ -26,3 +28,8 @@ class Difference(NamedTuple):
 
 class Mismatch(Exception):
     """An output cannot be right, whatever the threshold. The message holds none of its values."""
+
+
+def index_text(places: Mapping[int, object], dimensions: int) -> str:
+    """As NumPy would index these places, given by axis."""
+    return f"[{', '.join(str(places.get(axis, ':')) for axis in range(dimensions))}]"

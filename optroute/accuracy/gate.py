@@ -3,15 +3,21 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 from optroute.accuracy.comparison import Difference, Mismatch, Sample
 from optroute.accuracy.comparison import Tensors as Tensors
-from optroute.accuracy.metrics import difference
+from optroute.accuracy.metrics import DEFAULT_METRIC, FORMER_DEFAULT_METRIC, difference
+from optroute.accuracy.vacuous import vacuous_text
 from optroute.errors import AccuracyFailed
 from optroute.text import counted
+
+Findings = dict[str, dict[str, Any]]
+_EARLIER_SAMPLES = 15
+_LARGEST_EARLIER = 2**14
 
 
 class Rule(Protocol):
@@ -38,35 +44,45 @@ class Tolerance:
     def outputs(self) -> list[str]:
         return [self.output]
 
+    @property
+    def sees_every_part(self) -> bool:
+        return self.metric in (DEFAULT_METRIC, "exact", "set")
+
     def describe(self) -> dict[str, Any]:
         return {"metric": self.metric, "threshold": self.threshold, **self.options}
 
     def compare(self, sample: Sample) -> Difference:
-        actual, expected = sample.outputs[self.output], sample.reference[self.output]
-        return difference(self.metric, actual, expected, sample.inputs, **self.options)
+        return difference(self.metric, self.output, sample, **self.options)
 
 
 @dataclass(frozen=True)
 class AccuracyGate:
     rules: Mapping[str, Rule]
     """By the output that each is for, or a name in brackets for one that takes several."""
+    vacuous: Mapping[str, str] = field(default_factory=dict)
+    """Why an output's reference proves nothing, for those that do not."""
 
     def report(self, samples: Iterable[Sample]) -> dict[str, Any]:
         """The worst error under each rule, whether or not it passes."""
-        findings: dict[str, list[dict[str, Any]]] = {name: [] for name in self.rules}
-        count = 0
-        for sample in samples:
-            for name, rule in self.rules.items():
-                findings[name].append({**_finding(rule, sample), "sample": count})
-            count += 1
-        worst = {name: max(found, key=_badness) for name, found in findings.items() if found}
-        return {"samples": count, "passed": all(finding["passed"] for finding in worst.values()), "outputs": worst}
+        stricter = _under_todays_default(self.rules)
+        findings = [
+            (_findings(self.rules, sample, number), _findings(stricter, sample, number))
+            for number, sample in enumerate(with_earlier(samples))
+        ]
+        worst, advice = _worst([own for own, _ in findings]), _worst([other for _, other in findings])
+        passed = all(finding["passed"] for finding in worst.values())
+        cautions = vacuous_text(self.vacuous)
+        if passed and (refusal := _failures_text(advice)):
+            cautions.append(f"Today's default rule would refuse this result: {refusal}")
+        return {"samples": len(findings), "passed": passed, "outputs": worst} | (
+            {"cautions": cautions} if cautions else {}
+        )
 
     def judge(self, samples: Iterable[Sample]) -> dict[str, Any]:
         """The report, or `AccuracyFailed` if an error is too big."""
         report = self.report(samples)
-        if failed := [_in_words(name, found) for name, found in report["outputs"].items() if not found["passed"]]:
-            failure = AccuracyFailed("; ".join(failed[:3]) + (f"; and {len(failed) - 3} more" if failed[3:] else ""))
+        if not report["passed"]:
+            failure = AccuracyFailed(_failures_text(report["outputs"]))
             failure.accuracy = report
             raise failure
         return report
@@ -81,6 +97,44 @@ def accuracy_text(report: dict[str, Any]) -> str:
     """A passed check, by the rule that came nearest to its threshold."""
     name, worst = max(report["outputs"].items(), key=lambda item: item[1]["error"] / (item[1]["threshold"] or 1))
     return f"{_in_words(name, worst)}, at worst over {counted(report['samples'], 'sample')}"
+
+
+def cautions_text(report: dict[str, Any]) -> str:
+    """Sentences to follow `accuracy_text`, each with a space before it, on why a pass means less than it seems to."""
+    return "".join(f" {caution}." for caution in report.get("cautions", ()))
+
+
+def passes(rule: Rule, sample: Sample) -> bool:
+    return _finding(rule, sample)["passed"]
+
+
+def _under_todays_default(rules: Mapping[str, Rule]) -> dict[str, Rule]:
+    return {
+        name: replace(rule, metric=DEFAULT_METRIC)
+        for name, rule in rules.items()
+        if isinstance(rule, Tolerance) and rule.metric == FORMER_DEFAULT_METRIC
+    }
+
+
+def with_earlier(samples: Iterable[Sample]) -> Iterator[Sample]:
+    earlier: deque[Tensors] = deque(maxlen=_EARLIER_SAMPLES)
+    for sample in samples:
+        yield sample._replace(earlier=tuple(earlier))
+        earlier.append({name: tensor for name, tensor in sample.reference.items() if tensor.size <= _LARGEST_EARLIER})
+
+
+def _findings(rules: Mapping[str, Rule], sample: Sample, number: int) -> Findings:
+    return {name: {**_finding(rule, sample), "sample": number} for name, rule in rules.items()}
+
+
+def _worst(by_sample: list[Findings]) -> Findings:
+    names = by_sample[0] if by_sample else ()
+    return {name: max((findings[name] for findings in by_sample), key=_badness) for name in names}
+
+
+def _failures_text(findings: Findings) -> str:
+    failed = [_in_words(name, finding) for name, finding in findings.items() if not finding["passed"]]
+    return "; ".join(failed[:3]) + (f"; and {len(failed) - 3} more" if failed[3:] else "")
 
 
 def _share(finding: dict[str, Any]) -> float:
@@ -101,7 +155,12 @@ def _finding(rule: Rule, sample: Sample) -> dict[str, Any]:
         return {**finding, "error": None, "passed": False, "problem": str(mismatch)}
     # As in trtexec, an error equal to the threshold fails. It is rounded because an exact one can give a value away.
     passed = error == 0 or error < finding["threshold"]
-    return {**finding, "error": float(f"{error:.3g}"), "passed": passed, **({"part": part} if part and error else {})}
+    return {
+        **finding,
+        "error": float(f"{error:.3g}"),
+        "passed": passed,
+        **({"part": part} if part and not passed else {}),
+    }
 
 
 def _badness(finding: dict[str, Any]) -> tuple[bool, float]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,13 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from optroute.accuracy.comparison import Difference, Mismatch, Tensors
+from optroute.accuracy.comparison import Difference, Mismatch, Sample
+from optroute.accuracy.norms import relative_l2, row_l2
+from optroute.accuracy.parts import part_l2, without_masks
 from optroute.accuracy.pooled_cosine import pooled_cosine
 from optroute.errors import InputError
 from optroute.text import suggestion
 
-_LAST_AXIS_ALLOWANCE = 5
-_SCALE_OF_ZEROS = 1e-3
+DEFAULT_METRIC = "part-l2"
+FORMER_DEFAULT_METRIC = "row-l2"
 
 
 def _l0(actual: np.ndarray, expected: np.ndarray, atol: float, rtol: float) -> float:
@@ -27,26 +28,6 @@ def _l0(actual: np.ndarray, expected: np.ndarray, atol: float, rtol: float) -> f
 def _cos(actual: np.ndarray, expected: np.ndarray) -> float:
     divisor = np.linalg.norm(actual) * np.linalg.norm(expected)
     return 1.0 if divisor < 1e-12 else float(np.maximum(0, 1 - np.vdot(actual, expected) / divisor))
-
-
-def _relative_l2(actual: np.ndarray, expected: np.ndarray) -> float:
-    return float(np.linalg.norm(actual - expected) / (np.linalg.norm(expected) or _SCALE_OF_ZEROS))
-
-
-def _row_l2(actual: np.ndarray, expected: np.ndarray) -> float:
-    """The worst item of the batch. A vector along the last axis counts too, with more allowance as it is noisier."""
-    items = _worst_row(actual, expected, len(expected))
-    if expected.ndim < 3:
-        return items
-    vectors = _worst_row(actual, expected, expected.size // expected.shape[-1])
-    return float(np.maximum(items, vectors / _LAST_AXIS_ALLOWANCE))
-
-
-def _worst_row(actual: np.ndarray, expected: np.ndarray, rows: int) -> float:
-    errors, norms = (np.linalg.norm(tensor.reshape(rows, -1), axis=1) for tensor in (actual - expected, expected))
-    # Rounding errors do not shrink with a row that happens to be near zero, as short rows often are.
-    floor = min(norms.mean() * max(0.25, 1.5 / math.sqrt(expected.size / rows)), norms.max()) or _SCALE_OF_ZEROS
-    return float(np.max(errors / np.maximum(norms, floor)))
 
 
 def _top_k(actual: np.ndarray, expected: np.ndarray, k: int, axis: int) -> float:
@@ -80,11 +61,14 @@ class Metric:
     for_any_type: bool = True
     any_length: bool = False
     takes_inputs: bool = False
+    by_parts: bool = False
+    """Whether it tells masks from values, and learns the scale of a part from earlier samples too."""
 
 
 METRICS = {
-    "row-l2": Metric(_row_l2, 0.03, for_any_type=False),
-    "relative-l2": Metric(_relative_l2, 0.01, for_any_type=False),
+    "part-l2": Metric(part_l2, 0.03, for_any_type=False, by_parts=True),
+    "row-l2": Metric(row_l2, 0.03, for_any_type=False),
+    "relative-l2": Metric(relative_l2, 0.01, for_any_type=False),
     "pooled-cos": Metric(pooled_cosine, 0.001, (("mask", None),), for_any_type=False, takes_inputs=True),
     "top-k": Metric(_top_k, 0.0, (("k", 1), ("axis", -1)), compares=True, for_any_type=False),
     "exact": Metric(lambda actual, expected: np.mean((actual != expected) & (expected == expected)), 0, compares=True),
@@ -130,21 +114,32 @@ def require_alike(actual: np.ndarray, expected: np.ndarray) -> None:
         raise Mismatch("lacks the NaN or infinity that its reference holds")
 
 
-def difference(metric: str, actual: np.ndarray, expected: np.ndarray, inputs: Tensors, **options: Any) -> Difference:
+def difference(metric: str, output: str, sample: Sample, **options: Any) -> Difference:
     """Raises `Mismatch` for a wrong shape, or NaN or infinity in the wrong place."""
-    chosen = METRICS[metric]
+    chosen, actual, expected = METRICS[metric], sample.outputs[output], sample.reference[output]
+    if chosen.by_parts and actual.shape == expected.shape:
+        actual, expected = without_masks(_wide(actual), _wide(expected))
     (require_finite if chosen.any_length else require_alike)(actual, expected)
     if not expected.size and not chosen.any_length:
         return Difference(0.0)
-    pair = [np.atleast_1d(tensor) for tensor in (actual, expected)]
-    if chosen.compares:
-        pair = [_wide(tensor) if is_floating(tensor.dtype.name) else tensor for tensor in pair]
-    else:
-        pair = [np.nan_to_num(_wide(tensor), copy=False, posinf=0, neginf=0) for tensor in pair]
-    options = {**dict(chosen.options), **options, **({"inputs": inputs} if chosen.takes_inputs else {})}
+    options = {**dict(chosen.options), **options}
+    if chosen.takes_inputs:
+        options["inputs"] = sample.inputs
+    if chosen.by_parts:
+        options["earlier"] = [finite_values(other[output]) for other in sample.earlier if output in other]
+    pair = map(_comparable if chosen.compares else finite_values, (actual, expected))
     with np.errstate(all="ignore"):
         found = chosen.error(*pair, **options)
     return found if isinstance(found, Difference) else Difference(float(found))
+
+
+def finite_values(tensor: np.ndarray) -> np.ndarray:
+    """A copy in float64, with zeros for NaN and infinity."""
+    return np.nan_to_num(_wide(np.atleast_1d(tensor)), copy=False, posinf=0, neginf=0)
+
+
+def _comparable(tensor: np.ndarray) -> np.ndarray:
+    return np.atleast_1d(_wide(tensor) if is_floating(tensor.dtype.name) else tensor)
 
 
 def _wide(tensor: np.ndarray) -> np.ndarray:

@@ -54,7 +54,8 @@ class UserFunction:
     def _arguments(self, function: Callable[..., Any], sample: Sample) -> inspect.BoundArguments:
         """The inputs go to a later parameter called `inputs`, or else to a third that has no default."""
         signature = inspect.signature(function)
-        outputs, reference, inputs = ({name: tensor.copy() for name, tensor in side.items()} for side in sample)
+        sides = sample.outputs, sample.reference, sample.inputs
+        outputs, reference, inputs = ({name: tensor.copy() for name, tensor in side.items()} for side in sides)
         names = list(signature.parameters)
         if "inputs" not in names[:2] or len(names) == 2:
             for by_place, by_name in ((), {"inputs": inputs} if "inputs" in names[2:] else {}), ((inputs,), {}):

@@ -6,11 +6,15 @@ from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from optroute.accuracy.comparison import Mismatch, Sample
-from optroute.accuracy.gate import AccuracyGate
+from optroute.accuracy.blind_spots import blind_spot, missing_mask
+from optroute.accuracy.detections import Detections
+from optroute.accuracy.gate import AccuracyGate, Tolerance, with_earlier
+from optroute.accuracy.vacuous import find_vacuous, vacuous_text
 from optroute.assembly.accuracy_rules import choose_rules, is_set_by_user
 from optroute.assembly.setup import in_worker
 from optroute.backends.model import ModelBackend
@@ -23,9 +27,10 @@ from optroute.workers.device import Device
 from optroute.workers.local.device import LocalDevice
 from optroute.workload import tensors
 from optroute.workload.reference import References, write_references
-from optroute.workload.types import Workload
+from optroute.workload.types import Case, Workload
 
 _ENOUGH_SAMPLES = 4
+_PROBED_SAMPLES = 8
 _WEAKER = {
     "default": "Outputs are compared with the default route's, so an error that it shares goes unseen.",
     "none": "Accuracy is not checked, so the result may give wrong outputs.",
@@ -60,9 +65,9 @@ def provide_references(
     if gate is None:
         return Checked(backend, {"reference": "none", "set_by_user": False, "rules": {}}, [_WEAKER["none"]])
     if settings.check_against == "default":
-        write = partial(backend.write_own_references, default(), scratch / "default")
-        notes = in_worker(device, write, "running the default route for the reference outputs") if runs else []
-        references = References("default", [_WEAKER["default"], *notes])
+        write = partial(_of_the_default, backend, gate, default(), scratch / "default")
+        doing = "running the default route for the reference outputs"
+        references = in_worker(device, write, doing) if runs else References("default", [_WEAKER["default"]])
     else:
         with closing(LocalDevice()) as host:
             references = in_worker(host, partial(_independent, workload, gate), "computing the reference outputs")
@@ -77,19 +82,48 @@ def provide_references(
     }
     workload = replace(workload, cases=tuple(case for case in workload.cases if case not in references.unusable))
     notes = list(dict.fromkeys([*_too_few_samples(workload), *references.notes]))
-    return Checked(replace(backend, workload=workload), section, notes)
+    return Checked(replace(backend, workload=workload, gate=replace(gate, vacuous=references.vacuous)), section, notes)
 
 
 def _independent(workload: Workload, gate: AccuracyGate) -> References:
-    """The references, and a trial of the rules on one of them, so that a rule that cannot work stops the study now."""
-    references = write_references(workload, gate)
-    case = next(case for case in workload.cases if case.reference.exists())
-    reference, inputs = tensors.load(case.reference), tensors.load(case.inputs)
+    return _examined(write_references(workload, gate), workload, gate)
+
+
+def _of_the_default(backend: ModelBackend, gate: AccuracyGate, default: Route, folder: Path) -> References:
+    notes = backend.write_own_references(default, folder)
+    return _examined(References("default", [_WEAKER["default"], *notes]), backend.workload, gate)
+
+
+def _examined(references: References, workload: Workload, gate: AccuracyGate) -> References:
+    """With what the user should know of them before the search. A rule that cannot work stops the study now."""
+    cases = [case for case in workload.cases if case.role != "range"]
+    samples = partial(map, _against_itself, cases[:_PROBED_SAMPLES])
+    _require_passable(gate, next(samples()))
+    vacuous = find_vacuous(tensors.load(case.reference) for case in cases)
+    notes = list(references.notes)
+    for rule in gate.rules.values():
+        if isinstance(rule, Detections) and not any(rule.finds_any(tensors.load(case.reference)) for case in cases):
+            vacuous = {name: why for name, why in vacuous.items() if name not in rule.outputs}
+            vacuous[rule.boxes] = "is empty of confident detections for every sample"
+        elif isinstance(rule, Tolerance) and not rule.sees_every_part:
+            for probe in (missing_mask, blind_spot):
+                notes += islice(filter(None, (probe(rule, sample) for sample in with_earlier(samples()))), 1)
+    if vacuous:
+        notes.append(f"{'. '.join(vacuous_text(vacuous))}. Give --inputs on which the model has something to show.")
+    return replace(references, notes=notes, vacuous=vacuous)
+
+
+def _against_itself(case: Case) -> Sample:
+    reference = tensors.load(case.reference)
+    return Sample(reference, reference, tensors.load(case.inputs))
+
+
+def _require_passable(gate: AccuracyGate, sample: Sample) -> None:
     for name, rule in gate.rules.items():
-        if absent := [output for output in rule.outputs if output not in reference]:
+        if absent := [output for output in rule.outputs if output not in sample.reference]:
             raise InputError(f"The references lack the output {absent[0]!r}. Every output counts, so add it.")
         try:
-            error, threshold = rule.compare(Sample(reference, reference, inputs)).error, rule.describe()["threshold"]
+            error, threshold = rule.compare(sample).error, rule.describe()["threshold"]
             if not (error == 0 or error < threshold):
                 raise Mismatch(f"gave an error of {error:.3g}, against a threshold of {threshold:g}")
         except Mismatch as mismatch:
@@ -97,7 +131,6 @@ def _independent(workload: Workload, gate: AccuracyGate) -> References:
                 f"The reference does not pass its own check, so no route could: {name.strip('()')} {mismatch}. "
                 "Correct the accuracy settings."
             ) from None
-    return references
 
 
 def _too_few_samples(workload: Workload) -> list[str]:

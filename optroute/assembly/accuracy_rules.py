@@ -7,11 +7,12 @@ from pathlib import Path
 
 from optroute.accuracy.detections import Detections
 from optroute.accuracy.gate import Rule, Tolerance
-from optroute.accuracy.metrics import METRICS, is_floating
+from optroute.accuracy.metrics import DEFAULT_METRIC, FORMER_DEFAULT_METRIC, METRICS, is_floating
 from optroute.accuracy.user_function import UserFunction
 from optroute.errors import InputError
 from optroute.files import sha256
-from optroute.settings import flag_of
+from optroute.record import AccuracyInfo
+from optroute.settings import Settings, flag_of
 from optroute.settings.accuracy import AccuracySettings, ToleranceTable
 from optroute.text import suggestion
 from optroute.workload.types import TensorSpec
@@ -50,6 +51,22 @@ def is_set_by_user(settings: AccuracySettings, name: str, rule: Rule) -> bool:
     return settings.threshold is not None and rule.describe()["metric"] == _general(settings).metric
 
 
+def under_rules_of(made: AccuracyInfo | None, settings: Settings) -> Settings:
+    """A study goes on under the default metric of the release that made it, so the settings are made to name that."""
+    former = [
+        name
+        for name, rule in (made.rules if made else {}).items()
+        if rule["metric"] == FORMER_DEFAULT_METRIC and not _metric_of(settings.tolerance.get(name, ToleranceTable()))
+    ]
+    if not former or settings.metric or settings.check_against == "nothing":
+        return settings
+    if settings.accuracy_function:  # It excludes --metric, and leaves only the outputs with a tolerance of their own.
+        named = {"metric": FORMER_DEFAULT_METRIC}
+        tables = {name: t.model_copy(update=named) if name in former else t for name, t in settings.tolerance.items()}
+        return settings.updated({"tolerance": tables})
+    return settings.updated({"metric": FORMER_DEFAULT_METRIC})
+
+
 def _general(settings: AccuracySettings) -> ToleranceTable:
     """What the user asks of every output. With a function, the threshold is the function's."""
     if settings.accuracy_function:
@@ -62,7 +79,7 @@ def _general(settings: AccuracySettings) -> ToleranceTable:
         k=settings.top_k,
         axis=settings.axis,
     )
-    return general.model_copy(update={"metric": _metric_of(general) or "row-l2"})
+    return general.model_copy(update={"metric": _metric_of(general) or DEFAULT_METRIC})
 
 
 def _metric_of(table: ToleranceTable) -> str | None:
@@ -71,7 +88,7 @@ def _metric_of(table: ToleranceTable) -> str | None:
 
 
 def _tolerance(spec: TensorSpec, general: ToleranceTable, own: ToleranceTable) -> Tolerance:
-    usual = general.metric or "row-l2"
+    usual = general.metric or DEFAULT_METRIC
     name = _metric_of(own) or (usual if is_floating(spec.dtype) or METRICS[usual].for_any_type else "exact")
     metric = METRICS[name]
     tables = (general, own) if name == usual else (own,)

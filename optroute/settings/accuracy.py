@@ -10,7 +10,7 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, model_serializer, model_validator
 
-from optroute.accuracy.metrics import METRICS, metric_named
+from optroute.accuracy.metrics import DEFAULT_METRIC, METRICS, metric_named
 from optroute.errors import InputError
 from optroute.settings.fields import Count, Section, Table, Whole, listed, located, option
 
@@ -66,6 +66,7 @@ class DetectionsTable(_Phrase):
     overlap: Annotated[Amount, Field(le=1)] | None = None
     score_gap: Amount | None = None
     cutoff: Amount | None = None
+    head: Literal["rows", "columns"] | None = None
     threshold: Amount | None = None
 
     @model_validator(mode="before")
@@ -105,7 +106,7 @@ class AccuracySettings(Section):
     keys: ClassVar[dict[str, str]] = {"function": "accuracy_function", "outputs": "tolerance"}
 
     metric: MetricName | None = option(
-        None, f"One of {', '.join(METRICS)}. Otherwise row-l2, and exact for integers.", "NAME"
+        None, f"One of {', '.join(METRICS)}. Otherwise {DEFAULT_METRIC}, and exact for integers.", "NAME"
     )
     threshold: Amount | None = option(None, "The error at which a route fails. Otherwise the metric's own.", "0.03")
     atol: Amount | None = option(None, "The absolute tolerance of l0.", "1e-5")

@@ -29,6 +29,8 @@ class References:
     notes: list[str] = field(default_factory=list)
     unusable: list[Case] = field(default_factory=list)
     """Generated cases that the model itself cannot run."""
+    vacuous: dict[str, str] = field(default_factory=dict)
+    """Why an output's reference proves nothing, for those that do not."""
 
 
 def write_references(workload: Workload, gate: AccuracyGate | None = None) -> References:
@@ -72,7 +74,7 @@ class Unrepeatable(InputError):
 
 def require_repeatable(gate: AccuracyGate, runs: Sample) -> list[str]:
     """Two runs on one sample must pass as each other's reference. Gives a note if they differ at all."""
-    second, first, _ = runs
+    first, second = runs.reference, runs.outputs
     differing = [name for name in first if _bytes(first[name]) != _bytes(second[name])]
     if not differing:
         return []

@@ -23,7 +23,7 @@ def judge(outputs, reference, inputs=None, **settings):
 
 
 def error_of(metric, actual, expected):
-    return difference(metric, actual, expected, {}).error
+    return difference(metric, "y", Sample({"y": actual}, {"y": expected})).error
 
 
 def passes(actual, expected, **settings):
@@ -88,7 +88,7 @@ def test_nan_and_infinity_fail_under_any_threshold(metric, poison, dtype):
     assert not passes(actual, reference, metric=metric, threshold=1e30)
 
 
-@pytest.mark.parametrize("metric", ["row-l2", "top-k", "exact", "l0", "cos"])
+@pytest.mark.parametrize("metric", ["part-l2", "row-l2", "top-k", "exact", "l0", "cos"])
 def test_nan_and_infinity_of_the_reference_are_expected(metric):
     reference = np.array([[-1.0, -np.inf, -2, np.nan]])
     assert passes(reference, reference, metric=metric)

@@ -1,0 +1,36 @@
+"""Errors in the L2 norm, relative to the reference."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from optroute.accuracy.comparison import Difference, index_text
+
+_LAST_AXIS_ALLOWANCE = 5
+_SCALE_OF_ZEROS = 1e-3
+
+
+def relative_l2(actual: np.ndarray, expected: np.ndarray) -> float:
+    return float(np.linalg.norm(actual - expected) / (np.linalg.norm(expected) or _SCALE_OF_ZEROS))
+
+
+def row_l2(actual: np.ndarray, expected: np.ndarray) -> Difference:
+    """The worst item of the batch. A vector along the last axis counts too, with more allowance as it is noisier."""
+    items = _worst_row(actual, expected, 1)
+    if expected.ndim < 3:
+        return items
+    error, part = _worst_row(actual, expected, expected.ndim - 1)
+    return Difference(error / _LAST_AXIS_ALLOWANCE, part) if error / _LAST_AXIS_ALLOWANCE > items.error else items
+
+
+def _worst_row(actual: np.ndarray, expected: np.ndarray, leading_axes: int) -> Difference:
+    grid = expected.shape[:leading_axes]
+    rows = math.prod(grid)
+    errors, norms = (np.linalg.norm(tensor.reshape(rows, -1), axis=1) for tensor in (actual - expected, expected))
+    # Rounding errors do not shrink with a row that happens to be near zero, as short rows often are.
+    floor = min(norms.mean() * max(0.25, 1.5 / math.sqrt(expected.size / rows)), norms.max()) or _SCALE_OF_ZEROS
+    errors = errors / np.maximum(norms, floor)
+    place = np.unravel_index(errors.argmax(), grid)
+    return Difference(float(errors.max()), index_text(dict(enumerate(place)), expected.ndim) if rows > 1 else None)

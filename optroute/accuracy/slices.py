@@ -1,0 +1,84 @@
+"""The ways to divide a tensor along an axis, and the error of each slice against its own scale."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from optroute.accuracy.comparison import Difference, index_text
+
+CHANCE = 1e-5
+"""Values that are small by chance have the rounding errors of large ones. Below this probability it is no chance."""
+SHORT = 8
+"""A slice with fewer values says little of its scale."""
+_SHORTEST = 3
+_LONGEST_PERIOD = 128
+_RUN = 32
+_SPARSE_FLOOR = 0.25
+
+
+def slice_errors(
+    sizes: np.ndarray, errors: np.ndarray, earlier: list[np.ndarray], faint: float
+) -> Iterator[Difference]:
+    """The worst slice of each division. `earlier` has other samples' sizes, which lengthen slices that are short."""
+    for axis, length in enumerate(sizes.shape):
+        if length == 1:
+            continue
+        is_short = sizes.size < SHORT * length
+        known = np.stack([sizes, *earlier]) if is_short and earlier else sizes[None]
+        peaks, worst = peaks_along(axis + 1, known), peaks_along(axis, errors)
+        for groups in divisions(length, is_short):
+            if known.size // length * groups.shape[1] >= _SHORTEST:
+                shares = _shares(peaks[groups].max(1), worst[groups].max(1), faint, known, axis + 1, groups)
+                place = _place(groups, shares)
+                yield Difference(float(shares.max()), index_text({axis: place}, sizes.ndim))
+
+
+def peaks_along(axis: int, tensor: np.ndarray) -> np.ndarray:
+    return tensor.max(axis=tuple(other for other in range(tensor.ndim) if other != axis))
+
+
+def divisions(length: int, may_be_flattened: bool) -> Iterator[np.ndarray]:
+    """Each has one row of positions for each slice. A flattened axis may hold interleaved columns, or blocks."""
+    positions = np.arange(length)
+    yield positions[:, None]
+    if may_be_flattened:
+        for period in range(2, min(_LONGEST_PERIOD, length // 2) + 1):
+            if length % period == 0:
+                yield positions.reshape(-1, period).T
+        if length >= 2 * _RUN:
+            yield np.minimum(positions[::_RUN], length - _RUN)[:, None] + np.arange(_RUN)
+
+
+def _shares(
+    peaks: np.ndarray, errors: np.ndarray, faint: float, sizes: np.ndarray, axis: int, groups: np.ndarray
+) -> np.ndarray:
+    """Each slice's largest error over its scale. Peaks, unlike means, keep a few strong scores among many faint ones.
+
+    The scale is that of a typical slice, unless the slice is larger, or is smaller than chance would make it.
+    """
+    typical = float(np.median(peaks[peaks > 0]))
+    shares, on_own_scale = errors / (np.maximum(peaks, typical) + faint), errors / (peaks + faint)
+    values_needed = math.log(CHANCE / len(peaks)) / np.log(peaks / typical)
+    count = sizes.size // sizes.shape[axis] * groups.shape[1]
+    may_matter = (peaks > 0) & (peaks < typical) & (values_needed <= count) & (on_own_scale > shares.max())
+    for at in np.flatnonzero(may_matter):
+        values = sizes.take(groups[at], axis)
+        if np.count_nonzero(np.unique(values)) >= values_needed[at]:
+            # What ReLU leaves of a channel is small, and its errors are not.
+            is_sparse = np.count_nonzero(values) < count / 2
+            floor = max(faint, _SPARSE_FLOOR * min(typical, 1.0)) if is_sparse else faint
+            shares[at] = max(shares[at], errors[at] / (peaks[at] + floor))
+    return shares
+
+
+def _place(groups: np.ndarray, shares: np.ndarray) -> str:
+    """The worst slice. Where most of a range of slices is about as bad, that range."""
+    worst, bad = groups[shares.argmax()], np.flatnonzero(shares >= shares.max() / 10)
+    if len(worst) > 1 and worst[1] > worst[0] + 1:
+        return f"{worst[0]}::{worst[1] - worst[0]}"
+    is_range = bad[-1] - bad[0] < min(2 * len(bad), len(groups) - 1)
+    first, last = (groups[bad[0], 0], groups[bad[-1], -1]) if is_range else (worst[0], worst[-1])
+    return f"{first}:{last + 1}" if last > first else str(first)

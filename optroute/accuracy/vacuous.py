@@ -1,0 +1,46 @@
+"""References that prove nothing, because a model that ignores its inputs would match them."""
+
+from __future__ import annotations
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+
+from optroute.accuracy.comparison import Tensors
+from optroute.accuracy.metrics import non_finite
+
+_MOST_NAMED = 3
+
+
+def find_vacuous(references: Iterable[Tensors]) -> dict[str, str]:
+    """The outputs whose reference proves nothing, and why."""
+    contents: dict[str, list[bytes]] = defaultdict(list)
+    blanks: dict[str, set[str]] = defaultdict(set)
+    for reference in references:
+        for name, tensor in reference.items():
+            contents[name].append(hashlib.sha256(repr(tensor.shape).encode() + tensor.tobytes()).digest())
+            blanks[name].add(_blank(tensor))
+    reasons = {}
+    for name, kinds in blanks.items():
+        if all(kinds):
+            reasons[name] = f"is {' or '.join(sorted(kinds))} for every sample"
+        elif len(contents[name]) > len(set(contents[name])) == 1:
+            reasons[name] = "is the same for every sample"
+    return reasons
+
+
+def vacuous_text(reasons: Mapping[str, str]) -> list[str]:
+    """Sentences without their full stops."""
+    said = [f"The reference of output {name!r} {why}, so it proves nothing" for name, why in reasons.items()]
+    more = len(said) - _MOST_NAMED
+    return said if more <= 1 else [*said[:_MOST_NAMED], f"The references of {more} more outputs prove nothing"]
+
+
+def _blank(tensor: np.ndarray) -> str:
+    if not tensor.size:
+        return "empty"
+    if non_finite(tensor).all():
+        return "all NaN or infinite"
+    return "all zeros" if tensor.size > 1 and not tensor.any() else ""
