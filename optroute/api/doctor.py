@@ -15,14 +15,19 @@ from optroute.assembly.devices import open_devices
 from optroute.assembly.setup import in_worker
 from optroute.backends.onnxruntime.runner import runs_a_model
 from optroute.backends.tensorrt.backend import TensorRTBackend
+from optroute.backends.tensorrt.library import installed_module
+from optroute.backends.tensorrt.packages import INSTALL_CUDA
 from optroute.backends.tensorrt.probe import describe_machine, runs_an_engine
 from optroute.errors import OptrouteError, RouteFailed
 from optroute.families.build_routes.self_test import try_a_route
+from optroute.hardware.gpu import gpu_kind, has_driver
 from optroute.hardware.host import available_memory, usable_cores
 from optroute.settings import Settings
 from optroute.text import counted
 from optroute.units import format_size
 from optroute.workers.device import Device
+
+_FALLBACK = "Until then, models are tuned on the CPU with ONNX Runtime."
 
 
 @dataclass(frozen=True)
@@ -41,12 +46,14 @@ def examine() -> Iterator[Finding]:
     with ExitStack() as stack:
         (device,) = open_devices(stack, Settings(), "gpu")
         yield _onnxruntime(device)
-        yield _package("cuda-bindings", "pip install 'optroute[cuda]'")
+        yield _package("cuda-bindings", f"For TensorRT only: {INSTALL_CUDA}")
         yield from _tensorrt(device)
     yield _package("ray", "For --ray only: pip install 'optroute[ray]'")
     for compiler in ("nvcc", "gcc"):
         path = shutil.which(compiler)
-        yield Finding(compiler, bool(path), path or "not on PATH", "" if path else "Only its command studies need it.")
+        yield Finding(
+            compiler, bool(path), path or "not on PATH", "" if path else f"Only a study that tunes {compiler} needs it."
+        )
 
 
 def _package(name: str, cure: str, essential: bool = False) -> Finding:
@@ -73,38 +80,48 @@ def _routes(device: Device) -> Finding:
             return Finding("Build routes", True, done)
     except OptrouteError as error:
         return Finding(
-            "Build routes", False, _cause(error), "Tune with --exclude='-*' until another TensorRT mends it."
+            "Build routes",
+            False,
+            _cause(error),
+            "Try another version of TensorRT, or leave build routes out with --exclude='-*'.",
         )
     cure = "Install TensorRT 11.1 or later on Linux. Until then, the builder settings are tuned without them."
-    return Finding("Build routes", False, "not in this TensorRT", cure)
+    return Finding("Build routes", False, "this TensorRT takes none", cure)
 
 
 def _tensorrt(device: Device) -> Iterator[Finding]:
     found = probe(TensorRTBackend, device)
+    # Without a GPU or without TensorRT, ONNX Runtime is what the user means to use. With both, it is not.
+    is_meant = bool(found.obstacle and installed_module() and (found.gpu or _has_gpu(device)))
     if found.version is None:
-        yield Finding("TensorRT", False, found.obstacle or "", "Until then, models are tuned on ONNX Runtime.")
+        yield Finding("TensorRT", False, found.obstacle or "", _FALLBACK, essential=is_meant)
         return
-    yield Finding("TensorRT", True, found.version)
-    if not found.obstacle or found.version.startswith("RTX"):  # Only RTX builds without a GPU.
+    yield Finding("TensorRT", found.builds or not found.gpu, found.version)
+    if found.builds:
         yield _routes(device)
     if found.obstacle:
-        cure = "Install a TensorRT that supports it." if found.gpu else "Check nvidia-smi and CUDA_VISIBLE_DEVICES."
-        yield Finding("GPU", False, found.obstacle, f"{cure} Until then, models are tuned on ONNX Runtime.")
+        yield Finding("GPU", False, found.obstacle, _FALLBACK, essential=is_meant)
         return
+    cure = "Install a TensorRT that supports this GPU and its driver."
     try:
         works = in_worker(device, runs_an_engine, "building an engine")
         environment, counts_energy = in_worker(device, describe_machine, "asking the GPU")
     except OptrouteError as error:
-        yield Finding("GPU", False, _cause(error), "Install the TensorRT that matches this driver's CUDA.")
+        yield Finding("GPU", False, _cause(error), cure, essential=True)
         return
     detail = f"{found.gpu}, CUDA {environment['cuda']}, {'builds and loads' if works else 'cannot load'} an engine"
-    yield Finding("GPU", works, detail, "" if works else "Install a TensorRT that supports it.")
+    yield Finding("GPU", works, detail, "" if works else cure, essential=True)
     if environment["driver"]:
         yield Finding(
             "NVML", True, f"driver {environment['driver']}, {'with' if counts_energy else 'no'} energy counter"
         )
     else:
         yield Finding("NVML", False, "not available", "For clocks and energy: pip install nvidia-ml-py")
+
+
+def _has_gpu(device: Device) -> bool:
+    """A driver that does not start counts as one."""
+    return has_driver() and in_worker(device, gpu_kind, "looking for a GPU") != ""
 
 
 def _cause(error: OptrouteError) -> str:

@@ -18,6 +18,7 @@ from optroute.backends.family import KnobFamily
 from optroute.backends.model import ModelBackend, Probe
 from optroute.backends.selection import Selection
 from optroute.errors import InputError, MachineFault
+from optroute.hardware.gpu import has_driver
 from optroute.settings import MODEL_SECTIONS, Settings, flag_of
 from optroute.space import Route, Space, Value
 from optroute.study.events import Listener
@@ -39,7 +40,10 @@ def choose_backend(stack: ExitStack, settings: Settings, listener: Listener, run
     return choice
 
 
-def probe(backend: type[ModelBackend], device: Device) -> Probe:
+def probe(backend: type[ModelBackend], device: Device, then_builders: int = 0) -> Probe:
+    """A builder takes seconds to start on a GPU, so those that are needed next start beside the probe's."""
+    if then_builders and has_driver():
+        device.keep_ready("build", partial(backend.warm_up, True), 1 + then_builders)
     try:
         return in_worker(device, backend.probe, f"starting {backend.title}")
     except MachineFault as fault:
@@ -73,18 +77,20 @@ def _choose(stack: ExitStack, settings: Settings, runs: bool) -> Choice:
             return Choice(backend, reason, open_devices(stack, settings, "cpu"))
         with ExitStack() as attempt:
             gpus = open_devices(attempt, settings, "gpu", pause_builds=True)
-            found = probe(backend, gpus[0])
-            if found.obstacle is None or (settings.backend and found.version and not runs):
+            found = probe(backend, gpus[0], then_builders=1 + runs)
+            if found.obstacle is None or (settings.backend and found.builds and not runs):
                 stack.push(attempt.pop_all())
-                where = f"runs on {found.gpu}" if found.gpu else "is installed"
+                where = f"runs on {found.gpu}" if found.obstacle is None else "is installed"
                 return Choice(backend, f"{backend.title} {found.version} {where}", gpus)
         obstacle = found.obstacle.rstrip(".")
         if settings.devices:
             break
-        reason = f"there is no usable GPU ({obstacle})"
+        cause = f"{backend.title} cannot use the GPU" if found.gpu else "there is no usable GPU"
+        reason = f"{cause}: {obstacle}"
     fallback = next(name for name in MODEL_BACKENDS if not model_backend(name).on_gpu)
     raise InputError(
-        f"{backend.title} cannot run here: {obstacle}. See `optroute doctor`, or use --backend {fallback}."
+        f"{backend.title} cannot run here: {obstacle}.\n"
+        f"`optroute doctor` checks the installation. To tune on the CPU instead, give --backend {fallback}."
     )
 
 

@@ -1,14 +1,16 @@
 """`doctor` and `knobs`, through real workers."""
 
 import json
+import os
 import re
 
 import pytest
 
 from optroute.space import Space
-from tests.support.program import optroute
+from tests.support.program import ROOT, optroute
 from tests.support.routes import EXAMPLE, environment_with_routes, environment_without_routes, only_rtx
 from tests.support.toy import toy_study
+from tests.support.versions import bindings_folder
 
 
 def findings(output):
@@ -34,6 +36,30 @@ def test_doctor_fails_on_a_broken_onnx_runtime_and_tells_of_a_broken_tensorrt(tm
     found = findings(optroute("doctor", cwd=tmp_path, status=1))
     assert "--force-reinstall onnxruntime" in found["ONNX Runtime"]
     assert "does not load: a library is missing" in found["TensorRT"]
+
+
+@pytest.fixture
+def old_driver(tmp_path):
+    """The real bindings of 11.1, installed for CUDA 13, on a synthetic driver for CUDA 12. They make no builder."""
+    for name in ("tensorrt", "tensorrt_cu13", "tensorrt_cu13_libs"):
+        (folder := tmp_path / "site" / f"{name}-11.1.dist-info").mkdir(parents=True)
+        (folder / "METADATA").write_text(f"Name: {name}\nVersion: 11.1\n")
+    (tmp_path / "site" / "tensorrt.py").write_text(
+        f"{(bindings_folder('11.1') / 'tensorrt.py').read_text()}"
+        "from tests.support.cuda_driver import Driver\nDriver(12040).install()\n"
+    )
+    return {"PYTHONPATH": os.pathsep.join(map(str, [tmp_path / "site", bindings_folder("11.1"), ROOT]))}
+
+
+def test_a_driver_too_old_for_tensorrt_fails_doctor_and_tune_falls_back(old_driver, model, tmp_path):
+    cure = "tensorrt-cu13 tensorrt-cu13-libs && pip install 'optroute[tensorrt-cu12]'"
+    found = findings(optroute("doctor", env=old_driver, status=1))
+    assert found["GPU"].startswith("GPU no TensorRT 11.1.0.106 cannot start on this GPU. The NVIDIA driver supports")
+    assert cure in found["GPU"]
+    output = optroute("tune", model, "--trials=1", "--dry-run", env=old_driver)
+    assert "Backend: onnxruntime, because TensorRT cannot use the GPU" in output
+    assert cure in output
+    assert cure in optroute("knobs", "--backend=tensorrt", env=old_driver, status=2)
 
 
 def test_knobs_of_a_model_hold_the_build_routes(model, tmp_path):

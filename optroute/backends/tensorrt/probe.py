@@ -2,25 +2,41 @@
 
 from __future__ import annotations
 
+from contextlib import closing
 from typing import Any
 
 from optroute.backends.model import Probe
-from optroute.backends.tensorrt import cuda, library
+from optroute.backends.tensorrt import cuda, library, packages
+from optroute.backends.tensorrt.stream import Stream
 from optroute.errors import MachineFault, OptrouteError
 from optroute.hardware.gpu import Telemetry
 
 
 def probe() -> Probe:
+    """Make a builder and time one CUDA event. Packages that are too new for the driver load, and fail only then."""
     version = gpu = None
     try:
         version = library.version()
         gpu = cuda.describe_gpu()["gpu"]
+        cuda.activate()
+        library.builder()
+        with closing(Stream()) as stream:
+            stream.time(lambda: None, 1)
         # RTX loads beside any GPU, and refuses some only when an engine arrives.
         if library.is_rtx() and not runs_an_engine():
-            return Probe(version, gpu, f"TensorRT {version} refuses to run engines on {gpu}")
+            cure = f"Install TensorRT itself: {packages.INSTALL_TENSORRT}"
+            raise MachineFault(f"TensorRT {version} does not run engines on {gpu}. {cure}")
     except OptrouteError as error:
-        return Probe(version, gpu, str(error))
-    return Probe(version, gpu, None)
+        return Probe(version, gpu, str(error), builds=version is not None and _builds())
+    return Probe(version, gpu, None, builds=True)
+
+
+def _builds() -> bool:
+    try:
+        library.builder()
+    except OptrouteError:
+        return False
+    return True
 
 
 def runs_an_engine() -> bool:
