@@ -26,6 +26,10 @@ def set_up_model(stack: ExitStack, settings: Settings, listener: Listener, runs:
     """Without `runs`, input is checked and knobs are listed, and nothing is built."""
     scratch = stack.enter_context(private_folder())
     workload = prepare_workload(settings, scratch)
+    for line in workload.summary:
+        listener.note(line)
+    for note in workload.notes:  # Early, since they may explain a refusal.
+        listener.warn(note)
     gate = prepare_gate(settings, workload)
     choice = choose_backend(stack, settings, listener, runs)
     backend = make_backend(choice.backend, settings, workload, gate)
@@ -38,7 +42,7 @@ def set_up_model(stack: ExitStack, settings: Settings, listener: Listener, runs:
     checked = provide_references(settings, backend, lambda: described().space.default, choice.devices[0], scratch, runs)
     description = described()
     notes = [*workload.notes, *description.warnings, *checked.notes]
-    for note in notes:
+    for note in notes[len(workload.notes) :]:
         listener.warn(note)
     context = Context(
         workload=_workload_info(checked.backend.workload, notes),
@@ -86,5 +90,6 @@ def _model_info(model: Model) -> ModelInfo:
     inputs, outputs = (
         {s.name: TensorInfo(type=s.dtype, dims=s.dims) for s in side} for side in (model.inputs, model.outputs)
     )
-    weights = [str(file) for file in model.weights]
-    return ModelInfo(path=str(model.path), sha256=model.sha256, weights=weights, inputs=inputs, outputs=outputs)
+    users = model.original or model
+    weights = [str(file) for file in users.weights]
+    return ModelInfo(path=str(users.path), sha256=model.sha256, weights=weights, inputs=inputs, outputs=outputs)

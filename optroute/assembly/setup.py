@@ -75,8 +75,9 @@ def on_each(devices: Sequence[Device], call: Callable[[], Any], doing: str) -> l
             cancel.set()
 
 
-def describe(backend: Backend, devices: Sequence[Device]) -> Description:
-    first, *others = on_each(devices, backend.describe, f"starting {backend.name}")
+def describe(backend: Backend, devices: Sequence[Device], call: Callable[[], Description] | None = None) -> Description:
+    """`call` takes the place of the backend's own `describe`."""
+    first, *others = on_each(devices, call or backend.describe, f"starting {backend.name}")
     for device, other in zip(devices[1:], others, strict=True):
         if changed := differences(first.identity, other.identity):
             raise InputError(

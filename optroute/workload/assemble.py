@@ -2,25 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-
-import numpy as np
 
 from optroute.errors import InputError
 from optroute.files import sha256
 from optroute.text import counted
 from optroute.workload import tensors
+from optroute.workload.model.declarations import corrected_copy, rules_out, without_names
 from optroute.workload.model.read import read_model
 from optroute.workload.model.variants import read_variants
-from optroute.workload.samples.find import Group, Side, files_of, find_groups
+from optroute.workload.samples.find import Listing
+from optroute.workload.samples.given import Cases, GivenSamples
 from optroute.workload.samples.synthetic import generate_sample, resize_sample
-from optroute.workload.samples.validate import fit_inputs, fit_outputs, read_groups
-from optroute.workload.shapes.resolve import check_shapes
-from optroute.workload.shapes.traffic import Mix, Range, counted_mix, given_mix, labels, require_work
-from optroute.workload.types import Case, Model, Role, Served, Shapes, Workload
+from optroute.workload.shapes.resolve import clashes
+from optroute.workload.shapes.traffic import Mix, Range, counted_mix, given_mix, labels, largest_of
+from optroute.workload.types import Model, Served, Shapes, Workload
 
 _SYNTHETIC_SAMPLES = 4
 
@@ -38,36 +36,25 @@ class Sources:
     variant: Sequence[Path] = ()
 
 
-class _Cases(list[Case]):
-    def __init__(self, scratch: Path) -> None:
-        self._scratch = scratch
-
-    def add(self, sample: Mapping[str, np.ndarray], role: Role) -> None:
-        inputs, reference = (self._scratch / f"{len(self)}.{part}" for part in ("inputs", "reference"))
-        tensors.save(inputs, sample)
-        self.append(Case(inputs, reference, {name: tensor.shape for name, tensor in sample.items()}, role))
-
-    def at(self, shapes: Shapes) -> Case | None:
-        return next((case for case in self if case.shapes == shapes), None)
-
-
 def assemble(sources: Sources, scratch: Path) -> Workload:
     """Reference files exist afterwards only where the user gave them."""
-    model, cases = read_model(sources.model), _Cases(scratch)
-    inputs = find_groups(sources.inputs, Side.inputs(model))
-    references = find_groups(sources.references, Side.outputs(model))
-    if references and not inputs:
-        raise InputError("References need the samples that they are the outputs of. Give those with --inputs.")
-    mix = given_mix(model, sources.shapes or ([] if inputs else [""]))
-    origins = _add_samples(cases, model, inputs, mix)
-    _add_references(cases, model, references)
-    seen = [shapes for shapes, _ in mix] or [case.shapes for case in cases]
-    accepted = Range.around(model, seen, sources.min_shapes, sources.max_shapes)
-    for case, origin in zip(cases, origins, strict=True):
-        accepted.require(case.shapes, origin)
-    variants = read_variants(sources.variant, model, accepted)
+    declared, cases = read_model(sources.model), Cases(scratch)
+    given = GivenSamples(declared, sources.inputs, sources.references)
+    mix = given_mix(declared, sources.shapes or ([] if sources.inputs else [""]))
+    served = [shapes for shapes, _ in mix]
+    given.add_inputs(cases, served, largest_of(declared, served, sources.max_shapes))
+    seen = served or [case.shapes for case in cases]
+    origins = [*zip(given.origins, (case.shapes for case in cases), strict=True), *(("--shapes", s) for s in served)]
+    untied = _untied(declared, origins)
+    accepted = Range.around(without_names(declared, untied), seen, sources.min_shapes, sources.max_shapes)
+    untied = {**_untied(declared, [("--min-shapes", accepted.smallest), ("--max-shapes", accepted.largest)]), **untied}
+    given.add_references(cases)
+    for origin, shapes in origins:
+        accepted.require(shapes, origin)
+    variants = read_variants(sources.variant, declared, accepted)
+    model = _as_built(declared, untied, scratch / "model")
     mix = mix or counted_mix(seen)
-    notes = _notes(cases, mix, labels(model, mix), seen)
+    notes = [*_model_notes(declared, untied), *given.warnings(), *_notes(cases, mix, labels(model, mix), seen)]
     _fill_in(cases, model, mix, accepted)
     return Workload(
         model=model,
@@ -79,39 +66,49 @@ def assemble(sources: Sources, scratch: Path) -> Workload:
         ),
         smallest=accepted.smallest,
         largest=accepted.largest,
-        variants=variants,
-        provenance={"inputs": _hashed(inputs), "references": _hashed(references), "synthetic": not inputs},
+        variants={name: _as_built(each, untied, scratch / "variants" / name) for name, each in variants.items()},
+        provenance={
+            "inputs": _hashed(given.inputs),
+            "references": _hashed(given.references),
+            "synthetic": not sources.inputs,
+        },
         notes=tuple(notes),
+        summary=tuple(given.summary()),
     )
 
 
-def _add_samples(cases: _Cases, model: Model, groups: Sequence[Group], mix: Mix) -> list[str]:
-    """Gives the origin of each."""
-    origins = []
-    for origin, found in read_groups(groups, Side.inputs(model)):
-        with _blaming(origin):
-            cases.add(fit_inputs(found, model, [shapes for shapes, _ in mix]), "search")
-            check_shapes(model.inputs, cases[-1].shapes)
-            require_work(cases[-1].shapes)
-        origins.append(origin)
-    return origins
+def _untied(model: Model, origins: Sequence[tuple[str, Shapes]]) -> dict[str, str]:
+    """The names of dimensions that stand for sizes that differ, each with a clause that says where."""
+    found: dict[str, str] = {}
+    for origin, shapes in origins:
+        if new := {name: clash for name, clash in clashes(model.inputs, shapes).items() if name not in found}:
+            if rules_out(model, shapes):
+                raise InputError(
+                    f"{origin}: {min(new.values())}. The model's operators cannot take that, so correct the shape."
+                )
+            found |= new
+    return found
 
 
-def _add_references(cases: _Cases, model: Model, groups: Sequence[Group]) -> None:
-    count = 0
-    for count, (origin, found) in enumerate(read_groups(groups, Side.outputs(model)), 1):
-        if count <= len(cases):
-            case = cases[count - 1]
-            with _blaming(origin):
-                tensors.save(case.reference, fit_outputs(found, model, case.shapes))
-    if groups and count != len(cases):
-        raise InputError(
-            f"--inputs gives {counted(len(cases), 'sample')} and --references gives {count:,}. "
-            "Give one reference for each sample, in the same order."
+def _as_built(model: Model, untied: dict[str, str], folder: Path) -> Model:
+    return corrected_copy(without_names(model, untied), folder) if untied or model.stale else model
+
+
+def _model_notes(model: Model, untied: dict[str, str]) -> list[str]:
+    notes = [
+        f"{clash}. TensorRT would force them to be equal, so a copy of the model without that name is built. "
+        "If they should be equal, correct the shape."
+        for clash in untied.values()
+    ]
+    if model.stale:
+        notes.append(
+            f"{model.path.name} declares a stale shape for {counted(len(model.stale), 'tensor')}, such as "
+            f"{model.stale[0]!r}. A copy with the shapes that its operators give is built, and your file is unchanged."
         )
+    return notes
 
 
-def _fill_in(cases: _Cases, model: Model, mix: Mix, accepted: Range) -> None:
+def _fill_in(cases: Cases, model: Model, mix: Mix, accepted: Range) -> None:
     """Hold some samples out, and make inputs for each shape to be timed or checked that has none."""
     real = tensors.load((cases.at(mix[0][0]) or cases[0]).inputs) if cases else None
     if real is None:
@@ -127,26 +124,22 @@ def _fill_in(cases: _Cases, model: Model, mix: Mix, accepted: Range) -> None:
             cases.add(made, "range")
 
 
-def _notes(real: _Cases, mix: Mix, names: Sequence[str], seen: Sequence[Shapes]) -> list[str]:
+def _notes(real: Cases, mix: Mix, names: Sequence[str], seen: Sequence[Shapes]) -> list[str]:
     if not real:
-        return ["The inputs are synthetic. Give real ones with --inputs before you ship."]
+        return ["No samples were given, so the inputs are synthetic. Give real ones with --inputs before you ship."]
     notes = []
     if lacking := [name for name, (shapes, _) in zip(names, mix, strict=True) if not real.at(shapes)]:
-        notes.append(f"No sample is {' or '.join(lacking)}, so one is cut or repeated to that size.")
+        notes.append(
+            f"No sample is {' or '.join(lacking)}, so one is cut or repeated to that shape for timing. "
+            "Add a sample of that shape to check real data there."
+        )
     if (distinct := len({tuple(shapes.values()) for shapes in seen})) > len(mix):
         notes.append(
-            f"The samples have {distinct:,} shapes. {len(mix)} are timed, each for its neighbours in size too."
+            f"The samples have {distinct:,} shapes, and {len(mix)} of them are timed. Each of those also stands for "
+            "the shapes nearest to it in size. To choose them yourself, give --shapes."
         )
     return notes
 
 
-def _hashed(groups: Sequence[Group]) -> list[dict[str, str]]:
-    return [{"path": str(file), "sha256": sha256(file)} for file in files_of(groups)]
-
-
-@contextmanager
-def _blaming(origin: str) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{origin}: {error}") from error
+def _hashed(listing: Listing) -> list[dict[str, str]]:
+    return [{"path": str(file), "sha256": sha256(file)} for file in listing.files]

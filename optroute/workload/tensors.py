@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import json
+import math
+import re
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -12,11 +14,44 @@ from optroute.errors import InputError
 
 
 def numpy_type(name: str) -> np.dtype:
-    if name.startswith(("bfloat", "float8")):
+    try:
+        return np.dtype(name)
+    except TypeError:
         import ml_dtypes
 
         return np.dtype(getattr(ml_dtypes, name))
-    return np.dtype(name)
+
+
+def bits(dtype: np.dtype) -> int:
+    """What one value takes in an ONNX file or an engine. In an array, it takes at least a byte."""
+    width = re.search(r"\d+", dtype.name)
+    return int(width[0]) if width else 8
+
+
+def is_narrow(dtype: np.dtype) -> bool:
+    """Whether it is one of the types of 8 bits or fewer that NumPy lacks, such as FP8 and INT4."""
+    return dtype.itemsize == 1 and dtype.name not in ("int8", "uint8", "bool")
+
+
+def packed_size(dtype: np.dtype, shape: tuple[int, ...]) -> int:
+    return -(-math.prod(shape) * bits(dtype) // 8)
+
+
+def packed(array: np.ndarray) -> bytes:
+    """Its raw bytes, with two 4-bit values in each."""
+    from onnx import numpy_helper
+
+    return numpy_helper.from_array(array).raw_data
+
+
+def unpacked(data: bytes, dtype: np.dtype, shape: tuple[int, ...]) -> np.ndarray:
+    if bits(dtype) >= 8:
+        return np.frombuffer(bytearray(data), dtype).reshape(shape)
+    from onnx import TensorProto, helper, numpy_helper
+
+    return numpy_helper.to_array(
+        TensorProto(data_type=helper.np_dtype_to_tensor_dtype(dtype), dims=shape, raw_data=data)
+    )
 
 
 def save(path: Path, tensors: Mapping[str, np.ndarray]) -> None:
@@ -46,14 +81,16 @@ def converted(array: np.ndarray, dtype: str, name: str) -> np.ndarray:
     if is_exotic and found.name == f"void{8 * wanted.itemsize}":
         return array.view(wanted)
     problem = f"{name!r} holds {found.name}, and the model wants {dtype}"
-    if found.kind not in "biu" and "float" not in found.name:
+    if found.kind not in "biu" and "float" not in found.name and not found.name.startswith(("int", "uint")):
         raise InputError(f"{problem}. Give it as {dtype}.")
-    if is_exotic and found.kind == "u" and found.itemsize == wanted.itemsize:
+    if is_exotic and "float" in dtype and found.kind == "u" and found.itemsize == wanted.itemsize:
         raise InputError(f"{problem}. These could be numbers or bit patterns, so give them as float32.")
     with np.errstate(all="ignore"):
         result = array.astype(wanted)
         if "float" in found.name and "float" in dtype:
             intact = np.isfinite(result) == np.isfinite(array)
+            if bits(wanted) < 8:  # These have no infinity, and round what overflows to their largest value.
+                intact &= np.abs(result.astype(float) - array.astype(float)) <= 1
         else:
             intact = (result.astype(found) == array) & ((result < 0) == (array < 0))
     if not np.all(intact):

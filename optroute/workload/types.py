@@ -31,6 +31,8 @@ class TensorSpec:
     dims: tuple[int | str, ...] | None
     """A name, or an empty string, stands for a dynamic dimension. None where even the rank is unknown."""
     domain: Domain = Domain()
+    is_confirmed: bool = True
+    """False for an output whose declared shape may be stale, because it does not follow from the operators."""
 
     @property
     def is_dynamic(self) -> bool:
@@ -59,6 +61,14 @@ class Model:
     """Whether it takes, gives or computes in BF16."""
     branches_on_data: bool = False
     """Whether its inputs' values decide which operators run."""
+    runtime_operators: frozenset[str] = frozenset()
+    """ONNX Runtime's additions to ONNX and the classical ML operators, which TensorRT has only from plugins."""
+    listed_weights: frozenset[str] = frozenset()
+    """Initialisers that the file lists as inputs too. They count as weights."""
+    stale: tuple[str, ...] = ()
+    """The tensors whose declared shape or type is not the one that the operators give."""
+    original: Model | None = None
+    """The user's own, where this is a corrected copy."""
 
     @property
     def is_cnn(self) -> bool:
@@ -98,6 +108,9 @@ class Workload:
     provenance: dict[str, Any] = field(default_factory=dict)
     """For the record: `inputs` and `references` as lists of {path, sha256}, and `synthetic`."""
     notes: tuple[str, ...] = ()
+    """Warnings, which the record keeps."""
+    summary: tuple[str, ...] = ()
+    """How the user's files were read."""
 
     @property
     def models(self) -> list[Model]:

@@ -27,6 +27,7 @@ _NEEDS = {
     ),
     **dict.fromkeys([("Resize", 2), ("Resize", 3), ("Upsample", 1), ("Slice", 2), ("Slice", 4)], Domain("one")),
     **dict.fromkeys([("GatherND", 1), ("ScatterND", 1), ("Slice", 1), ("RoiAlign", 2)], Domain("index", 1)),
+    **dict.fromkeys([("QuantizeLinear", 1), ("DequantizeLinear", 1)], Domain("positive")),
     **dict.fromkeys([("GRU", 4), ("LSTM", 4), ("RNN", 4), ("ReverseSequence", 1)], Domain("length")),
     **dict.fromkeys(
         [("Div", 1), ("Log", 0), ("Mod", 1), ("Pow", 0), ("Reciprocal", 0), ("Sqrt", 0)], Domain("positive")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -14,8 +13,10 @@ from optroute.errors import InputError
 from optroute.files import sha256
 from optroute.workload.model import graph
 from optroute.workload.model.control_flow import branches_on_data
+from optroute.workload.model.declarations import read_outputs, spec_of
 from optroute.workload.model.input_domains import DomainFinder
-from optroute.workload.types import Model, TensorSpec
+from optroute.workload.model.weights import AGAIN, weight_files
+from optroute.workload.types import Model
 from optroute.workload.user_files import checked_size
 
 _PROTOBUF_LIMIT = 2**31
@@ -25,25 +26,29 @@ _RUNTIME_OPERATORS = frozenset(
     {"Affine", "Crop", "DynamicSlice", "ImageScaler", "ParametricSoftplus", "ScaledTanh"}
     | {"SimplifiedLayerNormalization"}
 )
-_AGAIN = "Export or download it again."
 
 
 def read_model(path: Path) -> Model:
     proto = _parse(path)
-    weights = _weight_files(proto, path)
+    weights = weight_files(proto, path)
     constants = {tensor.name for tensor in proto.graph.initializer}
+    constants |= {tensor.values.name for tensor in proto.graph.sparse_initializer}
     finder = DomainFinder(proto)
-    inputs = [_spec(value) for value in proto.graph.input if value.name not in constants]
+    inputs = [spec_of(value) for value in proto.graph.input if value.name not in constants]
+    outputs, stale = read_outputs(proto, inputs)
     return Model(
         path=path,
         weights=weights,
         sha256=sha256(path, *weights),
         inputs=tuple(replace(spec, domain=finder.domain_of(spec.name)) for spec in inputs),
-        outputs=tuple(map(_spec, proto.graph.output)),
+        outputs=outputs,
         operators=frozenset(node.op_type for node in graph.nodes(proto)),
         foreign_operators=_foreign_operators(proto),
         bfloat16=_uses_bfloat16(proto),
         branches_on_data=branches_on_data(proto, (spec.name for spec in inputs)),
+        runtime_operators=frozenset(node.op_type for node in graph.nodes(proto) if _is_for_runtime(node)),
+        listed_weights=frozenset(value.name for value in proto.graph.input if value.name in constants),
+        stale=stale,
     )
 
 
@@ -53,71 +58,24 @@ def _parse(path: Path) -> onnx.ModelProto:
         proto = onnx.load(path, format="protobuf", load_external_data=False)
     except DecodeError as error:
         raise InputError(
-            f"{path} is not a whole ONNX model: its {size:,} bytes are cut off, or of another format. {_AGAIN}"
+            f"{path} is not a whole ONNX model: its {size:,} bytes are cut off, or of another format. {AGAIN}"
         ) from error
     # The list of operator sets comes after the graph, so a file can lose it and still parse.
     if not proto.graph.output or not proto.opset_import:
         lacks = "list of operator sets" if proto.graph.output else "graph with outputs"
-        raise InputError(f"{path} is not a whole ONNX model: its {size:,} bytes hold no {lacks}. {_AGAIN}")
+        raise InputError(f"{path} is not a whole ONNX model: its {size:,} bytes hold no {lacks}. {AGAIN}")
     if any(isinstance(name, bytes) for name in _names(proto)):  # What protobuf gives for text that is not UTF-8.
-        raise InputError(f"{path} is damaged: a name in it is not UTF-8 text. {_AGAIN}")
+        raise InputError(f"{path} is damaged: a name in it is not UTF-8 text. {AGAIN}")
     return proto
 
 
 def _names(proto: onnx.ModelProto) -> Iterator[str]:
-    for value in (*proto.graph.input, *proto.graph.output):
+    for value in (*proto.graph.input, *proto.graph.output, *proto.graph.value_info):
         yield from (value.name, *(dim.dim_param for dim in value.type.tensor_type.shape.dim))
     for node in graph.nodes(proto):
-        yield from (node.domain, node.op_type)
-    for _, tensor in graph.stored_tensors(proto):
-        yield from (entry.value for entry in tensor.external_data)
-
-
-def _weight_files(proto: onnx.ModelProto, path: Path) -> tuple[Path, ...]:
-    needed: dict[str, int] = {}
+        yield from (node.domain, node.op_type, *node.output)
     for name, tensor in graph.stored_tensors(proto):
-        if tensor.data_location == onnx.TensorProto.EXTERNAL:
-            entry = {item.key: item.value for item in tensor.external_data}
-            try:
-                location, end = entry["location"], int(entry.get("offset", 0)) + int(entry.get("length", 0))
-            except (KeyError, ValueError) as error:
-                raise InputError(f"{path} does not say where the weight {name!r} lies. {_AGAIN}") from error
-            needed[location] = max(needed.get(location, 0), end)
-    return tuple(_weight_file(path, location, needed[location]) for location in sorted(needed))
-
-
-def _weight_file(model: Path, location: str, needed: int) -> Path:
-    if Path(location).is_absolute() or Path(os.path.normpath(location)).parts[:1] == ("..",):
-        raise InputError(f"{model} keeps weights outside its folder, in {location}. Save it with them beside it.")
-    file = model.parent / location
-    if not file.exists():
-        raise InputError(f"The weight file {file} of {model.name} is missing. Put it beside the model.")
-    if (size := checked_size(file, "weight file")) < needed:
-        raise InputError(f"The weight file {file} is cut off: it has {size:,} bytes of {needed:,}. {_AGAIN}")
-    return file
-
-
-def _spec(value: onnx.ValueInfoProto) -> TensorSpec:
-    tensor = value.type.tensor_type
-    if tensor.elem_type in (onnx.TensorProto.UNDEFINED, onnx.TensorProto.STRING):
-        found = "text" if tensor.elem_type else (value.type.WhichOneof("value") or "no type").replace("_", " ")
-        raise InputError(
-            f"The model's {value.name!r} is not a tensor of numbers (found: {found}). "
-            "Export the model with such tensors as its inputs and outputs."
-        )
-    try:
-        dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type).name
-    except KeyError as error:
-        raise InputError(
-            f"The model's {value.name!r} has the unknown type {tensor.elem_type}. Upgrade onnx."
-        ) from error
-    dims = tuple(map(_dimension, tensor.shape.dim))
-    return TensorSpec(value.name, dtype, dims if tensor.HasField("shape") else None)
-
-
-def _dimension(dim: onnx.TensorShapeProto.Dimension) -> int | str:
-    """Some exporters give every unknown size one name, which ties nothing together."""
-    return dim.dim_value if dim.dim_value > 0 else "" if dim.dim_param in ("?", "-1", "None") else dim.dim_param
+        yield from (name, *(entry.value for entry in tensor.external_data))
 
 
 def _foreign_operators(proto: onnx.ModelProto) -> frozenset[str]:
@@ -130,6 +88,10 @@ def _is_known(domain: str, operator: str) -> bool:
     if domain in ("", "ai.onnx"):
         return onnx.defs.has(operator) or operator in _RUNTIME_OPERATORS
     return domain.startswith(_KNOWN_DOMAINS)
+
+
+def _is_for_runtime(node: onnx.NodeProto) -> bool:
+    return node.domain.startswith(("ai.onnx.ml", "com.microsoft", "com.ms."))
 
 
 def _uses_bfloat16(proto: onnx.ModelProto) -> bool:

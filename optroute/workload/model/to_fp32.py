@@ -10,12 +10,14 @@ import numpy as np
 import onnx
 from onnx import TensorProto
 
+from optroute.workload.model.weights import load_with_weights
+
 _TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "stash_type", "output_datatype", "precision")
 
 
 def float32_copy(path: Path, folder: Path) -> Path:
     """Write the copy in `folder`."""
-    model = onnx.load(path, format="protobuf")
+    model = load_with_weights(path)
     for part, field in _typed_parts(model):
         if getattr(part, field) == TensorProto.BFLOAT16:
             if isinstance(part, TensorProto):

@@ -1,145 +1,147 @@
-"""Which files make up which sample."""
+"""Which files make up which sample, and an account of that for the user."""
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+import glob
+import os
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import islice
 from pathlib import Path
 
 from optroute.errors import InputError
-from optroute.text import suggestion
+from optroute.text import counted
+from optroute.workload.samples.folder import MOST_FILES, Folder, too_many, unclear_tensor
+from optroute.workload.samples.formats import SUFFIXES, WHOLE_SAMPLES
+from optroute.workload.samples.names import NameReader, Naming, Side, natural_order, pattern_of
 from optroute.workload.samples.sources import named_files
-from optroute.workload.types import MAX_SAMPLE_BYTES, Model, TensorSpec
+from optroute.workload.types import MAX_SAMPLE_BYTES
 from optroute.workload.user_files import checked_size
 
-MOST_FILES = 100_000
-WHOLE_SAMPLES = (".npz", ".json")
-_ONE_TENSOR = (".npy", ".pb", ".bin", ".raw", ".dat")
-_DEEPEST_FOLDER = 2
+_MOST_LISTED = 4
 
 Group = Path | dict[str, Path]
 """A file of whole samples, or the file of each tensor of one sample."""
 
 
-@dataclass(frozen=True)
-class Side:
-    """A model's inputs or its outputs."""
-
-    word: str
-    specs: tuple[TensorSpec, ...]
-    others: tuple[str, ...]
-    """The names on the other side. Their tensors may lie in the same place, and are passed over."""
-
-    @classmethod
-    def inputs(cls, model: Model) -> Side:
-        return cls("input", model.inputs, tuple(spec.name for spec in model.outputs))
-
-    @classmethod
-    def outputs(cls, model: Model) -> Side:
-        return cls("output", model.outputs, tuple(spec.name for spec in model.inputs))
+@dataclass
+class Listing:
+    groups: list[Group] = field(default_factory=list)
+    """In the order given, and within a folder in the order of the numbers in the names."""
+    numbers: list[tuple[int, ...]] = field(default_factory=list)
+    """Those in the path of each group that was found in a folder or by a pattern."""
+    skipped: dict[Path, str] = field(default_factory=dict)
 
     @property
-    def names(self) -> list[str]:
-        return [spec.name for spec in self.specs]
+    def files(self) -> list[Path]:
+        return [file for group in self.groups for file in ([group] if isinstance(group, Path) else group.values())]
+
+    @property
+    def tensor_files(self) -> dict[Path, str]:
+        return {file: name for group in self.groups if isinstance(group, dict) for name, file in group.items()}
+
+    def describe(self) -> str:
+        """Such as `24 files: 12 like ids_0.npy as 'ids', 12 like mask_0.npy as 'mask'`."""
+        tensors = self.tensor_files
+        uses = {file: f" as {tensors[file]!r}" if file in tensors else "" for file in self.files}
+        return _listed(uses) if len(uses) == 1 else f"{counted(len(uses), 'file')}: {_listed(uses)}"
 
 
-def find_groups(sources: Sequence[str], side: Side) -> list[Group]:
-    """In the order given, and within a folder in the order of the numbers in the names."""
-    groups: list[Group] = []
-    open_groups: dict[tuple[Path, str], dict[str, Path]] = {}
+def find_groups(sources: Sequence[str], side: Side, taken: Collection[Path] = ()) -> Listing:
+    """Files that are `taken` are passed over in a folder."""
+    listing, reader = Listing(), NameReader(side)
+    open_groups: dict[tuple[Path, tuple[str, ...]], dict[str, Path]] = {}
     for source in sources:
         if named := named_files(source):
-            groups.append(named)
+            listing.groups.append(named)
             continue
-        for file in _files(Path(source), side):
+        root, files = _files(Path(source), side, taken, listing)
+        for file, naming in files.items():
             if file.suffix.lower() in WHOLE_SAMPLES:
-                groups.append(file)
-                continue
-            name, rest = _tensor_of(file, side)
-            key = file.parent, rest
-            if key not in open_groups or name in open_groups[key]:
-                open_groups[key] = {}
-                groups.append(open_groups[key])
-            open_groups[key][name] = file
-    for file in files_of(groups):
+                group: Group = file
+            elif naming.tensor is None:
+                raise unclear_tensor(file, side)
+            else:
+                key = root.parent if reader.tensor_of_folder(root) == naming.tensor else root, naming.rest
+                if key in open_groups and naming.tensor not in open_groups[key]:
+                    open_groups[key][naming.tensor] = file
+                    continue
+                group = open_groups[key] = {naming.tensor: file}
+            listing.groups.append(group)
+            if str(file) != source:
+                listing.numbers.append(tuple(int(word) for word in naming.rest if word.isdecimal()))
+    for file in listing.files:
         checked_size(file, "sample file", MAX_SAMPLE_BYTES, "Split it.")
-    return groups
+    return listing
 
 
-def files_of(groups: Sequence[Group]) -> list[Path]:
-    return [file for group in groups for file in ([group] if isinstance(group, Path) else group.values())]
+def check_pairing(inputs: Listing, references: Listing) -> None:
+    """They pair in order, so a gap in the numbers of one side would shift every later reference."""
+    if not len(inputs.numbers) == len(inputs.groups) == len(references.numbers) == len(references.groups):
+        return
+    if any(len(numbers) != 1 for numbers in (*inputs.numbers, *references.numbers)):
+        return
+    shifts = [theirs[0] - own[0] for own, theirs in zip(inputs.numbers, references.numbers, strict=True)]
+    if (at := next((at for at, shift in enumerate(shifts) if shift != shifts[0]), None)) is not None:
+        sample, reference = (Listing([side.groups[at]]).files[0] for side in (inputs, references))
+        raise InputError(
+            f"In the order of their numbers, {reference} would be the reference for {sample}. "
+            "A file is missing or misnumbered: give each sample and its reference the same number."
+        )
 
 
-def _files(path: Path, side: Side) -> list[Path]:
-    kinds = ", ".join((*WHOLE_SAMPLES, *_ONE_TENSOR))
-    if not path.is_dir():
-        checked_size(path, "sample file")
-        if path.suffix.lower() not in (*WHOLE_SAMPLES, *_ONE_TENSOR):
-            raise InputError(f"{path} is not one of {kinds}. Save it with numpy.savez, or give raw data as NAME:FILE.")
-        return [path]
-    found = []
-    for file in _walk(path, _DEEPEST_FOLDER):
-        if not _is_for_other_side(file, side):
-            found.append(file)
-        if len(found) > MOST_FILES:
-            raise InputError(f"{path} holds over {MOST_FILES:,} sample files, which is the limit. Give a part of them.")
-    if not found:
-        raise InputError(f"The folder {path} holds no {side.word} files ({kinds}). Check the path.")
-    # Beside arrays, a JSON file is a manifest or a tokeniser's settings.
-    return [file for file in found if file.suffix.lower() != ".json"] or found
+def describe_skipped(skipped: Mapping[Path, str]) -> str:
+    return _listed({file: f" ({reason})" for file, reason in skipped.items()})
 
 
-def _walk(folder: Path, depth: int) -> Iterator[Path]:
-    try:
-        entries = sorted((entry for entry in folder.iterdir() if not entry.name.startswith(".")), key=_natural_order)
-    except OSError as error:
-        raise InputError(f"Cannot read the folder {folder}: {error.strerror}. Check the path.") from error
-    for entry in entries:
-        if entry.is_dir():
-            yield from _walk(entry, depth - 1) if depth else ()
-        elif entry.suffix.lower() in (*WHOLE_SAMPLES, *_ONE_TENSOR):
-            yield entry
+def _listed(remarks: Mapping[Path, str]) -> str:
+    """Files with one remark count together, and are told apart by their names while that stays short."""
+    for by_name in (True, False):
+        alike = defaultdict(list)
+        for file, remark in remarks.items():
+            alike[remark, by_name and pattern_of(Path(file.name))].append(file.name)
+        if len(alike) <= _MOST_LISTED:
+            break
+    parts = [f"{f'{len(names):,} like ' * (len(names) > 1)}{names[0]}{remark}" for (remark, _), names in alike.items()]
+    more = sum(map(len, list(alike.values())[2 * _MOST_LISTED :]))
+    return ", ".join(parts[: 2 * _MOST_LISTED]) + (f", and {more:,} more" if more else "")
 
 
-def _natural_order(path: Path) -> list[str]:
-    return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", path.name)]
+def _files(path: Path, side: Side, taken: Collection[Path], listing: Listing) -> tuple[Path, dict[Path, Naming]]:
+    """The folder that the source starts in, and its files."""
+    if path.is_dir():
+        folder = Folder(path, side, taken)
+        if not folder.used:
+            skipped = f" Skipped: {describe_skipped(folder.skipped)}." if folder.skipped else ""
+            raise InputError(
+                f"The folder {path} holds no {side.word} files ({', '.join(SUFFIXES)}).{skipped} Check the path, "
+                f"or name the files by a pattern, as in {side.flag} '{path / '*.npy'}'."
+            )
+        listing.skipped |= folder.skipped
+        return path, folder.used
+    if os.path.lexists(path) or "*" not in str(path):
+        return path.parent, _named([path], path.parent, side)
+    root = next(folder for folder in path.parents if "*" not in str(folder))
+    matches = glob.iglob(glob.escape(str(path)).replace("[*]", "*"))  # noqa: PTH207 (hidden files stay out)
+    files = natural_order(map(Path, islice(matches, MOST_FILES + 1)))
+    if not files:
+        raise InputError(f"No file matches the pattern {path}. Check the path.")
+    if len(files) > MOST_FILES:
+        raise too_many(path)
+    return root, _named(files, root, side)
 
 
-def _is_for_other_side(file: Path, side: Side) -> bool:
-    if file.suffix.lower() in WHOLE_SAMPLES:
-        return False
-    if numbered := _numbered(file):
-        return numbered[0] != side.word
-    return _name_in(file, [*side.names, *side.others]) not in (None, *side.names)
-
-
-def _tensor_of(file: Path, side: Side) -> tuple[str, str]:
-    """The tensor that a file holds, and the rest of its name, which tells the samples in one folder apart."""
-    if numbered := _numbered(file):
-        if numbered[1] >= len(side.specs):
-            raise InputError(f"{file} has no match: the model has {len(side.specs)} {side.word}s. Check the folder.")
-        return side.names[numbered[1]], ""
-    if len(side.specs) == 1:
-        return side.names[0], file.stem
-    if name := _name_in(file, side.names):
-        return name, _plain(file.stem).replace(_plain(name), "_", 1)
-    raise InputError(
-        f"The name of {file} does not say which {side.word} it holds. {suggestion(file.stem, side.names)} "
-        "Rename it, or give it as NAME:FILE."
-    )
-
-
-def _numbered(file: Path) -> tuple[str, int] | None:
-    """The side and position of `input_0.pb` in an ONNX test-data folder."""
-    match = re.fullmatch(r"(input|output)_(\d+)\.pb", file.name)
-    return (match[1], int(match[2])) if match else None
-
-
-def _name_in(file: Path, names: Sequence[str]) -> str | None:
-    return max((name for name in names if _plain(name) in _plain(file.stem)), key=len, default=None)
-
-
-def _plain(name: str) -> str:
-    """Words between underscores, since a file's name cannot hold a tensor's slashes."""
-    return re.sub(r"[\W_]+", "_", f"_{name}_")
+def _named(files: Iterable[Path], root: Path, side: Side) -> dict[Path, Naming]:
+    """Files that the user named are used, whatever they are called."""
+    reader, namings = NameReader(side), {}
+    for file in files:
+        checked_size(file, "sample file")
+        if file.suffix.lower() not in SUFFIXES:
+            raise InputError(
+                f"{file} is not one of {', '.join(SUFFIXES)}. Save the tensors that the model takes with numpy.savez, "
+                "or give raw data as NAME:FILE."
+            )
+        naming = reader.read(file, root)
+        namings[file] = replace(naming, tensor=naming.tensor or reader.tensor_of_folder(root))
+    return namings

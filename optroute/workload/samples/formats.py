@@ -5,11 +5,12 @@ from __future__ import annotations
 import base64
 import io
 import json
+import re
 import tokenize
 import zipfile
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -21,9 +22,15 @@ from optroute.errors import InputError
 from optroute.files import read_text
 from optroute.units import format_size
 from optroute.workload.types import MAX_SAMPLE_BYTES
+from optroute.workload.user_files import checked_size
 
 Sample = dict[str, np.ndarray]
+WHOLE_SAMPLES = (".npz", ".json")
+SUFFIXES = (*WHOLE_SAMPLES, ".npy", ".pb", ".bin", ".raw", ".dat")
+UNNAMED_ARRAY = "arr_0"
+"""What `numpy.savez` calls an array without a name."""
 _MAX_JSON_BYTES = 2**31
+_JSON_FORM = 'Write it like [{"x": [[1, 2], [3, 4]]}, ...], or give what `polygraphy run --save-inputs` writes.'
 _DAMAGE = (
     *(ValueError, TypeError, LookupError, AttributeError, EOFError, OSError, OverflowError, MemoryError, RuntimeError),
     *(StopIteration, SyntaxError, tokenize.TokenError, zipfile.BadZipFile, zlib.error, DecodeError),
@@ -49,15 +56,66 @@ def read_tensor_proto(path: Path) -> tuple[str, np.ndarray]:
         return tensor.name, onnx.numpy_helper.to_array(tensor)
 
 
-def read_polygraphy(path: Path) -> list[Sample]:
-    """What `polygraphy run` writes with `--save-inputs` or `--save-outputs`. Of several runners, the first counts."""
+def names_in_archive(path: Path) -> list[str] | None:
+    """None for a damaged file."""
+    with suppress(*_DAMAGE):
+        checked_size(path, "sample file")
+        with zipfile.ZipFile(path) as archive:
+            return [member.removesuffix(".npy") for member in archive.namelist()]
+    return None
+
+
+def shape_in(path: Path) -> tuple[int, ...] | None:
+    """Of a file that holds one tensor. None for raw bytes."""
+    checked_size(path, "sample file", MAX_SAMPLE_BYTES, "Split it.")
+    suffix = path.suffix.lower()
+    if suffix == ".npy":
+        with _reading(path, ".npy file", "numpy.save"):
+            return np.load(path, mmap_mode="r", allow_pickle=False).shape
+    if suffix == ".npz":
+        return next(iter(read_npz(path).values())).shape
+    return read_tensor_proto(path)[1].shape if suffix == ".pb" else None
+
+
+def read_json(path: Path) -> list[Sample]:
+    """Nested lists by name, or what Polygraphy, trtexec's `--exportOutput` or Triton's perf_analyzer has."""
     text = read_text(path, "sample file", _MAX_JSON_BYTES)
-    with _reading(path, "Polygraphy JSON file", "`polygraphy run --save-inputs` or `--save-outputs`"):
+    try:
         document = json.loads(text)
-        if isinstance(document, dict):
-            document = document["lst"][0][1] if _polygraphy_type(document) == "RunResults" else [document]
-        samples = [item["outputs"] if _polygraphy_type(item) == "IterationResult" else item for item in document]
-        return [{name: _polygraphy_array(value, path) for name, value in sample.items()} for sample in samples]
+    except json.JSONDecodeError as error:
+        raise InputError(
+            f"{path} is not whole JSON: at line {error.lineno}, column {error.colno}, {error.msg.lower()}. Correct it."
+        ) from None
+    except (RecursionError, ValueError):
+        raise InputError(f"{path} nests too deeply, or has too long a number, to be samples. {_JSON_FORM}") from None
+    try:
+        return [{name: _json_array(value, path) for name, value in each.items()} for each in _json_samples(document)]
+    except InputError:
+        raise
+    except _DAMAGE:
+        raise InputError(f"{path} is JSON, but not of arrays whose rows have equal lengths. {_JSON_FORM}") from None
+
+
+def _json_samples(document: Any) -> list[dict[str, Any]]:
+    if isinstance(document, dict):
+        if _polygraphy_type(document) == "RunResults":  # Of several runners, the first counts.
+            return _json_samples(document["lst"][0][1])
+        is_perf_analyzer = isinstance(data := document.get("data"), list) and all(isinstance(i, dict) for i in data)
+        return document["data"] if is_perf_analyzer else [document]
+    if document and not isinstance(document[0], dict):
+        return [{UNNAMED_ARRAY: document}]
+    if document and all(item.keys() == {"name", "dimensions", "values"} for item in document):  # From trtexec.
+        shaped = ({"content": i["values"], "shape": re.findall(r"\d+", i["dimensions"])} for i in document)
+        return [dict(zip((item["name"] for item in document), shaped, strict=True))]
+    return [item["outputs"] if _polygraphy_type(item) == "IterationResult" else item for item in document]
+
+
+def _json_array(value: Any, path: Path) -> np.ndarray:
+    if not isinstance(value, dict):
+        return np.array(value)
+    if "content" in value:
+        return np.array(value["content"]).reshape([int(size) for size in value["shape"]])
+    return _polygraphy_array(value, path)
 
 
 def _polygraphy_type(item: dict[str, Any]) -> str | None:
@@ -95,6 +153,8 @@ def _array(file: IO[bytes], path: Path) -> np.ndarray:
             raise InputError(
                 f"{path} holds pickled Python objects, which are never loaded. Save plain arrays with numpy.savez."
             ) from None
+        if "descr is not a valid" in str(error):
+            raise InputError(f"{path} has a type that NumPy cannot read back. Save the values as float32.") from None
         raise
 
 

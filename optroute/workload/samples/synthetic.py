@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+import ml_dtypes
 import numpy as np
 
 from optroute.workload.tensors import numpy_type
@@ -44,8 +45,8 @@ def _values(spec: TensorSpec, shape: tuple[int, ...], length: int, rng: np.rando
     if kind == "mask":
         return _padding_mask(shape, rng)
     if kind == "index":
-        rows = spec.domain.rows if is_float or spec.dtype == "bool" else min(spec.domain.rows, np.iinfo(spec.dtype).max)
-        return rng.integers(0, rows, shape)
+        most = spec.domain.rows if is_float or spec.dtype == "bool" else ml_dtypes.iinfo(spec.dtype).max
+        return rng.integers(0, min(spec.domain.rows, most), shape)
     if kind == "length" and not is_float:
         return np.full(shape, length)
     if kind in ("one", "reshape") or (kind == "positive" and not is_float):

@@ -10,34 +10,48 @@ import numpy as np
 
 from optroute.errors import InputError
 from optroute.text import suggestion
+from optroute.workload import tensors
 from optroute.workload.samples import formats
-from optroute.workload.samples.find import Group, Side
+from optroute.workload.samples.find import Group
 from optroute.workload.samples.formats import Sample
-from optroute.workload.shapes.resolve import check_shapes, format_shape
+from optroute.workload.samples.names import Side
+from optroute.workload.samples.stacks import Found
+from optroute.workload.shapes.resolve import format_shape, named_sizes
 from optroute.workload.tensors import converted, numpy_type
 from optroute.workload.types import Model, Shapes, TensorSpec
 
-Found = Mapping[str, np.ndarray | Path]
-"""One sample as its files give it. A raw file stays a path, since its type and shape come from the model."""
-
 
 def read_groups(groups: Sequence[Group], side: Side) -> Iterator[tuple[str, Found]]:
-    """One sample at a time, each with its origin for messages."""
+    """What the files hold, one sample or stack of samples at a time, each with its origin for messages."""
     for group in groups:
         if isinstance(group, dict):
+            if unknown := [name for name in group if name not in (*side.names, *(s.name for s in side.others))]:
+                raise _no_such_tensor(unknown[0], side)
             yield " and ".join(map(str, group.values())), dict(_tensor(*item, side) for item in group.items())
         elif group.suffix.lower() == ".npz":
             yield str(group), formats.read_npz(group)
-        elif samples := formats.read_polygraphy(group):
+        elif samples := formats.read_json(group):
             yield from ((f"{group}, sample {number}", sample) for number, sample in enumerate(samples, 1))
         else:
             raise InputError(f"{group} holds no samples. Check that it is the right file.")
 
 
+def complete(found: Found, side: Side) -> tuple[Found, Found]:
+    """The side's tensors, and those that are not the model's, such as labels."""
+    if list(found) == [formats.UNNAMED_ARRAY] and len(side.specs) == 1:
+        return {side.names[0]: found[formats.UNNAMED_ARRAY]}, {}
+    known = {*side.names, *(spec.name for spec in side.others)}
+    extra = {name: given for name, given in found.items() if name not in known}
+    if missing := [name for name in side.names if name not in found]:
+        if extra:
+            raise _no_such_tensor(next(iter(extra)), side, missing)
+        raise InputError(f"The {side.word} {missing[0]!r} is missing (found: {', '.join(found) or 'none'}). Add it.")
+    return {name: found[name] for name in side.names}, extra
+
+
 def fit_inputs(found: Found, model: Model, served: Sequence[Shapes]) -> Sample:
     """The sample in the model's types. Raw files have one of the `served` shapes, if there are any."""
     side = Side.inputs(model)
-    found = _complete(found, side)
     raw = {spec: file for spec in side.specs if isinstance(file := found[spec.name], Path)}
     fitting = [shapes for shapes in served if all(_holds(file, spec, shapes[spec.name]) for spec, file in raw.items())]
     if served:
@@ -47,29 +61,29 @@ def fit_inputs(found: Found, model: Model, served: Sequence[Shapes]) -> Sample:
 
 def fit_outputs(found: Found, model: Model, input_shapes: Shapes) -> Sample:
     """The reference in the model's types. The shape of a raw file follows from those of the sample's inputs."""
-    side, sizes = Side.outputs(model), check_shapes(model.inputs, input_shapes)
-    found = _complete(found, side)
+    side, sizes = Side.outputs(model), named_sizes(model.inputs, input_shapes)
     raw = {spec: file for spec in side.specs if isinstance(file := found[spec.name], Path)}
-    shapes = {spec.name: _raw_shape(file, spec, sizes, input_shapes.values()) for spec, file in raw.items()}
+    shapes = {spec.name: tuple(sizes.get(str(dim), dim) for dim in spec.dims or ()) for spec in side.specs}
+    shapes |= {spec.name: _raw_shape(file, spec, sizes, input_shapes.values()) for spec, file in raw.items()}
     return _fit(found, side, shapes)
 
 
-def _complete(found: Found, side: Side) -> Found:
-    if list(found) == ["arr_0"] and len(side.specs) == 1:  # What numpy.savez calls an array without a name.
-        return {side.names[0]: found["arr_0"]}
-    if unknown := [name for name in found if name not in (*side.names, *side.others)]:
-        raise InputError(f"The model has no {side.word} {unknown[0]!r}. {suggestion(unknown[0], side.names)}")
-    if missing := [name for name in side.names if name not in found]:
-        raise InputError(f"The {side.word} {missing[0]!r} is missing (found: {', '.join(found) or 'none'}). Add it.")
-    return found
+def _no_such_tensor(name: str, side: Side, missing: Sequence[str] = ()) -> InputError:
+    if name == formats.UNNAMED_ARRAY:
+        return InputError(
+            f"The arrays have no names, and the model has several {side.word}s. "
+            f"Name each, as in numpy.savez(file, **{{{side.names[0]!r}: ...}})."
+        )
+    return InputError(f"The model has no {side.word} {name!r}. {suggestion(name, missing or side.names)}")
 
 
-def _fit(found: Found, side: Side, raw_shapes: Shapes) -> Sample:
+def _fit(found: Found, side: Side, expected: Mapping[str, tuple[int | str, ...]]) -> Sample:
+    """`expected` is whole for each raw file."""
     sample = {}
     for spec in side.specs:
-        given = found[spec.name]
-        tensor = _read_raw(given, spec, raw_shapes[spec.name]) if isinstance(given, Path) else given
-        sample[spec.name] = _shaped(converted(tensor, spec.dtype, spec.name), spec, side)
+        given, dims = found[spec.name], expected.get(spec.name, spec.dims)
+        tensor = _read_raw(given, spec, tuple(map(int, dims or ()))) if isinstance(given, Path) else given
+        sample[spec.name] = _shaped(converted(tensor, spec.dtype, spec.name), spec, side, dims)
     return sample
 
 
@@ -80,19 +94,28 @@ def _tensor(name: str, file: Path, side: Side) -> tuple[str, np.ndarray | Path]:
     return name, formats.read_npy(file) if file.suffix.lower() == ".npy" else file
 
 
-def _shaped(tensor: np.ndarray, spec: TensorSpec, side: Side) -> np.ndarray:
+def _shaped(tensor: np.ndarray, spec: TensorSpec, side: Side, expected: tuple[int | str, ...] | None) -> np.ndarray:
     if tensor.shape in ((), (1,)) and spec.dims in ((), (1,)):
         return tensor.reshape((1,) * len(spec.dims))
-    if not spec.fits(tensor.shape):
-        raise InputError(
-            f"The {side.word} {spec.name!r} is {format_shape(tensor.shape)}, and the model's is "
-            f"{format_shape(spec.dims)}. Correct the shape."
-        )
-    return tensor
+    if spec.fits(tensor.shape):
+        return tensor
+    if expected and expected[0] == 1 and spec.fits((1, *tensor.shape)):  # Saved without its batch of one.
+        return tensor[np.newaxis]
+    if not spec.is_confirmed:
+        return tensor
+    cure = "Correct the shape."
+    if spec.fits((1, *tensor.shape)):
+        cure = f"If it lacks only its batch axis, give --shapes {spec.name}:{format_shape((1, *tensor.shape))}."
+    elif tensor.ndim > 2 and spec.fits(np.moveaxis(tensor, -1, 1).shape):
+        cure = "Its channels seem to come last, and the model's come first: transpose it."
+    raise InputError(
+        f"The {side.word} {spec.name!r} is {format_shape(tensor.shape)}, and the model's is "
+        f"{format_shape(spec.dims)}. {cure}"
+    )
 
 
 def _holds(file: Path, spec: TensorSpec, shape: tuple[int, ...]) -> bool:
-    return file.stat().st_size == math.prod(shape) * numpy_type(spec.dtype).itemsize
+    return file.stat().st_size == tensors.packed_size(numpy_type(spec.dtype), shape)
 
 
 def _raw_shape(
@@ -109,8 +132,8 @@ def _raw_shape(
             f"A raw file does not say its shape, and {spec.name!r} is {format_shape(spec.dims)}. "
             "Give it as .npy, or give an input's shape with --shapes."
         )
-    known = math.prod(dim for dim in dims if dim >= 0) * numpy_type(spec.dtype).itemsize
-    return tuple(dim if dim >= 0 else -(-file.stat().st_size // max(known, 1)) for dim in dims)
+    known = math.prod(dim for dim in dims if dim >= 0) * tensors.bits(numpy_type(spec.dtype))
+    return tuple(dim if dim >= 0 else -(-8 * file.stat().st_size // max(known, 1)) for dim in dims)
 
 
 def _read_raw(file: Path, spec: TensorSpec, shape: tuple[int, ...]) -> np.ndarray:
@@ -118,6 +141,6 @@ def _read_raw(file: Path, spec: TensorSpec, shape: tuple[int, ...]) -> np.ndarra
     if not _holds(file, spec, shape):
         raise InputError(
             f"{file.name} has {file.stat().st_size:,} bytes, and {spec.name!r} as {format_shape(shape)} of "
-            f"{spec.dtype} takes {math.prod(shape) * dtype.itemsize:,}. Check its type and shape."
+            f"{spec.dtype} takes {tensors.packed_size(dtype, shape):,}. Check its type and shape."
         )
-    return np.fromfile(file, np.uint8).view(dtype).reshape(shape)
+    return tensors.unpacked(file.read_bytes(), dtype, shape)

@@ -16,7 +16,8 @@ _SIZE = r"[0-9]{1,18}"
 _SHAPE = rf"(?P<shape>{_SIZE}(?:\s*[xX×*]\s*{_SIZE})*|[\[(]\s*(?:{_SIZE}\s*(?:[,xX×]\s*{_SIZE}\s*)*,?\s*)?[\])]|scalar)"
 _END = r"\s*(?:[,;\n]\s*|\s|\Z)"
 _ALONE = re.compile(rf"{_SHAPE}\s*,?")
-_AFTER_NAME = re.compile(rf"\s*[:=]\s*{_SHAPE}(?!\s*[xX×*](?:\s|\d|\Z)){_END}")
+# trtexec writes a scalar as a name with nothing after its colon.
+_AFTER_NAME = re.compile(rf"(?:\s*[:=]\s*{_SHAPE}(?!\s*[xX×*](?:\s|\d|\Z))|:(?=,|\Z)){_END}")
 _LONGEST_NAME = 1000
 _EXAMPLE = "Write it like 8x128 or input_ids:8x128,mask:8x128, and give --shapes once for each shape served."
 
@@ -32,7 +33,7 @@ def parse_shapes(text: str, known: Iterable[str] = ()) -> Shapes:
         name, rest = _entry(text, position, names)
         if name in shapes:
             raise InputError(f"{name!r} has two shapes in {text[:200]!r}. {_EXAMPLE}")
-        shapes[name], position = _sizes(rest["shape"]), rest.end()
+        shapes[name], position = _sizes(rest["shape"] or ""), rest.end()
     return shapes
 
 

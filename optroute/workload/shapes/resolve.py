@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 
 from optroute.errors import InputError
@@ -43,18 +43,24 @@ def read_shapes(model: Model, text: str, otherwise: Shapes | None = None) -> Sha
             sizes[key] = shape[0]
         elif key not in names:
             given = {**dict.fromkeys(_meant_by(key, shape, model), shape), **given}
-    sizes |= check_shapes(model.inputs, given)
+    check_fit(model.inputs, given)
+    sizes |= named_sizes(model.inputs, given)
     shapes = {
         spec.name: given[spec.name] if spec.name in given else _completed(spec, sizes, (otherwise or {}).get(spec.name))
         for spec in model.inputs
     }
-    check_shapes(model.inputs, shapes)
+    check_fit(model.inputs, shapes)
     return shapes
 
 
-def check_shapes(specs: Iterable[TensorSpec], shapes: Shapes) -> dict[str, int]:
-    """Refuse shapes that the model cannot take, and give the size of each named dimension."""
-    seen: dict[str, tuple[int, str]] = {}
+def check_shapes(specs: Sequence[TensorSpec], shapes: Shapes) -> None:
+    """Refuse shapes that do not fit, or in which one dimension's name has two sizes."""
+    check_fit(specs, shapes)
+    for clash in clashes(specs, shapes).values():
+        raise InputError(f"{clash}. The model needs them to be equal, so correct the shape.")
+
+
+def check_fit(specs: Sequence[TensorSpec], shapes: Shapes) -> None:
     total = 0
     for spec in (spec for spec in specs if spec.name in shapes):
         shape = shapes[spec.name]
@@ -63,19 +69,36 @@ def check_shapes(specs: Iterable[TensorSpec], shapes: Shapes) -> dict[str, int]:
                 f"Input {spec.name!r} is {format_shape(spec.dims)} in the model, not {format_shape(shape)}. "
                 "Correct the shape."
             )
-        for dim, size in zip(spec.dims or (), shape, strict=False):
-            if isinstance(dim, str) and dim and seen.setdefault(dim, (size, spec.name))[0] != size:
-                raise InputError(
-                    f"The dimension {dim!r} is {seen[dim][0]} in {seen[dim][1]!r} but {size} in {spec.name!r}, "
-                    f"which is {format_shape(shape)}. The model ties them together, so make them equal."
-                )
         total += math.prod(max(size, 1) for size in shape) * numpy_type(spec.dtype).itemsize
     if total > MAX_SAMPLE_BYTES:
         raise InputError(
             f"Inputs of {label(shapes)} are over the limit of {format_size(MAX_SAMPLE_BYTES)} for one sample. "
             "Check the shape."
         )
-    return {dim: size for dim, (size, _) in seen.items()}
+
+
+def named_sizes(specs: Sequence[TensorSpec], shapes: Shapes) -> dict[str, int]:
+    """The size of each named dimension that has just one."""
+    unclear = clashes(specs, shapes)
+    return {dim: size for dim, size, _ in _named_axes(specs, shapes) if dim not in unclear}
+
+
+def clashes(specs: Sequence[TensorSpec], shapes: Shapes) -> dict[str, str]:
+    """The names of dimensions that have two sizes, each with a clause that says where."""
+    first: dict[str, tuple[int, str]] = {}
+    found: dict[str, str] = {}
+    for dim, size, tensor in _named_axes(specs, shapes):
+        other_size, other = first.setdefault(dim, (size, tensor))
+        if size != other_size:
+            found.setdefault(dim, f"The dimension {dim!r} is {other_size} in {other!r} but {size} in {tensor!r}")
+    return found
+
+
+def _named_axes(specs: Sequence[TensorSpec], shapes: Shapes) -> Iterator[tuple[str, int, str]]:
+    for spec in specs:
+        for dim, size in zip(spec.dims or (), shapes.get(spec.name, ()), strict=False):
+            if isinstance(dim, str) and dim:
+                yield dim, size, spec.name
 
 
 def _meant_by(key: str, shape: tuple[int, ...], model: Model) -> list[str]:
@@ -86,6 +109,8 @@ def _meant_by(key: str, shape: tuple[int, ...], model: Model) -> list[str]:
     names = [spec.name for spec in model.inputs]
     if "*" in key and (matches := [name for name in names if fnmatchcase(name, key.replace("[", "[[]"))]):
         return matches
+    if key in model.listed_weights:
+        return []  # Tools that write a shape for every listed input name the weights too.
     raise InputError(f"The model has no input {key!r}. {suggestion(key, names)}")
 
 

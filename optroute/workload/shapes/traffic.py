@@ -110,6 +110,11 @@ class Range:
         return {name: tuple(map(size, low, self.largest[name])) for name, low in self.smallest.items()}
 
 
+def largest_of(model: Model, served: Sequence[Shapes], largest: str | None) -> Shapes:
+    """The upper end of the range, as far as it is known before any sample is read."""
+    return read_shapes(model, largest or "", _bound(max, served)) if served else {}
+
+
 def _round_middle(low: int, high: int) -> int:
     """A multiple of what both bounds are multiples of, for models that halve their input several times."""
     step = math.gcd(low, high) or 1

@@ -163,7 +163,7 @@ def test_a_conversion_that_loses_meaning_is_refused(values, dtype):
         ({"idz": [[1]], "mask": [[1]]}, "no input 'idz'. Did you mean 'ids'"),
         ({"ids": [[1]]}, r"'mask' is missing \(found: ids\)"),
         ({"ids": [1], "mask": [1]}, "'ids' is 1, and the model's is batch x tokens"),
-        ({"ids": [[1, 2]], "mask": [[1]]}, "'tokens' is 2 in 'ids' but 1 in 'mask'"),
+        ({"ids": [[1, 2]], "mask": [[1, 1, 1]]}, "'tokens' is 2 in 'ids' but 3 in 'mask'"),
         ({"ids": np.ones((0, 2)), "mask": np.ones((0, 2))}, "every input is empty"),
     ],
 )

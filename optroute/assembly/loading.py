@@ -1,0 +1,38 @@
+"""Refusing a model that the backend cannot load, and saying what else a user should know of it."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from optroute.backends.base import Description
+from optroute.backends.model import ModelBackend
+from optroute.errors import InputError
+from optroute.study.events import Listener
+from optroute.workload.types import Model
+
+
+def describe_if_it_loads(backend: ModelBackend) -> Description:
+    """This runs in a worker. While one form of the model loads, the others only fail their own trials."""
+    description, models = backend.describe(), backend.workload.models
+    refusals = [
+        f"{backend.title} cannot load {model.path.name}. {reason}"
+        for model in models
+        if (reason := backend.refusal(model))
+    ]
+    if len(refusals) == len(models):
+        raise InputError(refusals[0])
+    return replace(description, warnings=(*description.warnings, *refusals))
+
+
+def tell_of_operators(model: Model, backend: str, listener: Listener, runs: bool) -> None:
+    if "DequantizeLinear" in model.operators:
+        listener.note(
+            f"{model.path.name} is quantised already: it holds Q/DQ (QuantizeLinear and DequantizeLinear) nodes. "
+            "The default is built with them, so a gain is measured against the quantised model."
+        )
+    # A dry run without a GPU is often the rehearsal for a study with one.
+    if model.runtime_operators and backend != "tensorrt" and not runs:
+        listener.warn(
+            f"{model.path.name} uses {', '.join(sorted(model.runtime_operators))}, which TensorRT lacks. To tune it "
+            "there, export it with standard ONNX operators, or give a library that has these with --plugins."
+        )

@@ -1,0 +1,45 @@
+"""Whether TensorRT can parse a model at all."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from optroute.backends.tensorrt import library
+from optroute.workload.tensors import bits, numpy_type
+from optroute.workload.types import Model
+
+_MOST_ERRORS = 3
+_OTHERWISE = "or use --backend onnxruntime"
+
+
+def refusal(model: Model) -> str | None:
+    """Its own reason, and a cure. Plugins must have been loaded."""
+    for spec in (*model.inputs, *model.outputs):
+        if bits(numpy_type(spec.dtype)) < 8:
+            return (
+                f"{spec.name!r} is {spec.dtype}, and optroute cannot pass values of under 8 bits to an engine. "
+                f"Export the model with wider inputs and outputs, {_OTHERWISE}."
+            )
+    # Some operators parse only with strong typing, and a study may choose either kind.
+    for is_strong in (True, False) if library.has_strong_typing() else (False,):
+        network = library.new_network(strongly_typed=is_strong)
+        parser = library.tensorrt().OnnxParser(network, library.logger())
+        if parser.parse_from_file(str(model.path)):
+            return None
+    library.take_errors()
+    errors = [parser.get_error(index) for index in range(parser.num_errors)]
+    text = " ".join(map(str, errors))
+    reasons = "; ".join(list(dict.fromkeys(map(_reason, errors)))[:_MOST_ERRORS]) or "Its parser gives no reason"
+    # The parser's list has neither plugins nor a model's own functions, so it counts only where the parser complains.
+    if lacking := sorted(name for name in model.operators if name in text and not parser.supports_operator(name)):
+        return (
+            f"It has no operator {', '.join(lacking)} ({reasons}). Export the model with standard ONNX operators and "
+            "before any optimiser has fused them, or give a library that has these with --plugins."
+        )
+    return f"{reasons}. Export the model again without what it names, {_OTHERWISE}."
+
+
+def _reason(error: Any) -> str:
+    """TensorRT 8.6 does not name the operator."""
+    operator = getattr(error, "node_operator", str)()
+    return f"{f'{operator}: ' if operator else ''}{error.desc().strip().rstrip('.')}"

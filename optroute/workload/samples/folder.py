@@ -1,0 +1,207 @@
+"""Which files of a folder are samples, going by their names first and by their shapes where names leave doubt."""
+
+from __future__ import annotations
+
+import math
+import shlex
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from optroute.errors import InputError
+from optroute.text import suggestion
+from optroute.workload.samples import formats
+from optroute.workload.samples.names import NameReader, Naming, Side, natural_order, pattern_of
+from optroute.workload.tensors import bits, numpy_type
+from optroute.workload.types import TensorSpec
+
+MOST_FILES = 100_000
+_DEEPEST_FOLDER = 2
+
+
+@dataclass(eq=False)
+class _Series:
+    """Files for one tensor whose paths differ only in their numbers. They are used or skipped together."""
+
+    namings: dict[Path, Naming] = field(default_factory=dict)
+
+    @property
+    def first(self) -> Path:
+        return next(iter(self.namings))
+
+    @property
+    def naming(self) -> Naming:
+        return self.namings[self.first]
+
+    def fits(self, specs: Collection[TensorSpec]) -> bool:
+        return any(_could_hold(file, spec) for file in self.namings for spec in specs)
+
+
+class Folder:
+    def __init__(self, root: Path, side: Side, taken: Collection[Path]) -> None:
+        """`taken` are the files that are known to be something else."""
+        self._root, self._side = root, side
+        self.skipped: dict[Path, str] = {}
+        """Each with the reason."""
+        reader, files = NameReader(side), []
+        for file in self._walk(root, _DEEPEST_FOLDER):
+            if file not in taken:
+                files.append(file)
+            if len(files) > 2 * MOST_FILES:  # Half of them may be the other side's.
+                raise too_many(root)
+        own_tensor = reader.tensor_of_folder(root)
+        series: dict[tuple[str | None, str], _Series] = defaultdict(_Series)
+        for file in files:
+            naming = reader.read(file, root)
+            if naming.tensor is None and not naming.sides:
+                naming = Naming(own_tensor, naming.sides, naming.rest)
+            series[naming.tensor, pattern_of(file)].namings[file] = naming
+        chosen = {file: each.namings[file] for each in self._choose(list(series.values())) for file in each.namings}
+        if len(chosen) > MOST_FILES:
+            raise too_many(root)
+        self.used = {file: chosen[file] for file in files if file in chosen}
+        """In the order of the numbers in their names."""
+
+    def _walk(self, folder: Path, depth: int) -> Iterator[Path]:
+        try:
+            entries = natural_order(entry for entry in folder.iterdir() if not entry.name.startswith("."))
+        except OSError as error:
+            raise InputError(f"Cannot read the folder {folder}: {error.strerror}. Check the path.") from error
+        for entry in entries:
+            if entry.is_dir() and depth:
+                yield from self._walk(entry, depth - 1)
+            elif entry.is_dir():
+                self.skipped[entry] = f"more than {_DEEPEST_FOLDER} folders deep"
+            elif entry.suffix.lower() in formats.SUFFIXES:
+                yield entry
+            else:
+                self.skipped[entry] = "not of a sample format"
+
+    def _choose(self, series: list[_Series]) -> list[_Series]:
+        side = self._side
+        tensors = [each for each in series if _is_one_tensor(each.first, side)]
+        archives = [each for each in _without(series, tensors) if each.first.suffix.lower() == ".npz"]
+        documents = [each for each in series if each.first.suffix.lower() == ".json"]
+        by_tensor = defaultdict(list)
+        for each in self._keep(tensors, self._not_named_as_others(tensors), f"named like {side.other_word}s"):
+            by_tensor[each.naming.tensor].append(each)
+        unnamed = by_tensor.pop(None, [])
+        chosen = [each for spec in side.specs for each in self._for_tensor(spec, by_tensor[spec.name])]
+        holding = [each for each in archives if any(_holds_any(file, side) for file in each.namings)]
+        chosen += self._keep(holding, self._named_best(holding), f"named like {side.other_word}s")
+        lacking = _without(archives, holding)
+        if not holding and not all(by_tensor[name] for name in side.names):
+            for each in (each for each in unnamed if side.other_word not in each.naming.sides):
+                raise unclear_tensor(each.first, side)
+        self._keep(unnamed, [], f"named after no {side.word} of the model")
+        # Where nothing is of use, reading one of these says best what is wrong with it.
+        chosen += self._keep(lacking, [] if chosen else lacking, f"without an {side.word} of the model")
+        own = [each for each in documents if side.word in each.naming.sides] or self._named_best(documents)
+        return chosen + self._keep(documents, [] if chosen else own, "JSON beside other samples")
+
+    def _not_named_as_others(self, series: list[_Series]) -> list[_Series]:
+        """A name such as `cat_output` is the other side's for certain where there is a `cat_input` or `cat` too."""
+        other = self._side.other_word
+        stems = {
+            (naming.tensor, naming.rest)
+            for each in series
+            for naming in each.namings.values()
+            if other not in naming.sides
+        }
+        return [
+            each
+            for each in series
+            if other not in each.naming.sides
+            or not (each.naming.is_plain or (each.naming.tensor, each.naming.rest) in stems)
+        ]
+
+    def _named_best(self, series: list[_Series]) -> list[_Series]:
+        """A file of whole samples can hold both sides, so its name counts only against it where there is a choice."""
+        other = self._side.other_word
+        return [each for each in series if not (other in each.naming.sides and each.naming.is_plain)] or series
+
+    def _for_tensor(self, spec: TensorSpec, series: list[_Series]) -> list[_Series]:
+        side = self._side
+        if len(series) == 1 and side.other_word not in series[0].naming.sides:
+            return series
+        fitting = [each for each in series if each.fits([spec])]
+        named = [each for each in series if each.naming.sides == {side.word}]
+        doubtful = [each for each in _without(fitting, named) if each.fits(side.others)]
+        for each in doubtful if len(fitting) > 1 else ():
+            if named or side.other_word in each.naming.sides:
+                raise self._ambiguous(each, next(other for other in (*named, *fitting) if other is not each))
+        if twins := _numbered_alike(doubtful):
+            raise self._ambiguous(*twins)
+        # Where the likeliest files do not fit, reading them says how.
+        likeliest = named or fitting or [each for each in series if side.other_word not in each.naming.sides]
+        kept = likeliest if set(likeliest).isdisjoint(fitting) else fitting
+        return self._keep(series, kept, f"not shaped like {spec.name!r}")
+
+    def _keep(self, series: list[_Series], kept: list[_Series], reason: str) -> list[_Series]:
+        self.skipped |= {file: reason for each in _without(series, kept) for file in each.namings}
+        return kept
+
+    def _ambiguous(self, one: _Series, other: _Series) -> InputError:
+        side, files = self._side, [each.first.relative_to(self._root) for each in (one, other)]
+        first, second = (f"{side.flag} {shlex.quote(str(self._root / pattern_of(file)))}" for file in files)
+        return InputError(
+            f"{self._root} holds files like {files[1]} and files like {files[0]}, and neither their names nor their "
+            f"shapes say whether both are {side.word}s or some are {side.other_word}s. Name the {side.word}s by a "
+            f"pattern: {second}, or {first}, or both."
+        )
+
+
+def too_many(source: Path) -> InputError:
+    return InputError(f"{source} holds over {MOST_FILES:,} sample files, which is the limit. Give a part of them.")
+
+
+def unclear_tensor(file: Path, side: Side) -> InputError:
+    return InputError(
+        f"The name of {file} does not say which {side.word} it holds. {suggestion(file.stem, side.names)} "
+        "Rename it, or give it as NAME:FILE."
+    )
+
+
+def _without(series: list[_Series], others: list[_Series]) -> list[_Series]:
+    unwanted = set(others)
+    return [each for each in series if each not in unwanted]
+
+
+def _numbered_alike(series: list[_Series]) -> tuple[_Series, _Series] | None:
+    """Two with just the same numbers, as `noisy_N` and `clean_N` have."""
+    seen: dict[frozenset[tuple[str, ...]], _Series] = {}
+    for each in series:
+        numbers = frozenset(tuple(filter(str.isdigit, naming.rest)) for naming in each.namings.values())
+        if len(numbers) > 1 and seen.setdefault(numbers, each) is not each:
+            return each, seen[numbers]
+    return None
+
+
+def _is_one_tensor(file: Path, side: Side) -> bool:
+    if file.suffix.lower() == ".npz":
+        return len(side.specs) == 1 and formats.names_in_archive(file) == [formats.UNNAMED_ARRAY]
+    return file.suffix.lower() != ".json"
+
+
+def _holds_any(archive: Path, side: Side) -> bool:
+    """A damaged file counts, so that it is refused and not skipped."""
+    names = formats.names_in_archive(archive)
+    return names is None or not set(names).isdisjoint(side.names)
+
+
+def _could_hold(file: Path, spec: TensorSpec) -> bool:
+    """Whether it could be one such tensor or a stack of them. A damaged file could."""
+    if spec.dims is None:
+        return True
+    try:
+        shape = formats.shape_in(file)
+    except InputError:
+        return True
+    if shape is None:
+        known = bits(numpy_type(spec.dtype)) * math.prod(dim for dim in spec.dims if isinstance(dim, int))
+        size = 8 * file.stat().st_size
+        return size % known == 0 if spec.is_dynamic else 0 <= size - known < 8
+    batch = spec.dims[0] if spec.dims else None
+    is_stack = isinstance(batch, int) and bool(shape) and shape[0] > batch and spec.fits((batch, *shape[1:]))
+    return spec.fits(shape) or spec.fits(shape[1:]) or is_stack
