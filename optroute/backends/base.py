@@ -54,6 +54,10 @@ class Request:
     """A latency beyond which a rough timing will do."""
     details: dict[str, Any] = field(default_factory=dict)
     """Those that the artifact's build gave."""
+    in_search: bool = False
+    """Whether the timing only nominates finalists, and so may take fewer runs."""
+    shape_factors: dict[str, float] = field(default_factory=dict)
+    """The default's latency at each shape, by label, over its latency for the whole mix."""
 
 
 @dataclass(frozen=True)
@@ -64,6 +68,8 @@ class Measurement:
     """For the record. Its `warnings` are shown to the user."""
     check_seconds: float = 0.0
     """How much of the job the accuracy check took, which later timings do not repeat."""
+    seconds_saved: float = 0.0
+    """How much longer it would have taken outside the search."""
 
 
 class Backend(ABC):

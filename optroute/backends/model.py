@@ -157,7 +157,7 @@ class ModelBackend(Backend):
         if "energy" in request.metrics:
             metrics["energy"] = _over_mix(shapes, "energy")
         details = {"shapes": shapes, "clocks": clocks, "warnings": _warnings(shapes, clocks)}
-        return Measurement(metrics, accuracy, details, check_seconds)
+        return Measurement(metrics, accuracy, details, check_seconds, sum(s.pop("seconds_saved") for s in shapes))
 
     def write_own_references(self, route: Route, folder: Path) -> list[str]:
         """Make one route's outputs the reference of every case. Gives notes for the user."""
@@ -196,9 +196,9 @@ class ModelBackend(Backend):
 
     def _time(self, runner: Runner, request: Request, served: Served, inputs: Tensors) -> dict[str, Any]:
         timer = runner.timer(inputs, self.timing)
-        # One shape rules a route out only if its share alone exceeds the limit for the mix.
-        give_up_above = None if request.give_up_above is None else request.give_up_above / served.weight
-        timing = time_steadily(timer.launch, self.timing, give_up_above)
+        factor = request.shape_factors.get(served.label, 1 / served.weight)
+        give_up_above = None if request.give_up_above is None else factor * request.give_up_above
+        timing = time_steadily(timer.launch, self.timing, give_up_above, in_search=request.in_search)
         summary = timing.summary()
         shape = {
             "label": served.label,
@@ -209,6 +209,7 @@ class ModelBackend(Backend):
             "warm_up_seconds": timing.warm_up_seconds,
             "settled": timing.settled,
             "cut_short": timing.cut_short,
+            "seconds_saved": timing.seconds_saved,
             **timer.details,
         }
         if "energy" in request.metrics and runner.telemetry:
