@@ -9,6 +9,7 @@ from pathlib import Path
 
 from optroute import families
 from optroute.assembly.accuracy import Checked, prepare_gate, provide_references
+from optroute.assembly.analysis import analysed
 from optroute.assembly.backends import choose_backend, make_backend
 from optroute.assembly.setup import Setup, describe
 from optroute.files import digest, sha256, to_json
@@ -49,7 +50,8 @@ def set_up_model(stack: ExitStack, settings: Settings, listener: Listener, runs:
         accuracy=AccuracyInfo(**checked.section),
         method=Method(**asdict(backend.timing)),
     )
-    return Setup(checked.backend, choice.devices, description, _identity(settings, checked), context)
+    backend = analysed(checked.backend, listener) if runs else checked.backend
+    return Setup(backend, choice.devices, description, _identity(settings, checked), context)
 
 
 def prepare_workload(settings: ModelSettings, scratch: Path) -> Workload:

@@ -78,6 +78,7 @@ def make_plan(settings: Settings, setup: Setup, folder: StudyFolder | None, list
     else:
         listener.note(f"The study keeps the {counted(len(space), 'knob')} that it began with. A new one has others.")
     versions = {"python": platform.python_version(), "optroute": optroute.__version__}
+    guided = guide.first(space) if (guide := setup.backend.guide()) else ()
     return Plan(
         backend=setup.backend,
         devices=setup.devices,
@@ -86,7 +87,7 @@ def make_plan(settings: Settings, setup: Setup, folder: StudyFolder | None, list
         limits=Limits(**{field.name: getattr(settings, field.name) for field in fields(Limits)}),
         sampler=settings.sampler,
         seed=settings.seed,
-        first=[*_first(settings, space, description.space), *_that_fit(space, description.first)],
+        first=[*_first(settings, space, description.space), *_that_fit(space, [*guided, *description.first])],
         cheap=list(_that_fit(space, description.cheap)),
         warm_start=_warm_start(settings, space, identity, is_resumed, listener),
         identity=identity,

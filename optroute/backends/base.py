@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
+from optroute.backends.guide import Guide
 from optroute.space import Route, Space
 
 Exclusive = Callable[[], AbstractContextManager[object]]
@@ -105,6 +106,10 @@ class Backend(ABC):
     @abstractmethod
     def measure(self, request: Request, exclusive: Exclusive) -> Measurement:
         """Check the artifact, raising `AccuracyFailed`, and time it inside `exclusive()`."""
+
+    def guide(self) -> Guide | None:
+        """What proposes routes beside the sampler. Like `deliver`, it runs in the parent."""
+        return None
 
     def deliver(self, route: Route, details: dict[str, Any], folder: Path) -> dict[str, Any]:
         """What a user needs to deploy a build that has these details. It may add files to `folder`."""

@@ -77,7 +77,8 @@ class _Run:
         self._pacing = Pacing(
             store, self._budget, plan.limits, plan.confirm, bool(older.incumbent), in_workers, first.pauses_builds
         )
-        self._proposer = Proposer(sampler, store, self._pacing, plan.first, plan.cheap, older.observations)
+        guide = plan.backend.guide()
+        self._proposer = Proposer(sampler, store, self._pacing, plan.first, plan.cheap, older.observations, guide)
 
     def result(self) -> Result:
         plan, store, folder = self._plan, self._store, self._folder

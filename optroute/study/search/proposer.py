@@ -1,11 +1,12 @@
-"""Which route the search tries next: those named to go first, and then the sampler's."""
+"""Which route the search tries next: those named to go first, and then the guide's and the sampler's."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from optroute.backends.guide import Guide
 from optroute.samplers.base import RouteSampler
 from optroute.samplers.history import History, Observation
 from optroute.samplers.scalarising import scalarised
@@ -14,6 +15,9 @@ from optroute.study.observations import ObservationCache
 from optroute.study.pacing import Pacing
 from optroute.study.storage.store import Store
 from optroute.study.trial import Trial
+
+_SAMPLERS_TURN = 4
+"""The sampler gets one proposal in so many, however much a guide has to try."""
 
 
 class Proposer:
@@ -25,7 +29,9 @@ class Proposer:
         first: Sequence[Route],
         cheap: Sequence[Route],
         prior: Sequence[Observation],
+        guide: Guide | None = None,
     ) -> None:
+        self._guide = guide
         self._sampler, self._store, self._pacing, self._prior = sampler, store, pacing, prior
         self._observed = ObservationCache()
         tried = {store.space.default_key, *(trial.key for trial in store.trials)}
@@ -53,7 +59,11 @@ class Proposer:
             self._first.sort(key=lambda key: key not in self.cheap)
         if self._first:
             return self._first.pop(0)
-        key = self._sampler.propose(self._history(pending, self._pacing.search_seconds_left() * concurrency))
+        history = self._history(pending, self._pacing.search_seconds_left() * concurrency)
+        guided = self._guided(history)
+        key = next(guided, None) if (len(self._store.trials) + len(pending)) % _SAMPLERS_TURN else None
+        if key is None and (key := self._sampler.propose(history)) is None:
+            key = next(guided, None)
         self.is_exhausted = key is None
         return key
 
@@ -61,6 +71,10 @@ class Proposer:
         """The trial that the sampler holds to be best on the first objective."""
         history = History(self._store.space, self._observed.of(self._store.trials), prior=self._prior)
         return next((self._store.trials[position] for position in self._sampler.rank(history)), None)
+
+    def _guided(self, history: History) -> Iterator[Key]:
+        routes = self._guide.further(history.space, self._store.trials) if self._guide else ()
+        return filter(history.is_new, map(history.space.encode, routes))
 
     def _history(self, pending: Sequence[Key], seconds_left: float) -> History:
         """With several objectives, each proposal sees its own mix of them."""
