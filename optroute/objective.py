@@ -21,7 +21,16 @@ _PLAIN_NAME = r"[^\W\d][\w./]*"
 _NAME = rf"{_PLAIN_NAME}|'[^',]+'"
 _NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 _TERM = rf"\s*([-+]?)\s*(?:({_NUMBER})\s*\*\s*)?({_NAME})\s*"
-UNITS = {"latency": "ms", "throughput": "1/s", "energy": "J", "memory": "B", "size": "B"}
+_PERCENTILES = ("p90", "p95", "p99")
+STATISTICS = frozenset({"median", "mean", *_PERCENTILES})
+"""Statistics of a model's latency, which are metrics too."""
+UNITS = {
+    **dict.fromkeys(("latency", *_PERCENTILES), "ms"),
+    "throughput": "1/s",
+    "energy": "J",
+    "memory": "B",
+    "size": "B",
+}
 _EXACT_BYTES = 2**20
 
 
@@ -160,16 +169,16 @@ def _parse_goal(text: str) -> Goal:
 def _parse_limit(text: str) -> Limit:
     match = re.fullmatch(rf"\s*({_NAME})\s*(<=|>=|<|>|=)\s*(.+?)\s*", text)
     if not match:
-        raise InputError(f"Cannot read the limit {text!r}. Write it like memory<=2GiB or throughput>=500.")
+        raise InputError(f"Cannot read the limit {text!r}. Write it like p99<=5ms, memory<=2GiB or throughput>=500.")
     name, relation, bound = match[1].strip("'"), match[2], match[3]
     if relation == "=":
         relation = ">=" if name in _HIGHER_IS_BETTER else "<="
     if re.fullmatch(rf"[-+]?{_NUMBER}", bound) and math.isfinite(float(bound)):
         return Limit(name, relation, float(bound))
-    if name == "latency":
+    if name == "latency" or name in STATISTICS:
         return Limit(name, relation, round(1000 * parse_duration(bound), 12))
     if name not in ("memory", "size"):
-        raise InputError(f"The limit {text!r} needs a plain number, in the metric's own unit.")
+        raise InputError(f"The limit {text!r} has a unit that optroute does not know for {name}. Give a plain number.")
     return Limit(name, relation, parse_size(bound))
 
 
