@@ -31,13 +31,12 @@ def page() -> str:
         name: {option.opts[0]: option for option in options_of(command, typer.Context(command))}
         for name, command in group.commands.items()
     }
-    settings = {flag_of(field) for section in SECTIONS for field in section.model_fields} & set(options["tune"])
     lines = [OPENING, *_settings(options["tune"]), "## Commands\n"]
     for name, command in group.commands.items():
         lines += [f"### {name}\n", f"`optroute {name} {usage(command, typer.Context(command))}`\n", f"{command.help}\n"]
-        if own := [option for flag, option in options[name].items() if flag not in {*settings, "-h"}]:
+        if own := [option for flag, option in options[name].items() if flag != "-h" and not option.rich_help_panel]:
             lines += ["| Flag | Meaning |", "|---|---|", *(_row(f"`{spelling(o)}`", o.help) for o in own), ""]
-        if taken := [f"`{flag}`" for flag in options[name] if flag in settings]:
+        if taken := [f"`{flag}`" for flag, option in options[name].items() if option.rich_help_panel]:
             lines.append("It takes every setting.\n" if name == "tune" else f"It also takes {', '.join(taken)}.\n")
     return "\n".join(lines)
 

@@ -10,7 +10,7 @@ from optroute.files import to_json
 
 
 def command(
-    sources: Annotated[list[str], typer.Argument(metavar="TABLE|STUDY.toml|synthetic|DIR...", show_default=False)],
+    sources: Annotated[list[str], typer.Argument(metavar="TABLE|STUDY.toml|synthetic|DIR", show_default=False)],
     samplers: Annotated[
         list[str] | None,
         typer.Option("--samplers", "--sampler", metavar="NAME,...", help="Otherwise auto, tpe and random."),
