@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from optroute.accuracy.comparison import Difference, Mismatch, Sample, Tensors
-from optroute.accuracy.heads import Head, find_head
+from optroute.accuracy.heads import MOST_OF_A_CLASS, Head, find_head, rank_in_class
 from optroute.accuracy.metrics import require_alike, require_finite
 
 _HIGHEST_GUESSED_CUTOFF = 0.5
@@ -70,10 +70,13 @@ class Detections:
         """For each image, rows of two corners, a score and a class."""
         boxes = tensors[self.boxes]
         if head:
-            lowest = self._cutoff(_HEAD_CUTOFF) - self.score_gap
-            return [_cornered(rows, self.centred or head.centred) for rows in head.candidates(boxes, lowest)]
+            images = head.candidates(boxes, self._cutoff(_HEAD_CUTOFF))
+            return [_cornered(rows, self.centred or head.centred) for rows in images]
         if boxes.ndim < 2 or not 4 <= boxes.shape[-1] <= 6:
-            raise Mismatch(f"need boxes of 4 to 6 columns, or a head of boxes and scores from 0 to 1, and {self.boxes!r} has the shape {boxes.shape}")
+            raise Mismatch(
+                f"need rows of 4 to 6 columns, or boxes followed by scores from 0 to 1, and {self.boxes!r}, of the "
+                f"shape {boxes.shape}, has neither. For scores that are logits, add head=rows or head=columns"
+            )
         images, slots = math.prod(boxes.shape[:-2]), boxes.shape[-2]
         rows = np.ones((images, slots, 6))
         rows[..., : boxes.shape[-1]] = boxes.reshape(images, slots, boxes.shape[-1])
@@ -108,7 +111,11 @@ class Detections:
         """Which detections of each side need a partner."""
         lowest = np.concatenate([found, wanted])[:, _SCORE].min(initial=_HIGHEST_GUESSED_CUTOFF)
         cutoff = self._cutoff(_HEAD_CUTOFF if head else lowest)
-        return [~(rows[:, _SCORE] <= cutoff + self.score_gap) for rows in (found, wanted)]
+        most = MOST_OF_A_CLASS if head else math.inf
+        return [
+            ~(rows[:, _SCORE] <= cutoff + self.score_gap) & (rank_in_class(rows[:, _CLASS]) < most)
+            for rows in (found, wanted)
+        ]
 
     def _cutoff(self, guess: float) -> float:
         return guess if self.cutoff is None else self.cutoff

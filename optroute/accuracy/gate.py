@@ -73,7 +73,7 @@ class AccuracyGate:
         passed = all(finding["passed"] for finding in worst.values())
         cautions = vacuous_text(self.vacuous)
         if passed and (refusal := _failures_text(advice)):
-            cautions.append(f"Today's default rule would refuse this result: {refusal}")
+            cautions.append(f"today's default rule would refuse this result: {refusal}")
         return {"samples": len(findings), "passed": passed, "outputs": worst} | (
             {"cautions": cautions} if cautions else {}
         )
@@ -96,12 +96,8 @@ def share_of_threshold(report: dict[str, Any]) -> float:
 def accuracy_text(report: dict[str, Any]) -> str:
     """A passed check, by the rule that came nearest to its threshold."""
     name, worst = max(report["outputs"].items(), key=lambda item: item[1]["error"] / (item[1]["threshold"] or 1))
-    return f"{_in_words(name, worst)}, at worst over {counted(report['samples'], 'sample')}"
-
-
-def cautions_text(report: dict[str, Any]) -> str:
-    """Sentences to follow `accuracy_text`, each with a space before it, on why a pass means less than it seems to."""
-    return "".join(f" {caution}." for caution in report.get("cautions", ()))
+    cautions = f" (but {'; '.join(report['cautions'])})" if report.get("cautions") else ""
+    return f"{_in_words(name, worst)}, at worst over {counted(report['samples'], 'sample')}{cautions}"
 
 
 def passes(rule: Rule, sample: Sample) -> bool:

@@ -32,10 +32,10 @@ def find_vacuous(references: Iterable[Tensors]) -> dict[str, str]:
 
 
 def vacuous_text(reasons: Mapping[str, str]) -> list[str]:
-    """Sentences without their full stops."""
-    said = [f"The reference of output {name!r} {why}, so it proves nothing" for name, why in reasons.items()]
+    """One clause for each of the first few outputs."""
+    said = [f"the reference of output {name!r} {why}, so it proves nothing" for name, why in reasons.items()]
     more = len(said) - _MOST_NAMED
-    return said if more <= 1 else [*said[:_MOST_NAMED], f"The references of {more} more outputs prove nothing"]
+    return said if more <= 1 else [*said[:_MOST_NAMED], f"the references of {more} more outputs prove nothing"]
 
 
 def _blank(tensor: np.ndarray) -> str:

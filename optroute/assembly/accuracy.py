@@ -10,8 +10,8 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from optroute.accuracy.comparison import Mismatch, Sample
 from optroute.accuracy.blind_spots import blind_spot, missing_mask
+from optroute.accuracy.comparison import Mismatch, Sample
 from optroute.accuracy.detections import Detections
 from optroute.accuracy.gate import AccuracyGate, Tolerance, with_earlier
 from optroute.accuracy.vacuous import find_vacuous, vacuous_text
@@ -109,7 +109,7 @@ def _examined(references: References, workload: Workload, gate: AccuracyGate) ->
             for probe in (missing_mask, blind_spot):
                 notes += islice(filter(None, (probe(rule, sample) for sample in with_earlier(samples()))), 1)
     if vacuous:
-        notes.append(f"{'. '.join(vacuous_text(vacuous))}. Give --inputs on which the model has something to show.")
+        notes.append(f"Too little evidence: {'; '.join(vacuous_text(vacuous))}. Give --inputs on which it varies.")
     return replace(references, notes=notes, vacuous=vacuous)
 
 

@@ -7,12 +7,11 @@ from pathlib import Path
 
 from optroute.accuracy.detections import Detections
 from optroute.accuracy.gate import Rule, Tolerance
-from optroute.accuracy.metrics import DEFAULT_METRIC, FORMER_DEFAULT_METRIC, METRICS, is_floating
+from optroute.accuracy.metrics import DEFAULT_METRIC, METRICS, is_floating
 from optroute.accuracy.user_function import UserFunction
 from optroute.errors import InputError
 from optroute.files import sha256
-from optroute.record import AccuracyInfo
-from optroute.settings import Settings, flag_of
+from optroute.settings import flag_of
 from optroute.settings.accuracy import AccuracySettings, ToleranceTable
 from optroute.text import suggestion
 from optroute.workload.types import TensorSpec
@@ -49,22 +48,6 @@ def is_set_by_user(settings: AccuracySettings, name: str, rule: Rule) -> bool:
     if name == FUNCTION or (own and own.threshold is not None):
         return True
     return settings.threshold is not None and rule.describe()["metric"] == _general(settings).metric
-
-
-def under_rules_of(made: AccuracyInfo | None, settings: Settings) -> Settings:
-    """A study goes on under the default metric of the release that made it, so the settings are made to name that."""
-    former = [
-        name
-        for name, rule in (made.rules if made else {}).items()
-        if rule["metric"] == FORMER_DEFAULT_METRIC and not _metric_of(settings.tolerance.get(name, ToleranceTable()))
-    ]
-    if not former or settings.metric or settings.check_against == "nothing":
-        return settings
-    if settings.accuracy_function:  # It excludes --metric, and leaves only the outputs with a tolerance of their own.
-        named = {"metric": FORMER_DEFAULT_METRIC}
-        tables = {name: t.model_copy(update=named) if name in former else t for name, t in settings.tolerance.items()}
-        return settings.updated({"tolerance": tables})
-    return settings.updated({"metric": FORMER_DEFAULT_METRIC})
 
 
 def _general(settings: AccuracySettings) -> ToleranceTable:
