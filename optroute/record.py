@@ -221,6 +221,8 @@ class Deployment(Part):
     profiles: list[dict[Literal["min", "opt", "max"], Shapes]] = []
     profile_of_shape: dict[str, int] = {}
     tensor_types: dict[Literal["inputs", "outputs"], dict[str, str]] = {}
+    output_dims: dict[str, tuple[int, ...]] = {}
+    shape_tensors: list[str] | None = None
     plugins: list[str] = []
     session: dict[str, Any] = {}
 
@@ -232,6 +234,8 @@ class Context(Part):
     accuracy: AccuracyInfo | None = None
     method: Method | None = None
     environment: dict[str, Any] = {}
+    settings: dict[str, Any] | None = None
+    """What the user set, less the devices and a study file's commands. The first releases did not write it."""
 
 
 class _Findings(Part):

@@ -92,7 +92,7 @@ class TensorRTBackend(ModelBackend):
                     raise library.failure(BuildFailed, "TensorRT could not build the engine")
         artifact.write_bytes(engine)
         details |= {
-            "tensor_types": network.tensor_types(),
+            **network.signature(),
             "plugins": [str(plugin) for plugin in self.plugins],
             "used_timing_cache": used_cache,
         }

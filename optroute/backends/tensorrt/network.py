@@ -33,6 +33,14 @@ class Network:
         sides = {"inputs": self._inputs, "outputs": self._outputs}
         return {side: {tensor.name: type_name(tensor.dtype) for tensor in found} for side, found in sides.items()}
 
+    def signature(self) -> dict[str, Any]:
+        """What a server must know of the engine's tensors, and cannot tell from the model. -1 is a dynamic size."""
+        return {
+            "tensor_types": self.tensor_types(),
+            "output_dims": {tensor.name: list(tensor.shape) for tensor in self._outputs},
+            "shape_tensors": [tensor.name for tensor in self._inputs if tensor.is_shape_tensor],
+        }
+
     def types(self) -> set[str]:
         """TensorRT's names for the types of all its tensors."""
         produced = (layer.get_output(index) for layer in self._layers for index in range(layer.num_outputs))
