@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from functools import wraps
 from typing import Annotated, Any
 
@@ -15,10 +15,15 @@ from optroute.settings.fields import Section
 from optroute.units import parse_duration
 
 
-def with_settings(sections: Iterable[type[Section]]) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    """Give a command a flag for each setting of the sections. It gets those that were typed as `settings`."""
+def with_settings(
+    sections: Iterable[type[Section]], shown: Container[str] | None = None
+) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Give a command a flag for each setting of the sections. It gets those that were typed as `settings`.
+
+    With `shown`, its help lists only the settings of those names.
+    """
     flags = [
-        _flag(name, field, section.title)
+        _flag(name, field, section.title, hidden=shown is not None and name not in shown)
         for section in sections
         for name, field in section.model_fields.items()
         if field.json_schema_extra
@@ -40,7 +45,7 @@ def with_settings(sections: Iterable[type[Section]]) -> Callable[[Callable[..., 
     return decorate
 
 
-def _flag(name: str, field: FieldInfo, panel: str) -> inspect.Parameter:
+def _flag(name: str, field: FieldInfo, panel: str, hidden: bool) -> inspect.Parameter:
     assert isinstance(field.json_schema_extra, dict)
     metavar, repeats = field.json_schema_extra["metavar"], isinstance(field.default, list | dict)
     kind: Any = bool if metavar is None else list[str] if repeats else str
@@ -52,6 +57,7 @@ def _flag(name: str, field: FieldInfo, panel: str) -> inspect.Parameter:
         metavar=str(metavar) if metavar else None,
         rich_help_panel=panel,
         show_default=False,
+        hidden=hidden,
     )
     return inspect.Parameter(
         name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind | None, option]
