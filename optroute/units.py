@@ -9,6 +9,7 @@ from optroute.errors import InputError
 
 _NUMBER = r"(?:\d+\.?\d*|\.\d+)"
 _SECONDS = {
+    **dict.fromkeys(("us", "usec"), 1e-6),
     **dict.fromkeys(("ms", "msec"), 0.001),
     **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1.0),
     **dict.fromkeys(("m", "min", "mins", "minute", "minutes"), 60.0),

@@ -25,12 +25,13 @@ from optroute.errors import AccuracyFailed, InputError, RouteFailed
 from optroute.hardware.gpu import Telemetry
 from optroute.measure.energy import joules_per_run
 from optroute.measure.timing import Launch, TimingOptions, time_steadily
+from optroute.objective import STATISTICS
 from optroute.space import Route
 from optroute.workload import tensors
 from optroute.workload.privacy import keeping_values_out
 from optroute.workload.types import Model, Served, Workload
 
-METRICS = frozenset({"latency", "throughput", "memory", "size"})
+METRICS = frozenset({"latency", "throughput", "memory", "size", *STATISTICS})
 _ENERGY_BLOCK_MS = 4.0
 
 
@@ -154,8 +155,7 @@ class ModelBackend(Backend):
             "memory": float(runner.memory()),
             "size": float(sum(file.stat().st_size for file in files)),
         }
-        if "energy" in request.metrics:
-            metrics["energy"] = _over_mix(shapes, "energy")
+        metrics |= {name: _over_mix(shapes, name) for name in sorted(request.metrics & {"energy", *STATISTICS})}
         details = {"shapes": shapes, "clocks": clocks, "warnings": _warnings(shapes, clocks)}
         return Measurement(metrics, accuracy, details, check_seconds, sum(s.pop("seconds_saved") for s in shapes))
 
@@ -198,7 +198,8 @@ class ModelBackend(Backend):
         timer = runner.timer(inputs, self.timing)
         factor = request.shape_factors.get(served.label, 1 / served.weight)
         give_up_above = None if request.give_up_above is None else factor * request.give_up_above
-        timing = time_steadily(timer.launch, self.timing, give_up_above, in_search=request.in_search)
+        options = self.timing.enough_for(request.metrics)
+        timing = time_steadily(timer.launch, options, give_up_above, in_search=request.in_search)
         summary = timing.summary()
         shape = {
             "label": served.label,

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -18,7 +18,7 @@ _MAX_BLOCK_RUNS = 200
 _SETTLED_BLOCKS = 3
 _SETTLED_WITHIN = 0.02
 _LONGEST_WARM_UP = 5.0
-_RUNS_FOR_P99 = 300
+_RUNS_FOR = {"p90": 30, "p95": 60, "p99": 300}
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,10 @@ class TimingOptions:
     """The least measuring time for each shape, in seconds."""
     min_runs: int = 5
 
+    def enough_for(self, statistics: Iterable[str]) -> TimingOptions:
+        """With as many runs as these statistics need. A high percentile of a few runs is only their maximum."""
+        return replace(self, min_runs=max([self.min_runs, *(_RUNS_FOR.get(name, 1) for name in statistics)]))
+
 
 @dataclass(frozen=True)
 class Timing:
@@ -43,8 +47,8 @@ class Timing:
     """How much longer the full count of runs for a tail would have taken."""
 
     def summary(self) -> dict[str, float]:
-        names = ("min", "p10", "median", "p90", "p99", "max")
-        percentiles = np.percentile(self.milliseconds, [0, 10, 50, 90, 99, 100]).tolist()
+        names = ("min", "p10", "median", "p90", "p95", "p99", "max")
+        percentiles = np.percentile(self.milliseconds, [0, 10, 50, 90, 95, 99, 100]).tolist()
         return {**dict(zip(names, percentiles, strict=True)), "mean": float(np.mean(self.milliseconds))}
 
 
@@ -64,7 +68,7 @@ def time_steadily(
     latency, settled = _warm_up(launch, options.warm_up, clock)
     warm = clock()
     runs = _runs_per_block(latency)
-    full_runs = max(options.min_runs, _RUNS_FOR_P99 if options.statistic == "p99" else 1)
+    full_runs = options.enough_for([options.statistic]).min_runs
     least_runs = options.min_runs if in_search else full_runs
     milliseconds = list(launch(max(runs, min(3, least_runs))))
     cut_short = give_up_above is not None and min(milliseconds) > give_up_above
