@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import combinations
 from typing import TYPE_CHECKING, Any
@@ -82,7 +83,9 @@ class Profiles(KnobFamily):
         general = self.general
         assert general
         favoured = self._opt_candidates(general).get(str(route.get(_TUNED_FOR)), general.tuned_for)
-        exact = (shapes for label, shapes in self.served.items() if route.get(_EXACT + label))
+        exact = [shapes for label, shapes in self.served.items() if route.get(_EXACT + label)]
+        if favoured in exact:  # Triton picks the profile whose opt shape is nearest, and the first on a tie.
+            favoured = next((near for near in _neighbours(favoured, general) if near not in exact), favoured)
         plan = [Profile(general.smallest, favoured, general.largest), *(Profile(s, s, s) for s in exact)]
         build.network.add_profiles(build.config, plan, build.workload)
         return {
@@ -98,3 +101,12 @@ class Profiles(KnobFamily):
         """The shapes that the general profile can favour."""
         candidates = dict(list(self.served.items())[:_MOST_EXACT_CANDIDATES])
         return candidates if general.largest in candidates.values() else {**candidates, "largest": general.largest}
+
+
+def _neighbours(shapes: Shapes, general: Profile) -> Iterator[Shapes]:
+    """The shapes of the range with a batch that is one larger or smaller. Other axes may need special sizes."""
+    batched = [name for name in shapes if general.smallest[name][:1] != general.largest[name][:1]]
+    for step in (1, -1):
+        near = {**shapes, **{name: (shapes[name][0] + step, *shapes[name][1:]) for name in batched}}
+        if general.accepts(near):
+            yield near
