@@ -32,6 +32,7 @@ class TensorRTSettings(Section):
         "For the default too. With several, as in fp32,fp16, the first is the default's and they are searched.",
         "fp16",
     )
+    strongly_typed: bool = option(False, "On TensorRT 10, build every tensor in its own type, as 11 always does.")
     plugins: Files = option([], "A plugin library to load.", "FILE")
     opt_shapes: ShapeText | None = option(
         None,
