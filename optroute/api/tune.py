@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from optroute.assembly.former_rules import for_resuming
 from optroute.assembly.plan import make_plan, require_an_end, set_up
 from optroute.assembly.setup import within
 from optroute.errors import InputError
@@ -69,7 +70,7 @@ def run(
     started = time.monotonic() if started is None else started
     require_an_end(settings)
     with folder.locked(), ExitStack() as stack:
-        devices = len(settings.devices) or 1
+        settings, devices = for_resuming(settings, folder, listener), len(settings.devices) or 1
         # A spent study must get far enough to say so, and `finish` heeds no limit.
         limits = [settings.deadline, settings.budget and not folder.exists() and settings.budget / devices]
         seconds = min(filter(None, limits if search else []), default=math.inf) - (time.monotonic() - started)

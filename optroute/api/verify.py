@@ -13,6 +13,7 @@ from typing import Any
 from optroute.accuracy.gate import accuracy_text
 from optroute.api.tune import stored_settings
 from optroute.assembly.backends import probe
+from optroute.assembly.former_rules import under_rules_of
 from optroute.assembly.plan import set_up
 from optroute.assembly.setup import Setup
 from optroute.backends import MODEL_BACKENDS, model_backend
@@ -82,7 +83,7 @@ def verify_folder(folder: StudyFolder, given: dict[str, Any], listener: Listener
     result = Verification([_check_files(record.artifacts(), folder.best)])
     if not result.passed:  # A file that is not the one that was delivered is never loaded.
         return result
-    settings = _settings_here(stored, given, record.backend)
+    settings = under_rules_of(record.study.identity, _settings_here(stored, given, record.backend))
     with ExitStack() as stack:
         try:
             setup = stack.enter_context(set_up(settings, listener))

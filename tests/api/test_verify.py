@@ -48,7 +48,7 @@ def test_the_record_holds_the_evidence(tuned):
     assert {"p10", "median", "p90", "p99", "warm_up_seconds", "method"} <= winner["timing"]["shapes"][0].keys()
     assert {"latency", "throughput", "memory", "size"} <= winner["metrics"].keys()
     assert (winner["timings"], winner["accuracy"]["checked"]) == (3, {"search": 3, "held-out": 1})
-    assert record["accuracy"]["rules"] == {"y": {"metric": "row-l2", "threshold": 0.001, "set_by_user": True}}
+    assert record["accuracy"]["rules"] == {"y": {"metric": "part-l2", "threshold": 0.001, "set_by_user": True}}
     assert [len(file["sha256"]) for file in record["workload"]["inputs"]] == [64] * 4
     assert 0 < record["study"]["search_seconds"] < record["study"]["spent_seconds"]
 
