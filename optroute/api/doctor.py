@@ -96,7 +96,8 @@ def _tensorrt(device: Device) -> Iterator[Finding]:
     if found.version is None:
         yield Finding("TensorRT", False, found.obstacle or "", _FALLBACK, essential=is_meant)
         return
-    yield Finding("TensorRT", found.builds or not found.gpu, found.version)
+    starts = found.builds or not found.gpu
+    yield Finding("TensorRT", starts, found.version if starts else f"{found.version} is installed, and does not start")
     if found.builds:
         yield _routes(device)
     if found.obstacle:

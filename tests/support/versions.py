@@ -5,15 +5,15 @@ and the timing cache is synthetic. `scripts/test` installs the bindings.
 """
 
 import json
-import sys
 from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
-from pathlib import Path
 
 import pytest
+
+from scripts.tensorrt_bindings import FOLDER
 
 VERSIONS = ("8.6", "10.0", "10.16", "11.1")
 _ENUMS = ("BuilderFlag", "NetworkDefinitionCreationFlag", "TacticSource", "PreviewFeature", "MemoryPoolType")
@@ -28,7 +28,7 @@ def only_rtx():
 
 def bindings_folder(version):
     """On `PYTHONPATH`, it makes the real bindings `tensorrt`."""
-    folder = Path(sys.prefix) / "tensorrt-bindings" / version
+    folder = FOLDER / version
     if not (folder / "api.json").exists():
         pytest.skip(f"scripts/tensorrt_bindings.py has not installed the bindings of TensorRT {version}")
     return folder
