@@ -31,12 +31,14 @@ class Choice:
     backend: type[ModelBackend]
     reason: str
     devices: list[Device]
+    leaves_gpu_unused: bool = False
 
 
 def choose_backend(stack: ExitStack, settings: Settings, listener: Listener, runs: bool = True) -> Choice:
     """Without `runs`, a backend that was asked for need only build."""
     choice = _choose(stack, settings, runs)
-    listener.note(f"Backend: {choice.backend.name}, because {choice.reason}.")
+    tell = listener.warn if choice.leaves_gpu_unused else listener.note
+    tell(f"Backend: {choice.backend.name}, because {choice.reason}.")
     return choice
 
 
@@ -71,10 +73,10 @@ def space_without_model(choice: Choice, settings: Settings, listener: Listener) 
 
 
 def _choose(stack: ExitStack, settings: Settings, runs: bool) -> Choice:
-    reason = "it was asked for"
+    reason, has_gpu = "it was asked for", False
     for backend in map(model_backend, [settings.backend] if settings.backend else MODEL_BACKENDS):
         if not backend.on_gpu:
-            return Choice(backend, reason, open_devices(stack, settings, "cpu"))
+            return Choice(backend, reason, open_devices(stack, settings, "cpu"), has_gpu)
         with ExitStack() as attempt:
             gpus = open_devices(attempt, settings, "gpu", pause_builds=True)
             found = probe(backend, gpus[0], then_builders=1 + runs)
@@ -85,7 +87,8 @@ def _choose(stack: ExitStack, settings: Settings, runs: bool) -> Choice:
         obstacle = found.obstacle.rstrip(".")
         if settings.devices:
             break
-        cause = f"{backend.title} cannot use the GPU" if found.gpu else "there is no usable GPU"
+        has_gpu = found.gpu is not None
+        cause = f"{backend.title} cannot use the GPU" if has_gpu else "there is no usable GPU"
         reason = f"{cause}: {obstacle}"
     fallback = next(name for name in MODEL_BACKENDS if not model_backend(name).on_gpu)
     raise InputError(

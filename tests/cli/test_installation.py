@@ -1,16 +1,28 @@
-"""`doctor` and `knobs`, through real workers."""
+"""`doctor` and `knobs`, through real workers where those are the point."""
 
 import json
 import os
 import re
 
 import pytest
+from typer.testing import CliRunner
 
+from optroute.api import doctor
+from optroute.cli.app import make_app
 from optroute.space import Space
+from tests.support.cuda_driver import Driver
 from tests.support.program import ROOT, optroute
-from tests.support.routes import EXAMPLE, environment_with_routes, environment_without_routes, only_rtx
+from tests.support.routes import EXAMPLE, environment_with_routes, environment_without_routes, only_rtx, with_routes
+from tests.support.scripted_gpu import run_in_this_process
 from tests.support.toy import toy_study
 from tests.support.versions import bindings_folder
+
+
+def in_this_process(monkeypatch, command, *arguments, status=0):
+    run_in_this_process(monkeypatch)
+    result = CliRunner().invoke(make_app([command]), [command, *map(str, arguments)], catch_exceptions=False)
+    assert result.exit_code == status, result.output
+    return result.output
 
 
 def findings(output):
@@ -24,10 +36,13 @@ def findings(output):
         ("-fuse=off", "no TensorRT dropped -fuse"),
     ],
 )
-def test_doctor_tries_a_route(tmp_path, dropping, finding):
-    found = findings(optroute("doctor", env=environment_with_routes(tmp_path, dropping)))
+def test_doctor_tries_a_route(monkeypatch, dropping, finding):
+    with_routes(monkeypatch, dropping)
+    Driver().install(monkeypatch.setattr)
+    monkeypatch.setattr(doctor, "runs_an_engine", lambda: True)
+    found = findings(in_this_process(monkeypatch, "doctor"))
     assert finding in found["Build routes"]
-    assert found["GPU"].startswith("GPU no")
+    assert found["GPU"].startswith("GPU ok scripted, CUDA 13.0, builds and loads an engine")
 
 
 def test_doctor_fails_on_a_broken_onnx_runtime_and_tells_of_a_broken_tensorrt(tmp_path):
@@ -57,13 +72,14 @@ def test_a_driver_too_old_for_tensorrt_fails_doctor_and_tune_falls_back(old_driv
     assert found["GPU"].startswith("GPU no TensorRT 11.1.0.106 cannot start on this GPU. The NVIDIA driver supports")
     assert cure in found["GPU"]
     output = optroute("tune", model, "--trials=1", "--dry-run", env=old_driver)
-    assert "Backend: onnxruntime, because TensorRT cannot use the GPU" in output
+    assert "Note: Backend: onnxruntime, because TensorRT cannot use the GPU" in output
     assert cure in output
     assert cure in optroute("knobs", "--backend=tensorrt", env=old_driver, status=2)
 
 
-def test_knobs_of_a_model_hold_the_build_routes(model, tmp_path):
-    output = optroute("knobs", model, "--backend=tensorrt", "--json", env=environment_with_routes(tmp_path))
+def test_knobs_of_a_model_hold_the_build_routes(model, monkeypatch):
+    with_routes(monkeypatch)
+    output = in_this_process(monkeypatch, "knobs", model, "--backend=tensorrt", "--json")
     space = Space.from_json(json.loads(output[output.index("{") :]))
     assert (space["-gen:tiles"].values, space["-gen:tiles"].default) == (("0", "1", "2"), "2")
     assert space["-fuse:conv"].prior < space["-fuse"].prior
@@ -91,7 +107,9 @@ def test_trtexec_says_that_this_tensorrt_has_no_routes(model, tmp_path):
 
 def test_doctor_knobs_and_trtexec_find_the_routes_of_the_variable(model, tmp_path, without_gpu):
     only_rtx()
-    assert "through the environment variable __LUNOWUD" in findings(optroute("doctor", env=without_gpu))["Build routes"]
+    found = findings(optroute("doctor", env=without_gpu))
+    assert "through the environment variable __LUNOWUD" in found["Build routes"]
+    assert found["GPU"].startswith("GPU no")
     listed = findings(optroute("knobs", "--backend=tensorrt", env=without_gpu))
     assert listed["-concat_elim"].startswith("-concat_elim unset on off unset")
     assert sum(name.startswith("-") for name in listed) > 200

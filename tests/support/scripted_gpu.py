@@ -32,9 +32,7 @@ class ScriptedGpu:
     def install(cls, monkeypatch):
         gpu = cls(with_routes(monkeypatch, dropping="-gen:Wide=on"))
         monkeypatch.setattr(library, "new_network", _numbered(library.new_network))
-        monkeypatch.setattr(LocalDevice, "run", InlineDevice.run)
-        monkeypatch.setattr(LocalDevice, "keep_ready", InlineDevice.keep_ready)
-        monkeypatch.setattr(LocalDevice, "capacity", InlineDevice.capacity)
+        run_in_this_process(monkeypatch)
         Driver().install(monkeypatch.setattr)
         monkeypatch.setattr(probe, "runs_an_engine", lambda: True)
         monkeypatch.setattr(TensorRTBackend, "open", lambda _, request: gpu.open(request.route, request.artifact))
@@ -47,6 +45,12 @@ class ScriptedGpu:
         name = "/".join(str(value) for knob, value in route.items() if knob.startswith("-"))
         self.engines[artifact.read_bytes()] = name
         return _Runner(self.times.get(name, 10.0), self.spoilers.get(name, lambda outputs: {}))
+
+
+def run_in_this_process(monkeypatch):
+    monkeypatch.setattr(LocalDevice, "run", InlineDevice.run)
+    monkeypatch.setattr(LocalDevice, "keep_ready", InlineDevice.keep_ready)
+    monkeypatch.setattr(LocalDevice, "capacity", InlineDevice.capacity)
 
 
 def _numbered(new_network):

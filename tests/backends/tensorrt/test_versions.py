@@ -21,7 +21,8 @@ from tests.support.workloads import tensorrt_for
 TILING, L2_LIMIT = "tiling_optimization_level", "l2_limit_for_tiling"
 ONLY_IN = {
     "faster_dynamic_shapes": ["8.6"],
-    "tactics:cudnn": ["8.6", "10.0", "10.16"],
+    **{f"tactics:{source}": ["8.6", "10.0", "10.16"] for source in ("cublas", "cublas_lt", "cudnn")},
+    **{f"tactics:{source}_convolutions": VERSIONS for source in ("edge_mask", "jit")},
     "tactic_shared_memory": ["10.0", "10.16", "11.1"],
     TILING: ["10.16", "11.1"],
 }
