@@ -22,7 +22,7 @@ def in_this_process(monkeypatch, command, *arguments, status=0):
     run_in_this_process(monkeypatch)
     result = CliRunner().invoke(make_app([command]), [command, *map(str, arguments)], catch_exceptions=False)
     assert result.exit_code == status, result.output
-    return result.output
+    return result.stdout
 
 
 def findings(output):
@@ -80,7 +80,7 @@ def test_a_driver_too_old_for_tensorrt_fails_doctor_and_tune_falls_back(old_driv
 def test_knobs_of_a_model_hold_the_build_routes(model, monkeypatch):
     with_routes(monkeypatch)
     output = in_this_process(monkeypatch, "knobs", model, "--backend=tensorrt", "--json")
-    space = Space.from_json(json.loads(output[output.index("{") :]))
+    space = Space.from_json(json.loads(output))
     assert (space["-gen:tiles"].values, space["-gen:tiles"].default) == (("0", "1", "2"), "2")
     assert space["-fuse:conv"].prior < space["-fuse"].prior
     assert "builder_optimization_level" in space
