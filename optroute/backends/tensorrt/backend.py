@@ -11,7 +11,7 @@ from typing import Any
 from optroute.backends.base import Built, Description
 from optroute.backends.family import BuildContext
 from optroute.backends.model import METRICS, ModelBackend, Probe, Runner
-from optroute.backends.tensorrt import cuda, library, probe
+from optroute.backends.tensorrt import cuda, library, loading, probe
 from optroute.backends.tensorrt.config import Flag
 from optroute.backends.tensorrt.network import Network
 from optroute.backends.tensorrt.profile import Profile
@@ -21,7 +21,7 @@ from optroute.errors import BuildFailed, InputError, MachineFault
 from optroute.files import sha256
 from optroute.measure.timing import TimingOptions
 from optroute.space import Route
-from optroute.workload.types import Workload
+from optroute.workload.types import Model, Workload
 
 ENGINE_NAME = "model.engine"
 
@@ -72,6 +72,9 @@ class TensorRTBackend(ModelBackend):
         machine, counts_energy = probe.describe_machine()
         environment, metrics = {**machine, **declared.environment}, METRICS | {"energy"} if counts_energy else METRICS
         return replace(declared, identity=_identity(machine), environment=environment, metrics=metrics)
+
+    def refusal(self, model: Model) -> str | None:
+        return loading.refusal(model)
 
     def build(self, route: Route, artifact: Path, caches: Path | None = None) -> Built:
         library.take_errors()  # Those of an earlier build in this process.
