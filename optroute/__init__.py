@@ -9,6 +9,7 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from optroute import report
+    from optroute.api.export import export
     from optroute.api.load import load
     from optroute.api.minimize import minimize
     from optroute.api.tune import finish, resume, tune
@@ -28,6 +29,7 @@ __all__ = [
     "Result",
     "Space",
     "compare",
+    "export",
     "finish",
     "load",
     "make_sampler",
@@ -46,6 +48,7 @@ _HOMES = {
     "study.result": ("Result",),
     "comparison": ("compare",),
     "api.verify": ("verify",),
+    "api.export": ("export",),
     "api.load": ("load",),
     "api.minimize": ("minimize",),
     "api.tune": ("finish", "resume", "tune"),

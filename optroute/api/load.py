@@ -13,8 +13,8 @@ from numpy.typing import ArrayLike
 from optroute.backends import model_backend
 from optroute.backends.model import Runner
 from optroute.errors import InputError, MachineFault, RouteFailed
-from optroute.files import absolute
-from optroute.record import RECORD, ModelInfo, Record, read_record
+from optroute.record import ModelInfo, Record
+from optroute.study.storage.delivered import DeliveredModel
 from optroute.text import counted, suggestion
 from optroute.workload.shapes.resolve import check_shapes
 from optroute.workload.tensors import converted, numpy_type
@@ -26,24 +26,15 @@ def load(study: str | Path, *, plugins: Sequence[str | Path] = ()) -> TunedModel
 
     `plugins` gives TensorRT's plugin libraries where they have moved since.
     """
-    folder = absolute(study)
-    best = folder if (folder / RECORD).is_file() else folder / "best"
-    if not (best / RECORD).is_file():
-        raise InputError(f"{folder} holds no delivered result. Check the path, or deliver one with `optroute finish`.")
-    record = read_record(best)
-    if not record.workload or not record.method:
-        raise InputError(f"The study in {folder} did not tune a model, so there is none to load. See its {RECORD}.")
-    if not (artifact := record.artifact) or not record.winner:
-        raise InputError(f"No route of the study in {folder} was eligible. `optroute show` says why.")
-    if changed := artifact.first_changed(best):
-        raise InputError(f"{changed} is missing, or is not the file that was checked and timed. Copy it again.")
+    delivered = DeliveredModel.read(study)
+    record = delivered.record
     libraries = [Path(plugins)] if isinstance(plugins, str | Path) else list(map(Path, plugins))
-    details, cuda_graph = record.winner.build.details, record.method.cuda_graph
+    details, cuda_graph = delivered.winner.build.details, bool(record.method and record.method.cuda_graph)
     try:
-        runner = model_backend(record.backend).load(best / artifact.path, details, cuda_graph, libraries)
+        runner = model_backend(record.backend).load(delivered.file, details, cuda_graph, libraries)
     except RouteFailed as failure:
-        raise MachineFault(f"{failure}. `optroute verify {folder}` names what has changed since tuning.") from failure
-    return TunedModel(runner, record, record.workload.model)
+        raise MachineFault(f"{failure}. `optroute verify {study}` names what has changed since tuning.") from failure
+    return TunedModel(runner, record, delivered.workload.model)
 
 
 class TunedModel:

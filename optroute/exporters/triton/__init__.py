@@ -1,0 +1,54 @@
+"""A delivered model as a version in a model repository of the Triton Inference Server."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from optroute.errors import InputError
+from optroute.exporters.triton.config import model_config
+from optroute.exporters.triton.onnxruntime import onnx_serving
+from optroute.exporters.triton.repository import CONFIG, add_version
+from optroute.exporters.triton.tensorrt import engine_serving
+from optroute.exporters.triton.text_format import to_text
+from optroute.study.storage.delivered import DeliveredModel
+
+_NAME = re.compile(r"\w[\w.-]*", re.ASCII)
+"""A name is a folder, and a part of the model's URL."""
+
+
+@dataclass(frozen=True)
+class Exported:
+    name: str
+    version: int
+    file: Path
+    config: Path
+    notes: list[str]
+    """What the server must do, or does otherwise than the study, that `config` cannot express."""
+
+
+def export_to_triton(
+    delivered: DeliveredModel, repository: Path, name: str | None, dynamic_batching: bool, profile: int | None
+) -> Exported:
+    name = _name_of_file(delivered) if name is None else name
+    if not _NAME.fullmatch(name):
+        raise InputError(f"{name!r} cannot name a model in Triton. Use letters, digits, _, - and ., as in my-model.")
+    if delivered.record.backend == "tensorrt":
+        serving = engine_serving(delivered, profile)
+    elif profile is None:
+        serving = onnx_serving(delivered)
+    else:
+        raise InputError("--profile is for a TensorRT engine, and this study delivered an ONNX model. Leave it out.")
+    config, notes = model_config(name, serving, delivered.workload, dynamic_batching)
+    folder = repository / name
+    version, set_aside = add_version(folder, delivered, serving.file_name, to_text(config))
+    if set_aside:
+        notes.append(
+            f"The {CONFIG} that was there had been edited. It is kept as {set_aside}: copy over what you need."
+        )
+    return Exported(name, version, folder / str(version) / serving.file_name, folder / CONFIG, notes)
+
+
+def _name_of_file(delivered: DeliveredModel) -> str:
+    return "_".join(_NAME.findall(Path(delivered.workload.model.path).stem)) or "model"
