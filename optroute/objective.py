@@ -77,6 +77,10 @@ class Limit:
     def __str__(self) -> str:
         return f"{_quoted(self.metric)}{self.relation}{_spelled(self.bound)}"
 
+    def held(self, metrics: Metrics) -> str:
+        """The limit, with the figure that keeps it."""
+        return f"{self} at {figure(self.metric, _metric(metrics, self.metric))}"
+
     def check(self, metrics: Metrics) -> None:
         value = _metric(metrics, self.metric)
         inside = value < self.bound if self.relation.startswith("<") else value > self.bound

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import math
 import time
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from optroute.assembly.earlier import for_the_record
 from optroute.assembly.former_rules import for_resuming
+from optroute.assembly.inheritance import fitted, inherit
 from optroute.assembly.plan import make_plan, require_an_end, set_up
 from optroute.assembly.setup import within
 from optroute.errors import InputError
@@ -22,12 +25,15 @@ from optroute.study.run import run_study
 from optroute.study.storage.folder import StudyFolder
 
 
-def tune(model: str | Path, study: str | Path, **settings: Any) -> Result:
+def tune(model: str | Path, study: str | Path, *, reset: str | Sequence[str] = (), **settings: Any) -> Result:
     """Tune an ONNX model, or run a TOML study file, in the folder `study`. A study that is there already is resumed.
 
     The keyword arguments are the flags of `optroute tune`, such as `budget="30m"`, `trials=50` or `from_="old"`.
+    With `from_`, the settings that are not given are the older study's, apart from those that `reset` names.
     """
-    return run(settings_for(Path(model), settings), StudyFolder(study), Listener())
+    folder, listener = StudyFolder(study), Listener()
+    inheritance = inherit(settings_for(Path(model), settings), folder, reset, listener)
+    return run(inheritance.settings, folder, listener, inherited=inheritance.inherited)
 
 
 def resume(study: str | Path, **settings: Any) -> Result:
@@ -51,7 +57,7 @@ def settings_for(source: Path, given: dict[str, Any]) -> Settings:
 def stored_settings(folder: StudyFolder, given: dict[str, Any]) -> Settings:
     with closing(folder.open()) as store:
         if store.header.backend == "function":
-            raise InputError(f"The study in {folder.path} tunes a Python function. Call optroute.minimize again.")
+            raise InputError(f"The study in {folder.path} tunes a Python function. To go on, call optroute.minimize.")
         stored = store.state["settings"]
     for place, other in (("devices", "ray"), ("ray", "devices")):  # A new place to run replaces the old.
         if given.get(place):
@@ -66,6 +72,7 @@ def run(
     started: float | None = None,
     search: bool = True,
     pick: int | None = None,
+    inherited: Mapping[str, Any] | None = None,
 ) -> Result:
     started = time.monotonic() if started is None else started
     require_an_end(settings)
@@ -75,5 +82,8 @@ def run(
         limits = [settings.deadline, settings.budget and not folder.exists() and settings.budget / devices]
         seconds = min(filter(None, limits if search else []), default=math.inf) - (time.monotonic() - started)
         with charging_set_up(folder, devices, started), within(seconds):
-            plan = make_plan(settings, stack.enter_context(set_up(settings, listener)), folder, listener)
-        return run_study(replace(plan, started=started, search=search, pick=pick), folder, listener)
+            setup = stack.enter_context(set_up(settings, listener))
+            settings = fitted(settings, inherited or {}, setup.description.space, listener)
+            plan = make_plan(settings, setup, folder, listener)
+        context = plan.context.model_copy(update={"settings": for_the_record(settings)})
+        return run_study(replace(plan, context=context, started=started, search=search, pick=pick), folder, listener)

@@ -22,7 +22,7 @@ def read_warm_start(path: Path, space: Space, identity: dict[str, str], listener
         return from_study(path, space, identity, may_differ=_EVALUATION_KEYS if "model" in identity else ())
     cache = TuningCache.read(path)
     if cache.unreadable:
-        listener.warn(f"{path} has {counted(cache.unreadable, 'unreadable line')}, left out.")
+        listener.warn(f"{path} has {counted(cache.unreadable, 'unreadable line')}. The study starts from the rest.")
     return from_past_trials((replace(old, route=_typed(old.route, space)) for old in cache.past_trials()), space)
 
 

@@ -7,6 +7,7 @@ import pkgutil
 import signal
 import sys
 from collections.abc import Callable
+from dataclasses import astuple
 from functools import wraps
 from importlib import import_module
 from typing import Annotated, Any, NoReturn
@@ -17,16 +18,18 @@ import optroute
 from optroute.cli import commands
 from optroute.cli.help import Command, Group
 from optroute.cli.signals import Ending, SignalWatch
-from optroute.cli.streams import forgive_readers
+from optroute.cli.streams import forgive_readers, print_json
 from optroute.errors import MACHINE_ERRNOS, InputError, MachineFault
 from optroute.text import printable
 
-BAD_INPUT, RESUMABLE, INTERRUPTED = 2, 75, 130
+FAILED, BAD_INPUT, RESUMABLE, INTERRUPTED = 1, 2, 75, 130
+_UsageError: Any = typer.BadParameter.__base__  # Its home depends on the version of Typer.
+_STUDY_COMMANDS = ("tune", "resume", "finish")
 _ERRNOS_OF_PATHS = (errno.EACCES, errno.EPERM, errno.ENAMETOOLONG, errno.ELOOP, errno.EISDIR, errno.ENOTDIR)
 _WAYS_ON = {
-    **dict.fromkeys(("tune", "resume", "finish"), "Finished trials are kept, and `optroute resume` goes on."),
-    "compare": "The runs of a study file are kept, and the same command goes on.",
-    "trtexec": "Trials in the tuning cache are kept, and --continue goes on.",
+    **dict.fromkeys(_STUDY_COMMANDS, "Finished trials are kept. Run `optroute resume` on the study to go on."),
+    "compare": "The runs of a study file are kept. Run the same command again to go on.",
+    "trtexec": "Trials in the tuning cache are kept. Run the command again with --continue to go on.",
 }
 _signals = SignalWatch()
 
@@ -39,7 +42,24 @@ def main() -> None:
     }
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup ignores it.
         endings[signal.SIGHUP] = endings[signal.SIGTERM]
-    _signals.run(_with_exit_status(lambda: make_app(sys.argv[1:2])(prog_name="optroute")), endings)
+    try:
+        _signals.run(_with_exit_status(_run_command), endings)
+    except SystemExit as leaving:
+        if _signals.has_fired:
+            _print_json_error(*next(astuple(each) for each in endings.values() if each.status == leaving.code))
+        raise
+    except Exception as error:
+        _print_json_error(f"optroute failed with {type(error).__name__}: {error}. Please report this.", FAILED)
+        raise
+
+
+def _run_command() -> None:
+    """Typer prints a mistake in the command line by itself, unless it is asked to raise it."""
+    try:
+        status = make_app(sys.argv[1:2])(prog_name="optroute", standalone_mode=not _wants_json())
+    except _UsageError as error:
+        raise InputError(error.format_message()) from error
+    sys.exit(status)
 
 
 def make_app(wanted: list[str]) -> typer.Typer:
@@ -91,4 +111,15 @@ def _with_way_on(message: str) -> str:
 def _leave(message: str, status: int) -> NoReturn:
     if not _signals.has_fired:  # Otherwise the error is likely the signal's doing.
         print(printable(message), file=sys.stderr)
+        _print_json_error(message.removeprefix("Error: "), status)
     sys.exit(status)
+
+
+def _wants_json() -> bool:
+    return "--json" in sys.argv
+
+
+def _print_json_error(message: str, status: int) -> None:
+    if _wants_json():
+        no_verdict = {"verdict": None} if sys.argv[1] in _STUDY_COMMANDS else {}
+        print_json({**no_verdict, "error": message, "status": status})

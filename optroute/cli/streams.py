@@ -8,6 +8,8 @@ import os
 import sys
 from typing import Any
 
+from optroute.files import to_json
+
 _STANDARD_OUTPUT = 1
 _unread: set[int] = set()
 
@@ -19,6 +21,10 @@ def forgive_readers() -> None:
             # No buffer lies between them: it would write a line twice if a signal's exception followed the write.
             file = _Forgiving(stream.fileno(), "w", closefd=False)
             setattr(sys, name, io.TextIOWrapper(file, stream.encoding, "replace", line_buffering=True))
+
+
+def print_json(data: Any) -> None:
+    print(to_json(data, indent=2))
 
 
 def output_is_unread() -> bool:

@@ -8,10 +8,13 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from optroute.files import first_changed
+from optroute.objective import Objective
 from optroute.record import Record
 from optroute.samplers.history import Observation
 from optroute.space import Key, Route, Space
 from optroute.study.storage.builds import Build, BuildStore
+from optroute.study.storage.delivered import find_best, find_record, require_record
 from optroute.study.storage.folder import StudyFolder
 from optroute.study.storage.identity import differences
 
@@ -58,12 +61,24 @@ def from_past_trials(past_trials: Iterable[PastTrial], space: Space) -> WarmStar
 def from_study(path: Path, space: Space, identity: dict[str, str], may_differ: Collection[str]) -> WarmStart:
     """The old artifact still applies if its study agrees with `identity`, apart from the names in `may_differ`."""
     folder = StudyFolder(path)
-    with closing(folder.open()) as old:
-        past = (PastTrial(t.route, t.costs[0] if t.costs else None, t.failure, t.seconds) for t in old.trials)
-        start = from_past_trials(past, space)
-        applies = all(name in may_differ for name in differences(old.header.identity, identity))
-    record = folder.read_record() if applies else None
-    return replace(start, incumbent=_incumbent(record, folder.best, space) if record else None)
+    if folder.exists():
+        with closing(folder.open()) as old:
+            past = [PastTrial(t.route, t.costs[0] if t.costs else None, t.failure, t.seconds) for t in old.trials]
+            then = old.header.identity
+    else:
+        copied = require_record(folder)
+        past, then = _in_record(copied), copied.study.identity
+    applies = all(name in may_differ for name in differences(then, identity))
+    record = find_record(folder) if applies else None
+    incumbent = _incumbent(record, find_best(folder), space) if record else None
+    return replace(from_past_trials(past, space), incumbent=incumbent)
+
+
+def _in_record(record: Record) -> list[PastTrial]:
+    """A copy of `best/` knows two routes at most: the default and the winner."""
+    objective = Objective.parse(record.objective.goals)
+    measured = {str(each.route): each for each in (record.default, record.winner) if each}
+    return [PastTrial(m.route, objective.costs(m.metrics)[0], seconds=m.build.seconds) for m in measured.values()]
 
 
 def _incumbent(record: Record, best: Path, space: Space) -> Incumbent | None:
@@ -77,7 +92,7 @@ def _incumbent(record: Record, best: Path, space: Space) -> Incumbent | None:
         return None
     if not space.allows(key) or (key == space.default_key and not files):
         return None
-    if not all((best / name).is_file() for name in files):
+    if first_changed(best, files):
         return None
     built = winner.build
     return Incumbent(

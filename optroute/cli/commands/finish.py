@@ -5,7 +5,7 @@ import typer
 from optroute.api.tune import stored_settings
 from optroute.cli.arguments import MovedModel, StudyPath
 from optroute.cli.flags import with_settings
-from optroute.cli.running import run_and_tell
+from optroute.cli.running import Output, Quiet, ResultAsJson, run_and_tell
 from optroute.settings import DeviceSettings, ModelSettings, TensorRTSettings
 from optroute.study.storage.folder import StudyFolder
 
@@ -18,7 +18,10 @@ def command(
         int | None, typer.Option(metavar="TRIAL", help="Confirm this trial, such as one of the Pareto front.")
     ] = None,
     model: MovedModel = None,
+    as_json: ResultAsJson = False,
+    quiet: Quiet = False,
 ) -> None:
-    """Confirm and deliver a stopped study now, whatever is left of its budget."""
+    """End a stopped study: search no further, confirm the best route so far, and deliver it."""
     folder = StudyFolder(study)
-    run_and_tell(stored_settings(folder, {**settings, "model": model}), folder, search=False, pick=pick)
+    stored = stored_settings(folder, {**settings, "model": model})
+    run_and_tell(stored, folder, search=False, pick=pick, progress=Output(as_json, quiet))

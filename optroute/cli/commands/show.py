@@ -2,8 +2,8 @@ from collections import Counter
 
 from optroute.cli.arguments import AsJson, StudyPath
 from optroute.cli.output import changes_text, failures_text, say, table
+from optroute.cli.streams import print_json
 from optroute.cli.verdict import print_verdict
-from optroute.files import to_json
 from optroute.objective import goal_figures
 from optroute.samplers.importance import Importance
 from optroute.study import ranking
@@ -21,12 +21,12 @@ _QUICK_FIT = 100_000
 
 
 def command(study: StudyPath, as_json: AsJson = False) -> None:
-    """Print a study's state. It may be running."""
+    """Print a study's progress, best trials and result. The study may still be running."""
     stored = StoredStudy(study)
     summary = stored.summary()
     importance = _importance(stored)
     if as_json:
-        print(to_json({**summary, "importance": importance and importance.to_json()}, indent=2))
+        print_json({**summary, "importance": importance and importance.to_json()})
         return
     budget = f" of {format_duration(summary['budget_seconds'])}" if summary["budget_seconds"] else ""
     say(f"{stored.folder.path}: {summary['status']}", "bold")
@@ -44,10 +44,13 @@ def command(study: StudyPath, as_json: AsJson = False) -> None:
         )
     if stored.record:
         if not is_current(stored.record, stored.trials):
-            say(f"This result dates from when the study had {counted(stored.record.study.trials, 'trial')}:")
+            say(
+                f"The result below was delivered after {counted(stored.record.study.trials, 'trial')}, and leaves out "
+                "the later ones. `optroute finish` confirms and delivers from all of them."
+            )
         print_verdict(stored.record, stored.folder.path)
     elif summary["status"] == "stopped" and summary["backend"] != "function":
-        say("There is no result yet. `optroute resume` goes on, and `optroute finish` confirms and delivers now.")
+        say("There is no result yet. Go on with `optroute resume`, or deliver the best so far with `optroute finish`.")
 
 
 def _importance(stored: StoredStudy) -> Importance | None:
@@ -60,7 +63,7 @@ def _importance(stored: StoredStudy) -> Importance | None:
 
 def _print_importance(importance: Importance | None) -> None:
     if importance is None:
-        say("`optroute report` shows which knobs mattered.")
+        say("Working out which knobs mattered takes a while for a study of this size. `optroute report` does it.")
         return
     shown = sorted(importance.effects, key=lambda effect: effect.gain < 1)[:_EFFECTS]
     if shown:
@@ -75,7 +78,7 @@ def _print_importance(importance: Importance | None) -> None:
         )
         table(("Change", "Estimated gain", "95% interval", "Trials"), rows)
     if hidden := len(importance.effects) - len(shown):
-        say(f"--json lists {counted(hidden, 'more effect')}.")
+        say(f"{counted(hidden, 'more effect')} did not fit here. `optroute show --json` lists them all.")
     if importance.causes:
         causes = ((cause.text, cause.failure, cause.trials, f"{cause.probability:.0%}") for cause in importance.causes)
         table(("Cause of failure", "Failure", "Trials", "Probability"), causes)
@@ -96,4 +99,4 @@ def _print_leaders(stored: StoredStudy) -> None:
         for trial, gain in zip(leaders, gains, strict=True)
     ]
     if rows:
-        table(("Trial", "Value", "Unconfirmed", "Changes"), rows)
+        table(("Trial", "Value", "Unconfirmed gain", "Changes"), rows)

@@ -4,8 +4,9 @@ from typing import Annotated, Any
 import typer
 
 from optroute.api.tune import settings_for
+from optroute.assembly.inheritance import inherit
 from optroute.cli.flags import with_settings
-from optroute.cli.running import print_dry_run, run_and_tell
+from optroute.cli.running import Output, Quiet, ResultAsJson, print_dry_run, run_and_tell
 from optroute.errors import InputError
 from optroute.settings import SECTIONS
 from optroute.study.storage.folder import StudyFolder
@@ -21,12 +22,20 @@ def command(
     only_check: Annotated[
         bool, typer.Option("--dry-run", help="Check all input and list the space. Build nothing.")
     ] = False,
+    reset: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="With --from: do not inherit this setting, such as limit. Or give all."),
+    ] = None,
+    as_json: ResultAsJson = False,
+    quiet: Quiet = False,
 ) -> None:
-    """Search for the fastest accurate route, confirm it and deliver it."""
+    """Search for the fastest build that is still accurate, confirm its gain, and deliver it in DIR/best."""
     chosen, folder = settings_for(source, settings), None if study is None else StudyFolder(study)
-    if only_check:
-        print_dry_run(chosen, folder)
-    elif folder:
-        run_and_tell(chosen, folder)
+    if not folder and not only_check:
+        raise InputError("A study needs a folder for its trials and its result. Give --study DIR.")
+    output = Output(as_json, quiet)
+    inheritance = inherit(chosen, folder, reset, output)
+    if folder and not only_check:
+        run_and_tell(inheritance.settings, folder, progress=output, inherited=inheritance.inherited)
     else:
-        raise InputError("A study needs a folder. Give --study DIR.")
+        print_dry_run(inheritance.settings, folder, output, inheritance.inherited)

@@ -1,35 +1,60 @@
 from dataclasses import asdict
-from typing import Any
+from pathlib import Path
+from typing import Annotated, Any
 
 import typer
 
-from optroute.api.verify import verify_folder
-from optroute.cli.arguments import AsJson, MovedModel, StudyPath
+from optroute.api.verify import APPLICABLE, Verification, verify_folder
+from optroute.cli.arguments import AsJson, MovedModel
 from optroute.cli.flags import with_settings
 from optroute.cli.output import say
 from optroute.cli.progress import StderrListener
-from optroute.files import to_json
+from optroute.cli.streams import print_json
 from optroute.settings import AccuracySettings, DeviceSettings, ModelSettings, TensorRTSettings
 from optroute.study.events import Listener
 from optroute.study.storage.folder import StudyFolder
 from optroute.study.storage.identity import change_text
 
+_CURES = {
+    "files": "Copy best/ again, or deliver it again from the study with `optroute finish`.",
+    "accuracy": "Do not ship it. If the model has changed, tune the new one with `optroute tune --from`.",
+}
+_TUNE_AGAIN = "To get a result for this machine, tune again here with `optroute tune --from`."
 
-@with_settings([DeviceSettings, ModelSettings, TensorRTSettings, AccuracySettings])
-def command(study: StudyPath, settings: dict[str, Any], model: MovedModel = None, as_json: AsJson = False) -> None:
-    """Check that the delivered file is intact, loads here, is accurate and is not slower. Exits with 1 if not."""
-    result = verify_folder(
-        StudyFolder(study), {**settings, "model": model}, Listener() if as_json else StderrListener()
-    )
+
+@with_settings([DeviceSettings, ModelSettings, TensorRTSettings, AccuracySettings], shown=APPLICABLE)
+def command(
+    study: Annotated[Path, typer.Argument(metavar="DIR", help="A study's folder, or a copy of its best/.")],
+    settings: dict[str, Any],
+    model: MovedModel = None,
+    strict: Annotated[bool, typer.Option("--strict", help="Exit with 1 too if a check could not be made.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Check that the delivered file is intact, runs here, is accurate, keeps its limits and is not slower.
+
+    DIR is a study's folder, or a copy of its best/. The exit status is 1 if a check fails.
+    """
+    listener = Listener() if as_json else StderrListener()
+    result = verify_folder(StudyFolder(study), {**settings, "model": model}, listener)
+    passed = result.passed and not (strict and result.skipped)
     if as_json:
-        print(to_json({"passed": result.passed, **asdict(result)}, indent=2))
+        print_json({"passed": passed, **asdict(result)})
     else:
-        for name, (then, now) in result.changes.items():
-            say(f"Changed since tuning: {change_text(name, then, now)}", "yellow")
-        for finding in result.findings:
-            say(f"{'ok' if finding.passed else 'FAILED':8}{finding.check:10}{finding.message}")
-        cure = "`optroute tune --from` tunes again"
-        if result.findings[-1].check == "files":
-            cure = f"`optroute finish` delivers again, and {cure}"
-        say("Verified." if result.passed else f"Not verified. {cure}.", "bold")
-    raise typer.Exit(0 if result.passed else 1)
+        _print(result, passed)
+    raise typer.Exit(0 if passed else 1)
+
+
+def _print(result: Verification, passed: bool) -> None:
+    for name, (then, now) in result.changes.items():
+        say(f"Changed since tuning: {change_text(name, then, now)}", "yellow")
+    for finding in result.findings:
+        say(f"{'ok' if finding.passed else 'FAILED':9}{finding.check:12}{finding.message}")
+    for check, reason in result.skipped.items():
+        say(f"{'skipped':9}{check:12}{reason}", "yellow")
+    if failed := [finding.check for finding in result.findings if not finding.passed]:
+        say(f"Not verified. {_CURES.get(failed[0], _TUNE_AGAIN)}", "bold")
+    elif result.skipped:
+        outcome = "Verified in part" if passed else "Not verified"
+        say(f"{outcome}. These could not be checked: {', '.join(result.skipped)}.", "bold")
+    else:
+        say("Verified.", "bold")

@@ -1,0 +1,95 @@
+"""The settings of a study that was run earlier, from its folder or from a copy of its `best/`."""
+
+from __future__ import annotations
+
+import json
+import os
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from optroute.record import Context, Record
+from optroute.settings import SECTIONS, CommandSettings, DeviceSettings, Settings, flag_of
+from optroute.settings.fields import listed
+from optroute.study.storage.delivered import find_record, require_record
+from optroute.study.storage.folder import StudyFolder
+from optroute.workload.samples.sources import named_files
+
+OF_THE_MACHINE = frozenset({*DeviceSettings.model_fields, "jobs"})
+_TEXT_WITH_PATHS = ("inputs", "references", "accuracy_function")
+
+
+def for_the_record(settings: Settings) -> dict[str, Any]:
+    """The record is shipped, so it holds neither a cluster's address nor a command's environment."""
+    private = OF_THE_MACHINE | set(CommandSettings.model_fields)
+    return {name: value for name, value in settings.given().items() if name not in private}
+
+
+@dataclass(frozen=True)
+class EarlierStudy:
+    path: Path
+    backend: str
+    settings: Settings
+    """Less those that only suit the machine that it ran on."""
+    context: Context
+    record: Record | None
+
+    @classmethod
+    def read(cls, folder: StudyFolder) -> EarlierStudy:
+        context: Context
+        if folder.exists():
+            record = find_record(folder)
+            with closing(folder.open()) as store:
+                backend, given = store.header.backend, store.state.get("settings", {})
+                context = record or Context(**store.state.get("context", {}))
+        else:
+            context = record = require_record(folder)
+            backend, given = record.backend, record.settings or _recovered(record)
+        kept = {name: value for name, value in given.items() if name not in OF_THE_MACHINE}
+        return cls(folder.path, backend, Settings.read({} if backend == "function" else kept), context, record)
+
+    def missing_files(self) -> dict[str, Path]:
+        """A file that is not on this machine, for each setting that names one."""
+        files = ((name, file) for name in self.settings.given() for file in _files_of(self.settings, name))
+        return {name: file for name, file in files if not os.path.lexists(file)}
+
+    def shapes_of_samples(self) -> dict[str, Any]:
+        """The settings that give the same traffic without the samples from which it was counted."""
+        if not (workload := self.context.workload) or not any(workload.range["max"].values()):
+            return {}
+        ends = Settings.read({"min_shapes": workload.range["min"], "max_shapes": workload.range["max"]})
+        mix = Settings.read({"shapes": [served.shapes for served in workload.traffic]}).shapes
+        weighted = [f"{shapes}@{served.weight!r}" for shapes, served in zip(mix, workload.traffic, strict=True)]
+        return {**ends.given(), "shapes": weighted}
+
+
+def _files_of(settings: Settings, name: str) -> list[Path]:
+    values = [value for value in listed(getattr(settings, name)) if value]
+    if name == "accuracy_function":
+        return [Path(value.rpartition(":")[0]) for value in values]
+    if name in _TEXT_WITH_PATHS:
+        return [file for value in values for file in (named_files(value) or {"": Path(value)}).values()]
+    return [value for value in values if isinstance(value, Path)]
+
+
+def _recovered(record: Record) -> dict[str, Any]:
+    """A record of the first releases has no `settings`. Its other keys hold all but the budget and `--first`."""
+    if not record.rebuild:
+        return {}
+    _, _, source, *arguments = record.rebuild
+    pin, exclude, forbid = json.loads(record.study.identity["restrictions on knobs"])
+    search = {"objective": record.objective.goals, "limit": record.objective.limits}
+    search |= {"pin": pin, "exclude": exclude, "forbid": forbid}
+    given: dict[str, Any] = {name: value for name, value in search.items() if value}
+    given["study_file" if source.lower().endswith(".toml") else "model"] = source
+    if record.workload:
+        given["model"] = record.workload.model.path
+    for name, field in (item for section in SECTIONS for item in section.model_fields.items()):
+        flag = flag_of(name)
+        if values := [argument.partition("=")[2] for argument in arguments if argument.startswith(f"{flag}=")]:
+            if name not in ("pin", "trials"):  # Those are of the single build.
+                given[name] = values if isinstance(field.default, list | dict) else values[-1]
+        elif flag in arguments or flag_of(f"no_{name}") in arguments:
+            given[name] = flag in arguments
+    return given
