@@ -8,14 +8,18 @@ import tempfile
 import numpy as np
 import onnx
 import pytest
+from typer.testing import CliRunner
 
 import optroute as package
 from optroute import verify
 from optroute.api.tune import settings_for
 from optroute.assembly.plan import set_up
+from optroute.cli.app import make_app
 from optroute.study.events import Listener
 from tests.support import models
-from tests.support.program import QUICK, optroute, record_of
+from tests.support.in_process import tuned as tuned_here
+from tests.support.in_process import without_workers
+from tests.support.program import QUICK, ROOT, optroute, record_of
 from tests.support.toy import toy_study
 
 SECRET = np.float32(0.7319284)
@@ -124,9 +128,58 @@ def test_a_winner_fails_only_once_it_is_slower_or_does_not_run(tmp_path):
     package.tune(toy_study(tmp_path, cost=[4, 2]), tmp_path / "s", trials=2)
     assert verify(tmp_path / "s").speedup.estimate == pytest.approx(2)
     (tmp_path / "run.sh").write_text("echo 3")
-    level = verify(tmp_path / "s")
+    level = verify(shutil.copytree(tmp_path / "s/best", tmp_path / "copy"))
     assert (level.passed, level.speedup.estimate) == (True, 1)
     (tmp_path / "run.sh").write_text('grep -q cost=2 "$1" && echo 5 || echo 4')
     assert "Slower than the default: 0.800" in optroute("verify", tmp_path / "s", status=1)
     (tmp_path / "run.sh").write_text("exit 1")
     assert verify(tmp_path / "s").findings[-1].check == "loads"
+
+
+def test_a_copy_of_best_makes_the_checks_that_its_files_allow(tmp_path, monkeypatch):
+    without_workers(monkeypatch)
+    (tmp_path / "then").mkdir()
+    model, sample = models.perceptron(tmp_path / "then/m.onnx", "n"), tmp_path / "then/in.npz"
+    np.savez(sample, x=np.ones((3, 32), np.float32))
+    variant = models.half(tmp_path / "then/half.onnx", "n")
+    tuned_here(model, tmp_path / "then/s", inputs=sample, variant=variant, limit="p99<=9s")
+    now = (tmp_path / "then").rename(tmp_path / "now")
+    best = (now / "s/best").rename(tmp_path / "release")
+
+    def outcome(**given):
+        result = verify(best, **given)
+        assert result.passed and not result.changes
+        return " ".join(finding.check for finding in result.findings), list(result.skipped)
+
+    assert outcome() == ("files loads limits", ["accuracy"])
+    assert outcome(model=now / "m.onnx") == ("files loads accuracy limits", ["samples"])
+    assert outcome(model=now / "m.onnx", inputs=now / "in.npz") == ("files loads accuracy limits", [])
+    assert verify(best).findings[-1].message.startswith("It keeps p99<=9000 at 0.")
+    assert verify(best, limit="p95<=0.01us").findings[-1].message.startswith("Measured here, p95 is")
+    with pytest.raises(package.InputError, match="missing"):
+        verify(best, model=model)
+    strict = CliRunner().invoke(make_app([]), ["verify", str(best), "--strict"])
+    assert strict.exit_code == 1
+    assert f"{model} is not here, so give --model and --inputs." in strict.output
+
+
+def test_a_model_that_refuses_synthetic_inputs_is_not_failed_for_it(tmp_path, monkeypatch):
+    without_workers(monkeypatch)
+    best = tuned_here(models.reshaper(tmp_path / "m.onnx"), tmp_path / "s") / "best"
+    (tmp_path / "m.onnx").unlink()
+    result = verify(best)
+    assert (result.passed, list(result.skipped)) == (True, ["accuracy", "runs"])
+
+
+def test_a_released_best_verifies_without_its_study(monkeypatch):
+    without_workers(monkeypatch)
+    released = ROOT / "tests/fixtures/format-1"
+    result = verify(released / "model/best", model=released / "model.onnx", inputs=released / "sample.npz")
+    assert ([finding.passed for finding in result.findings], result.skipped) == ([True] * 3, {})
+    assert list(verify(released / "command/best").skipped) == ["loads"]
+
+
+def test_the_help_offers_only_what_applies():
+    shown = CliRunner().invoke(make_app([]), ["verify", "--help"]).output
+    assert all(flag in shown for flag in ("--model", "--inputs", "--plugins", "--threshold"))
+    assert not any(flag in shown for flag in ("--variant", "--precision", "--routes", "--profiles", "--backend"))

@@ -1,10 +1,12 @@
 """Which changes let `--from` keep an older study's artifact. TensorRT-RTX builds it, and a scripted GPU runs it."""
 
-import logging
+import shutil
+from pathlib import Path
 
 import pytest
 
 import optroute
+from optroute.assembly import plan
 from tests.support.family import Stamps, register
 from tests.support.scripted_gpu import ScriptedGpu, write_model
 
@@ -17,16 +19,17 @@ def scripted_gpu(monkeypatch):
 
 
 @pytest.fixture
-def is_reused(scripted_gpu, tmp_path, monkeypatch, caplog):
+def is_reused(scripted_gpu, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write_model("model.onnx", batch="n")
-    caplog.set_level(logging.INFO, "optroute")
+    starts, read = [], plan.read_warm_start
+    monkeypatch.setattr(plan, "read_warm_start", lambda *arguments: starts.append(read(*arguments)) or starts[-1])
 
-    def reused(then, now, between=lambda: None):
+    def reused(then, now, between=lambda: None, source="old"):
         optroute.tune("model.onnx", "old", **{**STUDY, **then})
         between()
-        optroute.tune("model.onnx", "new", from_="old", **{**STUDY, **now})
-        return "Its result still applies" in caplog.text
+        optroute.tune("model.onnx", "new", from_=source, reset="all", **{**STUDY, **now})
+        return starts[-1].incumbent is not None
 
     return reused
 
@@ -40,6 +43,16 @@ def test_another_way_of_judging_keeps_the_artifact(is_reused, now):
 @pytest.mark.parametrize("is_new", [True, False])
 def test_a_setting_of_a_family_that_comes_or_goes_rules_it_out(is_reused, change, is_new):
     assert not (is_reused({}, change) if is_new else is_reused(change, {}))
+
+
+@pytest.mark.parametrize("is_intact", [True, False])
+def test_a_copy_of_best_lends_its_file_unless_that_has_changed(is_reused, is_intact):
+    def copy():
+        shutil.move("old/best", "release")
+        if not is_intact:
+            Path("release/model.engine").write_bytes(b"other")
+
+    assert is_reused({}, {}, copy, "release") == is_intact
 
 
 def test_a_new_family_answers_for_itself(is_reused, monkeypatch):

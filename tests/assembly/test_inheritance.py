@@ -1,0 +1,118 @@
+"""What `--from` takes over from an older study or a copy of its `best/`, and what it says that it cannot."""
+
+import json
+import logging
+import shutil
+
+import numpy as np
+import onnx
+import pytest
+
+import optroute
+from optroute.api.tune import settings_for
+from optroute.assembly.earlier import EarlierStudy
+from optroute.assembly.inheritance import inherit
+from optroute.study.events import Listener
+from optroute.study.storage.folder import StudyFolder
+from tests.support import models
+from tests.support.in_process import tuned, without_workers
+from tests.support.program import record_of
+
+OLDER = {
+    "metric": "cos",
+    "threshold": 0.01,
+    "statistic": "mean",
+    "objective": ["size"],
+    "limit": ["p99<=9s", "size<=1GiB"],
+    "pin": {"enable_mem_pattern": "false", "variant": "half.onnx"},
+    "exclude": ["optimizer:*"],
+    "cuda_graph": False,
+}
+
+
+@pytest.fixture(scope="module")
+def old(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("old")
+    np.savez(folder / "in.npz", x=np.ones((3, 32), np.float32))
+    files = {"variant": models.half(folder / "half.onnx", "n"), "inputs": folder / "in.npz"}
+    with pytest.MonkeyPatch.context() as patch:
+        without_workers(patch)
+        tuned(models.perceptron(folder / "m.onnx", "n"), folder / "study", **OLDER, **files)
+    shutil.copytree(folder / "study/best", folder / "copy")
+    model = onnx.load(folder / "m.onnx")
+    model.graph.initializer[0].raw_data = model.graph.initializer[2].raw_data * 2
+    onnx.save(model, folder / "new.onnx")
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def in_process(monkeypatch, caplog):
+    without_workers(monkeypatch)
+    caplog.set_level(logging.INFO, "optroute")
+
+
+def inherited(old, model="m.onnx", source="study", reset=(), **said):
+    return inherit(settings_for(old / model, {"from_": old / source, **said}), None, reset, Listener()).settings
+
+
+@pytest.mark.parametrize("source", ["study", "copy"])
+def test_all_that_is_unsaid_is_inherited_and_listed(old, source, tmp_path, caplog):
+    record = optroute.tune(old / "m.onnx", tmp_path, from_=old / source).record
+    assert record["settings"] == {**record_of(old / "study")["settings"], "from_": str(old / source)}
+    assert record["study"]["identity"] == record_of(old / "study")["study"]["identity"]
+    assert "--limit 'p99<=9s' --limit 'size<=1GiB'" in caplog.messages[0]
+    assert "--no-cuda-graph" in caplog.messages[0]
+    assert "not inherited" not in caplog.text
+
+
+def test_a_record_of_the_first_releases_gives_the_same_settings(old, tmp_path):
+    record = record_of(old / "study")
+    del record["settings"]
+    (tmp_path / "record.json").write_text(json.dumps(record))
+    then, now = (EarlierStudy.read(StudyFolder(path)).settings.given() for path in (old / "study", tmp_path))
+    del then["trials"]
+    assert now == {**then, "objective": ["min:size"], "limit": ["p99<=9000", "size<=1073741824"]}
+
+
+def test_what_is_said_replaces_only_its_own_kind(old, caplog):
+    settings = inherited(old, budget="1h", limit="p99<=1s", pin="enable_mem_pattern=true", threshold=0.5)
+    assert (settings.trials, settings.limit, settings.metric) == (None, ["size<=1GiB", "p99<=1s"], "cos")
+    assert settings.pin == {"variant": "half.onnx", "enable_mem_pattern": "true"}
+    assert inherited(old, metric="cos").threshold == 0.01
+    assert "not inherited" not in caplog.text
+    assert inherited(old, metric="l0").threshold is None
+    assert "--threshold 0.01 is not inherited. It does not go with the new --metric" in caplog.text
+    assert inherited(old, check_against="nothing").metric is None
+
+
+def test_reset_leaves_settings_out(old):
+    settings = inherited(old, reset=["limit,cuda-graph", "--pin"])
+    assert (settings.limit, settings.cuda_graph, settings.pin, settings.metric) == ([], True, {}, "cos")
+    assert set(inherited(old, reset="all").given()) == {"model", "from_"}
+    with pytest.raises(optroute.InputError, match="Did you mean 'limit'"):
+        inherited(old, reset="limits")
+
+
+def test_a_variant_of_the_old_weights_is_named_and_left_out_with_its_pin(old, tmp_path, caplog):
+    record = optroute.tune(old / "new.onnx", tmp_path, from_=old / "copy").record
+    assert "half.onnx is not inherited. It holds the older model's weights." in caplog.text
+    assert "--pin variant=half.onnx is not inherited" in caplog.text
+    assert (record["workload"]["variants"], record["settings"]["pin"]) == ({}, {"enable_mem_pattern": "false"})
+
+
+def test_files_that_are_made_again_carry_over_and_missing_ones_are_named(old, tmp_path, caplog):
+    record = record_of(old / "study")
+    record["workload"]["variants"]["half.onnx"]["sha256"] = "of the older weights"
+    record["settings"] |= {"inputs": ["/gone/in.npz"], "references": [str(old / "in.npz")], "precision": ["fp16"]}
+    (tmp_path / "record.json").write_text(json.dumps(record))
+    settings = inherited(old, "new.onnx", tmp_path)
+    assert (settings.variant, settings.shapes) == ([old / "half.onnx"], ["'x':3x32@1.0"])
+    assert (settings.inputs, settings.references, settings.precision) == ([], [], [])
+    assert "There is no /gone/in.npz on this machine. Give --inputs" in caplog.text
+
+
+def test_the_same_command_resumes_after_the_older_study_has_gone(old, tmp_path):
+    source = shutil.copytree(old / "copy", tmp_path / "release")
+    first = optroute.tune(old / "m.onnx", tmp_path / "s", from_=source, reset="limit")
+    shutil.rmtree(source)
+    assert optroute.tune(old / "m.onnx", tmp_path / "s", from_=source, reset="limit").record == first.record

@@ -1,0 +1,232 @@
+"""Exports, read with Triton's schema. ONNX Runtime runs the models, and TensorRT-RTX builds the engines."""
+
+import json
+import os
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pytest
+
+import optroute
+from optroute import InputError, export
+from optroute.exporters.triton import repository
+from tests.support import models, scripted_gpu
+from tests.support.in_process import tuned, without_workers
+from tests.support.program import ROOT, record_of
+from tests.support.triton import profile_chosen, read_config, signature
+
+RANGE = {"shapes": ["8x16@3", "2x4@1"], "min_shapes": "1x4", "max_shapes": "16x32"}
+TYPES = {"float": "TYPE_FP32", "float16": "TYPE_FP16", "int64": "TYPE_INT64", "bool": "TYPE_BOOL"}
+
+
+@pytest.fixture(scope="module")
+def study(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("export")
+    pin = {"intra_op_num_threads": 1, "enable_mem_pattern": False, "allow_spinning": False}
+    with pytest.MonkeyPatch.context() as patch:
+        without_workers(patch)
+        return tuned(models.encoder(folder / "my encoder.onnx"), folder / "study", pin=pin, **RANGE)
+
+
+@pytest.fixture(scope="module")
+def engine(tmp_path_factory):
+    """A `best/` whose engine has a general profile and one for 4x4 alone."""
+    folder = tmp_path_factory.mktemp("engine")
+    scripted_gpu.write_model(folder / "m.onnx", batch="n")
+    shapes = {"shapes": ["4x4@3", "2x4@1"], "min_shapes": "1x4", "max_shapes": "8x4"}
+    with pytest.MonkeyPatch.context() as patch:
+        scripted_gpu.ScriptedGpu.install(patch)
+        pin = {"profile:exact:4x4": True}
+        return tuned(folder / "m.onnx", folder / "s", backend="tensorrt", profiles=2, pin=pin, **shapes) / "best"
+
+
+def edited(best, copy, edit):
+    shutil.copytree(best, copy)
+    record = json.loads((copy / "record.json").read_text(encoding="utf-8"))
+    edit(record)
+    (copy / "record.json").write_text(json.dumps(record))
+    return copy
+
+
+def as_graphs(record):
+    """The scripted GPU launches none."""
+    record["winner"]["timing"]["shapes"][0]["cuda_graph"] = True
+
+
+def session_signature(file):
+    session = onnxruntime.InferenceSession(file)
+    return {
+        tensor.name: (TYPES[tensor.type[7:-1]], [dim if isinstance(dim, int) else -1 for dim in tensor.shape] or [1])
+        for tensor in (*session.get_inputs(), *session.get_outputs())
+    }
+
+
+def contents(folder):
+    return {str(file.relative_to(folder)): file.is_file() and file.read_bytes() for file in folder.rglob("*")}
+
+
+def test_an_onnx_model_is_served_as_it_was_timed(study, tmp_path):
+    exported = export(shutil.copytree(study / "best", tmp_path / "copy"), to="triton", out=tmp_path / "repo")
+    config = read_config(tmp_path / "repo/my_encoder")
+    assert exported.file == tmp_path / "repo/my_encoder/1/model.onnx"
+    assert exported.file.read_bytes() == (study / "best/model.onnx").read_bytes()
+    assert signature(config) == session_signature(exported.file)
+    assert (config.backend, config.max_batch_size, config.HasField("dynamic_batching")) == ("onnxruntime", 16, False)
+    assert (config.optimization.graph.level, config.instance_group[0].kind) == (2, config.instance_group[0].KIND_CPU)
+    assert {name: value.string_value for name, value in config.parameters.items()} == {
+        "intra_op_thread_count": "1",
+        "execution_mode": "0",
+        "enable_mem_arena": "1",
+        "enable_mem_pattern": "0",
+    }
+    assert [(each.batch_size, each.inputs["ids"].dims) for each in config.model_warmup] == [(8, [16]), (2, [4])]
+    assert any("cannot set session.intra_op.allow_spinning=0," in note for note in exported.notes)
+
+
+def graph(text, **weights):
+    return lambda path: models.write_model(path, text, **weights)
+
+
+@pytest.mark.parametrize(
+    ("write", "settings", "most", "note"),
+    [
+        (models.perceptron, {}, 0, ""),
+        (models.odd, {"shapes": "n:3"}, 0, "no scalars"),
+        (models.reshaper, {}, 0, "no warm-up"),
+        (graph("g (float[n] x) => (float[n] y) { y = Neg(x) }"), {"shapes": "3"}, 3, "batch over 3"),
+        (graph("g (float[n, 2] x) => (float[m, 2] y) { y = Concat<axis=0>(x, x) }"), {"shapes": "3x2"}, 0, "auto-comp"),
+        (graph("g (float[n, 2] x) => (float[n, n] y) { t = Transpose(x) y = MatMul(x, t) }"), {"shapes": "3x2"}, 0, ""),
+    ],
+)
+def test_tensors_match_the_file_and_only_a_true_batch_is_one(write, settings, most, note, tmp_path, monkeypatch):
+    without_workers(monkeypatch)
+    study = tuned(write(tmp_path / "m.onnx"), tmp_path / "s", **settings)
+    exported, config = export(study, out=tmp_path / "repo"), read_config(tmp_path / "repo/m")
+    assert signature(config) == session_signature(exported.file)
+    assert config.max_batch_size == most
+    assert note in " ".join(exported.notes)
+    assert bool(config.model_warmup) == (note != "no warm-up")
+    if not most:
+        with pytest.raises(InputError, match="cannot join requests"):
+            export(study, out=tmp_path / "repo", dynamic_batching=True)
+
+
+def test_a_variant_is_served_with_its_own_types(model, tmp_path, monkeypatch):
+    without_workers(monkeypatch)
+    study = tuned(model, tmp_path / "s", variant=models.half(tmp_path / "half.onnx"), pin="variant=half.onnx")
+    assert "x (float16, not float32)" in " ".join(export(study, out=tmp_path / "repo").notes)
+    assert signature(read_config(tmp_path / "repo/model"))["x"] == ("TYPE_FP16", [4, 32])
+
+
+def test_an_engine_keeps_its_profiles_and_graphs(engine, tmp_path):
+    exported = export(edited(engine, tmp_path / "best", as_graphs), out=tmp_path / "repo")
+    config, deploy = read_config(tmp_path / "repo/m"), record_of(engine.parent)["deploy"]
+    assert (tmp_path / "repo/m/1/model.plan").read_bytes() == (engine / "model.engine").read_bytes()
+    assert (config.backend, config.max_batch_size) == ("tensorrt", 0)
+    rows = [-1, 4]
+    assert signature(config) == {"x": ("TYPE_FP32", rows), "y": ("TYPE_FP32", rows), "positive": ("TYPE_BOOL", rows)}
+    chosen = {f"{n}x4": profile_chosen(config, deploy["profiles"], {"x": (n, 4)}) for n in (1, 2, 4, 8)}
+    assert chosen == {"1x4": 0, "8x4": 0, **deploy["profile_of_shape"]} == {"1x4": 0, "2x4": 0, "4x4": 1, "8x4": 0}
+    assert config.optimization.cuda.graphs
+    assert [spec.input["x"].dim for spec in config.optimization.cuda.graph_spec] == [[4, 4]]
+    assert not [note for note in exported.notes if "profile" in note]
+
+
+def test_an_engine_batches_when_asked(engine, tmp_path):
+    export(edited(engine, tmp_path / "best", as_graphs), out=tmp_path, dynamic_batching=True)
+    config = read_config(tmp_path / "m")
+    assert (config.max_batch_size, config.HasField("dynamic_batching"), config.input[0].dims) == (8, True, [4])
+    assert [(spec.batch_size, spec.input["x"].dim) for spec in config.optimization.cuda.graph_spec] == [(4, [4])]
+
+
+def test_an_older_engine_whose_profiles_tie_is_told_how_to_keep_its_gain(engine, tmp_path):
+    def as_first_released(record):
+        details = record["winner"]["build"]["details"]
+        details["profiles"][0]["opt"], details["plugins"] = {"x": [4, 4]}, ["/opt/libmine.so"]
+        del details["output_dims"], details["shape_tensors"], record["settings"]
+
+    best = edited(engine, tmp_path / "best", as_first_released)
+    notes = " ".join(export(best, out=tmp_path).notes)
+    assert "4x4 was timed on profile 1, but Triton will run it on profile 0" in notes
+    assert "tensorrt,plugins=libmine.so" in notes
+    assert "was timed on" not in " ".join(export(best, out=tmp_path, name="exact", profile=1).notes)
+    config = read_config(tmp_path / "exact")
+    assert (config.instance_group[0].profile, [each.name for each in config.model_warmup]) == (["1"], ["4x4"])
+    with pytest.raises(InputError, match="has 2 profiles"):
+        export(best, out=tmp_path, profile=2)
+
+
+def test_a_shape_tensor_is_marked_and_gets_no_graph_or_zeros(tmp_path, monkeypatch):
+    scripted_gpu.ScriptedGpu.install(monkeypatch)
+    np.savez(tmp_path / "in.npz", x=np.ones((4, 6), np.float32), shape=np.array([3, 8]))
+    given = {"backend": "tensorrt", "inputs": tmp_path / "in.npz", "check_against": "nothing"}
+    study = tuned(models.reshaper(tmp_path / "m.onnx"), tmp_path / "s", **given)
+    export(edited(study / "best", tmp_path / "copy", as_graphs), out=tmp_path)
+    config = read_config(tmp_path / "m")
+    assert [tensor.is_shape_tensor for tensor in config.input] == [False, True]
+    assert not config.model_warmup and not config.optimization.cuda.graphs
+
+
+def test_a_released_result_exports(tmp_path):
+    exported = export(ROOT / "tests/fixtures/format-1/model/best", out=tmp_path)
+    assert signature(read_config(tmp_path / "model")) == session_signature(exported.file)
+
+
+def test_each_export_adds_a_version_and_keeps_an_edited_config(study, tmp_path):
+    with ThreadPoolExecutor(3) as threads:
+        assert sorted(threads.map(lambda _: export(study, out=tmp_path, name="m").version, range(3))) == [1, 2, 3]
+    assert sorted(os.listdir(tmp_path / "m")) == ["1", "2", "3", "config.pbtxt"]
+    (tmp_path / "m/3").rename(tmp_path / "m/10")
+    (tmp_path / "m/config.pbtxt").write_text("mine")
+    before = contents(tmp_path / "m/10")
+    exported = export(study, out=tmp_path, name="m", dynamic_batching=True)
+    assert (exported.version, contents(tmp_path / "m/10"), os.listdir(tmp_path)) == (11, before, ["m"])
+    assert (tmp_path / "m/config.pbtxt.before-11").read_text() == "mine"
+    assert read_config(tmp_path / "m").HasField("dynamic_batching")
+
+
+@pytest.mark.parametrize("is_first", [True, False])
+@pytest.mark.parametrize("step", [(repository, "sha256"), (shutil, "move"), (Path, "rename")], ids=lambda s: s[1])
+def test_an_interrupted_export_changes_nothing(study, tmp_path, monkeypatch, step, is_first):
+    def interrupt(*arguments):
+        raise KeyboardInterrupt
+
+    if not is_first:
+        export(study, out=tmp_path)
+    before = contents(tmp_path)
+    monkeypatch.setattr(*step, interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        export(study, out=tmp_path, dynamic_batching=True)
+    assert contents(tmp_path) == before
+
+
+def test_a_kill_during_the_copy_leaves_no_folder_and_the_next_export_tidies_up(study, tmp_path, monkeypatch):
+    with monkeypatch.context() as killed, pytest.raises(ZeroDivisionError):
+        killed.setattr(repository, "_clear", lambda folder: None)
+        killed.setattr(repository, "sha256", lambda file: 1 / 0)
+        export(study, out=tmp_path)
+    assert [entry.is_dir() for entry in tmp_path.iterdir()] == [False]
+    assert (export(study, out=tmp_path).version, os.listdir(tmp_path)) == (1, ["my_encoder"])
+
+
+def test_what_cannot_be_exported_is_refused_before_anything_is_written(study, tmp_path):
+    stopped = shutil.copytree(study, tmp_path / "stopped", ignore=shutil.ignore_patterns("best"))
+    changed = shutil.copytree(study / "best", tmp_path / "changed")
+    (changed / "model.onnx").write_bytes(b"other")
+    for source, given, message in [
+        (stopped, {}, "no delivered result yet"),
+        (tmp_path / "nowhere", {}, "There is no study"),
+        (ROOT / "tests/fixtures/format-1/command", {}, "did not tune a model"),
+        (changed, {}, "not the file that was checked and timed"),
+        (study, {"name": "../up"}, "cannot name a model"),
+        (study, {"to": "torchserve"}, "cannot export to"),
+        (study, {"profile": 0}, "for a TensorRT engine"),
+        (study, {"out": ""}, "--out"),
+        (study, {"out": changed / "model.onnx"}, "is a file"),
+    ]:
+        with pytest.raises(optroute.InputError, match=message):
+            export(source, **{"out": tmp_path / "repo", **given})
+    assert not (tmp_path / "repo").exists()
