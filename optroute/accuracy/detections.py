@@ -74,7 +74,8 @@ class Detections:
             return [_cornered(rows, self.centred or head.centred) for rows in images]
         if boxes.ndim < 2 or not 4 <= boxes.shape[-1] <= 6:
             raise Mismatch(
-                f"need boxes of 4 to 6 columns, or a head of boxes and scores from 0 to 1, and {self.boxes!r} has the shape {boxes.shape}"
+                f"need rows of 4 to 6 columns, or boxes followed by scores from 0 to 1, and {self.boxes!r}, of the "
+                f"shape {boxes.shape}, has neither. For scores that are logits, add head=rows or head=columns"
             )
         images, slots = math.prod(boxes.shape[:-2]), boxes.shape[-2]
         rows = np.ones((images, slots, 6))

@@ -1,7 +1,6 @@
 """Exports, read with Triton's schema. ONNX Runtime runs the models, and TensorRT-RTX builds the engines."""
 
 import json
-import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -62,6 +61,10 @@ def session_signature(file):
         tensor.name: (TYPES[tensor.type[7:-1]], [dim if isinstance(dim, int) else -1 for dim in tensor.shape] or [1])
         for tensor in (*session.get_inputs(), *session.get_outputs())
     }
+
+
+def names(folder):
+    return sorted(entry.name for entry in folder.iterdir())
 
 
 def contents(folder):
@@ -178,12 +181,12 @@ def test_a_released_result_exports(tmp_path):
 def test_each_export_adds_a_version_and_keeps_an_edited_config(study, tmp_path):
     with ThreadPoolExecutor(3) as threads:
         assert sorted(threads.map(lambda _: export(study, out=tmp_path, name="m").version, range(3))) == [1, 2, 3]
-    assert sorted(os.listdir(tmp_path / "m")) == ["1", "2", "3", "config.pbtxt"]
+    assert names(tmp_path / "m") == ["1", "2", "3", "config.pbtxt"]
     (tmp_path / "m/3").rename(tmp_path / "m/10")
     (tmp_path / "m/config.pbtxt").write_text("mine")
     before = contents(tmp_path / "m/10")
     exported = export(study, out=tmp_path, name="m", dynamic_batching=True)
-    assert (exported.version, contents(tmp_path / "m/10"), os.listdir(tmp_path)) == (11, before, ["m"])
+    assert (exported.version, contents(tmp_path / "m/10"), names(tmp_path)) == (11, before, ["m"])
     assert (tmp_path / "m/config.pbtxt.before-11").read_text() == "mine"
     assert read_config(tmp_path / "m").HasField("dynamic_batching")
 
@@ -209,7 +212,7 @@ def test_a_kill_during_the_copy_leaves_no_folder_and_the_next_export_tidies_up(s
         killed.setattr(repository, "sha256", lambda file: 1 / 0)
         export(study, out=tmp_path)
     assert [entry.is_dir() for entry in tmp_path.iterdir()] == [False]
-    assert (export(study, out=tmp_path).version, os.listdir(tmp_path)) == (1, ["my_encoder"])
+    assert (export(study, out=tmp_path).version, names(tmp_path)) == (1, ["my_encoder"])
 
 
 def test_what_cannot_be_exported_is_refused_before_anything_is_written(study, tmp_path):
