@@ -13,47 +13,19 @@ from pathlib import Path
 import numpy as np
 import onnx
 from onnx import numpy_helper, parser
+from real_samples import tokenised
 
 REPOSITORY = "Xenova/all-MiniLM-L6-v2"
-SAMPLES = 8
-SUBJECTS = (
-    "The night train",
-    "A small bakery",
-    "Our oldest server",
-    "The river ferry",
-    "Her second novel",
-    "The choir",
-)
-EVENTS = (
-    "was late again because of the storm.",
-    "has become far more popular than anyone expected.",
-    "needs repairs before the winter comes.",
-    "will be the subject of a meeting on Thursday.",
-    "costs less than it did ten years ago.",
-    "appears on the first page of the local paper.",
-)
+TEXTS, LEAST_SAMPLES = 32, 8
+ACCURACY = '[accuracy]\nmetric = "pooled-cos"\nthreshold = 0.01\n'
 
 
 def minilm(folder: Path, batch_size: int, tokens: int) -> list[dict[str, np.ndarray]]:
-    """Download the pretrained model, and tokenise passages of made-up sentences."""
+    """Download the pretrained model, and tokenise real paragraphs."""
     from huggingface_hub import hf_hub_download
-    from tokenizers import Tokenizer
 
-    tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json"))
     shutil.copyfile(hf_hub_download(REPOSITORY, "onnx/model.onnx"), folder / "minilm.onnx")
-    tokenizer.enable_truncation(tokens)
-    tokenizer.enable_padding(length=tokens)
-    rng = np.random.default_rng(0)
-
-    def passage() -> str:
-        return " ".join(f"{rng.choice(SUBJECTS)} {rng.choice(EVENTS)}" for _ in range(rng.integers(1, 12)))
-
-    fields = {"input_ids": "ids", "attention_mask": "attention_mask", "token_type_ids": "type_ids"}
-    batches = [tokenizer.encode_batch([passage() for _ in range(batch_size)]) for _ in range(SAMPLES)]
-    return [
-        {name: np.array([getattr(text, field) for text in batch], np.int64) for name, field in fields.items()}
-        for batch in batches
-    ]
+    return tokenised(REPOSITORY, max(LEAST_SAMPLES, TEXTS // batch_size), (batch_size, tokens))
 
 
 def generated(folder: Path) -> list[dict[str, np.ndarray]]:
@@ -69,7 +41,7 @@ def generated(folder: Path) -> list[dict[str, np.ndarray]]:
     for name, shape in {"up": (256, 1024), "down": (1024, 256)}.items():
         model.graph.initializer.append(numpy_helper.from_array(rng.normal(0, 0.05, shape).astype(np.float32), name))
     onnx.save(model, folder / "generated.onnx")
-    return [{"x": rng.normal(size=(64, 256)).astype(np.float32)} for _ in range(SAMPLES)]
+    return [{"x": rng.normal(size=(64, 256)).astype(np.float32)} for _ in range(LEAST_SAMPLES)]
 
 
 def main(folder: Path, shape: str) -> None:
@@ -86,7 +58,8 @@ def main(folder: Path, shape: str) -> None:
     (folder / f"{name}-samples").mkdir(exist_ok=True)
     for file, sample in zip(files, samples, strict=True):
         np.savez(folder / file, **sample)
-    (folder / f"{name}.toml").write_text(f'[model]\npath = "{name}.onnx"\ninputs = {json.dumps(files)}\n')
+    study = f'[model]\npath = "{name}.onnx"\ninputs = {json.dumps(files)}\n'
+    (folder / f"{name}.toml").write_text(f"{study}\n{ACCURACY}" if name == "minilm" else study)
     print(folder / f"{name}.toml")
 
 

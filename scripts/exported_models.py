@@ -1,8 +1,8 @@
 """Export the PyTorch models of the study files in studies/, under out/models. It needs torch and transformers.
 
-    python scripts/exported_models.py bert-layers llama-block swin-stage
+    python scripts/exported_models.py bert-layers llama-block swin-stage vit-layers flan-t5-encoder
 
-These three have random weights, so their studies use synthetic samples.
+All but flan-t5-encoder have random weights. study_models.py makes the samples of the last two.
 """
 
 from __future__ import annotations
@@ -30,8 +30,16 @@ class HiddenStates(torch.nn.Module):
         return self.model(**dict(zip(self.keywords, inputs, strict=True)), **self.fixed)[0]
 
 
-def untrained(config: transformers.PretrainedConfig) -> torch.nn.Module:
-    return transformers.AutoModel.from_config(config, attn_implementation="eager")
+class MaskedText(HiddenStates):
+    """The mask becomes a bias by plain arithmetic. The model's own way needs operators on booleans."""
+
+    def forward(self, input_ids: torch.Tensor, attention_mask: torch.Tensor) -> torch.Tensor:
+        bias = (1 - attention_mask[:, None, None, :].float()) * torch.finfo(torch.float32).min
+        return self.model(input_ids=input_ids, attention_mask=bias)[0]
+
+
+def untrained(config: transformers.PretrainedConfig, **options: Any) -> torch.nn.Module:
+    return transformers.AutoModel.from_config(config, attn_implementation="eager", **options)
 
 
 def bert_layers() -> Example:
@@ -58,10 +66,24 @@ def swin_stage() -> Example:
     return HiddenStates(untrained(config), "pixel_values"), {"images": torch.randn(8, 3, 224, 224)}
 
 
+def vit_layers() -> Example:
+    """The patch embedding and two layers of ViT-B."""
+    model = untrained(transformers.ViTConfig(num_hidden_layers=2), add_pooling_layer=False)
+    return HiddenStates(model, "pixel_values"), {"images": torch.randn(32, 3, 224, 224)}
+
+
+def flan_t5_encoder() -> Example:
+    """Pretrained. Some of its activations are too large for FP16."""
+    model = transformers.T5EncoderModel.from_pretrained("google/flan-t5-small", attn_implementation="eager")
+    return MaskedText(model), {name: torch.ones(8, 128, dtype=torch.int64) for name in ("input_ids", "attention_mask")}
+
+
 MAKERS: dict[str, Callable[[], Example]] = {
     "bert-layers": bert_layers,
     "llama-block": llama_block,
     "swin-stage": swin_stage,
+    "vit-layers": vit_layers,
+    "flan-t5-encoder": flan_t5_encoder,
 }
 
 

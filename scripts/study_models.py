@@ -1,8 +1,10 @@
 """Fetch or make the models and samples of the study files in studies/, under out/models.
 
-python scripts/study_models.py minilm resnet18 detections piper
+python scripts/study_models.py minilm resnet18 detections piper minilm-cpu outlier-mlp
+python scripts/study_models.py resnet18-32 flan-t5-encoder vit-layers
 
-All but `detections` come from the Hugging Face hub, and need the extra `demo`.
+Pretrained models come from the Hugging Face hub, and need the extra `demo`. For the last two this makes only the
+samples, and exported_models.py makes the models.
 """
 
 # ruff: noqa: RUF001 (the phonetic alphabet)
@@ -17,6 +19,7 @@ import numpy as np
 import onnx
 from demo_model import minilm
 from onnx import helper, numpy_helper, parser
+from real_samples import crops, tokenised
 
 FOLDER = Path(__file__).parents[1] / "out" / "models"
 Samples = list[dict[str, np.ndarray]]
@@ -85,12 +88,22 @@ class ResNet18:
         return name
 
 
+def save_resnet18() -> None:
+    """Pretrained on ImageNet."""
+    onnx.save(ResNet18(download("timm/resnet18.a1_in1k", "model.safetensors")).model, FOLDER / "resnet18.onnx")
+
+
+def resnet18_32() -> Samples:
+    save_resnet18()
+    return crops(8, 32)
+
+
 def resnet18() -> Samples:
-    """Pretrained on ImageNet. The samples are crops of the photograph that comes with Matplotlib."""
+    """The samples are crops of the photograph that comes with Matplotlib."""
     from matplotlib.cbook import get_sample_data
     from PIL import Image
 
-    onnx.save(ResNet18(download("timm/resnet18.a1_in1k", "model.safetensors")).model, FOLDER / "resnet18.onnx")
+    save_resnet18()
     photograph, rng = Image.open(get_sample_data("grace_hopper.jpg")), np.random.default_rng(0)
 
     def crop() -> np.ndarray:
@@ -147,7 +160,39 @@ def piper() -> Samples:
     ]
 
 
-MAKERS = {"minilm": lambda: minilm(FOLDER, 8, 128), "resnet18": resnet18, "detections": detections, "piper": piper}
+def flan_t5_samples() -> Samples:
+    """Rows are full, since the default rule would judge the outputs at padded positions too, which mean nothing."""
+    batches = tokenised("google/flan-t5-small", 6, (8, 128), paragraphs=5)
+    return [{name: batch[name] for name in ("input_ids", "attention_mask")} for batch in batches]
+
+
+def outlier_mlp() -> Samples:
+    """Six random layers, with synthetic samples. One input channel of the fourth is 2,000 times the rest."""
+    rng, width = np.random.default_rng(0), 1024
+    layers = "\n".join(f"p{n} = MatMul(h{n}, w{n})\nh{n + 1} = Relu(p{n})" for n in range(5))
+    model = parser.parse_model(
+        f'<ir_version: 8, opset_import: ["" : 17]> mlp (float[64, {width}] h0) => (float[64, {width}] y)'
+        f"{{ {layers}\ny = MatMul(h5, w5) }}"
+    )
+    weights = [rng.normal(0, (2 / width) ** 0.5, (width, width)).astype(np.float32) for _ in range(6)]
+    weights[2][:, 0] *= 2000
+    weights[3][0] /= 2000
+    model.graph.initializer.extend(numpy_helper.from_array(weight, f"w{n}") for n, weight in enumerate(weights))
+    onnx.save(model, FOLDER / "outlier-mlp.onnx")
+    return [{"h0": rng.normal(size=(64, width)).astype(np.float32)} for _ in range(8)]
+
+
+MAKERS = {
+    "minilm": lambda: minilm(FOLDER, 8, 128),
+    "minilm-cpu": lambda: minilm(FOLDER, 1, 64),
+    "outlier-mlp": outlier_mlp,
+    "resnet18": resnet18,
+    "resnet18-32": resnet18_32,
+    "flan-t5-encoder": flan_t5_samples,
+    "vit-layers": lambda: crops(4, 32),
+    "detections": detections,
+    "piper": piper,
+}
 
 
 def main(names: list[str]) -> None:
@@ -158,7 +203,7 @@ def main(names: list[str]) -> None:
         samples.mkdir(parents=True, exist_ok=True)
         for index, sample in enumerate(MAKERS[name]()):
             np.savez_compressed(samples / f"{index}.npz", **sample)
-        print(FOLDER / f"{name}.onnx")
+        print(samples)
 
 
 if __name__ == "__main__":

@@ -13,6 +13,8 @@ FAMILIES = [
     "optroute.families.build_routes.family:BuildRoutes",
     "optroute.families.profiles:Profiles",
     "optroute.families.precision:Precision",
+    "optroute.families.mixed_precision.on_tensorrt:MixedOnTensorRT",
+    "optroute.families.mixed_precision.on_onnxruntime:MixedOnOnnxRuntime",
     "optroute.families.variants:Variants",
 ]
 

@@ -1,60 +1,113 @@
-"""TensorRT's precision flags, which hold for the whole model."""
+"""A precision for the whole model: TensorRT's flags where it has them, and otherwise types in the graph."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from optroute.backends.family import BuildContext, Declaration, KnobFamily
 from optroute.backends.selection import Selection
-from optroute.backends.tensorrt import library
+from optroute.backends.tensorrt import library, probe
 from optroute.backends.tensorrt.config import Flag
-from optroute.backends.tensorrt.network import Network
+from optroute.backends.tensorrt.network import Network, has_precision_flags
 from optroute.errors import InputError
 from optroute.space import Knob, Route
-from optroute.workload.types import Workload
+from optroute.workload.types import Model, Workload
 
 if TYPE_CHECKING:
     from optroute.settings import Settings
+
+_TYPE_NAMES = {"fp16": "HALF", "bf16": "BF16", "fp8": "FP8", "int8": "INT8"}
+_LEAST_CAPABILITY = {"fp16": (5, 3), "int8": (6, 1), "bf16": (8, 0), "fp8": (8, 9)}
 
 
 @dataclass(frozen=True)
 class Precision(KnobFamily):
     choices: tuple[str, ...] = ("fp32",)
     """Such as `fp16` or `fp16+int8`. The first is the default's, and any others make precision a knob."""
+    strongly_typed: bool = False
+    by_part: bool = False
+    """Whether mixed precision applies it instead."""
 
     backends = ("tensorrt",)
 
     @classmethod
     def from_settings(cls, settings: Settings, workload: Workload | None) -> Precision:
-        return cls(tuple(settings.precision)) if settings.precision and workload else cls()
+        if workload is None:
+            return cls()
+        family = cls(tuple(settings.precision or ["fp32"]), settings.strongly_typed, bool(settings.mixed_precision))
+        is_quantised = any("DequantizeLinear" in model.operators for model in workload.models)
+        if "int8" in family._named() and not is_quantised and not family.by_part:
+            raise InputError(
+                f"INT8 needs scales, and {workload.model.path.name} has no Q/DQ nodes that give them. Run `optroute "
+                "tune` with --mixed-precision int8, which calibrates on your samples, or give a quantised model."
+            )
+        return family
 
     def identity(self) -> dict[str, str]:
-        return {"precision": ",".join(self.choices)}
+        return {"precision": ",".join(self.choices) + (" as types" if self.strongly_typed and self._named() else "")}
 
     def declare(self, config: Any, selection: Selection) -> Declaration:
-        if missing := [flag.member for choice in self.choices for flag in _flags(choice) if not flag.exists(config)]:
-            raise InputError(
-                f"TensorRT {library.version()} has no {missing[0]} flag, and builds a model in its own types. "
-                f"Leave out --precision, and give an {missing[0]} model, as the model or with --variant."
-            )
-        knob = Knob("precision", self.choices, help="The precision flags", prior=8, numerics=True, group="precision")
+        if self.strongly_typed and not library.has_strong_typing():
+            raise InputError(f"TensorRT {library.version()} has no strong typing. Leave out --strongly-typed.")
+        require_supported(self._named(), "--precision")
+        knob = Knob("precision", self.choices, help="The model's precision", prior=8, numerics=True, group="precision")
         others = self.choices[1:]
         return Declaration([knob] if others else [], first=[{"precision": choice} for choice in others])
 
+    def rewrite(self, model: Model, route: Route, scratch: Path) -> Model:
+        """INT8 and FP8 are in the model already, as Q/DQ."""
+        halves = [name for name in self._of(route) if name in ("fp16", "bf16")]
+        if self.by_part or not halves or self._uses_flags():
+            return model
+        from optroute.families.mixed_precision import forms  # Workers that only time can do without onnx.
+        from optroute.families.mixed_precision.graph import Graph
+
+        path = scratch / f"{halves[0]}.onnx"
+        return replace(model, path=path, weights=forms.whole(Graph.load(model.path), halves[0]).save(path))
+
     def configure(self, build: BuildContext, route: Route) -> dict[str, Any]:
-        flags = _flags(str(route.get("precision", self.choices[0])))
-        flags += [flag for flag in _flags_for_own_types(build.network) if flag.exists(build.config)]
+        if self.by_part:
+            return {}
+        flags = [Flag(name.upper()) for name in self._of(route)]
+        # A flag for the model's own narrow tensors would let TensorRT narrow all the others too.
+        is_typed = not flags and library.has_strong_typing() and {"HALF", "BF16", "FP8"} & build.network.types()
+        if is_typed or not self._uses_flags():
+            return {"python": [], **build.network.keep_own_types()}
+        flags += flags_for_own_types(build.network, build.config)
         return {"python": [flag.write(build.config, True) for flag in dict.fromkeys(flags)]}
 
+    def _uses_flags(self) -> bool:
+        return has_precision_flags() and not self.strongly_typed
 
-def _flags(precision: str) -> list[Flag]:
-    return [Flag(part.upper()) for part in precision.split("+") if part != "fp32"]
+    def _named(self) -> list[str]:
+        return [name for choice in self.choices for name in _below_fp32(choice)]
+
+    def _of(self, route: Route) -> list[str]:
+        return _below_fp32(str(route.get("precision", self.choices[0])))
 
 
-def _flags_for_own_types(network: Network) -> list[Flag]:
-    """Before TensorRT 11, a model's own FP16 tensors or Q/DQ layers need the matching flag."""
+def require_supported(precisions: Iterable[str], flag: str) -> None:
+    """Refuse a precision that this TensorRT or this GPU lacks."""
+    for name in precisions:
+        cure = f"Leave {name} out of {flag}."
+        if not hasattr(library.tensorrt().DataType, _TYPE_NAMES[name]):
+            raise InputError(f"TensorRT {library.version()} has no {name.upper()}. {cure}")
+        machine = probe.describe_machine()[0]
+        capability = machine.get("compute_capability")
+        if capability and tuple(map(int, capability.split("."))) < _LEAST_CAPABILITY[name]:
+            raise InputError(f"{machine['gpu']} has no {name.upper()} arithmetic. {cure}")
+
+
+def flags_for_own_types(network: Network, config: Any) -> list[Flag]:
+    """Unless the network is strongly typed, a model's own FP16 tensors or Q/DQ layers need the matching flag."""
     types = network.types()
     needed = {"FP16": "HALF" in types, "BF16": "BF16" in types, "FP8": "FP8" in types}
-    needed["INT8"] = "FP8" not in types and network.has_layer("QUANTIZE", "DEQUANTIZE")
-    return [Flag(name) for name, needs in needed.items() if needs]
+    needed["INT8"] = "FP8" not in types and network.is_quantised()
+    return [flag for name, needs in needed.items() if needs and (flag := Flag(name)).exists(config)]
+
+
+def _below_fp32(choice: str) -> list[str]:
+    return [name for name in choice.split("+") if name != "fp32"]

@@ -12,10 +12,12 @@ from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo
 from optroute.backends import check_name
 from optroute.errors import InputError
 from optroute.measure.timing import Statistic, TimingOptions
-from optroute.settings.fields import Count, Duration, File, Files, Section, listed, located, option
+from optroute.settings.fields import Count, Duration, File, Files, Section, Words, listed, located, option
+from optroute.text import suggestion
 from optroute.workload.samples.sources import with_absolute_paths
 
 _DEFAULTS = TimingOptions()
+_LOWER_PRECISIONS = ("fp16", "bf16", "int8")
 
 
 def _shape_text(shapes: Any) -> Any:
@@ -39,6 +41,27 @@ def _sample_source(source: Any, info: ValidationInfo) -> Any:
     if isinstance(source, Mapping) and all(isinstance(file, str | os.PathLike) for file in source.values()):
         source = ",".join(f"'{name}':{file}" for name, file in source.items())
     return with_absolute_paths(source, lambda path: located(path, info))
+
+
+def _lower_precisions(words: list[str]) -> list[str]:
+    """A part's own precision is always on offer, so naming FP32 adds nothing."""
+    names = dict.fromkeys(name.strip() for word in words for name in word.lower().split("+"))
+    if unknown := [name for name in names if name not in ("fp32", *_LOWER_PRECISIONS)]:
+        raise InputError(f"Cannot search the precision {unknown[0]!r}. {suggestion(unknown[0], _LOWER_PRECISIONS)}")
+    if list(names) == ["fp32"]:
+        raise InputError(f"Name a precision below FP32: {', '.join(_LOWER_PRECISIONS)}.")
+    return [name for name in _LOWER_PRECISIONS if name in names]
+
+
+def _node_pins(pins: Any) -> Any:
+    """A table, or texts of the form `PATTERN=PRECISION`. A pattern alone means FP32."""
+    pairs: list[tuple[Any, Any]] = []
+    for pin in listed(pins):
+        if isinstance(pin, Mapping):
+            pairs += pin.items()
+        else:
+            pairs.append(tuple(pin.rsplit("=", 1)) if "=" in str(pin) else (pin, "fp32"))
+    return {pattern: str(precision).strip().lower() for pattern, precision in pairs}
 
 
 ShapeText = Annotated[str, BeforeValidator(_shape_text), Field(max_length=100_000)]
@@ -70,6 +93,12 @@ class ModelSettings(Section):
     )
     references: SampleSources = option([], "The right outputs for the samples. Otherwise ONNX Runtime's.", "FILE")
     variant: Files = option([], "An FP16 or quantised form of the model, to search as well.", "OTHER.onnx")
+    mixed_precision: Annotated[Words, AfterValidator(_lower_precisions)] = option(
+        [], "Search, for each part of the model, among its own precision and these: fp16, bf16, int8.", "fp16,int8"
+    )
+    pin_nodes: Annotated[dict[str, str], BeforeValidator(_node_pins)] = option(
+        {}, "With --mixed-precision, hold the nodes whose names match at one precision.", "'*/head/*=fp32'"
+    )
 
 
 class TimingSettings(Section):

@@ -2,13 +2,12 @@
 
 import json
 import pickle
-from importlib.util import find_spec
 from itertools import count
 
+import numpy as np
 import pytest
 
 from optroute import families
-from optroute.backends.tensorrt.config import Flag
 from optroute.settings import Settings
 from tests.support import models
 from tests.support.family import Stamps, register
@@ -20,6 +19,8 @@ ASKING = {
     "BuildRoutes": {"routes": EXAMPLE},
     "Profiles": {"profiles": 2},
     "Precision": {"precision": "fp32,fp16"},
+    "MixedOnTensorRT": {"mixed_precision": "fp16"},
+    "MixedOnOnnxRuntime": {"mixed_precision": "int8", "inputs": "sample.npz"},
     "Variants": {"variant": "half.onnx"},
 }
 CASES = [(family, name) for family in (*families.registered(), Stamps) for name in family.backends]
@@ -33,6 +34,7 @@ def make(kind, name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     model = models.perceptron(tmp_path / "model.onnx", batch="n")
     models.half(tmp_path / "half.onnx", batch="n")
+    np.savez("sample.npz", x=np.random.default_rng(0).normal(size=(4, 32)).astype(np.float32))
 
     def made(asked=True):
         (folder := tmp_path / f"asked-{asked}").mkdir()
@@ -49,8 +51,6 @@ def declared(make, kind, monkeypatch):
     backend, family = make()
     if kind.__name__ == "BuildRoutes":
         with_routes(monkeypatch)
-    if kind.__name__ == "Precision" and not find_spec("tensorrt"):  # TensorRT-RTX has no precision flags.
-        monkeypatch.setattr("optroute.families.precision.Flag", lambda member: Flag(member.replace("FP16", "DEBUG")))
     declaration = family.declare(backend.new_config(), backend.selection)
     own = {knob.name for knob in (*declaration.knobs, *declaration.optional)}
     names = [knob.name for knob in backend.describe().space if knob.name in own]

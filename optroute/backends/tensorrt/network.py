@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +15,61 @@ from optroute.errors import BuildFailed
 from optroute.workload import tensors
 from optroute.workload.types import Workload
 
+_QDQ = ("QUANTIZE", "DEQUANTIZE")
+_CASTS = ("CAST", "IDENTITY")
+
+
+def has_precision_flags() -> bool:
+    return hasattr(library.tensorrt().BuilderFlag, "FP16")
+
 
 class Network:
     def __init__(self, model: Path) -> None:
-        self.definition = library.new_network()
+        self._model = model
+        self._parse(strongly_typed=False)
+
+    def keep_own_types(self) -> dict[str, Any]:
+        """Have every tensor built in its own type, as TensorRT 11 does unasked. Gives what the record says of it."""
+        if not has_precision_flags():
+            return {}
+        self._parse(strongly_typed=True)
+        return {"strongly_typed": True}
+
+    def keep_in_fp32(self, high: Set[str], others: Set[str]) -> list[str]:
+        """Constrain the layers of some ONNX nodes, each given by its output. Gives the names of those layers.
+
+        The parser names a tensor as ONNX does, and may spend further layers on a node, with tensors of its own.
+        """
+        fp32, wanted, constrained = library.tensorrt().float32, set(high), []
+        for layer in reversed(self._constrainable()):
+            if layer.get_output(0).name in wanted:
+                layer.precision = fp32
+                for index in range(layer.num_outputs):
+                    layer.set_output_type(index, fp32)
+                wanted.update(name for name in _input_names(layer) if name not in others)
+                constrained.append(layer.name)
+        return constrained[::-1]
+
+    def _constrainable(self) -> list[Any]:
+        """The layers that compute FP32 data. Constants, integers, shapes and quantised layers take no constraint."""
+        fp32, found = library.tensorrt().float32, []
+        data, dequantised = {tensor.name for tensor in self._inputs}, set()
+        for layer in self._layers:
+            kind, inputs, outputs = layer.type.name, _input_names(layer), _outputs(layer)
+            if kind == "DEQUANTIZE":
+                dequantised.add(outputs[0].name)
+            if kind == "SHAPE" or data.isdisjoint(inputs):
+                continue
+            data.update(tensor.name for tensor in outputs)
+            typed = [*outputs, layer.get_input(0)] if kind in _CASTS else outputs
+            is_float = all(tensor.dtype == fp32 and not tensor.is_shape_tensor for tensor in typed)
+            if outputs and is_float and kind not in _QDQ and dequantised.isdisjoint(inputs):
+                found.append(layer)
+        return found
+
+    def _parse(self, strongly_typed: bool) -> None:
+        model, self._parser = self._model, None  # An earlier parser goes before its network, and frees its weights.
+        self.definition = library.new_network(strongly_typed)
         # The parser owns the weights, so it must outlive the build.
         self._parser = library.tensorrt().OnnxParser(self.definition, library.logger())
         if not self._parser.parse_from_file(str(model)):
@@ -43,8 +94,11 @@ class Network:
 
     def types(self) -> set[str]:
         """TensorRT's names for the types of all its tensors."""
-        produced = (layer.get_output(index) for layer in self._layers for index in range(layer.num_outputs))
-        return {tensor.dtype.name for tensor in (*self._inputs, *produced) if tensor is not None}
+        produced = (tensor for layer in self._layers for tensor in _outputs(layer))
+        return {tensor.dtype.name for tensor in (*self._inputs, *produced)}
+
+    def is_quantised(self) -> bool:
+        return self.has_layer(*_QDQ)
 
     def has_layer(self, *kinds: str) -> bool:
         return any(layer.type.name in kinds for layer in self._layers)
@@ -65,6 +119,14 @@ class Network:
                 added.set_shape_input(name, *values)
             if config.add_optimization_profile(added) < 0:
                 raise library.failure(BuildFailed, "TensorRT refused a profile")
+
+
+def _outputs(layer: Any) -> list[Any]:
+    return [tensor for tensor in map(layer.get_output, range(layer.num_outputs)) if tensor is not None]
+
+
+def _input_names(layer: Any) -> list[str]:
+    return [tensor.name for tensor in map(layer.get_input, range(layer.num_inputs)) if tensor is not None]
 
 
 def _value_range(name: str, workload: Workload) -> tuple[list[int], list[int], list[int]]:

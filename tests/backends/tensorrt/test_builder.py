@@ -4,8 +4,7 @@ import pytest
 
 from optroute.backends.selection import Selection
 from optroute.backends.tensorrt import library
-from optroute.backends.tensorrt.config import Flag
-from optroute.errors import BuildFailed, InputError
+from optroute.errors import BuildFailed
 from optroute.families.builder_settings import BuilderSettings, apply_settings
 from tests.support import models
 from tests.support.workloads import tensorrt_for
@@ -29,13 +28,6 @@ def test_every_value_of_every_knob_is_set_and_reads_back():
 def test_a_setting_that_tensorrt_ignores_fails_the_build():
     with pytest.raises(BuildFailed, match="ignored max_aux_streams=-5"):
         apply_settings(fresh_config(), {"max_aux_streams": -5})
-
-
-def test_a_version_without_precision_flags_asks_for_an_fp16_model(model, tmp_path):
-    if Flag("FP16").exists(fresh_config()):
-        pytest.skip("this TensorRT has precision flags")
-    with pytest.raises(InputError, match="give an FP16 model"):
-        tensorrt_for(model, tmp_path, precision="fp16").describe()
 
 
 def test_a_changed_route_builds_and_says_how(model, tmp_path):

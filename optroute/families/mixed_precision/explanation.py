@@ -1,0 +1,67 @@
+"""What was measured of the parts, and why each has its precision, in words."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence, Set
+from typing import Any
+
+from optroute.families.mixed_precision.planner import FAR, Plan
+from optroute.families.mixed_precision.precisions import bits
+from optroute.families.mixed_precision.types import Findings, Part
+from optroute.text import counted
+
+_MOST_NAMED = 6
+
+
+def summary(parts: Sequence[Part], findings: Findings) -> list[str]:
+    """Notes for the start of a study."""
+    notes = [
+        f"Precision: {counted(len(parts), 'part')}, measured on {counted(findings.samples, 'sample')}. "
+        f"A plan may use {findings.margin:.0%} of the threshold, which leaves a margin for other samples."
+    ]
+    if overflowing := [part.name for part in parts if _overflows(part, findings)]:
+        more = f" and {len(overflowing) - _MOST_NAMED} more" if overflowing[_MOST_NAMED:] else ""
+        notes.append(f"These parts would overflow in FP16: {', '.join(overflowing[:_MOST_NAMED])}{more}.")
+    return notes
+
+
+def explained(parts: Sequence[Part], plan: Plan, findings: Findings, held: Set[str]) -> list[dict[str, Any]]:
+    """The record's entry for each part. Figures are rounded, because an exact one can give a sample's value away."""
+    largest = findings.planner.largest
+    return [
+        {
+            "name": part.name,
+            "nodes": part.label,
+            "precision": plan[part.name],
+            "reason": "The user pinned it." if part.name in held else _reason(part, plan, findings),
+            "share_of_work": round(findings.planner.work[part.name], 4),
+            "largest_value": float(f"{largest[part.name]:.2g}") if part.name in largest else None,
+            "share_of_threshold": {
+                precision: float(f"{share:.2g}")
+                for (name, precision), share in findings.sensitivities.items()
+                if name == part.name
+            },
+        }
+        for part in parts
+    ]
+
+
+def _overflows(part: Part, findings: Findings) -> bool:
+    return "fp16" in part.choices and findings.planner.overflows(part.name)
+
+
+def _reason(part: Part, plan: Plan, findings: Findings) -> str | None:
+    """Why it is not in fewer bits. None where it has the fewest on offer."""
+    planner, now = findings.planner, plan[part.name]
+    if not (lower := [value for value in part.choices if bits(value) < bits(now)]):
+        return None
+    if _overflows(part, findings):
+        return f"Its values reach {planner.largest[part.name]:.2g}, and FP16 ends at 65,504."
+    best = min(lower, key=lambda value: planner.errors[part.name, value])
+    alone = findings.sensitivities.get((part.name, best), 0.0)
+    if alone >= findings.margin:
+        amount = f"over {FAR:.0f} times" if alone >= FAR else f"{alone:.0%} of"
+        return f"In {best}, it alone causes an error of {amount} the threshold."
+    if planner.error(plan | {part.name: best}) > findings.margin:
+        return f"In {best}, it is expected to take the plan's error past the margin."
+    return f"No trial with it in {best} was both accurate and faster."

@@ -1,0 +1,160 @@
+"""One knob for each part of a model: what is the same on every backend.
+
+The modules that read and write graphs are imported late, since a worker that only times can do without ONNX.
+"""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from optroute.backends.family import Declaration, KnobFamily
+from optroute.backends.selection import Selection
+from optroute.errors import InputError
+from optroute.families.mixed_precision.explanation import explained, summary
+from optroute.families.mixed_precision.guide import PREFIX, PrecisionGuide
+from optroute.families.mixed_precision.planner import Plan
+from optroute.families.mixed_precision.precisions import FP32, HALVES
+from optroute.families.mixed_precision.types import Calibration, Findings, Part
+from optroute.files import to_json
+from optroute.space import Knob, Route
+from optroute.workload.types import Model, Workload
+
+if TYPE_CHECKING:
+    from onnx import NodeProto
+
+    from optroute.accuracy.gate import AccuracyGate
+    from optroute.families.mixed_precision.graph import Graph
+    from optroute.settings import Settings
+
+_PRIOR = 0.3
+"""Low, because the guide searches these knobs with more knowledge than a sampler has."""
+
+
+@dataclass(frozen=True)
+class MixedPrecision(KnobFamily):
+    asked: tuple[str, ...] = ()
+    pins: Mapping[str, str] = field(default_factory=dict)
+    model: Model | None = None
+    parts: tuple[Part, ...] = ()
+    held: frozenset[str] = frozenset()
+    """The parts whose precision the user has fixed."""
+    warnings: tuple[str, ...] = ()
+    findings: Findings | None = None
+
+    @classmethod
+    def from_settings(cls, settings: Settings, workload: Workload | None) -> MixedPrecision:
+        if settings.pin_nodes and not settings.mixed_precision:
+            raise InputError("--pin-nodes has no effect without --mixed-precision. Add that, or leave it out.")
+        if not settings.mixed_precision or workload is None:
+            return cls()
+        from optroute.families.mixed_precision.graph import Graph
+        from optroute.families.mixed_precision.offer import left_alone, offered_parts
+
+        _check(settings, workload)
+        graph, asked = Graph.load(workload.model.path), tuple(settings.mixed_precision)
+        values = list(dict.fromkeys([*settings.precision, FP32, *asked]))
+        parts = offered_parts(graph, values, cls.scalings, settings.pin_nodes)
+        fixed = [*settings.pin, *settings.exclude]
+        held = {p.name for p in parts if not p.choices[1:] or any(fnmatchcase(PREFIX + p.name, f) for f in fixed)}
+        warnings = list(left_alone(graph))
+        if not parts:
+            warnings.append(f"No part of the model can be {' or '.join(asked)}, so precision is not searched.")
+        return cls(asked, settings.pin_nodes, workload.model, tuple(parts), frozenset(held), tuple(warnings))
+
+    @staticmethod
+    @abstractmethod
+    def scalings(layer: NodeProto) -> Sequence[str]:
+        """The kinds of INT8 that the backend has for a layer with weights."""
+
+    @abstractmethod
+    def for_the_cpu(self, graph: Graph, plan: Plan, calibration: Calibration) -> Graph:
+        """A form that computes in ONNX Runtime what the backend's would."""
+
+    @property
+    def needs_analysis(self) -> bool:  # type: ignore[override]
+        return bool(self.parts)
+
+    @property
+    def calibration(self) -> Calibration:
+        return self.findings.calibration if self.findings else Calibration()
+
+    def identity(self) -> dict[str, str]:
+        return {"mixed precision": to_json([sorted(self.asked), list(self.pins.items())])} if self.asked else {}
+
+    def declare(self, config: Any, selection: Selection) -> Declaration:
+        knobs = [
+            Knob(PREFIX + part.name, part.choices, help=part.label, prior=_PRIOR, numerics=True, group="precision")
+            for part in self.parts
+        ]
+        return Declaration(knobs, warnings=self.warnings)
+
+    def analysed(self, workload: Workload, gate: AccuracyGate) -> tuple[MixedPrecision, list[str]]:
+        from optroute.families.mixed_precision.analysis import Analysis, unmeasured
+        from optroute.families.mixed_precision.graph import Graph
+        from optroute.families.mixed_precision.simulation import CannotRun
+
+        cases = [case for case in workload.cases if case.role == "search"]
+        try:
+            findings = Analysis(Graph.load(workload.model.path), self.parts, self.for_the_cpu, cases, gate).run()
+        except CannotRun as refusal:
+            cause = f"ONNX Runtime cannot run the model to measure its parts ({str(refusal)[:300].strip()})"
+            if "int8" in self.asked:
+                raise InputError(f"{cause}, so INT8 cannot be calibrated. Leave it out of --mixed-precision.") from None
+            return replace(self, findings=unmeasured(self.parts)), [f"{cause}, so plans learn from trials alone."]
+        return replace(self, findings=findings), summary(self.parts, findings)
+
+    def guide(self) -> PrecisionGuide | None:
+        roles = {part.name: part.role for part in self.parts}
+        return PrecisionGuide(self.findings.planner, roles, self.findings.margin) if self.findings else None
+
+    def margin(self, route: Route) -> float | None:
+        plan = self.plan_of(route)
+        is_searched = any(plan[part.name] not in (FP32, part.choices[0]) for part in self._free_parts())
+        return self.findings.margin if self.findings and is_searched else None
+
+    def deliver(self, route: Route, folder: Path) -> dict[str, Any]:
+        if self.findings is None:
+            return {}
+        section = {
+            "model": self.deliver_model(self.plan_of(route), folder),
+            "margin": self.findings.margin,
+            "calibration_samples": self.findings.samples,
+            "parts": explained(self.parts, self.plan_of(route), self.findings, self.held),
+        }
+        return {"precision": section}
+
+    @abstractmethod
+    def deliver_model(self, plan: Plan, folder: Path) -> str | None:
+        """The name of the mixed model in `folder`, or None where the plan changes nothing."""
+
+    def plan_of(self, route: Route) -> Plan:
+        return {part.name: str(route.get(PREFIX + part.name, part.choices[0])) for part in self.parts}
+
+    def lowered_nodes(self, plan: Plan) -> dict[str, str]:
+        lowered = (part for part in self.parts if plan.get(part.name, FP32) != FP32)
+        return {node: plan[part.name] for part in lowered for node in part.nodes}
+
+    def _free_parts(self) -> list[Part]:
+        return [part for part in self.parts if part.name not in self.held]
+
+
+def _check(settings: Settings, workload: Workload) -> None:
+    if settings.check_against == "nothing":
+        raise InputError("--mixed-precision searches by measured error, so it needs the accuracy check. Turn that on.")
+    if settings.variant:
+        raise InputError("--mixed-precision makes its own variants of the model. Leave out --variant, or tune that.")
+    if settings.precision[1:] or not set(settings.precision) <= {FP32, *HALVES}:
+        raise InputError(
+            "With --mixed-precision, --precision gives only the default route's precision. Give one of fp32, fp16 and "
+            "bf16, or leave it out."
+        )
+    if "int8" in settings.mixed_precision and workload.provenance.get("synthetic"):
+        raise InputError(
+            "INT8 needs real samples: its scales and its error depend on the values that the model meets, and random "
+            "ones are not like those. Give samples with --inputs, or leave int8 out of --mixed-precision."
+        )

@@ -1,0 +1,60 @@
+"""A plan written into a graph, in the form that each runtime takes. A plan here gives nodes their precision."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from optroute.families.mixed_precision.casts import with_casts, with_rounding
+from optroute.families.mixed_precision.graph import Graph
+from optroute.families.mixed_precision.int8 import with_integer_operators, with_qdq
+from optroute.families.mixed_precision.parts import can_change, channel_axis
+from optroute.families.mixed_precision.precisions import HALVES, is_int8
+from optroute.families.mixed_precision.types import Calibration
+
+PER_CHANNEL_OPSET = 13
+_HALF_SCALES_OPSET = 19
+_BF16_OPSET = 22
+NodePlan = Mapping[str, str]
+
+
+def strongly_typed(graph: Graph, plan: NodePlan, calibration: Calibration) -> Graph:
+    """Casts and Q/DQ. Around an INT8 layer, the plan's half precision holds."""
+    around = next((half for half in HALVES if half in plan.values()), "")
+    layers = _int8_layers(graph, plan)
+    halves = {node: around if is_int8(precision) else precision for node, precision in plan.items()}
+    if "bf16" in plan.values():
+        graph = graph.at_opset(_BF16_OPSET)
+    if layers:
+        graph = graph.at_opset(_HALF_SCALES_OPSET if around else PER_CHANNEL_OPSET)
+        graph, served = with_qdq(graph, layers.keys(), calibration)
+        halves |= {added: halves.get(node, "") for added, node in served.items()}
+    return with_casts(graph, {node: half for node, half in halves.items() if half in HALVES})
+
+
+def weakly_typed(graph: Graph, plan: NodePlan, calibration: Calibration) -> Graph:
+    """Only Q/DQ, for TensorRT 8.6. It chooses FP16 by itself, wherever no constraint forbids that."""
+    layers = _int8_layers(graph, plan)
+    return with_qdq(graph.at_opset(PER_CHANNEL_OPSET), layers.keys(), calibration)[0] if layers else graph
+
+
+def simulated(graph: Graph, plan: NodePlan, calibration: Calibration) -> Graph:
+    """What a GPU computes, in a form that runs on the CPU."""
+    halves = {node: precision for node, precision in plan.items() if precision in HALVES}
+    graph = graph.at_opset(_BF16_OPSET) if "bf16" in halves.values() else graph
+    return with_rounding(weakly_typed(graph, plan, calibration), halves)
+
+
+def integer(graph: Graph, plan: NodePlan, calibration: Calibration) -> Graph:
+    """For ONNX Runtime."""
+    return with_integer_operators(graph.at_opset(PER_CHANNEL_OPSET), _int8_layers(graph, plan), calibration)
+
+
+def whole(graph: Graph, half: str) -> Graph:
+    """Every node that can change in one half precision."""
+    plan = {node.output[0]: half for node in graph.nodes if can_change(graph, node)}
+    return strongly_typed(graph, plan, Calibration())
+
+
+def _int8_layers(graph: Graph, plan: NodePlan) -> dict[str, str]:
+    asked = {node: precision for node, precision in plan.items() if is_int8(precision)}
+    return {node: asked[node] for node in asked if channel_axis(graph, graph.producers[node]) is not None}

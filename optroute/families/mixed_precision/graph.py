@@ -1,0 +1,223 @@
+"""An ONNX model as a small skeleton beside its weights, so that many edited copies share one set of them."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+import onnx
+from onnx import NodeProto, TensorProto, external_data_helper, helper, inliner, numpy_helper, version_converter
+
+from optroute.workload.model.graph import bodies, stored_tensors
+
+SHAPE_READERS = ("Shape", "Size")
+_LEAST_WEIGHT = 1024
+"""Smaller tensors stay in the skeleton, where type inference can read them."""
+_ALIGNMENT = 4096
+
+
+class Graph:
+    """In the skeleton each weight is an input. A node is known by its first output, as it may have no name."""
+
+    def __init__(self, skeleton: onnx.ModelProto, weights: Mapping[str, np.ndarray], is_external: bool) -> None:
+        self.skeleton, self.weights, self._is_external = skeleton, dict(weights), is_external
+        self.nodes = list(skeleton.graph.node)
+        self.outputs = [value.name for value in skeleton.graph.output]
+        self.producers = {name: node for node in self.nodes for name in node.output if name}
+        self._small = {tensor.name: tensor for tensor in skeleton.graph.initializer}
+        self.readers: dict[str, list[NodeProto]] = defaultdict(list)
+        """The nodes that read each tensor's values."""
+        for node in self.nodes:
+            for name in () if node.op_type in SHAPE_READERS else dict.fromkeys(_reads(node)):
+                self.readers[name].append(node)
+
+    @classmethod
+    def load(cls, path: Path) -> Graph:
+        model = onnx.load(path, format="protobuf", load_external_data=False)
+        is_external = any(external_data_helper.uses_external_data(tensor) for _, tensor in stored_tensors(model))
+        weights = _take_weights(model, path.parent)
+        for _, tensor in stored_tensors(model):
+            if external_data_helper.uses_external_data(tensor):
+                external_data_helper.load_external_data_for_tensor(tensor, str(path.parent))
+        stored = {tensor.name for tensor in model.graph.initializer} | set(weights)
+        inputs = [value for value in model.graph.input if value.name not in stored]
+        _replace(model.graph.input, [*inputs, *(_as_input(name, array) for name, array in weights.items())])
+        model.ir_version = max(model.ir_version, 4)  # Before that, every initialiser had to be an input too.
+        skeleton = onnx.load_from_string(model.SerializeToString())  # Only a new message frees what was cleared.
+        return cls(inliner.inline_local_functions(skeleton) if skeleton.functions else skeleton, weights, is_external)
+
+    @property
+    def opset(self) -> int:
+        return next((entry.version for entry in self.skeleton.opset_import if entry.domain in ("", "ai.onnx")), 0)
+
+    @cached_property
+    def types(self) -> dict[str, int]:
+        """The element type of each tensor, as far as ONNX can infer it."""
+        graph = onnx.shape_inference.infer_shapes(self.skeleton).graph
+        values = (*graph.input, *graph.value_info, *graph.output)
+        found = {value.name: value.type.tensor_type.elem_type for value in values}
+        return found | {name: tensor.data_type for name, tensor in self._small.items()}
+
+    @cached_property
+    def data(self) -> set[str]:
+        """The tensors that depend on the inputs' values, and not only on weights and shapes."""
+        found = {value.name for value in self.skeleton.graph.input} - set(self.weights)
+        for node in self.nodes:
+            if node.op_type not in SHAPE_READERS and found.intersection(_reads(node)):
+                found.update(filter(None, node.output))
+        return found
+
+    def floats(self, names: Iterable[str]) -> list[str]:
+        return [name for name in names if self.types.get(name) == TensorProto.FLOAT]
+
+    def constant(self, name: str) -> np.ndarray | None:
+        """A stored tensor's value, also where exporters share it through Identity or Transpose."""
+        if name in self.weights:
+            return self.weights[name]
+        if name in self._small:
+            return numpy_helper.to_array(self._small[name])
+        node = self.producers.get(name, NodeProto())
+        if node.op_type == "Constant" and node.attribute[0].name == "value":
+            return numpy_helper.to_array(node.attribute[0].t)
+        if node.op_type in ("Identity", "Transpose") and (value := self.constant(node.input[0])) is not None:
+            return value if node.op_type == "Identity" else value.transpose(attribute(node, "perm"))
+        return None
+
+    def sole_reader(self, name: str) -> NodeProto | None:
+        return self.readers[name][0] if len(self.readers[name]) == 1 and name not in self.outputs else None
+
+    def at_opset(self, least: int) -> Graph:
+        """The same graph where ONNX cannot convert it. Its schemas then leave more nodes as they are."""
+        if self.opset < least:
+            with suppress(RuntimeError, version_converter.ConvertError):
+                skeleton = version_converter.convert_version(self.skeleton, least)
+                needed = helper.find_min_ir_version_for([helper.make_opsetid("", least)])
+                skeleton.ir_version = max(skeleton.ir_version, needed)
+                return Graph(skeleton, self.weights, self._is_external)
+        return self
+
+    def edited(self, edit: Edit, outputs: Iterable[str] = ()) -> Graph:
+        """The graph with the edit's nodes and with further outputs, less whatever no output needs."""
+        skeleton = onnx.ModelProto()
+        skeleton.CopyFrom(self.skeleton)
+        graph = skeleton.graph
+        graph.output.extend(onnx.ValueInfoProto(name=name) for name in outputs)
+        needed, nodes = {value.name for value in graph.output}, []
+        for node in reversed(edit.nodes):
+            if needed.intersection(node.output):
+                needed.update(filter(None, _reads(node)))
+                nodes.append(node)
+        arrays = {name: array for name, array in (self.weights | edit.constants).items() if name in needed}
+        weights = {name: array for name, array in arrays.items() if array.size >= _LEAST_WEIGHT}
+        small = [numpy_helper.from_array(array, name) for name, array in arrays.items() if name not in weights]
+        inputs = [value for value in graph.input if value.name not in self.weights]
+        _replace(graph.node, nodes[::-1])
+        _replace(graph.initializer, [*(tensor for name, tensor in self._small.items() if name in needed), *small])
+        _replace(graph.input, [*inputs, *(_as_input(name, array) for name, array in weights.items())])
+        _replace(graph.value_info, [value for value in graph.value_info if value.name in needed])
+        return Graph(skeleton, weights, self._is_external)
+
+    def save(self, path: Path) -> tuple[Path, ...]:
+        """Write one weight at a time. Gives the external weight files, which it has if its original had any."""
+        model = onnx.ModelProto()
+        model.CopyFrom(self.skeleton)
+        _replace(model.graph.input, [value for value in model.graph.input if value.name not in self.weights])
+        data = path.with_name(f"{path.name}.data")
+        if self._is_external and self.weights:
+            with data.open("wb") as file:
+                model.graph.initializer.extend(_stored_in(file, name, array) for name, array in self.weights.items())
+            path.write_bytes(model.SerializeToString())
+            return (data,)
+        with path.open("wb") as file:
+            file.write(model.SerializeToString())
+            for name, array in self.weights.items():  # Protobuf merges messages that follow one another.
+                further = onnx.ModelProto()
+                further.graph.initializer.add(**_header(name, array), raw_data=array.tobytes())
+                file.write(further.SerializeToString())
+        return ()
+
+
+class Edit:
+    """The nodes of a graph's next form, in order, and the constants that they add."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.nodes: list[NodeProto] = []
+        self.constants: dict[str, np.ndarray] = {}
+        self._taken = {*graph.producers, *graph.readers, *(node.name for node in graph.nodes)}
+
+    def name(self, wanted: str) -> str:
+        while wanted in self._taken:
+            wanted += "_"
+        self._taken.add(wanted)
+        return wanted
+
+    def constant(self, wanted: str, value: np.ndarray) -> str:
+        self.constants[name := self.name(wanted)] = value
+        return name
+
+    def add(self, operator: str, *inputs: str, output: str = "", **attributes: Any) -> str:
+        """Gives the new node's output."""
+        name = self.name(f"{inputs[0]}/{operator}")
+        self.nodes.append(helper.make_node(operator, inputs, [output or name], name, **attributes))
+        return output or name
+
+    def keep(self, node: NodeProto) -> NodeProto:
+        """Add a copy of a node, which the caller may change."""
+        self.nodes.append(copy := NodeProto())
+        copy.CopyFrom(node)
+        return copy
+
+
+def attribute(node: NodeProto, name: str, default: Any = None) -> Any:
+    return next((helper.get_attribute_value(found) for found in node.attribute if found.name == name), default)
+
+
+def _reads(node: NodeProto) -> Iterator[str]:
+    """Its inputs, and what its branches and loops read."""
+    yield from node.input
+    for body in bodies(node):
+        yield from (name for inner in body.node for name in _reads(inner))
+        yield from (value.name for value in body.output)
+
+
+def _take_weights(model: onnx.ModelProto, folder: Path) -> dict[str, np.ndarray]:
+    """Remove the large FP32 tensors from the model. External ones are mapped, and read only when they are used."""
+    graph = model.graph
+    in_nodes = {n.output[0]: n.attribute[0].t for n in graph.node if n.op_type == "Constant" and n.attribute}
+    weights: dict[str, np.ndarray] = {}
+    for name, tensor in (*((tensor.name, tensor) for tensor in graph.initializer), *in_nodes.items()):
+        if tensor.data_type != TensorProto.FLOAT or np.prod(tensor.dims) < _LEAST_WEIGHT:
+            continue
+        if external_data_helper.uses_external_data(tensor):
+            place = external_data_helper.ExternalDataInfo(tensor)
+            weights[name] = np.memmap(folder / place.location, "<f4", "r", place.offset or 0, tuple(tensor.dims))
+        else:
+            weights[name] = numpy_helper.to_array(tensor)
+    _replace(graph.initializer, [tensor for tensor in graph.initializer if tensor.name not in weights])
+    _replace(graph.node, [node for node in graph.node if weights.keys().isdisjoint(node.output)])
+    return weights
+
+
+def _replace(field: Any, messages: Iterable[Any]) -> None:
+    del field[:]
+    field.extend(messages)
+
+
+def _as_input(name: str, array: np.ndarray) -> onnx.ValueInfoProto:
+    return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(array.dtype), array.shape)
+
+
+def _header(name: str, array: np.ndarray) -> dict[str, Any]:
+    return {"name": name, "dims": array.shape, "data_type": helper.np_dtype_to_tensor_dtype(array.dtype)}
+
+
+def _stored_in(file: BinaryIO, name: str, array: np.ndarray) -> TensorProto:
+    file.write(bytes(-file.tell() % _ALIGNMENT))
+    place = {"location": Path(file.name).name, "offset": file.tell(), "length": file.write(array.tobytes())}
+    entries = [onnx.StringStringEntryProto(key=key, value=str(value)) for key, value in place.items()]
+    return TensorProto(**_header(name, array), data_location=TensorProto.EXTERNAL, external_data=entries)

@@ -1,0 +1,211 @@
+"""Layers in INT8, in the forms that each runtime turns into integer kernels. Weights have a scale for each channel."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Set
+
+import numpy as np
+from onnx import NodeProto, TensorProto
+
+from optroute.families.mixed_precision.graph import Edit, Graph, attribute
+from optroute.families.mixed_precision.parts import channel_axis
+from optroute.families.mixed_precision.types import Calibration
+
+_LEAST_SCALE = 2.0**-23
+"""It must not round to zero in FP16."""
+_ROW_ZERO = 128
+
+
+def calibrated_tensors(graph: Graph, layers: Set[str]) -> set[str]:
+    """Those whose range any form below may ask for."""
+    found = set()
+    for node in map(graph.producers.__getitem__, layers):
+        found |= {node.input[0], _result(graph, node)}
+    return found | {graph.producers[add].input[at] for add, at in _shortcuts(graph, layers, every=True)}
+
+
+def with_qdq(graph: Graph, layers: Set[str], calibration: Calibration) -> tuple[Graph, dict[str, str]]:
+    """TensorRT's form: symmetric Q/DQ pairs before each layer, and on the shortcuts that join a convolution.
+
+    Each use has its own pair and the weights stay FP32, which is all that TensorRT 8.6 parses.
+    Gives the graph, and for each new node the node that it serves.
+    """
+    edit, served = Edit(graph), {}
+    shortcuts = dict(_shortcuts(graph, layers))
+
+    def pair(name: str, scale: np.ndarray, **axis: int) -> str:
+        zero = np.zeros(scale.shape, np.int8)
+        return _pair(edit, name, edit.constant(f"{name}/scale", scale), edit.constant(f"{name}/zero", zero), **axis)
+
+    def activation(name: str) -> str:
+        return pair(name, _scale(np.max(np.abs(calibration.ranges[name])), 127))
+
+    for node in graph.nodes:
+        name, inputs, before = node.output[0], list(node.input), len(edit.nodes)
+        if name in layers:
+            weights, axis = _weights(graph, node)
+            own = edit.constant(f"{inputs[1]}/weights", weights)
+            inputs[:2] = activation(inputs[0]), pair(own, _channel_scales(weights, axis, 127), axis=axis)
+        elif name in shortcuts:
+            inputs[shortcuts[name]] = activation(inputs[shortcuts[name]])
+        served |= {added.output[0]: name for added in edit.nodes[before:]}
+        edit.keep(node).input[:] = inputs
+    return graph.edited(edit), served
+
+
+def has_integer_product(node: NodeProto) -> bool:
+    plain = {"alpha": 1.0, "beta": 1.0, "transA": 0}
+    return node.op_type in ("MatMul", "Gemm") and all(attribute(node, key, to) == to for key, to in plain.items())
+
+
+def with_integer_operators(graph: Graph, layers: Mapping[str, str], calibration: Calibration) -> Graph:
+    """ONNX Runtime's form, as its own quantiser writes it. `layers` gives each layer's way of scaling its input."""
+    writer = _IntegerWriter(graph, calibration)
+    results = {_result(graph, graph.producers[name]) for name in layers if graph.producers[name].op_type == "Conv"}
+    for node in graph.nodes:
+        scaling = layers.get(node.output[0])
+        if scaling and node.op_type != "Conv":
+            writer.product(node, scaling)
+            continue
+        copy = writer.convolution(node) if scaling else writer.edit.keep(node)
+        if node.output[0] in results:  # The integer convolution gives integers too.
+            writer.quantise_result(copy)
+    return graph.edited(writer.edit)
+
+
+class _IntegerWriter:
+    def __init__(self, graph: Graph, calibration: Calibration) -> None:
+        self.edit, self._graph, self._calibration = Edit(graph), graph, calibration
+        self._inputs: dict[tuple[str, str], tuple[str, str, str, str]] = {}
+
+    def product(self, node: NodeProto, scaling: str) -> None:
+        edit = self.edit
+        integers, scale, zero, rows = self._input(node.input[0], scaling)
+        weights, axis = _weights(self._graph, node)
+        stored, scales, zeros = self._stored(node, weights if axis else weights.T, 1)
+        sums = edit.add("Cast", edit.add("MatMulInteger", integers, stored, zero, zeros), to=TensorProto.FLOAT)
+        result = edit.add("Mul", sums, edit.add("Mul", scale, scales))
+        for operator, operand in (("Mul", rows), ("Add", "".join(node.input[2:]))):
+            result = edit.add(operator, result, operand) if operand else result
+        edit.nodes[-1].output[0] = node.output[0]
+
+    def convolution(self, node: NodeProto) -> NodeProto:
+        edit = self.edit
+        integers, scale, zero, _ = self._input(node.input[0], "int8-static")
+        stored, scales, zeros = self._stored(node, *_weights(self._graph, node))
+        inputs = [
+            edit.add("DequantizeLinear", integers, scale, zero),
+            edit.add("DequantizeLinear", stored, scales, zeros, axis=0),
+        ]
+        if (bias := self._graph.constant("".join(node.input[2:]))) is not None:
+            step = edit.constants[scale] * edit.constants[scales]
+            whole = edit.constant(f"{node.input[2]}/int32", np.rint(bias / step).clip(-2e9, 2e9).astype(np.int32))
+            inputs.append(edit.add("DequantizeLinear", whole, edit.constant(f"{whole}/scale", step), axis=0))
+        copy = edit.keep(node)
+        copy.input[: len(inputs)] = inputs
+        return copy
+
+    def quantise_result(self, node: NodeProto) -> None:
+        name, node.output[0] = node.output[0], self.edit.name(f"{node.output[0]}/exact")
+        scale, zero = self._static(name)
+        integers = self.edit.add("QuantizeLinear", node.output[0], scale, zero)
+        self.edit.add("DequantizeLinear", integers, scale, zero, output=name)
+        self._inputs[name, "int8-static"] = integers, scale, zero, ""
+
+    def _input(self, name: str, scaling: str) -> tuple[str, str, str, str]:
+        """The tensor as integers, their scale and zero point, and the further scale of each row, if any."""
+        if (name, scaling) in self._inputs:
+            return self._inputs[name, scaling]
+        edit, rows = self.edit, ""
+        if scaling == "int8":
+            integers = edit.add("DynamicQuantizeLinear", name)
+            scale, zero = edit.name(f"{name}/scale"), edit.name(f"{name}/zero")
+            edit.nodes[-1].output.extend([scale, zero])
+        elif scaling == "int8-row":
+            rows = self._largest_of_rows(name)
+            scale, zero = self._constants(name, _scale(1.0, 127), _ROW_ZERO)
+            integers = edit.add("QuantizeLinear", edit.add("Div", name, rows), scale, zero)
+        else:
+            scale, zero = self._static(name)
+            integers = edit.add("QuantizeLinear", name, scale, zero)
+        return self._inputs.setdefault((name, scaling), (integers, scale, zero, rows))
+
+    def _largest_of_rows(self, name: str) -> str:
+        edit = self.edit
+        sizes = edit.add("Abs", name)
+        if self._graph.opset < 18:
+            largest = edit.add("ReduceMax", sizes, axes=[-1])
+        else:
+            largest = edit.add("ReduceMax", sizes, edit.constant(f"{name}/axes", np.array([-1], np.int64)))
+        return edit.add("Max", largest, edit.constant(f"{name}/least", np.array(1e-30, np.float32)))
+
+    def _static(self, name: str) -> tuple[str, str]:
+        low, high = self._calibration.ranges[name]
+        scale = _scale(max(high, 0) - min(low, 0), 255)
+        return self._constants(name, scale, round(-min(low, 0) / float(scale)))
+
+    def _constants(self, name: str, scale: np.ndarray, zero: int) -> tuple[str, str]:
+        return self.edit.constant(f"{name}/scale", scale), self.edit.constant(f"{name}/zero", np.array(zero, np.uint8))
+
+    def _stored(self, node: NodeProto, weights: np.ndarray, axis: int) -> tuple[str, ...]:
+        """The weights as integers, their scales and their zero points."""
+        scales = _channel_scales(weights, axis, self._calibration.largest_weight)
+        steps = np.expand_dims(scales, _other_axes(weights, axis))
+        arrays = {
+            "int8": np.rint(weights / steps).astype(np.int8),
+            "scale": scales,
+            "zero": np.zeros_like(scales, "i1"),
+        }
+        return tuple(self.edit.constant(f"{node.input[1]}/{kind}", array) for kind, array in arrays.items())
+
+
+def _pair(edit: Edit, name: str, scale: str, zero: str, **axis: int) -> str:
+    integers = edit.add("QuantizeLinear", name, scale, zero, **axis)  # type: ignore[arg-type]
+    return edit.add("DequantizeLinear", integers, scale, zero, **axis)  # type: ignore[arg-type]
+
+
+def _weights(graph: Graph, node: NodeProto) -> tuple[np.ndarray, int]:
+    weights, axis = graph.constant(node.input[1]), channel_axis(graph, node)
+    assert weights is not None
+    assert axis is not None
+    return weights, axis
+
+
+def _other_axes(weights: np.ndarray, axis: int) -> tuple[int, ...]:
+    return tuple(other for other in range(weights.ndim) if other != axis)
+
+
+def _channel_scales(weights: np.ndarray, axis: int, largest: int) -> np.ndarray:
+    return _scale(np.abs(weights).max(axis=_other_axes(weights, axis)), largest)
+
+
+def _scale(span: float | np.ndarray, steps: int) -> np.ndarray:
+    return np.asarray(np.maximum(np.divide(span, steps), _LEAST_SCALE), np.float32)
+
+
+def _result(graph: Graph, node: NodeProto) -> str:
+    """A layer's output, after the clipping activation that is fused with it."""
+    reader = graph.sole_reader(node.output[0])
+    return (reader if reader and reader.op_type in ("Relu", "Clip") else node).output[0]
+
+
+def _shortcuts(graph: Graph, layers: Set[str], every: bool = False) -> list[tuple[str, int]]:
+    """Each addition that can be fused with an INT8 convolution, and the position of its other input.
+
+    Where both come from convolutions, the shortcut is the one whose input the main path reads too.
+    """
+    found = []
+    for node in graph.nodes:
+        if node.op_type == "Add" and graph.data.issuperset(node.input) and len(set(graph.floats(node.input))) == 2:
+            convolutions = {at: _convolution_before(graph, name) for at, name in enumerate(node.input)}
+            fused = {at: each for at, each in convolutions.items() if each and each.output[0] in layers}
+            main_first = sorted(fused, key=lambda at: len(graph.readers[fused[at].input[0]]))
+            found += [(node.output[0], 1 - at) for at in main_first[: None if every else 1]]
+    return found
+
+
+def _convolution_before(graph: Graph, name: str) -> NodeProto | None:
+    node = graph.producers.get(name) if graph.sole_reader(name) else None
+    if node and node.op_type == "BatchNormalization":
+        return _convolution_before(graph, node.input[0])
+    return node if node and node.op_type == "Conv" else None

@@ -1,0 +1,61 @@
+"""Mixed precision on ONNX Runtime, where the only lower precision is INT8."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from optroute.backends.onnxruntime.backend import OnnxRuntimeBackend
+from optroute.errors import InputError
+from optroute.families.mixed_precision.family import MixedPrecision
+from optroute.families.mixed_precision.planner import Plan
+from optroute.families.mixed_precision.precisions import HALVES, INT8_SCALINGS
+from optroute.families.mixed_precision.types import Calibration
+from optroute.space import Route
+from optroute.workload.types import Model, Workload
+
+if TYPE_CHECKING:
+    from onnx import NodeProto
+
+    from optroute.families.mixed_precision.graph import Graph
+    from optroute.settings import Settings
+
+
+class MixedOnOnnxRuntime(MixedPrecision):
+    backends = ("onnxruntime",)
+
+    @classmethod
+    def from_settings(cls, settings: Settings, workload: Workload | None) -> MixedPrecision:
+        if lacking := [half for half in HALVES if half in settings.mixed_precision]:
+            raise InputError(
+                f"ONNX Runtime has no {lacking[0].upper()} arithmetic on the CPU. "
+                "Give --mixed-precision int8, or tune where TensorRT runs."
+            )
+        return super().from_settings(settings, workload)
+
+    @staticmethod
+    def scalings(layer: NodeProto) -> Sequence[str]:
+        """Its quick integer convolution takes only calibrated scales."""
+        from optroute.families.mixed_precision.int8 import has_integer_product
+
+        return INT8_SCALINGS if has_integer_product(layer) else ["int8-static"] if layer.op_type == "Conv" else []
+
+    def for_the_cpu(self, graph: Graph, plan: Plan, calibration: Calibration) -> Graph:
+        from optroute.families.mixed_precision import forms
+
+        return forms.integer(graph, self.lowered_nodes(plan), calibration)
+
+    def rewrite(self, model: Model, route: Route, scratch: Path) -> Model:
+        if not self.lowered_nodes(plan := self.plan_of(route)):
+            return model
+        from optroute.families.mixed_precision.graph import Graph
+
+        path = scratch / "mixed.onnx"
+        weights = self.for_the_cpu(Graph.load(model.path), plan, self.calibration).save(path)
+        return replace(model, path=path, weights=weights)
+
+    def deliver_model(self, plan: Plan, folder: Path) -> str | None:
+        """The artifact is that model."""
+        return OnnxRuntimeBackend.artifact_name if self.lowered_nodes(plan) else None

@@ -1,0 +1,42 @@
+"""What the family keeps of a model. It travels to every worker, so nothing here imports ONNX."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from optroute.families.mixed_precision.planner import Planner
+
+
+@dataclass(frozen=True)
+class Part:
+    name: str
+    kind: str
+    """conv, linear, attention, norm, residual, activation, other, or pinned for nodes that the user named."""
+    nodes: tuple[str, ...]
+    """Each by its first output."""
+    role: str
+    """Equal for parts that do the same job at different depths."""
+    label: str = ""
+    """Where its owner finds it in the model."""
+    choices: tuple[str, ...] = ()
+    """Its precisions. The first is the default route's."""
+
+
+@dataclass(frozen=True)
+class Calibration:
+    ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    """The lowest and highest value to keep, by tensor."""
+    largest_weight: int = 127
+    """63 leaves room in the 16-bit sums of x86 CPUs that lack VNNI."""
+
+
+@dataclass(frozen=True)
+class Findings:
+    planner: Planner
+    margin: float
+    """The share of the threshold that a plan may use on the search's samples."""
+    calibration: Calibration = field(default_factory=Calibration)
+    sensitivities: Mapping[tuple[str, str], float] = field(default_factory=dict)
+    """The share of the threshold that a part used when it alone was lowered, where that was measured."""
+    samples: int = 0
