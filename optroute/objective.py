@@ -78,14 +78,17 @@ class Limit:
         return f"{_quoted(self.metric)}{self.relation}{_spelled(self.bound)}"
 
     def held(self, metrics: Metrics) -> str:
-        """The limit, with the figure that keeps it."""
-        return f"{self} at {figure(self.metric, _metric(metrics, self.metric))}"
+        return self._compared(_metric(metrics, self.metric), "within")
 
     def check(self, metrics: Metrics) -> None:
         value = _metric(metrics, self.metric)
         inside = value < self.bound if self.relation.startswith("<") else value > self.bound
         if not inside and not (value == self.bound and self.relation.endswith("=")):
-            raise LimitExceeded(f"{self.metric} is {value:.6g}, outside the limit {self}")
+            raise LimitExceeded(self._compared(value, "outside"))
+
+    def _compared(self, value: float, side: str) -> str:
+        limit = f"{_quoted(self.metric)}{self.relation}{figure(self.metric, self.bound)}"
+        return f"{self.metric} is {figure(self.metric, value)}, {side} the limit {limit}"
 
 
 @dataclass(frozen=True)

@@ -57,7 +57,7 @@ def ship(folder, *arguments):
     printed = (folder / "ship.log").read_text(encoding="utf-8")
     assert status == 0, printed
     assert "Verified." in printed
-    assert "It keeps p99<=500 at" in printed
+    assert "within the limit p99<=500 ms" in printed
     return printed
 
 

@@ -77,9 +77,8 @@ class Checker:
             yield Finding("limits", False, f"Measured here, {failure}.")
         else:
             if limits := self._objective.limits:
-                yield Finding(
-                    "limits", True, f"It keeps {', '.join(each.held(measurement.metrics) for each in limits)}."
-                )
+                held = "; ".join(limit.held(measurement.metrics) for limit in limits)
+                yield Finding("limits", True, f"Measured here, {held}.")
 
     def opens(self, delivered: MeasuredRoute) -> bool:
         """Whether a model loads, without running it."""

@@ -8,11 +8,13 @@ from __future__ import annotations
 import shlex
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from optroute.assembly.earlier import EarlierStudy
 from optroute.errors import InputError
+from optroute.families.mixed_precision.precisions import FP32, HALVES
 from optroute.files import sha256
 from optroute.objective import Objective
 from optroute.settings import MODEL_SECTIONS, AccuracySettings, CommandSettings, Settings, flag_of
@@ -38,9 +40,13 @@ _DISPLACES: dict[str, tuple[str, ...]] = {
     "opt_shapes": ("profiles",),
     "routes": ("routes_file",),
     "routes_file": ("routes",),
+    "mixed_precision": ("variant",),
+    "variant": ("mixed_precision",),
 }
 """A new value of the key takes the meaning from these older settings, or contradicts them."""
-_GOES_WITH = {"inputs": ("references",), "accuracy_function": ("threshold",)}
+_GOES_WITH = {"references": "inputs", "threshold": "accuracy_function", "pin_nodes": "mixed_precision"}
+"""Where the older study had both, the key means nothing without the other."""
+_NEED_A_CHECK = ("mixed_precision", *AccuracySettings.model_fields)
 
 
 @dataclass(frozen=True)
@@ -63,10 +69,14 @@ def inherit(settings: Settings, folder: StudyFolder | None, reset: Any, listener
     if (older.context.workload is None) != (settings.model is None):
         return Inheritance(settings)
     said, then = settings.given(), older.settings.given()
+    if settings.model:  # Otherwise a GPU that has stopped working would turn a release's engine into a CPU model.
+        then["backend"] = older.backend
     unwanted |= _OWN | (_ENDS if _ENDS & said.keys() else set())
     inherited = {name: rest for name in then.keys() - unwanted if _has(rest := _unsaid(name, then[name], said))}
     if not is_resumed:
-        for name, why in [*_displaced(then, said, older.backend), *_unusable(older, settings, inherited)]:
+        # These are lazy, so each sees what those before it have left.
+        obstacles = _displaced(then, said), _unusable(older, settings, inherited), _orphaned(then, said, inherited)
+        for name, why in chain(*obstacles):
             if name in inherited:
                 listener.warn(f"{_spelt(name, inherited.pop(name))} is not inherited. {why}")
         if "inputs" in then and not {"inputs", "shapes"} & {*said, *inherited, *unwanted}:
@@ -74,9 +84,10 @@ def inherit(settings: Settings, folder: StudyFolder | None, reset: Any, listener
     inherited = {name: inherited[name] for name in reversed(Settings.model_fields) if name in inherited}
     if inherited and not is_resumed:
         flags = "".join(f"\n  {_spelt(name, value)}" for name, value in inherited.items())
-        listener.note(f"Inherited from {older.path}, unless you give another value or --reset NAME:{flags}")
+        listener.note(f"Settings inherited from {older.path} (to drop one, give --reset NAME):{flags}")
+    # The new entries come first, since the first pattern that matches a node decides its precision.
     merged = {
-        name: _joined(name, [*_entries(inherited[name]), *_entries(said[name])]) for name in said & inherited.keys()
+        name: _joined(name, [*_entries(said[name]), *_entries(inherited[name])]) for name in said & inherited.keys()
     }
     return Inheritance(Settings.read({**inherited, **said, **merged}), {} if is_resumed else inherited)
 
@@ -118,19 +129,32 @@ def _unsaid(name: str, older: Any, said: dict[str, Any]) -> Any:
     return None
 
 
-def _displaced(then: dict[str, Any], said: dict[str, Any], backend: str) -> Iterator[tuple[str, str]]:
+def _displaced(then: dict[str, Any], said: dict[str, Any]) -> Iterator[tuple[str, str]]:
     changed = [name for name in said if said[name] != then.get(name)]
     for name in changed:
         others = _DISPLACES.get(name, ())
         if said[name] == "nothing" and name == "check_against":
-            others = (*others, *AccuracySettings.model_fields)
-        elif then.get("check_against") == "nothing" and name in AccuracySettings.model_fields:
+            others = (*others, *_NEED_A_CHECK)
+        elif then.get("check_against") == "nothing" and name in _NEED_A_CHECK:
             others = (*others, "check_against")
+        if name in ("precision", "mixed_precision") and not _is_one_float({**then, **said}.get("precision", [])):
+            others = (*others, "precision", "mixed_precision")
         for other in others:
             yield other, f"It does not go with the new {flag_of(name)}. Give it again if it still applies."
     for section in MODEL_SECTIONS:
-        if section.only_for not in ("", said.get("backend", backend)):
+        if section.only_for not in ("", said.get("backend", then.get("backend"))):
             yield from ((name, f"It is only for {section.title}.") for name in section.model_fields)
+
+
+def _is_one_float(precisions: list[str]) -> bool:
+    """Only then can --precision give the default route of a search with --mixed-precision."""
+    return not precisions[1:] and set(precisions) <= {FP32, *HALVES}
+
+
+def _orphaned(then: dict[str, Any], said: dict[str, Any], inherited: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    for name, other in _GOES_WITH.items():
+        if other in then and other not in {*said, *inherited}:
+            yield name, f"It means nothing without {flag_of(other)}."
 
 
 def _unusable(older: EarlierStudy, settings: Settings, inherited: dict[str, Any]) -> Iterator[tuple[str, str]]:
@@ -141,7 +165,6 @@ def _unusable(older: EarlierStudy, settings: Settings, inherited: dict[str, Any]
         yield "variant", f"{cause}.{_loss(older)} Make it from this model, and give it with --variant."
     for name, file in missing.items():
         yield name, f"There is no {file} on this machine. Give {flag_of(name)} with its new path."
-        yield from ((other, f"It goes with {flag_of(name)}.") for other in _GOES_WITH.get(name, ()))
     if "references" in inherited and "references" not in missing and _has_stale_references(older, settings):
         yield "references", "Those are the older model's outputs. ONNX Runtime's are used unless you give new ones."
 

@@ -154,7 +154,7 @@ def test_a_copy_of_best_makes_the_checks_that_its_files_allow(tmp_path, monkeypa
     assert outcome() == ("files loads limits", ["accuracy"])
     assert outcome(model=now / "m.onnx") == ("files loads accuracy limits", ["samples"])
     assert outcome(model=now / "m.onnx", inputs=now / "in.npz") == ("files loads accuracy limits", [])
-    assert verify(best).findings[-1].message.startswith("It keeps p99<=9000 at 0.")
+    assert verify(best).findings[-1].message.endswith(" ms, within the limit p99<=9000 ms.")
     assert verify(best, limit="p95<=0.01us").findings[-1].message.startswith("Measured here, p95 is")
     with pytest.raises(package.InputError, match="missing"):
         verify(best, model=model)

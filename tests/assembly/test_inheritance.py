@@ -76,7 +76,7 @@ def test_a_record_of_the_first_releases_gives_the_same_settings(old, tmp_path):
 
 def test_what_is_said_replaces_only_its_own_kind(old, caplog):
     settings = inherited(old, budget="1h", limit="p99<=1s", pin="enable_mem_pattern=true", threshold=0.5)
-    assert (settings.trials, settings.limit, settings.metric) == (None, ["size<=1GiB", "p99<=1s"], "cos")
+    assert (settings.trials, settings.limit, settings.metric) == (None, ["p99<=1s", "size<=1GiB"], "cos")
     assert settings.pin == {"variant": "half.onnx", "enable_mem_pattern": "true"}
     assert inherited(old, metric="cos").threshold == 0.01
     assert "not inherited" not in caplog.text
@@ -109,6 +109,43 @@ def test_files_that_are_made_again_carry_over_and_missing_ones_are_named(old, tm
     assert (settings.variant, settings.shapes) == ([old / "half.onnx"], ["'x':3x32@1.0"])
     assert (settings.inputs, settings.references, settings.precision) == ([], [], [])
     assert "There is no /gone/in.npz on this machine. Give --inputs" in caplog.text
+
+
+def with_settings(old, copy, **changes):
+    record = record_of(old / "study")
+    record["settings"] = {name: value for name, value in (record["settings"] | changes).items() if value}
+    (copy / "record.json").write_text(json.dumps(record))
+    return copy
+
+
+def test_a_backend_that_was_chosen_unasked_is_inherited_too(old, tmp_path):
+    source = with_settings(old, tmp_path, backend=None)
+    assert inherited(old, source=source).backend == "onnxruntime"
+    assert inherited(old, source=source, reset="backend").backend is None
+
+
+def test_mixed_precision_carries_over_to_new_weights_with_its_pins(old, tmp_path):
+    asked = {"mixed_precision": ["int8"], "pin_nodes": {"*": "fp32"}}
+    source = with_settings(old, tmp_path, variant=None, **asked)
+    assert asked.items() <= inherited(old, "new.onnx", source).given().items()
+    assert list(inherited(old, source=source, pin_nodes="y=int8").pin_nodes) == ["y", "*"]
+    assert inherited(old, source=source, precision="fp16").mixed_precision == ["int8"]
+
+
+@pytest.mark.parametrize(
+    "said",
+    [{"variant": "new.onnx"}, {"check_against": "nothing"}, {"precision": "fp32,fp16"}, {"reset": "mixed-precision"}],
+    ids=str,
+)
+def test_what_contradicts_mixed_precision_displaces_it_and_its_pins(old, tmp_path, said, caplog):
+    source = with_settings(old, tmp_path, variant=None, mixed_precision=["int8"], pin_nodes={"y": "fp32"})
+    assert not {"mixed_precision", "pin_nodes"} & inherited(old, source=source, **said).given().keys()
+    assert "--pin-nodes y=fp32 is not inherited" in caplog.text
+
+
+def test_mixed_precision_displaces_an_older_variant(old, caplog):
+    assert inherited(old, mixed_precision="int8").variant == []
+    assert "half.onnx is not inherited. It does not go with the new --mixed-precision" in caplog.text
 
 
 def test_the_same_command_resumes_after_the_older_study_has_gone(old, tmp_path):

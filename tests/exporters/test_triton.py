@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 
@@ -122,6 +123,17 @@ def test_a_variant_is_served_with_its_own_types(model, tmp_path, monkeypatch):
     study = tuned(model, tmp_path / "s", variant=models.half(tmp_path / "half.onnx"), pin="variant=half.onnx")
     assert "x (float16, not float32)" in " ".join(export(study, out=tmp_path / "repo").notes)
     assert signature(read_config(tmp_path / "repo/model"))["x"] == ("TYPE_FP16", [4, 32])
+
+
+def test_a_mixed_precision_result_is_served_with_the_models_own_types(model, tmp_path, monkeypatch):
+    without_workers(monkeypatch)
+    for index, x in enumerate(np.random.default_rng(0).normal(size=(4, 4, 32)).astype(np.float32)):
+        np.savez(tmp_path / f"{index}.npz", x=x)
+    given = {"inputs": list(tmp_path.glob("*.npz")), "mixed_precision": "int8", "pin_nodes": "y=int8", "threshold": 0.2}
+    study = tuned(model, tmp_path / "s", **given)
+    exported = export(study, out=tmp_path / "repo")
+    assert any("Integer" in node.op_type or "Quant" in node.op_type for node in onnx.load(exported.file).graph.node)
+    assert signature(read_config(tmp_path / "repo/model")) == session_signature(model)
 
 
 def test_an_engine_keeps_its_profiles_and_graphs(engine, tmp_path):
