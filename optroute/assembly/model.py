@@ -11,7 +11,9 @@ from optroute import families
 from optroute.assembly.accuracy import Checked, prepare_gate, provide_references
 from optroute.assembly.analysis import analysed
 from optroute.assembly.backends import choose_backend, make_backend
+from optroute.assembly.loading import describe_if_it_loads, tell_of_operators
 from optroute.assembly.setup import Setup, describe
+from optroute.errors import InputError
 from optroute.files import digest, sha256, to_json
 from optroute.record import AccuracyInfo, Context, Method, ModelInfo, ServedShape, TensorInfo, WorkloadInfo
 from optroute.settings import Settings
@@ -34,13 +36,19 @@ def set_up_model(stack: ExitStack, settings: Settings, listener: Listener, runs:
     gate = prepare_gate(settings, workload)
     choice = choose_backend(stack, settings, listener, runs)
     backend = make_backend(choice.backend, settings, workload, gate)
+    devices = choice.devices
+    tell_of_operators(workload.model, backend.name, listener, runs)
     if backend.timing != settings.timing_options():
         listener.note("The model branches on its data, so it is run without a CUDA graph.")
-    for device in choice.devices:  # One for the description and one for the default. They start during the references.
+    for device in devices:  # One for the description and one for the default. They start during the references.
         device.keep_ready("build", backend.warm_up_for("build"), 1 + runs)
         device.keep_ready("measure", backend.warm_up_for("measure"), int(runs))
-    described = cache(partial(describe, backend, choice.devices))
-    checked = provide_references(settings, backend, lambda: described().space.default, choice.devices[0], scratch, runs)
+    described = cache(partial(describe, backend, devices, partial(describe_if_it_loads, backend)))
+    try:
+        checked = provide_references(settings, backend, lambda: described().space.default, devices[0], scratch, runs)
+    except InputError:
+        described()  # No reference helps a model that the backend cannot load, so that refusal goes first.
+        raise
     description = described()
     notes = [*workload.notes, *description.warnings, *checked.notes]
     for note in notes[len(workload.notes) :]:

@@ -128,6 +128,10 @@ class ModelBackend(Backend):
                 details[key] = [*details.get(key, ()), *value] if isinstance(value, list) else value
         return details
 
+    def refusal(self, model: Model) -> str | None:
+        """Why no route could build this model, with the cure. It runs in a worker, after `describe`."""
+        return None
+
     def guide(self) -> Guide | None:
         return next(filter(None, (family.guide() for family in self.families)), None)
 

@@ -11,7 +11,7 @@ import numpy as np
 from optroute.accuracy.comparison import Sample
 from optroute.accuracy.gate import AccuracyGate
 from optroute.errors import AccuracyFailed, InputError
-from optroute.workload import tensors
+from optroute.workload import ort_session, tensors
 from optroute.workload.privacy import without_values
 from optroute.workload.shapes.resolve import label
 from optroute.workload.types import Case, Model, Workload
@@ -131,7 +131,7 @@ class _Session:
             for name, tensor in tensors.load(case.inputs).items()
         }
         try:
-            return dict(zip(self._names, self._session.run(self._names, feed), strict=True))
+            return ort_session.run(self._session, self._names, feed)
         except MemoryError:
             raise
         except Exception as error:

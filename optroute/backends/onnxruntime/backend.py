@@ -11,11 +11,13 @@ from typing import Any
 from optroute.backends.base import Built, Description
 from optroute.backends.family import BuildContext
 from optroute.backends.model import METRICS, ModelBackend, Runner
+from optroute.backends.onnxruntime import loading
 from optroute.backends.onnxruntime.runner import PROVIDERS, SessionRunner
 from optroute.errors import BuildFailed, InputError
 from optroute.files import digest, sha256
 from optroute.hardware.host import cpu_name, usable_cores
 from optroute.space import Route
+from optroute.workload.types import Model
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,9 @@ class OnnxRuntimeBackend(ModelBackend):
         version, declared = import_module("onnxruntime").__version__, self.declare(self.families, self.selection)
         environment = {"cpu": cpu_name(), "cores": usable_cores(), "onnxruntime": version, **declared.environment}
         return replace(declared, identity={"ONNX Runtime": version}, environment=environment, metrics=METRICS)
+
+    def refusal(self, model: Model) -> str | None:
+        return loading.refusal(model)
 
     def build(self, route: Route, artifact: Path, caches: Path | None = None) -> Built:
         import onnxruntime

@@ -12,6 +12,7 @@ import psutil
 from optroute.accuracy.gate import Tensors
 from optroute.backends.model import Runner, Timer
 from optroute.measure.timing import TimingOptions
+from optroute.workload import ort_session
 
 PROVIDERS = ["CPUExecutionProvider"]
 SESSION_ATTRIBUTES = ("intra_op_num_threads", "inter_op_num_threads", "enable_mem_pattern", "enable_cpu_mem_arena")
@@ -25,20 +26,20 @@ class SessionRunner(Runner):
         self._resident_before = self._resident_peak = self._process.memory_info().rss
         self._session = onnxruntime.InferenceSession(str(model), _session_options(settings), providers=PROVIDERS)
         self._outputs = [output.name for output in self._session.get_outputs()]
-        self._types = {given.name: _numpy_type(given.type) for given in self._session.get_inputs()}
+        self._types = {given.name: ort_session.numpy_type_of(given) for given in self._session.get_inputs()}
 
     def run(self, inputs: Tensors) -> dict[str, np.ndarray]:
-        return dict(zip(self._outputs, self._session.run(self._outputs, self._feed(inputs)), strict=True))
+        return ort_session.run(self._session, self._outputs, self._feed(inputs))
 
     def timer(self, inputs: Tensors, options: TimingOptions) -> Timer:
-        feed = self._feed(inputs)
-        outputs = self.run(feed)
+        run = ort_session.prepared_run(self._session, self._outputs, self._feed(inputs))
+        outputs = run()
         self._resident_peak = max(self._resident_peak, self._process.memory_info().rss)
         del outputs
 
         def once() -> float:
             started = time.perf_counter()
-            self._session.run(self._outputs, feed)
+            run()
             return (time.perf_counter() - started) * 1000
 
         return Timer(lambda runs: [once() for _ in range(runs)], {"method": "wall clock"})
@@ -66,12 +67,6 @@ def _session_options(settings: dict[str, Any]) -> Any:
     for entry, value in settings["config_entries"].items():
         options.add_session_config_entry(entry, value)
     return options
-
-
-def _numpy_type(name: str) -> np.dtype:
-    """From ONNX Runtime's `tensor(float)`."""
-    element = name.removeprefix("tensor(").removesuffix(")")
-    return np.dtype("float32" if element == "float" else element)
 
 
 def runs_a_model() -> str:
