@@ -1,9 +1,10 @@
-"""Reading trtexec's arguments, and the rules on which of them go together."""
+"""A trtexec command line, and the rules on which of its flags go together."""
 
 from __future__ import annotations
 
 import math
 import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,30 +13,17 @@ from optroute.errors import InputError
 from optroute.files import absolute
 from optroute.space.expression import Expression
 from optroute.text import suggestion
+from optroute.trtexec.arguments import TAKES_VALUE, read_arguments
+from optroute.trtexec.flags import FLAGS as FLAGS
+from optroute.trtexec.flags import PLUGIN_FLAGS
 from optroute.workload.samples.sources import with_absolute_paths
 
-FLAGS = {
-    "Tuning": "--tuneBuildRoutes= --tuneBuildRouteFile= --tuningSearch= --tuningCacheFile= --tuningTimeOut= --continue "
-    "--saveAllEngines --dryRun --setBuildRoute= --helpBuildRoute --tuningResultFile=",
-    "Accuracy": "--loadInputs= --loadRefOutputs= --refPair= --accuracyThreshold= --accuracyAlgorithm= --atol= --rtol= "
-    "--check-against=",
-    "Model": "--onnx= --saveEngine= --shapes= --minShapes= --optShapes= --maxShapes= --device= --plugins= "
-    "--staticPlugins= --dynamicPlugins=",
-    "Builder": "--fp16 --bf16 --int8 --fp8 --stronglyTyped --noTF32 --builderOptimizationLevel= --memPoolSize= "
-    "--avgTiming= --maxAuxStreams= --maxTactics= --sparsity= --tilingOptimizationLevel= --l2LimitForTiling=",
-    "Timing": "--warmUp= --duration= --iterations= --useCudaGraph --noCudaGraph --noDataTransfers "
-    "--includeDataTransfers --useSpinWait",
-}
-"""Those that end in an equals sign take a value."""
-PLUGIN_FLAGS = ("--plugins", "--staticPlugins", "--dynamicPlugins")
 SWEEPS = ("fast", "full", "mixed", "mixed-fast")
 
-_TAKES_VALUE = {flag.rstrip("="): flag.endswith("=") for flags in FLAGS.values() for flag in flags.split()}
 _PAIR = ("--refPair", "--loadInputs", "--loadRefOutputs")
 _PATHS = ("--onnx", "--saveEngine", "--tuneBuildRouteFile", "--tuningResultFile")
-_MAY_BE_EMPTY = ("--tuningCacheFile", "--setBuildRoute", "--helpBuildRoute")
-_REPEATS = (*_PAIR, *PLUGIN_FLAGS, "--memPoolSize")
-_OF_A_SEARCH = ("--tuningSearch", "--tuningCacheFile", "--tuningTimeOut", "--saveAllEngines", "--dryRun")
+_REPEATS = (*_PAIR, *PLUGIN_FLAGS, "--memPoolSize", "--tacticSources", "--preview")
+_OF_A_SEARCH = ("--tuningSearch", "--tuningCacheFile", "--tuningTimeOut", "--saveAllEngines")
 _EXCLUSIVE = (
     ("--tuneBuildRoutes", "--tuneBuildRouteFile"),
     ("--useCudaGraph", "--noCudaGraph"),
@@ -56,6 +44,8 @@ _NEEDS = (
 class CommandLine:
     flags: tuple[tuple[str, str], ...]
     """Each flag with its value, in their order."""
+    notes: tuple[str, ...] = ()
+    """On the arguments that were translated or ignored."""
 
     def __contains__(self, flag: str) -> bool:
         return bool(self.all(flag))
@@ -119,22 +109,21 @@ class CommandLine:
 
     def to_arguments(self) -> list[str]:
         """The same with absolute paths, to be replayed from any folder."""
-        return [f"{flag}={_made_absolute(flag, value)}" if _TAKES_VALUE[flag] else flag for flag, value in self.flags]
+        return [f"{flag}={_made_absolute(flag, value)}" if TAKES_VALUE[flag] else flag for flag, value in self.flags]
 
     @classmethod
     def parse(cls, arguments: Sequence[str]) -> CommandLine:
         """The program's own name may come first."""
         if arguments and Path(arguments[0]).stem == "trtexec" and not arguments[0].startswith("-"):
             arguments = arguments[1:]
-        line = cls(tuple(map(_flag_and_value, arguments)))
-        if twice := [flag for flag, _ in line.flags if flag not in _REPEATS and len(line.all(flag)) > 1]:
-            raise InputError(f"{twice[0]} is given twice. Give it once.")
+        flags, notes = read_arguments(arguments)
+        line = cls(_without_repeats(flags), tuple(notes))
         for one, other in _EXCLUSIVE:
             if one in line and other in line:
                 raise InputError(f"{one} and {other} exclude each other. Leave one out.")
         for flag, needed in _NEEDS:
             if flag in line and not line.get(needed):
-                raise InputError(f"{flag} needs {needed}. Add that.")
+                raise InputError(f"{flag} needs {needed}, which is missing. Add {needed}=VALUE.")
         if "--continue" in line:
             if others := [flag for flag, _ in line.flags if flag not in ("--continue", "--tuningCacheFile")]:
                 raise InputError(f"--continue takes all other flags from its cache. Leave out {others[0]}.")
@@ -144,21 +133,12 @@ class CommandLine:
         return line
 
 
-def _flag_and_value(argument: str) -> tuple[str, str]:
-    flag, sign, value = argument.partition("=")
-    if not flag.startswith("--") or "\0" in argument:
-        raise InputError(
-            f"{argument!r} is not a flag of the form --name=value. Put quotes around a value that holds spaces."
-        )
-    if flag not in _TAKES_VALUE:
-        nearest = suggestion(flag, _TAKES_VALUE)
-        hint = f"{nearest} Otherwise leave it out" if nearest.endswith("?") else "Leave it out"
-        raise InputError(f"{flag} is not supported. {hint}; `optroute trtexec --help` lists the flags that are.")
-    if _TAKES_VALUE[flag] and not (value.strip() or (sign and flag in _MAY_BE_EMPTY)):
-        raise InputError(f"{flag} needs a value. Write it like {flag}=VALUE, with no space.")
-    if sign and not _TAKES_VALUE[flag] and flag not in _MAY_BE_EMPTY:
-        raise InputError(f"{flag} takes no value. Write it alone.")
-    return flag, value
+def _without_repeats(flags: list[tuple[str, str]]) -> tuple[tuple[str, str], ...]:
+    """A flag that is given twice with one value counts once."""
+    once = {(pair, position if pair[0] in _REPEATS else 0): pair for position, pair in enumerate(flags)}.values()
+    if twice := [flag for flag, count in Counter(f for f, _ in once).items() if count > 1 and flag not in _REPEATS]:
+        raise InputError(f"{twice[0]} is given twice, with different values. Give it once.")
+    return tuple(once)
 
 
 def _check_pairs(line: CommandLine) -> None:
@@ -177,13 +157,19 @@ def _check_search(line: CommandLine) -> None:
     if "--onnx" not in line:
         raise InputError("There is no model. Give --onnx=FILE.")
     if "--loadRefOutputs" in line and not line.all("--saveEngine", "--dryRun") and search:
-        raise InputError("A search with --loadRefOutputs needs --saveEngine. Add that.")
+        raise InputError("A search with --loadRefOutputs needs --saveEngine. Add --saveEngine=FILE.")
     if search is None and (idle := [flag for flag in _OF_A_SEARCH if flag in line]):
-        raise InputError(f"{idle[0]} is for a search. Add --tuneBuildRoutes=EXPRESSION or --tuningSearch=auto.")
+        raise InputError(
+            f"{idle[0]} is for a search, and this line asks for a single build. "
+            "Add --tuneBuildRoutes=EXPRESSION or --tuningSearch=auto."
+        )
     if search and "--setBuildRoute" in line:
         raise InputError("--setBuildRoute is for a single build. For a search, move its knobs into --tuneBuildRoutes.")
-    if "--dryRun" in line and search not in ("fast", "full"):
-        raise InputError(f"--dryRun cannot list the routes of {search}, which depend on timings. Use fast or full.")
+    if "--dryRun" in line and search not in ("fast", "full", None):
+        raise InputError(
+            f"--dryRun cannot list the routes of --tuningSearch={search}, since they depend on timings. "
+            "Use fast or full."
+        )
 
 
 def _made_absolute(flag: str, value: str) -> str:

@@ -45,7 +45,7 @@ def same_search(line: CommandLine, expression: str, path: Path) -> TuningCache:
         ):
             return cache
     raise InputError(
-        f"{path} exists, and a new search would overwrite it. Go on with it by --continue --tuningCacheFile={path}, "
+        f"{path} exists, and a new search would overwrite it. Resume it with --continue --tuningCacheFile={path}, "
         "or name another --tuningCacheFile, or delete it."
     )
 

@@ -2,23 +2,20 @@
 
 from __future__ import annotations
 
-import math
 import re
 from typing import Any
 
 import numpy as np
 
 from optroute.errors import InputError
-from optroute.space import Space, Value, sweep
-from optroute.text import suggestion
-from optroute.trtexec.command_line import PLUGIN_FLAGS, CommandLine
-from optroute.units import parse_size
+from optroute.space import Space, sweep
+from optroute.trtexec.builder_flags import pins_of
+from optroute.trtexec.command_line import CommandLine
+from optroute.trtexec.flags import PLUGIN_FLAGS, PRECISION_FLAGS
 
 ALGORITHMS = {"l0": "L0", "l1": "L1", "l2": "L2", "lInf": "LInf", "cos": "Cosine"}
 """The spelling of the flag, and that of the cache."""
 
-_POOLS = {"workspace": "workspace", "tacticSharedMem": "tactic_shared_memory"}
-_TILING_LEVELS = ("NONE", "FAST", "MODERATE", "FULL")
 _NO_TIME = 1e-4
 _AUTO_TRIALS = 100
 _MOST_TRIALS = 1_000_000
@@ -30,7 +27,8 @@ _TRTEXEC_NAMES = {
     "--max-shapes": "--maxShapes",
     "--threshold": "--accuracyThreshold",
     "--metric": "--accuracyAlgorithm",
-    "--precision": "--fp16 and its like",
+    "--precision": "the precision flags",
+    "--strongly-typed": "--stronglyTyped",
     "--devices": "--device",
     "--deadline": "--tuningTimeOut",
     "--warm-up": "--warmUp",
@@ -44,9 +42,10 @@ def translate(line: CommandLine) -> dict[str, Any]:
         "backend": "tensorrt",
         "sampler": line.search,
         "routes": str(line.expression() or ""),
+        "route_variable": False if "--no-route-variable" in line else None,
         "deadline": timeout if timeout > 0 else None,
         "devices": [str(line.whole("--device"))] if "--device" in line else None,
-        "pin": _pins(line),
+        "pin": {pin.knob: pin.value for pin in pins_of(line)},
         **_model(line),
         **_accuracy(line),
         **_timing(line),
@@ -66,7 +65,8 @@ def trial_limit(search: str | None, space: Space | None, is_timed: bool) -> int:
 
 
 def in_trtexec_words(message: str) -> str:
-    return re.sub(r"(?<![\w-])--[a-z-]+(?![\w-])", lambda flag: _TRTEXEC_NAMES.get(flag[0], flag[0]), message)
+    """A command in backquotes is to be typed as it stands."""
+    return re.sub(r"`[^`]*`|(?<![\w-])--[a-z-]+(?![\w-])", lambda flag: _TRTEXEC_NAMES.get(flag[0], flag[0]), message)
 
 
 def tolerance(line: CommandLine, flag: str) -> float:
@@ -75,21 +75,22 @@ def tolerance(line: CommandLine, flag: str) -> float:
 
 
 def _model(line: CommandLine) -> dict[str, Any]:
-    timed = line.get("--shapes") or line.get("--optShapes")
-    if line.all("--minShapes", "--maxShapes") and not (timed and "--minShapes" in line and "--maxShapes" in line):
-        raise InputError(
-            "A range of shapes needs all of --minShapes, --optShapes and --maxShapes. Add the missing one."
-        )
+    least, usual, most = map(line.get, ("--minShapes", "--optShapes", "--maxShapes"))
+    if least or most:  # What is missing of a range is filled in as trtexec does it.
+        usual = usual or line.get("--shapes") or most or least
+        least, most = least or usual, most or usual
+    timed = line.get("--shapes") or usual
     return {
         "model": line.get("--onnx"),
         "shapes": timed,
-        "min_shapes": line.get("--minShapes"),
-        "opt_shapes": line.get("--optShapes") if line.get("--optShapes") != timed else None,
-        "max_shapes": line.get("--maxShapes"),
+        "min_shapes": least,
+        "opt_shapes": usual if usual != timed else None,
+        "max_shapes": most,
         "inputs": line.by_pair("--loadInputs"),
         "references": line.by_pair("--loadRefOutputs"),
         "plugins": line.all(*PLUGIN_FLAGS),
-        "precision": "+".join(name for name in ("fp16", "bf16", "int8", "fp8") if f"--{name}" in line),
+        "precision": "+".join(flag.removeprefix("--") for flag in PRECISION_FLAGS if flag in line),
+        "strongly_typed": "--stronglyTyped" in line or None,
     }
 
 
@@ -115,39 +116,3 @@ def _timing(line: CommandLine) -> dict[str, Any]:
         "cuda_graph": "--noCudaGraph" not in line,
         "copies": "--includeDataTransfers" in line,
     }
-
-
-def _pins(line: CommandLine) -> dict[str, Value]:
-    pins: dict[str, Value] = {"avg_timing_iterations": line.whole("--avgTiming", 8, least=1)}
-    if "--builderOptimizationLevel" in line:
-        pins["builder_optimization_level"] = line.whole("--builderOptimizationLevel", most=5)
-    for flag, knob in (("--maxAuxStreams", "max_aux_streams"), ("--maxTactics", "max_num_tactics")):
-        if flag in line:
-            pins[knob] = line.whole(flag, least=-1)
-    if "--tilingOptimizationLevel" in line:
-        pins["tiling_optimization_level"] = _TILING_LEVELS[line.whole("--tilingOptimizationLevel", most=3)]
-    if line.get("--l2LimitForTiling", "-1") != "-1":
-        pins["l2_limit_for_tiling"] = str(line.whole("--l2LimitForTiling"))
-    if "--sparsity" in line:
-        pins["sparse_weights"] = line.choice("--sparsity", ("enable", "disable")) == "enable"
-    if "--noTF32" in line:
-        pins["tf32"] = False
-    for limit in (limit for limits in line.all("--memPoolSize") for limit in limits.split(",")):
-        pool, _, size = limit.strip().partition(":")
-        if pool not in _POOLS:
-            raise InputError(
-                f"--memPoolSize names the pool {pool!r}, which is not supported. {suggestion(pool, _POOLS)}"
-            )
-        pins[_POOLS[pool]] = _pool_size(size)
-    return pins
-
-
-def _pool_size(size: str) -> str:
-    """A bare number is in MiB."""
-    spelt = f"{size}MiB" if re.fullmatch(r"[0-9.]+", size) else size
-    try:
-        return str(math.floor(parse_size(spelt)))
-    except (InputError, OverflowError):
-        raise InputError(
-            f"--memPoolSize has the size {size!r}. Write it like workspace:2048 or workspace:2G."
-        ) from None

@@ -144,6 +144,20 @@ def test_a_dry_run_lists_routes_and_leaves_nothing(trtexec):
     assert (set(Path().iterdir()), trtexec.routes_set) == (before, [])
 
 
+def test_an_old_line_builds_what_it_asks_for_and_is_told_what_was_ignored(trtexec):
+    old = "--explicitBatch --workspace=64 --verbose --tacticSources=-CUDNN --inputIOFormats=fp32:chw --buildOnly"
+    output = trtexec(*old.split(), "--outputIOFormats=fp32:chw,bool:chw", "--tuneBuildRoutes=-fuse=off")
+    assert "--workspace=64 is read as --memPoolSize=workspace:64." in output
+    assert all(f"{flag} is ignored" in output for flag in ("--explicitBatch", "--verbose", "--buildOnly"))
+    limit = f"config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, {64 * 2**20})"
+    assert limit in record_of(STUDY)["deploy"]["python"]
+
+
+def test_a_single_build_has_a_dry_run_too(trtexec):
+    assert "[0]:" in trtexec("--dryRun", "--saveEngine=best.plan")
+    assert not list(Path().glob("best*"))
+
+
 def test_an_empty_cache_name_leaves_only_the_engine(trtexec):
     trtexec("--tuneBuildRoutes=-fuse=[off]", "--saveEngine=best.plan", "--tuningCacheFile=")
     assert [path.name for path in Path().glob("best*")] == ["best.plan"]
@@ -159,6 +173,10 @@ def test_help_on_one_knob(trtexec):
     [
         ("--saveEngine=nowhere/e", "nowhere/e, which --saveEngine names"),
         (f"--saveEngine={'e' * 300}", "Cannot write"),
+        ("--inputIOFormats=fp16:chw", "input 'x' is fp32:chw"),
+        ("--inputIOFormats=fp32:hwc8", "asks for fp32:hwc8"),
+        ("--outputIOFormats=fp32:chw", "output 'positive' is bool:chw"),
+        ("--heuristic", "Write --builderOptimizationLevel=2"),
         ("--saveEngine=.", "Cannot write"),
         ("--saveEngine=model.onnx", "both name"),
         ("--fp16", "give an FP16 model"),
