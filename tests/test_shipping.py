@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import runpy
 import shlex
 import shutil
 import subprocess
@@ -43,10 +44,15 @@ def pipeline(tmp_path, monkeypatch):
     return tmp_path
 
 
+def example(language):
+    """The first of the page's blocks in that language."""
+    page = (ROOT / "docs" / "deploying.md").read_text(encoding="utf-8")
+    return re.search(rf"^```{language}\n(.*?)^```", page, re.DOTALL | re.MULTILINE)[1]
+
+
 def ship(folder, *arguments):
     """Gives what the script printed, which is also left in `ship.log`."""
-    page = (ROOT / "docs" / "deploying.md").read_text(encoding="utf-8")
-    (folder / "ship.sh").write_text(re.search(r"^```sh\n(#!.*?)^```", page, re.DOTALL | re.MULTILINE)[1])
+    (folder / "ship.sh").write_text(example("sh"))
     (folder / "optroute").write_text(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} -m optroute "$@"\n')
     (folder / "optroute").chmod(0o755)
     env = {**os.environ, "PATH": f"{folder}:{os.environ['PATH']}", "PYTHONPATH": str(ROOT), "PYTHONUTF8": "1"}
@@ -74,6 +80,15 @@ def test_the_script_ships_a_new_checkpoint_as_the_next_version(pipeline):
     assert "Exported encoder as version 2." in ship(pipeline)
     check_release(pipeline, "model.onnx", "2/model.onnx")
     assert signature(read_config(pipeline / "repository/encoder"))["hidden"] == ("TYPE_FP32", [-1, -1, 8])
+
+
+def test_the_python_of_the_page_does_the_same(pipeline, monkeypatch):
+    without_workers(monkeypatch)
+    monkeypatch.chdir(pipeline)
+    (pipeline / "example.py").write_text(example("python"))
+    runpy.run_path("example.py")
+    served, delivered = pipeline / "repository/encoder/1/model.onnx", pipeline / "studies/v2/best/model.onnx"
+    assert served.read_bytes() == delivered.read_bytes() != (pipeline / "release/model.onnx").read_bytes()
 
 
 @pytest.mark.gpu

@@ -45,7 +45,8 @@ def export_to_triton(
     version, set_aside = add_version(folder, delivered, serving.file_name, to_text(config))
     if set_aside:
         notes.append(
-            f"The {CONFIG} that was there had been edited. It is kept as {set_aside}: copy over what you need."
+            f"The earlier {CONFIG} was not that of an exported version, so it may hold your edits. "
+            f"It is kept as {set_aside}. Copy what you need from it into the new one."
         )
     return Exported(name, version, folder / str(version) / serving.file_name, folder / CONFIG, notes)
 

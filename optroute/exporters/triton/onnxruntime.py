@@ -68,6 +68,6 @@ def _notes(session: dict[str, Any], environment: dict[str, Any]) -> Iterator[str
     if lost := [f"{entry}={value}" for entry, value in entries if value != str(int(entry in _ON_BY_DEFAULT))]:
         yield (
             f"Triton cannot set {', '.join(lost)}, with which the model was timed, so it may be slower there. "
-            "To tune only what Triton can set, --exclude the knobs allow_spinning, disable_prepacking, "
-            "denormal_as_zero and dynamic_block_base."
+            "To search only what Triton can set, tune with --exclude allow_spinning --exclude disable_prepacking "
+            "--exclude denormal_as_zero --exclude dynamic_block_base."
         )
