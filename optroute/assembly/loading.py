@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from optroute.backends.base import Description
 from optroute.backends.model import ModelBackend
+from optroute.backends.tensorrt.loading import FOR_LACKING_OPERATORS
 from optroute.errors import InputError
 from optroute.study.events import Listener
 from optroute.workload.types import Model
@@ -33,6 +34,6 @@ def tell_of_operators(model: Model, backend: str, listener: Listener, runs: bool
     # A dry run without a GPU is often the rehearsal for a study with one.
     if model.runtime_operators and backend != "tensorrt" and not runs:
         listener.warn(
-            f"{model.path.name} uses {', '.join(sorted(model.runtime_operators))}, which TensorRT lacks. To tune it "
-            "there, export it with standard ONNX operators, or give a library that has these with --plugins."
+            f"{model.path.name} uses {', '.join(sorted(model.runtime_operators))}, which TensorRT lacks. "
+            f"That matters only if you tune it there. {FOR_LACKING_OPERATORS}"
         )

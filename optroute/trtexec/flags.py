@@ -59,7 +59,7 @@ IGNORED = _by_flag(
 """Those that leave what the engine computes as it is, each with the reason to give."""
 
 _REBUILD = (
-    "Tune without it, and then build with trtexec, giving it this flag and `deploy.trtexec` from best/record.json. "
+    "Tune without it, and then build with trtexec, giving it this flag and the winner's route from `optroute show`. "
     "Time that engine again, since the gain may differ."
 )
 REFUSED = _by_flag(

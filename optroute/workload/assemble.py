@@ -10,7 +10,7 @@ from optroute.errors import InputError
 from optroute.files import sha256
 from optroute.text import counted
 from optroute.workload import tensors
-from optroute.workload.model.declarations import corrected_copy, rules_out, without_names
+from optroute.workload.model.declarations import checked_at, corrected_copy, rules_out, without_names
 from optroute.workload.model.read import read_model
 from optroute.workload.model.variants import read_variants
 from optroute.workload.samples.find import Listing
@@ -48,7 +48,8 @@ def assemble(sources: Sources, scratch: Path) -> Workload:
     untied = _untied(declared, origins)
     accepted = Range.around(without_names(declared, untied), seen, sources.min_shapes, sources.max_shapes)
     untied = {**_untied(declared, [("--min-shapes", accepted.smallest), ("--max-shapes", accepted.largest)]), **untied}
-    given.add_references(cases)
+    declared = checked_at(declared, accepted.largest)
+    given.add_references(cases, declared)
     for origin, shapes in origins:
         accepted.require(shapes, origin)
     variants = read_variants(sources.variant, declared, accepted)
@@ -96,14 +97,14 @@ def _as_built(model: Model, untied: dict[str, str], folder: Path) -> Model:
 
 def _model_notes(model: Model, untied: dict[str, str]) -> list[str]:
     notes = [
-        f"{clash}. TensorRT would force them to be equal, so a copy of the model without that name is built. "
+        f"{clash}. TensorRT would force them to be equal, so a copy of the model without that name is tuned. "
         "If they should be equal, correct the shape."
         for clash in untied.values()
     ]
     if model.stale:
         notes.append(
-            f"{model.path.name} declares a stale shape for {counted(len(model.stale), 'tensor')}, such as "
-            f"{model.stale[0]!r}. A copy with the shapes that its operators give is built, and your file is unchanged."
+            f"{model.path.name} declares a wrong shape for {counted(len(model.stale), 'tensor')}, such as "
+            f"{model.stale[0]!r}. A corrected copy is tuned instead, and your file is unchanged."
         )
     return notes
 

@@ -1,8 +1,9 @@
-"""Running an ONNX Runtime session whose tensors may have the 8-bit and 4-bit types that NumPy lacks."""
+"""Running an ONNX Runtime session, whose tensors may have the 8-bit and 4-bit types that NumPy lacks."""
 
 from __future__ import annotations
 
 import ctypes
+import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -10,6 +11,15 @@ from typing import Any
 import numpy as np
 
 from optroute.workload import tensors
+
+_BOILERPLATE = re.compile(
+    r"\[ONNXRuntimeError\] : \S+ : \w+ : |Load model from .*? failed:|\S+\.(?:cc|h):\S+ .*?\) (?:const )?"
+)
+
+
+def reason_in(error: object) -> str:
+    """ONNX Runtime's message on one line, without its codes and its C++ signatures."""
+    return " ".join(_BOILERPLATE.sub("", str(error)).split()).rstrip(".") + "."
 
 
 def numpy_type_of(value: Any) -> np.dtype:

@@ -44,9 +44,13 @@ def write_references(workload: Workload, gate: AccuracyGate | None = None) -> Re
     except _Refused as refusal:
         if any(case.role != "range" for case in missing):
             raise InputError(
-                f"No reference can be had: ONNX Runtime cannot load the model. {refusal}\n{_CURE}"
+                f"There are no reference outputs to check against, since ONNX Runtime cannot load the model. "
+                f"{refusal}\n{_CURE}"
             ) from None
-        written.notes.append("ONNX Runtime cannot load the model, so shapes without a sample are run but not compared.")
+        written.notes.append(
+            "ONNX Runtime cannot load the model, so shapes without a sample are run but not compared. "
+            "To check them, add samples and references of those shapes."
+        )
         return written
     if workload.model.bfloat16:
         written.source = "onnxruntime-fp32"
@@ -61,7 +65,9 @@ def write_references(workload: Workload, gate: AccuracyGate | None = None) -> Re
                 raise _no_reference(refusal, f"sample {workload.cases.index(case) + 1}") from None
             if isinstance(refusal, _Refused) and case.inputs in {served.inputs for served in workload.traffic}:
                 raise _no_reference(refusal, f"the served shape {label(case.shapes)}") from None
-            written.notes.append(f"The generated sample of shape {label(case.shapes)} is left out. {refusal}")
+            written.notes.append(
+                f"The shape {label(case.shapes)} is left out of the checks, having no reference. {refusal}"
+            )
             written.unusable.append(case)
         else:
             tensors.save(case.reference, outputs)
@@ -97,8 +103,9 @@ def _no_reference(refusal: Exception, what: str) -> InputError:
     if isinstance(refusal, Unrepeatable):
         return refusal
     return InputError(
-        f"No reference can be had: ONNX Runtime cannot run the model on {what}. {refusal}\n"
-        f"Correct the sample or its shapes. {_CURE}"
+        f"There are no reference outputs to check against, since ONNX Runtime cannot run the model on {what}. "
+        f"{refusal}\n"
+        f"Check the sample and its shapes. If they are right: {_CURE}"
     )
 
 
@@ -123,7 +130,9 @@ class _Session:
             raise
         except Exception as error:
             plugins = ", ".join(sorted(model.foreign_operators))
-            raise _Refused(f"It has plugin operators: {plugins}." if plugins else str(error)) from error
+            raise _Refused(
+                f"It has plugin operators: {plugins}." if plugins else ort_session.reason_in(error)
+            ) from error
 
     def run(self, case: Case) -> dict[str, np.ndarray]:
         feed = {
@@ -135,4 +144,4 @@ class _Session:
         except MemoryError:
             raise
         except Exception as error:
-            raise _Refused(without_values(error)) from None
+            raise _Refused(ort_session.reason_in(without_values(error))) from None

@@ -62,7 +62,7 @@ class Model:
     branches_on_data: bool = False
     """Whether its inputs' values decide which operators run."""
     runtime_operators: frozenset[str] = frozenset()
-    """ONNX Runtime's additions to ONNX and the classical ML operators, which TensorRT has only from plugins."""
+    """Those that ONNX Runtime runs and that TensorRT is known to have only from plugins."""
     listed_weights: frozenset[str] = frozenset()
     """Initialisers that the file lists as inputs too. They count as weights."""
     stale: tuple[str, ...] = ()

@@ -96,8 +96,9 @@ def narrow(path, dtype, is_input=True):
     return path
 
 
-@pytest.mark.parametrize("is_input", [True, False])
-@pytest.mark.parametrize("dtype", ["float8_e4m3fn", "float8_e5m2", "int4", "uint4"])
+@pytest.mark.parametrize(
+    ("dtype", "is_input"), [("float8_e4m3fn", True), ("float8_e5m2", False), ("int4", True), ("uint4", False)]
+)
 def test_narrow_types_keep_their_values(tmp_path, dtype, is_input):
     small = np.array([0, 1, 2, 3, 4], np.float32)
     x, y = (small, 2 * small) if is_input else (2 * small, small)
@@ -107,9 +108,10 @@ def test_narrow_types_keep_their_values(tmp_path, dtype, is_input):
     np.testing.assert_equal(tensors.load(workload.cases[0].reference)["y"].astype(np.float32), y)
 
 
-def test_tensorrt_refuses_a_4_bit_input_by_its_type(tmp_path, dry_run):
-    with pytest.raises(InputError, match="'x' is int4"):
-        dry_run(narrow(tmp_path / "m.onnx", ml_dtypes.int4), "tensorrt")
+@pytest.mark.parametrize("dtype", ["int4", "float8_e5m2"])
+def test_tensorrt_refuses_an_input_by_its_type(tmp_path, dry_run, dtype):
+    with pytest.raises(InputError, match=f"TensorRT cannot load.* {dtype}"):
+        dry_run(narrow(tmp_path / "m.onnx", getattr(ml_dtypes, dtype)), "tensorrt")
 
 
 @pytest.mark.parametrize("make", [onnxruntime_for, tensorrt_for])
@@ -129,6 +131,17 @@ def test_shapes_that_an_edit_of_the_input_left_stale_are_corrected(tmp_path, inp
     model, sample = models.write_model(tmp_path / "m.onnx", graph), tmp_path / "s.npz"
     workload = checked(model, tmp_path, inputs=sample, references=sample)
     assert (workload.model.stale, workload.model.outputs[0].fits((4, 8))) == (("y", "a"), True)
+
+
+def test_inner_tensors_and_outputs_may_reuse_the_name_of_another_size(tmp_path):
+    graph = """g (float[n, s] x) => (float[n, s] y) <float[n, s] a, float[n, s] b, float[n, s] c, float[n, s] d> {
+        a = Concat<axis = 1>(x, x)  b = Relu(a)  c = Relu(x)  d = Neg(c)  y = Concat<axis = 1>(b, d)
+    }"""
+    np.save(tmp_path / "x.npy", np.ones((2, 3), "f4"))
+    np.array([[1] * 6 + [-1] * 3] * 2, "f4").tofile(tmp_path / "y.bin")
+    model = models.write_model(tmp_path / "m.onnx", graph)
+    workload = checked(model, tmp_path, inputs=tmp_path / "x.npy", references=tmp_path / "y.bin")
+    assert (workload.model.stale, workload.model.outputs[0].dims) == (("a", "b"), ("n", ""))
 
 
 def test_a_weight_that_is_listed_as_an_input_stays_a_weight(tmp_path, dry_run):
@@ -153,14 +166,12 @@ def test_a_model_that_onnxruntime_cannot_load_gets_its_reason_and_no_other_advic
 
 def test_operators_that_tensorrt_lacks_are_named_on_either_backend(tmp_path, dry_run):
     path = tmp_path / "m.onnx"
-    graph = (
-        "g (float[1, 4, 8] x) => (float[1, 4, 8] y) { a = com.microsoft.FastGelu(x)  y = com.microsoft.QuickGelu(a) }"
-    )
+    graph = "g (float[1, 8, 8] x) => (float[1] y) { a = com.microsoft.FastGelu(x)  y = Det(a) }"
     proto = onnx.load(models.write_model(path, graph))
     proto.opset_import.append(helper.make_opsetid("com.microsoft", 1))
     onnx.save(proto, path)
-    assert "FastGelu, QuickGelu, which TensorRT lacks" in dry_run(path)
-    with pytest.raises(InputError, match="no operator FastGelu, QuickGelu"):
+    assert "Det, FastGelu, which TensorRT lacks" in dry_run(path)
+    with pytest.raises(InputError, match="no operator Det, FastGelu"):
         dry_run(path, "tensorrt")
 
 

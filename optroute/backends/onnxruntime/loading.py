@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import re
-
 from optroute.backends.onnxruntime.runner import PROVIDERS
+from optroute.workload.ort_session import reason_in
 from optroute.workload.types import Model
 
-_BOILERPLATE = re.compile(r"\[ONNXRuntimeError\] : \d+ : \w+ : |Load model from .*? failed:|\S+\.(?:cc|h):\d+ .*?\) ")
 _CURES = {
     "escapes model directory": "Copy the model and its weights into one folder with `cp -L`.",
     "Unsupported model IR version": "Upgrade onnxruntime, or save the model with a lower ir_version.",
+    "official released onnx opset": "Upgrade onnxruntime, or export the model with a lower opset.",
     "Could not find an implementation": "Export the model again with an opset from 13 up and with FP32 operators.",
 }
 
@@ -28,8 +27,8 @@ def refusal(model: Model) -> str | None:
         except MemoryError:
             raise
         except Exception as error:  # ONNX Runtime's exceptions share no base.
-            reason = _BOILERPLATE.sub("", str(error)).strip().rstrip(".")
+            reason = reason_in(error)
         else:
             return None
-    cure = next((cure for sign, cure in _CURES.items() if sign in reason), "Export the model again.")
-    return f"{reason}. {cure}"
+    cure = next((cure for sign, cure in _CURES.items() if sign in reason), "Correct that and export the model again.")
+    return f"{reason} {cure}"

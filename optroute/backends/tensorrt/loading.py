@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 from optroute.backends.tensorrt import library
@@ -10,6 +11,11 @@ from optroute.workload.types import Model
 
 _MOST_ERRORS = 3
 _OTHERWISE = "or use --backend onnxruntime"
+_TYPES = ("float32", "float16", "bfloat16", "float64", "float8_e4m3fn", "int64", "int32", "int8", "uint8", "bool")
+FOR_LACKING_OPERATORS = (
+    "Export the model without those operators, which ONNX Runtime's optimiser and quantiser often put in, "
+    "or give a TensorRT plugin library for them with --plugins."
+)
 
 
 def refusal(model: Model) -> str | None:
@@ -27,19 +33,22 @@ def refusal(model: Model) -> str | None:
         if parser.parse_from_file(str(model.path)):
             return None
     library.take_errors()
+    for spec in (spec for spec in (*model.inputs, *model.outputs) if spec.dtype not in _TYPES):
+        return (
+            f"It has no type {spec.dtype}, which {spec.name!r} has. Export the model with another type, {_OTHERWISE}."
+        )
     errors = [parser.get_error(index) for index in range(parser.num_errors)]
     text = " ".join(map(str, errors))
-    reasons = "; ".join(list(dict.fromkeys(map(_reason, errors)))[:_MOST_ERRORS]) or "Its parser gives no reason"
+    reasons = "; ".join(list(dict.fromkeys(map(_reason, errors)))[:_MOST_ERRORS]) or "nothing"
     # The parser's list has neither plugins nor a model's own functions, so it counts only where the parser complains.
     if lacking := sorted(name for name in model.operators if name in text and not parser.supports_operator(name)):
-        return (
-            f"It has no operator {', '.join(lacking)} ({reasons}). Export the model with standard ONNX operators and "
-            "before any optimiser has fused them, or give a library that has these with --plugins."
-        )
-    return f"{reasons}. Export the model again without what it names, {_OTHERWISE}."
+        return f"Its parser has no operator {', '.join(lacking)}, and found no plugin. {FOR_LACKING_OPERATORS}"
+    return f"Its parser says: {reasons}. Correct that and export the model again, {_OTHERWISE}."
 
 
 def _reason(error: Any) -> str:
     """TensorRT 8.6 does not name the operator."""
     operator = getattr(error, "node_operator", str)()
-    return f"{f'{operator}: ' if operator else ''}{error.desc().strip().rstrip('.')}"
+    # An assertion's own words follow its C++ condition.
+    words = re.sub(r'.*&& "(.*)"', r"\1", error.desc()).strip().rstrip(".")
+    return f"{words} (in {operator})" if operator else words

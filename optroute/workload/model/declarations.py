@@ -6,6 +6,7 @@ Runtimes trust both, so such a model is built from a corrected copy.
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -73,13 +74,31 @@ def rules_out(model: Model, shapes: Shapes) -> bool:
     return not inferred_values(proto, shapes, strict=True) and bool(inferred_values(proto, unknown, strict=True))
 
 
+def checked_at(model: Model, shapes: Shapes) -> Model:
+    """The model, less the names that its other tensors give to sizes which differ at these input shapes.
+
+    ONNX Runtime shares memory among tensors whose shapes are named alike, and fails where they are not alike.
+    """
+    if not any(spec.is_dynamic for spec in model.inputs):
+        return model
+    proto = onnx.load(model.path, format="protobuf", load_external_data=False)
+    inferred, inputs = inferred_values(proto, shapes) or {}, {spec.name for spec in model.inputs}
+    sizes: dict[str, int] = {}
+    wrong: dict[str, set[str]] = defaultdict(set)
+    for value in (*proto.graph.input, *proto.graph.value_info, *proto.graph.output):
+        found = _dims(inferred[value.name]) if value.name in inferred else None
+        for dim, size in zip(_dims(value) or (), found or (), strict=False):
+            is_named = isinstance(dim, str) and dim and isinstance(size, int)
+            if is_named and sizes.setdefault(str(dim), int(size)) != size and value.name not in inputs:
+                wrong[value.name].add(str(dim))
+    outputs = tuple(_unnamed(spec, wrong.pop(spec.name, ())) for spec in model.outputs)
+    return replace(model, outputs=outputs, stale=tuple(dict.fromkeys((*model.stale, *wrong))))
+
+
 def without_names(model: Model, names: Collection[str]) -> Model:
     """The dimensions of these names no longer tie one size to another."""
-
-    def untied(spec: TensorSpec) -> TensorSpec:
-        return replace(spec, dims=spec.dims and tuple("" if dim in names else dim for dim in spec.dims))
-
-    return replace(model, inputs=tuple(map(untied, model.inputs)), outputs=tuple(map(untied, model.outputs)))
+    inputs, outputs = (tuple(_unnamed(spec, names) for spec in side) for side in (model.inputs, model.outputs))
+    return replace(model, inputs=inputs, outputs=outputs)
 
 
 def corrected_copy(model: Model, folder: Path) -> Model:
@@ -97,6 +116,10 @@ def corrected_copy(model: Model, folder: Path) -> Model:
     copy = folder / model.path.name
     copy.write_bytes(proto.SerializeToString())
     return replace(model, path=copy, weights=copy_weights(model.path, model.weights, folder), original=model)
+
+
+def _unnamed(spec: TensorSpec, names: Collection[str]) -> TensorSpec:
+    return replace(spec, dims=spec.dims and tuple("" if dim in names else dim for dim in spec.dims))
 
 
 def _dims(value: onnx.ValueInfoProto) -> _Dims:

@@ -15,6 +15,7 @@ from optroute.workload.model import graph
 from optroute.workload.model.control_flow import branches_on_data
 from optroute.workload.model.declarations import read_outputs, spec_of
 from optroute.workload.model.input_domains import DomainFinder
+from optroute.workload.model.portability import lacking_in_tensorrt
 from optroute.workload.model.weights import AGAIN, weight_files
 from optroute.workload.types import Model
 from optroute.workload.user_files import checked_size
@@ -46,7 +47,7 @@ def read_model(path: Path) -> Model:
         foreign_operators=_foreign_operators(proto),
         bfloat16=_uses_bfloat16(proto),
         branches_on_data=branches_on_data(proto, (spec.name for spec in inputs)),
-        runtime_operators=frozenset(node.op_type for node in graph.nodes(proto) if _is_for_runtime(node)),
+        runtime_operators=lacking_in_tensorrt(proto),
         listed_weights=frozenset(value.name for value in proto.graph.input if value.name in constants),
         stale=stale,
     )
@@ -88,10 +89,6 @@ def _is_known(domain: str, operator: str) -> bool:
     if domain in ("", "ai.onnx"):
         return onnx.defs.has(operator) or operator in _RUNTIME_OPERATORS
     return domain.startswith(_KNOWN_DOMAINS)
-
-
-def _is_for_runtime(node: onnx.NodeProto) -> bool:
-    return node.domain.startswith(("ai.onnx.ml", "com.microsoft", "com.ms."))
 
 
 def _uses_bfloat16(proto: onnx.ModelProto) -> bool:

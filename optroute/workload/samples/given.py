@@ -44,7 +44,9 @@ class GivenSamples:
         self.inputs = find_groups(inputs, Side.inputs(model), set(model.weights))
         self.references = find_groups(references, Side.outputs(model), {*model.weights, *self.inputs.tensor_files})
         if references and not inputs:
-            raise InputError("References need the samples that they are the outputs of. Give those with --inputs.")
+            raise InputError(
+                "--references has outputs, but the samples they belong to are missing. Give those with --inputs."
+            )
         check_pairing(self.inputs, self.references)
         self.origins: list[str] = []
         """Of each sample."""
@@ -69,10 +71,11 @@ class GivenSamples:
                     self.origins.append(origin)
             if stack.rows_left:
                 rows = f"{counted(stack.rows_left, 'row')} at the end of {origin}"
-                self._warnings[f"Left out as too few for a sample of {label(cases[-1].shapes)}: {rows}."] = None
+                self._warnings[f"Skipped {rows}, too few for another sample of {label(cases[-1].shapes)}."] = None
 
-    def add_references(self, cases: Cases) -> None:
-        model, count = self._model, 0
+    def add_references(self, cases: Cases, model: Model) -> None:
+        """`model` may know more of its outputs than before the samples were read."""
+        count = 0
         for origin, found in read_groups(self.references.groups, Side.outputs(model)):
             if count >= len(cases):
                 count += 1
@@ -85,7 +88,7 @@ class GivenSamples:
                 is_stacked = count in self._stacks or len(self.references.groups) == 1 < len(cases)
                 stack = next((stack for stack in stacks if stack.stacked), None) if is_stacked else None
                 for sample in stack.samples() if stack else [own]:
-                    self._save_reference(cases[count], sample)
+                    self._save_reference(cases[count], sample, model)
                     count += 1
         if self.references.groups and count != len(cases):
             raise InputError(
@@ -96,7 +99,7 @@ class GivenSamples:
 
     def summary(self) -> list[str]:
         count, sides = len(self.origins), {"sample": self.inputs, "reference": self.references}
-        stacked = " Arrays that stack several were split." if self._stacks else ""
+        stacked = " Stacked arrays were split along their first axis." if self._stacks else ""
         return [
             f"Read {counted(count, noun)} from {listing.describe()}.{stacked * (listing is self.inputs)}"
             for noun, listing in sides.items()
@@ -112,7 +115,9 @@ class GivenSamples:
             advice = " To check against those outputs, give the folder as --references too." if could_check else ""
             lines.append(f"Skipped {counted(len(skipped), 'file')}: {describe_skipped(skipped)}.{advice}")
         if self._unused:
-            lines.append(f"Arrays that the model has no use for were skipped: {', '.join(list(self._unused)[:8])}.")
+            lines.append(
+                f"Skipped arrays that are no input or output of the model: {', '.join(list(self._unused)[:8])}."
+            )
         return lines
 
     def _own(self, found: Found, side: Side) -> Found:
@@ -131,13 +136,13 @@ class GivenSamples:
         weights = load_with_weights(self._model.path).graph.initializer
         return {each.name: numpy_helper.to_array(each) for each in weights if each.name in self._model.listed_weights}
 
-    def _save_reference(self, case: Case, found: Found) -> None:
-        reference = fit_outputs(found, self._model, case.shapes)
+    def _save_reference(self, case: Case, found: Found, model: Model) -> None:
+        reference = fit_outputs(found, model, case.shapes)
         tensors.save(case.reference, reference)
-        for spec in (spec for spec in self._model.outputs if not spec.fits(reference[spec.name].shape)):
+        for spec in (spec for spec in model.outputs if not spec.fits(reference[spec.name].shape)):
             doubt = (
                 f"The model declares {spec.name!r} as {format_shape(spec.dims)}, and a reference has another shape. "
-                "The declaration is taken to be stale. If every trial fails its check, correct the reference."
+                "The reference is trusted. If every trial fails its check, correct the reference."
             )
             self._warnings[doubt] = None
 

@@ -90,7 +90,8 @@ def clashes(specs: Sequence[TensorSpec], shapes: Shapes) -> dict[str, str]:
     for dim, size, tensor in _named_axes(specs, shapes):
         other_size, other = first.setdefault(dim, (size, tensor))
         if size != other_size:
-            found.setdefault(dim, f"The dimension {dim!r} is {other_size} in {other!r} but {size} in {tensor!r}")
+            sizes = f"both {other_size} and {size}" if other == tensor else f"{other_size} in {other!r} but {size}"
+            found.setdefault(dim, f"The dimension {dim!r} is {sizes} in {tensor!r}")
     return found
 
 
