@@ -125,6 +125,10 @@ class ConfirmationInfo(Part):
     second_build: Ratio | None
     kept_older_result: bool
     rejected: list[Failure]
+    min_gain: float | None = None
+    """The least gain that the challenger had to show, as a share."""
+    unconfirmed_trial: int | None = None
+    """A trial that took the lead after this verdict, with too little time left to confirm it."""
 
 
 class RouteGain(Part):
@@ -164,6 +168,8 @@ class StudyInfo(Part):
     confirmation_seconds: float
     inferences_to_pay_back: int | None
     identity: dict[str, str]
+    seconds_by_use: dict[str, float] = {}
+    """Set-up, building, checking, timing, confirming and idle, over all runs. They add up to `spent_seconds`."""
 
 
 class FileInfo(Part):
@@ -265,6 +271,11 @@ class Record(Context, _Findings):
     optroute: str = ""
     written: str = ""
     deploy: Deployment | None = None
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether its confirmation left no trial waiting."""
+        return self.confirmation.complete and self.confirmation.unconfirmed_trial is None
 
     def artifacts(self) -> list[Artifact]:
         """The delivered file, and the default's where that is another."""

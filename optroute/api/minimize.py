@@ -48,6 +48,7 @@ def minimize(
     forbid: Iterable[Rule] | None = None,
     first: Iterable[Route] | None = None,
     from_: str | Path | None = None,
+    min_gain: str | float | None = None,
 ) -> Result:
     """Search `space` for the route with the lowest `objective`, calling it in this thread, the default route first.
 
@@ -75,6 +76,7 @@ def minimize(
         "patience": patience,
         "target": target,
         "from_": from_,
+        "min_gain": min_gain,
     }
     given |= {"objective": goal, "limit": limits, "pin": pin, "exclude": exclude, "forbid": forbid, "first": first}
     settings = Settings.read({k: v for k, v in given.items() if v is not None}, name=lambda f: _ARGUMENT_OF.get(f, f))

@@ -6,6 +6,7 @@ import platform
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import fields
+from pathlib import Path
 
 import optroute
 from optroute.assembly.setup import Setup
@@ -22,6 +23,7 @@ from optroute.study.plan import Limits, Plan
 from optroute.study.storage.folder import StudyFolder
 from optroute.study.storage.identity import check_identity
 from optroute.study.warm_start import WarmStart
+from optroute.study.watch import WatchedFiles
 from optroute.text import counted, suggestion
 
 
@@ -76,7 +78,7 @@ def make_plan(settings: Settings, setup: Setup, folder: StudyFolder | None, list
         for note in description.notes:
             listener.note(note)
     else:
-        listener.note(f"The study keeps the {counted(len(space), 'knob')} that it began with. A new one has others.")
+        listener.note(f"This study goes on with its own {counted(len(space), 'knob')}. A new study would offer others.")
     versions = {"python": platform.python_version(), "optroute": optroute.__version__}
     guided = guide.first(space) if (guide := setup.backend.guide()) else ()
     return Plan(
@@ -88,13 +90,29 @@ def make_plan(settings: Settings, setup: Setup, folder: StudyFolder | None, list
         sampler=settings.sampler,
         seed=settings.seed,
         first=[*_first(settings, space, description.space), *_that_fit(space, [*guided, *description.first])],
+        min_gain=settings.min_gain,
         cheap=list(_that_fit(space, description.cheap)),
         warm_start=_warm_start(settings, space, identity, is_resumed, listener),
         identity=identity,
+        watched=list(_watched(settings, setup)),
         settings=settings.given(),
         context=setup.context.model_copy(update={"environment": {**description.environment, **versions}}),
         single_build=_single_build(settings),
     )
+
+
+def _watched(settings: Settings, setup: Setup) -> Iterator[WatchedFiles]:
+    """The user's files, with the hashes that the set-up found."""
+    if workload := setup.context.workload:
+        for model in (workload.model, *workload.variants.values()):
+            yield WatchedFiles([Path(model.path), *map(Path, model.weights)], model.sha256)
+        for file in (*workload.inputs, *workload.references):
+            yield WatchedFiles([Path(file.path)], file.sha256)
+    if settings.plugins:
+        yield WatchedFiles(settings.plugins, setup.identity["plugins"])
+    for name, expected in setup.identity.items():
+        if name.startswith("source ") and settings.study_file:
+            yield WatchedFiles([settings.study_file.parent / name.removeprefix("source ")], expected)
 
 
 def _check_metrics(objective: Objective, measurable: frozenset[str] | None) -> None:
@@ -134,7 +152,9 @@ def _warm_start(
         return WarmStart()
     older = read_warm_start(settings.from_, space, identity, listener)
     dropped = f" Knobs that no longer exist: {', '.join(older.dropped_knobs[:10])}." if older.dropped_knobs else ""
-    kept = " Its result still applies, and stays unless it is beaten." if older.incumbent else ""
+    kept = (
+        " The file that it delivered competes too, and is kept unless a new one is faster." if older.incumbent else ""
+    )
     listener.note(f"Starting from {counted(len(older.observations), 'trial')} in {settings.from_}.{dropped}{kept}")
     return older
 

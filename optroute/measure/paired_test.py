@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import statistics
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol, TypeVar
 
 import numpy as np
@@ -16,9 +16,12 @@ Arm = TypeVar("Arm")
 Timed = TypeVar("Timed", contravariant=True)
 
 ALPHA = 0.05
+USUAL_MIN_GAIN = 0.01
+QUICK_LOOK = 4
+"""The round of a look that only a plain case passes. It is taken where the time that it saves has another use."""
 FIRST_LOOK = 8
 """The fewest rounds in which ranks can prove a gain at an early look."""
-_ALPHA_OF_EARLY_LOOKS = {FIRST_LOOK: 0.016, 16: 0.012}
+_ALPHA_OF_EARLY_LOOKS = {QUICK_LOOK: 0.004, FIRST_LOOK: 0.016, 16: 0.012}
 _MOST_ROUNDS_A_STAGE = 3
 _EXACT_PAIRS = 2
 _SPIKE = math.log(1.25)
@@ -42,6 +45,10 @@ class PairedTest:
 
     costs: list[list[float]]
     alpha: float = ALPHA
+    min_gain: float | None = 0.0
+    """The least estimated gain that wins, as a share. None for the usual one."""
+    ended_early: bool = False
+    """Whether the answer was clear before the rounds or the time ran out."""
 
     @property
     def rounds(self) -> int:
@@ -54,8 +61,16 @@ class PairedTest:
         return paired_speedup(self.costs[over][:rounds], self.costs[arm][:rounds], alpha)
 
     @property
+    def margin(self) -> float:
+        """`min_gain` as it applies here. Costs that repeat exactly need none, unless one was asked for."""
+        if self.min_gain is not None:
+            return self.min_gain
+        return 0.0 if self.rounds > 1 and all(len(set(own)) == 1 for own in self.costs[:2]) else USUAL_MIN_GAIN
+
+    @property
     def is_won(self) -> bool:
-        return self.speedup().low > 1
+        speedup = self.speedup()
+        return speedup.low > 1 and speedup.estimate >= 1 + self.margin
 
 
 def successive_halving(
@@ -89,25 +104,37 @@ def successive_halving(
 
 
 def sequential_paired_test(
-    arms: Sequence[Arm], timer: ArmTimer[Arm], most_rounds: int, repeats_exactly: bool = False
+    arms: Sequence[Arm],
+    timer: ArmTimer[Arm],
+    most_rounds: int,
+    repeats_exactly: bool = False,
+    *,
+    min_gain: float | None = 0.0,
+    alpha: float = ALPHA,
+    is_hurried: bool = False,
 ) -> PairedTest:
     """Time the arms in turn, reversing the order each round, until the second is known to beat the first or not to.
 
-    Looking early spends a part of `ALPHA`, and the last look has the rest, so stopping early does not flatter a gain.
+    Looking early spends a part of `alpha`, and the last look has the rest, so stopping early does not flatter a gain.
     Any further arms take part only while the first two can spare the time.
     """
     costs: list[list[float]] = [[] for _ in arms]
-    alpha, playing = ALPHA, len(arms)
-    while (rounds := len(costs[0])) < most_rounds and (left := timer.timings_left()) >= 2:
+    test, playing = PairedTest(costs, alpha, min_gain), len(arms)
+    looks = {at: own * alpha / ALPHA for at, own in _ALPHA_OF_EARLY_LOOKS.items() if is_hurried or at != QUICK_LOOK}
+    while (rounds := test.rounds) < most_rounds:
         if repeats_exactly and rounds == _EXACT_PAIRS and all(len(set(own)) <= 1 for own in costs):
-            break
-        if rounds in _ALPHA_OF_EARLY_LOOKS:
-            early = PairedTest(costs, _ALPHA_OF_EARLY_LOOKS[rounds])
+            return replace(test, ended_early=True)
+        if (left := timer.timings_left()) < 2:
+            return replace(test, ended_early=rounds >= QUICK_LOOK and _is_hopeless(test))
+        if rounds in looks:
+            early = replace(test, alpha=looks[rounds], ended_early=True)
             if early.is_won or _is_hopeless(early):
                 return early
-            alpha -= early.alpha
-        rounds_to_come = (FIRST_LOOK if rounds < FIRST_LOOK else most_rounds) - rounds - 1
-        if left - playing < 2 * rounds_to_come:
+            test = replace(test, alpha=test.alpha - early.alpha)
+        next_look = (
+            _EXACT_PAIRS if repeats_exactly else next((at for at in looks if rounds < at <= FIRST_LOOK), most_rounds)
+        )
+        if left - playing < 2 * (next_look - rounds - 1):
             playing = 2
         try:
             order = range(playing)
@@ -116,15 +143,17 @@ def sequential_paired_test(
             break
         for arm, cost in timed.items():
             costs[arm].append(cost)
-    return PairedTest(costs, alpha)
+    return test
 
 
 def _is_hopeless(early: PairedTest) -> bool:
-    """The gain is so small beside the noise that more rounds would hardly prove it. Spikes move neither figure."""
+    """The gain is below the margin, or so small beside the noise that more rounds would hardly prove it."""
     gains = np.array([log_gain(*pair) for pair in zip(*early.costs[:2], strict=True)])
     centre = np.median(gains)
-    spread = 1.4826 * np.median(np.abs(gains - centre))
-    return max(centre, math.log(early.speedup().estimate)) <= _HOPELESS_SCORE * spread / math.sqrt(early.rounds)
+    spread = 1.4826 * np.median(np.abs(gains - centre))  # Spikes move neither figure.
+    doubt = _HOPELESS_SCORE * spread / math.sqrt(early.rounds)
+    gain = max(centre, math.log(early.speedup().estimate))
+    return bool(gain <= math.log1p(early.margin) - doubt or (early.rounds >= FIRST_LOOK and gain <= doubt))
 
 
 def _without_spikes(losses: list[float]) -> float:

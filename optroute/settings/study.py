@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar
 
-from pydantic import AfterValidator, BeforeValidator
+from pydantic import AfterValidator, BeforeValidator, PlainSerializer
 
 from optroute import samplers
 from optroute.errors import InputError
@@ -19,6 +19,19 @@ def _speedup(target: Any) -> float:
     if not match or float(match[1]) <= 1:
         raise InputError(f"{target!r} is not a speed-up above 1. Write it like 1.2x.")
     return float(match[1])
+
+
+def _share(gain: Any) -> float:
+    """`2%`, `1.02x` or `0.02`. A bare number of 1 or more could mean either of the first two."""
+    match = re.fullmatch(r"((?:\d+\.?\d*|\.\d+)(?:e[-+]?\d\d?)?)\s*([%x×]?)", str(gain).strip().lower())
+    if match:
+        number, unit = float(match[1]), match[2]
+        if unit == "%" or (number >= 1) == bool(unit):
+            return round({"%": number / 100, "": number}.get(unit, number - 1), 12)
+    raise InputError(f"Cannot read {gain!r} as a gain. Write it like 2% or 1.02x, or give 0 to accept any gain.")
+
+
+Gain = Annotated[float, BeforeValidator(_share), PlainSerializer(lambda share: f"{100 * share:.12g}%")]
 
 
 def _assignments(route: Any) -> Any:
@@ -66,6 +79,9 @@ class SearchSettings(Section):
     seed: Whole | None = option(None, "Makes the sampler repeat its choices.", "N")
     objective: Texts = option([], "A metric or a weighted sum. Several give a Pareto front.", "latency")
     limit: Texts = option([], "A bound that an eligible route must keep.", "memory<=2GiB")
+    min_gain: Gain | None = option(
+        None, "The least gain worth leaving the default for. Otherwise 1%, or 0 if results repeat exactly.", "1%"
+    )
     pin: Annotated[dict[str, Value], BeforeValidator(_merged)] = option({}, "Hold a knob at one value.", "KNOB=VALUE")
     exclude: Texts = option([], "Leave the matching knobs at their defaults.", "PATTERN")
     forbid: Annotated[list[dict[str, Value | list[Value]]], BeforeValidator(_each)] = option(

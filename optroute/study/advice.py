@@ -7,7 +7,8 @@ import statistics
 from datetime import datetime, timedelta
 
 from optroute.study.events import Reporter
-from optroute.study.pacing import OUT_OF_TIME, PROCESS_SECONDS, WANTED_TIMINGS, Pacing
+from optroute.study.pacing import OUT_OF_TIME, PROCESS_SECONDS, Pacing
+from optroute.study.reserve import LEAST_TIMINGS
 from optroute.units import format_duration
 
 _USEFUL_TRIALS = 10
@@ -43,7 +44,11 @@ def announce_start(pacing: Pacing, concurrency: int, reporter: Reporter) -> None
     """Say when the study will end, and whether its time is too short to learn anything."""
     seconds, is_single_build = pacing.budget.left(), pacing.limits.trials == 1
     if (left := pacing.trials_left()) is not None:
-        confirming = pacing.timing_seconds() if is_single_build else pacing.reserve()
+        confirming = (
+            pacing.timing_seconds()
+            if is_single_build
+            else max(pacing.reserve(), LEAST_TIMINGS * pacing.timing_seconds())
+        )
         seconds = min(seconds, _search_seconds(pacing, max(0, left), concurrency) + confirming)
     end = datetime.now() + timedelta(seconds=max(0.0, seconds))
     reporter.listener.note(f"Expected to finish at {end:%Y-%m-%d %H:%M:%S}, in {format_duration(max(0.0, seconds))}.")
@@ -54,7 +59,7 @@ def announce_start(pacing: Pacing, concurrency: int, reporter: Reporter) -> None
 def announce_end(pacing: Pacing, concurrency: int, reporter: Reporter, reason: str | None) -> None:
     if reason == OUT_OF_TIME:
         _warn_if_nothing_is_searched(pacing, concurrency, reporter)
-    reporter.listener.note(f"The search ended: {reason or 'its time is up'}.")
+    reporter.listener.note(f"The search ended, because {reason or 'its time is up'}.")
 
 
 def _warn_if_nothing_is_searched(pacing: Pacing, concurrency: int, reporter: Reporter) -> None:
@@ -67,10 +72,10 @@ def _search_seconds(pacing: Pacing, trials: int, concurrency: int) -> float:
     """Builds overlap, and timings take turns."""
     build = statistics.median([trial.build_seconds for trial in pacing.store.trials] or [0.0])
     building = math.ceil(trials / concurrency) * (build + PROCESS_SECONDS)
-    return building + trials * pacing.timing_seconds() / pacing.budget.devices
+    return building + trials * pacing.timing_seconds(in_search=True) / pacing.budget.devices
 
 
 def _useful_seconds(pacing: Pacing, concurrency: int) -> float:
     """For a short search, a second build of the default and of the winner, and the confirmation."""
-    rest = 2 * pacing.trial_seconds() + WANTED_TIMINGS * pacing.timing_seconds()
+    rest = 2 * pacing.trial_seconds() + LEAST_TIMINGS * pacing.timing_seconds()
     return 1.5 * (_search_seconds(pacing, _USEFUL_TRIALS, concurrency) + rest)

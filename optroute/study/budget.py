@@ -27,6 +27,8 @@ class Budget:
             math.inf if total is None else total / devices, math.inf if deadline is None else deadline - started
         )
         """The wall time that the study has in all."""
+        self.run_span = self.span if total is None else min(self.span, (total - spent) / devices)
+        """The part of it that this run has."""
 
     @property
     def devices(self) -> int:

@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import shutil
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
 from optroute.backends.base import Backend, Built, Check, Measurement, Request
-from optroute.errors import MACHINE_ERRNOS, MachineFault, RouteFailed
+from optroute.errors import MACHINE_ERRNOS, InputError, MachineFault, RouteFailed
 from optroute.files import hash_files
 from optroute.objective import Objective
 from optroute.space import Key, Space
 from optroute.study.storage.builds import Build, BuildStore
+from optroute.study.watch import WatchedFiles
 from optroute.workers.device import Device, Job, Role
 
 _FULL_DISK_BYTES = 4 * 2**20
@@ -31,6 +32,14 @@ class Measured:
 
 
 @dataclass(frozen=True)
+class SearchTiming:
+    """Where a timing of the search may stop early. The fields are those of `Request`."""
+
+    give_up_above: float | None = None
+    shape_factors: Mapping[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
 class Evaluator:
     backend: Backend
     space: Space
@@ -38,6 +47,7 @@ class Evaluator:
     builds: BuildStore
     caches: Path | None
     device: Device
+    watched: Sequence[WatchedFiles] = ()
     timeout: float | None = None
     cancel: threading.Event | None = None
 
@@ -52,7 +62,7 @@ class Evaluator:
         artifact = folder / self.backend.artifact_name
         call = partial(self.backend.build, self.space.decode(key), artifact, self.caches if cached else None)
         try:
-            with _blaming_the_disk(folder):
+            with self._of_unchanged_files(), _blaming_the_disk(folder):
                 shares_worker = self.backend.keeps_builders and not fresh
                 job = Job(call, "build", self.timeout, writes=folder, shares_worker=shares_worker)
                 done = self.device.run(job, self.cancel)
@@ -64,15 +74,31 @@ class Evaluator:
         build = Build(key, folder.name, files, built.fingerprint, done.seconds, done.peak_memory, alone, built.details)
         return replace(build, cores=done.cores, in_used_worker=done.in_used_worker)
 
-    def measure(self, build: Build, check: Check = "none", give_up_above: float | None = None) -> Measured:
+    def measure(self, build: Build, check: Check = "none", search: SearchTiming | None = None) -> Measured:
         folder = self.builds.folder(build)
         artifact = folder / (self.backend.artifact_name or "")
         route = self.space.decode(build.key)
-        request = Request(route, artifact, check, self.objective.metrics, give_up_above, build.details)
+        request = Request(route, artifact, check, self.objective.metrics, None, build.details)
+        if search:
+            request = replace(request, in_search=True, **vars(search))
         job = Job(partial(self.backend.measure, request), "measure", self.timeout, reads=folder)
-        with _blaming_the_disk(folder) if build.name else nullcontext():
+        with self._of_unchanged_files(), _blaming_the_disk(folder) if build.name else nullcontext():
             done = self.device.run(job, self.cancel)
         return Measured(done.value, self.objective.costs(done.value.metrics), done.seconds, done.start_seconds)
+
+    @contextmanager
+    def _of_unchanged_files(self) -> Iterator[None]:
+        """Neither a result nor a failure counts if the user's files have changed by the job's end."""
+        try:
+            yield
+        except (RouteFailed, InputError):
+            self._check_files()
+            raise
+        self._check_files()
+
+    def _check_files(self) -> None:
+        for files in self.watched:
+            files.check()
 
 
 @contextmanager

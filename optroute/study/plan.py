@@ -12,6 +12,7 @@ from optroute.objective import Objective
 from optroute.record import Context
 from optroute.space import Route, Space
 from optroute.study.warm_start import WarmStart
+from optroute.study.watch import WatchedFiles
 from optroute.workers.device import Device
 
 if TYPE_CHECKING:
@@ -46,6 +47,8 @@ class Plan:
     cheap: Sequence[Route] = ()
     """Routes that take a fraction of the default's time to build. They come after `first`."""
     confirm: bool = True
+    min_gain: float | None = None
+    """The least gain worth leaving the default for, as a share. None for the usual one."""
     search: bool = True
     """False to confirm and deliver what the study has, whatever is left of its budget."""
     pick: int | None = None
@@ -53,6 +56,7 @@ class Plan:
     warm_start: WarmStart = field(default_factory=WarmStart)
     identity: dict[str, str] = field(default_factory=dict)
     """What must be the same for the study to be resumed, by names that a user can read."""
+    watched: Sequence[WatchedFiles] = ()
     settings: dict[str, Any] = field(default_factory=dict)
     context: Context = field(default_factory=Context)
     single_build: Sequence[str] = ()

@@ -7,21 +7,25 @@ import secrets
 import shutil
 from contextlib import closing, nullcontext, suppress
 from dataclasses import replace
+from functools import cached_property
 
 from optroute.errors import MACHINE_ERRNOS, DeviceLost, InputError, MachineFault
+from optroute.measure.paired_test import ALPHA
 from optroute.record import Record
 from optroute.samplers import make_sampler
 from optroute.study import advice, ranking
 from optroute.study.budget import Budget, DevicePool
-from optroute.study.confirm.confirmation import Confirmation
-from optroute.study.confirm.delivery import deliver
-from optroute.study.confirm.evidence import compose
+from optroute.study.confirm.confirmation import Confirmation, Terms
+from optroute.study.confirm.delivery import deliver, write_record
+from optroute.study.confirm.evidence import Evidence
 from optroute.study.confirm.finalists import FinalistQueue, goal_to_confirm, picked_trial
 from optroute.study.confirm.remeasure import Remeasurer
 from optroute.study.evaluator import Evaluator
 from optroute.study.events import Listener, Reporter, Status
-from optroute.study.pacing import Pacing
+from optroute.study.ledger import Ledger
+from optroute.study.pacing import OUT_OF_TIME, Pacing
 from optroute.study.plan import Plan
+from optroute.study.reserve import Reserve
 from optroute.study.result import Result
 from optroute.study.search.inline import search_inline
 from optroute.study.search.proposer import Proposer
@@ -73,94 +77,158 @@ class _Run:
         self._pool = DevicePool(plan.devices, self._budget, self._reporter)
         self._builds = BuildStore(folder.builds if folder and in_workers else None)
         caches = folder.caches if folder else None
-        self._evaluator = Evaluator(plan.backend, store.space, plan.objective, self._builds, caches, first)
+        self._evaluator = Evaluator(
+            plan.backend, store.space, plan.objective, self._builds, caches, first, plan.watched
+        )
+        on_gpu = first.pauses_builds
+        self._reserve = Reserve(store, self._budget, plan.limits, plan.min_gain, bool(older.incumbent), on_gpu)
         self._pacing = Pacing(
-            store, self._budget, plan.limits, plan.confirm, bool(older.incumbent), in_workers, first.pauses_builds
+            store, self._budget, plan.limits, self._reserve if plan.confirm else None, in_workers, on_gpu
         )
         guide = plan.backend.guide()
         self._proposer = Proposer(sampler, store, self._pacing, plan.first, plan.cheap, older.observations, guide)
+        self._ledger = Ledger(store, self._budget, spent)
+        self._evidence = Evidence(plan, store, self._pool, self._reporter)
+        self._confirmations = self._confirmation_calls = 0
+        self._confirmation_seconds = 0.0
+        self._wants_time = False
+        """Whether the search last ended for lack of time alone."""
 
     def result(self) -> Result:
         plan, store, folder = self._plan, self._store, self._folder
         path = folder.path if folder else None
         self._listener.follow(self._status, plan.objective)
-        has_work = plan.search and self._proposer.has_work((plan.limits.jobs or 1) * len(self._pool))
+        standing = self._settle_earlier_verdict() if plan.search else None
+        has_work = plan.search and self._has_work()
         if plan.search and not has_work and store.trials:
             why = f"{self._proposer.reason_to_stop()}.{advice.way_to_go_on(self._pacing)}"
             if record := self._standing_record():
-                self._listener.note(f"Nothing ran: {why}")
+                self._listener.note(f"Nothing ran, because {why}")
                 return Result.from_record(record, store.header, store.trials, path)
-            self._listener.note(f"No trial ran: {why}")
+            self._listener.note(f"No new trial ran, because {why}")
         with self._budget.reported_to(folder.write_spent) if folder else nullcontext():
+            self._ledger.charge("set-up")
             if has_work:
                 self._search()
             if not store.trials:
                 raise self._nothing_measured()
             if not plan.confirm:
                 return Result(self._proposer.recommended(), folder=path, trials=tuple(store.trials))
-            return Result.from_record(self._confirm_on_any_device(), store.header, store.trials, path)
+            record = self._conclude(standing if self._wants_time else None, has_work)
+            while self._wants_time and self._has_work():
+                self._listener.note(f"The search goes on in the {format_duration(self._budget.left())} that are left.")
+                self._search()
+                record = self._conclude(record, has_work)
+            return Result.from_record(record, store.header, store.trials, path)
 
-    def _search(self) -> None:
-        store, proposer, reporter = self._store, self._proposer, self._reporter
+    def _has_work(self) -> bool:
+        return self._proposer.has_work((self._plan.limits.jobs or 1) * len(self._pool))
+
+    @cached_property
+    def _scheduler(self) -> Scheduler:
         if len(self._pool) > 1:
             names = ", ".join(device.name for device in self._pool)
             self._listener.note(f"Holding {len(self._pool)} devices, each charged to the budget: {names}.")
+        return Scheduler(
+            self._evaluator, self._pool, self._proposer, self._pacing, self._store, self._reporter, self._ledger
+        )
+
+    def _search(self) -> None:
+        store, proposer, reporter = self._store, self._proposer, self._reporter
+        reporter.phase = "searching"
         if self._pacing.in_workers:
-            Scheduler(self._evaluator, self._pool, proposer, self._pacing, store, reporter).run()
+            self._scheduler.run()
         else:
             writer = TrialWriter(store, self._builds, self._budget, reporter)
-            search_inline(self._evaluator, proposer, writer, has_default=bool(store.trials))
+            search_inline(self._evaluator, proposer, writer, self._ledger, has_default=bool(store.trials))
+            self._ledger.save()
             advice.announce_end(self._pacing, 1, reporter, proposer.reason_to_stop())
+        self._wants_time = proposer.reason_to_stop() in (OUT_OF_TIME, None)
 
-    def _confirm_on_any_device(self) -> Record:
+    def _conclude(self, standing: Record | None, has_searched: bool) -> Record:
+        """Confirm and deliver, unless the `standing` verdict covers all that the search has found since."""
+        if standing and not self._reserve.is_needed():
+            return self._kept(standing)
         while True:
             try:
-                return self._confirm()
+                record = self._confirm(standing, has_searched)
             except DeviceLost as fault:
                 self._pool.lose(self._pool[0], fault)
+            else:
+                self._reserve.settle(len(self._store.trials), ranking.best(self._store.trials))
+                return record
 
-    def _confirm(self) -> Record:
+    def _confirm(self, standing: Record | None, has_searched: bool) -> Record:
         plan, store, folder, reporter = self._plan, self._store, self._folder, self._reporter
-        reporter.phase, search_seconds = "confirming", self._budget.spent()
-        self._listener.note("Confirming: the finalists and the default are timed afresh, in turn.")
+        reporter.phase, began = "confirming", self._budget.spent()
+        self._listener.note("Confirming: the best trials and the default are timed again, in turn.")
         picked = picked_trial(store.trials, plan.pick)
         recommended, goal = None if picked else self._proposer.recommended(), goal_to_confirm(store.trials, picked)
-        evaluator = replace(self._evaluator, device=self._pool[0], timeout=self._pacing.timeout())
-        for idle in self._pool[1:]:
-            replace(evaluator, device=idle).keep_ready("build", 0)
-        seconds = self._budget.left() if plan.search else math.inf
-        remeasurer = Remeasurer(evaluator, goal, seconds, self._pacing.timing_seconds(), store.trials[0].build_seconds)
+        remeasurer = self._remeasurer(goal)
+        # Each further confirmation has half the alpha, so that together they err no more often than ALPHA.
+        alpha, has_lead = ALPHA / 2**self._confirmations, bool(picked) or self._reserve.has_lead()
+        terms = Terms(plan.min_gain, alpha, self._wants_time, has_lead, self._reserve.rebuild_seconds)
         with remeasurer.opened():
             finalists = FinalistQueue(
                 store.trials, remeasurer, reporter, picked, recommended, plan.warm_start.incumbent
             )
-            outcome = Confirmation(store.trials, finalists, remeasurer, reporter, self._seed).run()
-            record = compose(plan, store, outcome, self._pool, search_seconds, self._seed, reporter.warnings)
-            if folder and (earlier := self._better_proven(folder, record)):
-                self._listener.warn("The result that was confirmed earlier stays in best/.")
-                return earlier
+            outcome = Confirmation(store.trials, finalists, remeasurer, reporter, self._seed, terms).run()
+            self._confirmations, self._confirmation_calls = self._confirmations + 1, remeasurer.calls
+            self._confirmation_seconds += self._budget.spent() - began
+            self._ledger.charge("confirming")
+            self._ledger.save()
+            if (earlier := standing or self._delivered) and outcome.yields_to(earlier, self._confirmations > 1):
+                if contender := None if outcome.complete else self._reserve.contender():
+                    earlier.confirmation.unconfirmed_trial = contender.number
+                self._listener.note("No better result was confirmed, so the earlier one stays in best/.")
+                return self._kept(earlier) if has_searched else earlier
+            if not outcome.complete:
+                reporter.warn("The time ran out before the confirmation ended. Run `optroute finish` to complete it.")
+            record = self._evidence.record_of(outcome, self._confirmation_seconds)
             if folder:
                 deliver(plan.backend, self._builds, outcome, record, folder.best)
         return record
 
+    def _remeasurer(self, goal: int) -> Remeasurer:
+        evaluator = replace(self._evaluator, device=self._pool[0], timeout=self._pacing.timeout())
+        if not self._wants_time:
+            self._pacing.idle_builders = 0
+        for device in self._pool:  # Builders that have built are kept for a search that may go on.
+            wanted = max(math.ceil(self._pacing.idle_builders / len(self._pool)), int(device is evaluator.device))
+            replace(evaluator, device=device).keep_ready("build", wanted)
+        seconds = self._budget.left() if self._plan.search else math.inf
+        timing, cold_build = self._pacing.timing_seconds(), self._store.trials[0].build_seconds
+        return Remeasurer(evaluator, goal, seconds, timing, cold_build, self._confirmation_calls)
+
+    def _kept(self, earlier: Record) -> Record:
+        record = self._evidence.brought_up_to_date(earlier, self._confirmation_seconds)
+        if self._folder:
+            write_record(record, self._folder.best)
+        return record
+
+    def _settle_earlier_verdict(self) -> Record | None:
+        """An earlier run's verdict, if it left nothing open. No time is then reserved to confirm it again."""
+        record, trials = self._delivered, self._store.trials
+        if not record or not record.winner or not record.is_settled or not 1 < record.study.trials <= len(trials):
+            return None
+        self._reserve.settle(record.study.trials, next((t for t in trials if t.number == record.winner.trial), None))
+        return record
+
     def _standing_record(self) -> Record | None:
         """The delivered record, unless another confirmation could add to it."""
-        record = self._intact_record(self._folder) if self._folder and self._plan.confirm else None
+        record = self._delivered
         if record and is_current(record, self._store.trials):
             return record if record.confirmation.complete or self._budget.left() <= 0 else None
         return None
 
-    def _better_proven(self, folder: StudyFolder, record: Record) -> Record | None:
-        """A confirmation that ran out of time must not take a delivered gain away."""
-        if record.confirmation.complete:
+    @cached_property
+    def _delivered(self) -> Record | None:
+        """What an earlier run left in best/, if it is intact."""
+        record = None
+        if (folder := self._folder) is None or not self._plan.confirm:
             return None
         with suppress(InputError):
-            if (earlier := self._intact_record(folder)) and earlier.verdict in ("faster", "default-failed"):
-                return earlier
-        return None
-
-    def _intact_record(self, folder: StudyFolder) -> Record | None:
-        record = folder.read_record()
+            record = folder.read_record()
         for artifact in record.artifacts() if record else ():
             if changed := artifact.first_changed(folder.best):
                 self._listener.warn(

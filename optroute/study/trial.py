@@ -33,6 +33,8 @@ class Trial:
     """The earlier trial that built the same thing, and whose result this one took."""
     cached: bool = False
     """Whether a timing cache may have shortened its build."""
+    in_used_worker: bool = False
+    """Whether its builder had built before."""
 
     @property
     def route(self) -> dict[str, Value]:

@@ -1,4 +1,3 @@
-import logging
 import re
 import time
 from contextlib import closing
@@ -44,17 +43,6 @@ def test_a_study_ends_in_its_time_though_builds_hang(tmp_path, limit):
     assert re.search(rf"--{limit} \d+m", warning)
 
 
-def test_no_build_starts_that_cannot_finish_and_a_budget_that_would_do_is_named(tmp_path, caplog):
-    caplog.set_level(logging.INFO, "optroute")
-    package.tune(shell_study(tmp_path, "sleep 8"), tmp_path / "s", budget="16s")
-    assert builds(tmp_path) == ["9"]
-    assert "Expected to finish at" in caplog.text
-    assert int(re.search(r"too small.* --budget (\d+)m", caplog.text)[1]) >= 1
-    package.resume(tmp_path / "s")
-    assert re.search(r"Nothing ran.* --budget \d+m", caplog.text)
-    assert builds(tmp_path) == ["9"]
-
-
 def tune_with_cheap_routes(file, costs, **given):
     settings, folder = tune.settings_for(file, given), StudyFolder(file.parent / "s")
     with folder.locked(), set_up(settings, Listener()) as setup:
@@ -71,16 +59,6 @@ def test_a_cheap_route_starts_where_no_other_fits(tmp_path, monkeypatch):
 def test_cheap_routes_follow_the_users_and_precede_the_defaults_second_build(tmp_path):
     tune_with_cheap_routes(shell_study(tmp_path), [3, 4], trials=4, first="cost=1", jobs=1)
     assert builds(tmp_path)[:5] == ["9", "1", "3", "4", "9"]
-
-
-@pytest.mark.parametrize(("cost", "tried"), [(10, [9, 10, 1]), (8, [9, 8])])
-def test_a_build_under_way_gets_the_reserve_unless_there_is_a_gain_to_confirm(tmp_path, monkeypatch, cost, tried):
-    """The search's time ends just as the last build begins."""
-    monkeypatch.setattr(Pacing, "reserve", lambda pacing: 3600.0 * ("1" in builds(tmp_path)))
-    file = shell_study(tmp_path, "[ $cost = 1 ] && sleep 2", costs=[9, cost, 1])
-    result = package.tune(file, tmp_path / "s", budget="1h", first=f"cost={cost}", jobs=1)
-    assert [trial.value for trial in result.trials] == tried
-    assert result.verdict == "faster"
 
 
 @pytest.mark.parametrize("limit", ["budget", "deadline"])

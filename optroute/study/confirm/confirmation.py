@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
@@ -10,11 +10,17 @@ from itertools import islice
 import numpy as np
 
 from optroute.errors import MachineFault
-from optroute.measure.paired_test import OutOfTime, PairedTest, sequential_paired_test, successive_halving
+from optroute.measure.paired_test import (
+    USUAL_MIN_GAIN,
+    OutOfTime,
+    PairedTest,
+    sequential_paired_test,
+    successive_halving,
+)
 from optroute.measure.stats import NO_SPEEDUP, Speedup
-from optroute.record import GroupGain, RouteGain, Verdict
+from optroute.record import GroupGain, Record, RouteGain, Verdict
 from optroute.study import ranking
-from optroute.study.confirm.finalists import FinalistQueue, Rejection, shortest_as_fast
+from optroute.study.confirm.finalists import FinalistQueue, Rejection, is_plainly_ahead, shortest_as_fast
 from optroute.study.confirm.remeasure import Candidate, CandidateFailed, Remeasurer
 from optroute.study.events import Reporter
 from optroute.study.trial import Trial
@@ -26,6 +32,20 @@ _FEWEST_FINALISTS, _MOST_FINALISTS, _TRIALS_A_FINALIST = 3, 20, 6
 _SELECTION_SHARE = 0.65
 _FAIR_ROUNDS = 6
 _TIMINGS_WITHOUT_TEST = 3
+_CHEAP_BUILD_TIMINGS = 4
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What a confirmation is held to, and what the search has found out for it."""
+
+    min_gain: float | None
+    alpha: float
+    is_hurried: bool
+    """Whether the time that it leaves goes back to the search."""
+    has_lead: bool
+    """Whether any trial led the default by enough to matter. If none did, there is no test to run out of time for."""
+    rebuild_seconds: Callable[[Trial], float]
 
 
 @dataclass
@@ -44,13 +64,36 @@ class Outcome:
     goal: int = 0
     complete: bool = True
 
+    @property
+    def is_credited(self) -> bool:
+        return self.second_build is not None and self.second_build.low > 1
+
+    def yields_to(self, earlier: Record, of_this_run: bool) -> bool:
+        """One that ran out of time takes no verdict away, and one made in left-over time only improves on a gain."""
+        if not self.complete:
+            return earlier.confirmation.complete if earlier.verdict == "no-gain" else earlier.winner is not None
+        if not of_this_run or earlier.verdict != "faster" or earlier.speedup is None:
+            return False
+        if self.verdict != "faster" or self.speedup is None:
+            return True
+        if earlier.route_credited and not self.is_credited:
+            return self.speedup.low <= earlier.speedup.high
+        return self.speedup.estimate <= earlier.speedup.estimate
+
 
 class Confirmation:
     """Time goes first to the paired test, then to a second build, and only then to choosing more surely."""
 
     def __init__(
-        self, trials: Sequence[Trial], queue: FinalistQueue, remeasurer: Remeasurer, reporter: Reporter, seed: int
+        self,
+        trials: Sequence[Trial],
+        queue: FinalistQueue,
+        remeasurer: Remeasurer,
+        reporter: Reporter,
+        seed: int,
+        terms: Terms,
     ) -> None:
+        self._terms = terms
         self._trials, self._queue, self._remeasurer, self._reporter = trials, queue, remeasurer, reporter
         self._space, self._goal = trials[0].space, remeasurer.goal
         self._has_builds = remeasurer.builds.holds_files
@@ -71,10 +114,10 @@ class Confirmation:
             before, after = outcome.default.costs[-1], outcome.winner.costs[-1]
             if before * after <= 0:
                 self._reporter.warn(
-                    f"The cost fell from {before:g} to {after:g}, so the speed-up is no ratio. Go by the difference."
+                    f"The objective went from {before:g} to {after:g}, and a ratio of those means little. "
+                    "Judge the gain by their difference."
                 )
-        if not outcome.complete:
-            self._reporter.warn("The time ran out before the confirmation ended. `optroute finish` completes it.")
+        outcome.complete |= bool(self._defaults) and not self._terms.has_lead
         for measurement in outcome.winner.evidence[-1:] if outcome.winner else ():
             for warning in measurement.details.get("warnings", ()):
                 self._reporter.warn(warning)
@@ -107,9 +150,7 @@ class Confirmation:
         rebuild, wanted = self._seconds_to_rebuild(finalists[0]), _FINALISTS_OF_FUNCTION
         if self._has_builds:  # The more trials, the more of them lead by luck.
             wanted = int(np.clip(len(self._trials) / _TRIALS_A_FINALIST, _FEWEST_FINALISTS, _MOST_FINALISTS))
-        while len(finalists) < min(wanted, self._remeasurer.spare_timings(rebuild) / 2) and (
-            entry := next(queue, None)
-        ):
+        while len(finalists) < min(wanted, self._finalists_in_time(rebuild)) and (entry := next(queue, None)):
             finalists.append(entry)
         return finalists
 
@@ -139,46 +180,80 @@ class Confirmation:
         return outcome
 
     def _judge(self, default: Candidate, challenger: Candidate) -> Outcome:
-        challenger, other_build = self._built_twice(challenger)
-        without = self._without_each_group(challenger, default)
+        is_promising, other_build = self._is_worth_building_for(challenger), None
+        if is_promising:
+            challenger, other_build = self._built_twice(challenger)
+        without = self._without_each_group(challenger, default) if is_promising else {}
         arms = list(dict.fromkeys([default, challenger, *([other_build] if other_build else []), *without.values()]))
-        test = sequential_paired_test(arms, self._remeasurer, self._most_rounds, self._repeats_exactly)
+        test = self._paired_test(arms, self._terms.min_gain)
         if not test.rounds:
             raise OutOfTime
         default.judged_by(test.rounds)
         challenger.judged_by(test.rounds)
         if not test.is_won:
-            complete = test.rounds >= (2 if self._repeats_exactly else _FAIR_ROUNDS)
+            complete = test.ended_early or test.rounds >= _FAIR_ROUNDS
             return Outcome("no-gain", default, default, NO_SPEEDUP, challenger, test, complete=complete)
-        timed = {arm: place for place, arm in enumerate(arms) if len(test.costs[place]) > 1}
-        second_build = test.speedup(timed[other_build]) if other_build in timed else None
+        timed = {arm: place for place, arm in enumerate(arms) if len(test.costs[place]) > 1 or place < 2}
         gains = {}
-        for group, arm in without.items():
-            if arm in timed:
-                rest = RouteGain(changes=self._space.changes(arm.build.key), speedup=test.speedup(timed[arm]))
-                gains[group] = GroupGain(speedup=test.speedup(over=timed[arm]), without=rest)
+        for group in self._groups_of(challenger):
+            arm = without[group] if without.get(group) in timed else default
+            rest = RouteGain(changes=self._space.changes(arm.build.key), speedup=test.speedup(timed[arm]))
+            gains[group] = GroupGain(speedup=test.speedup(over=timed[arm]), without=rest)
+        second_build = test.speedup(timed[other_build]) if other_build in timed else None
+        other_build = other_build if is_promising else self._rebuilt(challenger)
+        if other_build and (second_build is None or (second_build.low <= 1 and test.rounds < _FAIR_ROUNDS)):
+            again = test if other_build is challenger else self._paired_test([default, other_build], 0.0)
+            second_build = again.speedup() if again.rounds > 1 else second_build
         return Outcome("faster", challenger, default, test.speedup(), challenger, test, second_build, gains)
+
+    def _paired_test(self, arms: list[Candidate], min_gain: float | None) -> PairedTest:
+        terms = self._terms
+        return sequential_paired_test(
+            arms,
+            self._remeasurer,
+            self._most_rounds,
+            self._repeats_exactly,
+            min_gain=min_gain,
+            alpha=terms.alpha,
+            is_hurried=terms.is_hurried,
+        )
+
+    def _is_worth_building_for(self, challenger: Candidate) -> bool:
+        """Where the search wants the time, a costly build waits for the test unless fresh timings show a gain."""
+        is_cheap = self._remeasurer.timings_for(self._build_seconds(challenger)) < _CHEAP_BUILD_TIMINGS
+        if not self._terms.is_hurried or is_cheap or self._repeats_exactly:
+            return True
+        # Neighbours make a build's result slower, so like is compared with like.
+        default = min(self._defaults, key=lambda each: each.build.alone != challenger.build.alone)
+        return is_plainly_ahead(challenger, default, max(USUAL_MIN_GAIN, self._terms.min_gain or 0.0))
 
     def _built_twice(self, challenger: Candidate) -> tuple[Candidate, Candidate | None]:
         """The faster of its build and a new one made alone, and then the other. An older result keeps its place."""
-        other_build = None
-        if self._has_builds:
-            with suppress(OutOfTime):
-                other_build = self._queue.enter(
-                    challenger.build.key, challenger.trial, challenger.build.seconds, rebuild=True
-                )
-        if not self._has_builds or (other_build and other_build.build.files == challenger.build.files):
-            return challenger, challenger
-        if other_build and challenger is not self._incumbent and self._select([other_build, challenger]) is other_build:
-            return other_build, challenger
-        return challenger, other_build
+        other = self._rebuilt(challenger)
+        may_replace = other not in (None, challenger) and challenger is not self._incumbent
+        if other and may_replace and self._select([other, challenger]) is other:
+            return other, challenger
+        return challenger, other
+
+    def _rebuilt(self, challenger: Candidate) -> Candidate | None:
+        """Its route, built alone in a fresh process. That is the challenger itself if the files are the same."""
+        if not self._has_builds:
+            return challenger
+        other = None
+        with suppress(OutOfTime):
+            seconds = self._build_seconds(challenger)
+            other = self._queue.enter(challenger.build.key, challenger.trial, seconds, rebuild=True)
+        return challenger if other and other.build.files == challenger.build.files else other
+
+    def _groups_of(self, challenger: Candidate) -> list[str]:
+        return sorted({self._space[name].group for name in self._space.changes(challenger.build.key)} - {""})
 
     def _without_each_group(self, challenger: Candidate, default: Candidate) -> dict[str, Candidate]:
         """The challenger's route with a group of knobs undone, or else the best trial that left the group alone."""
         space = self._space
         changes = space.changes(challenger.build.key)
         found = {}
-        for group in sorted({space[name].group for name in changes} - {""}):
+        for group in self._groups_of(challenger):
             key = space.encode({name: value for name, value in changes.items() if space[name].group != group})
             candidate = None
             with suppress(OutOfTime):
@@ -191,7 +266,16 @@ class Confirmation:
         return found
 
     def _seconds_to_rebuild(self, candidate: Candidate) -> float:
-        return candidate.build.seconds if self._remeasurer.can_build(candidate.build.seconds) else 0.0
+        seconds = self._build_seconds(candidate)
+        return seconds if self._remeasurer.can_build(seconds) else 0.0
+
+    def _build_seconds(self, candidate: Candidate) -> float:
+        return self._terms.rebuild_seconds(candidate.trial) if candidate.trial else candidate.build.seconds
+
+    def _finalists_in_time(self, rebuild_seconds: float) -> float:
+        """A few finalists come before the later rounds of the test."""
+        spare = self._remeasurer.spare_timings(rebuild_seconds)
+        return max(spare / 2, min(_FEWEST_FINALISTS, spare + _FAIR_ROUNDS))
 
     def _select(self, candidates: list[Candidate], seconds_set_aside: float = 0.0) -> Candidate:
         timings = 0 if self._repeats_exactly else _SELECTION_SHARE * self._remeasurer.spare_timings(seconds_set_aside)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from optroute.backends.base import Backend
 from optroute.errors import MachineFault
-from optroute.files import first_changed, flush, replace_folder, to_json
+from optroute.files import first_changed, flush, replace_folder, to_json, write_atomically
 from optroute.record import DEFAULT_FOLDER, RECORD, Deployment, Record
 from optroute.study.confirm.confirmation import Outcome
 from optroute.study.storage.builds import Build, BuildStore
@@ -23,10 +23,14 @@ def deliver(backend: Backend, builds: BuildStore, outcome: Outcome, record: Reco
         record.deploy = Deployment(**backend.deliver(record.winner.route, outcome.winner.build.details, fresh))
     if outcome.default and outcome.default is not outcome.winner:
         _copy(builds, outcome.default.build, fresh / DEFAULT_FOLDER)
-    (fresh / RECORD).write_text(to_json(record.to_json(), indent=2) + "\n", encoding="utf-8")
+    write_record(record, fresh)
     for entry in (*fresh.rglob("*"), fresh):
         flush(entry)
     replace_folder(fresh, best)
+
+
+def write_record(record: Record, best: Path) -> None:
+    write_atomically(best / RECORD, f"{to_json(record.to_json(), indent=2)}\n".encode())
 
 
 def _copy(builds: BuildStore, build: Build, folder: Path) -> None:

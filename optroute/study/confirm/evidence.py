@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import statistics
 from collections.abc import Sequence
+from dataclasses import dataclass
 from datetime import datetime, timezone
 from typing import Any
 
@@ -15,60 +16,84 @@ from optroute.study.budget import DevicePool
 from optroute.study.confirm.confirmation import Outcome
 from optroute.study.confirm.finalists import Rejection
 from optroute.study.confirm.remeasure import Candidate
+from optroute.study.events import Reporter
+from optroute.study.ledger import seconds_by_use
 from optroute.study.observations import importance_of
 from optroute.study.plan import Plan
 from optroute.study.storage.store import Store
 from optroute.study.trial import Trial, count_failures
 
 
-def compose(
-    plan: Plan, store: Store, outcome: Outcome, pool: DevicePool, search_seconds: float, seed: int, warnings: list[str]
-) -> record.Record:
-    trials, goals, winner = store.trials, plan.objective.goals, _measured(plan, outcome.winner, "")
-    is_default = outcome.default is outcome.winner
-    default = winner if is_default else _measured(plan, outcome.default, f"{record.DEFAULT_FOLDER}/")
-    # It takes about a second, which a function's caller pays only on asking for `Result.importance`.
-    importance = importance_of(trials, outcome.goal).to_json() if plan.backend.artifact_name else None
-    pins = [f"--pin={name}={value}" for name, value in winner.changes.items()] if winner else []
-    spent = pool.budget.spent()
-    return record.Record(
-        format=record.FORMAT,
-        verdict=outcome.verdict,
-        speedup=outcome.speedup,
-        route=winner.route if winner else None,
-        artifact=winner.artifact if winner else None,
-        route_credited=outcome.second_build is not None and outcome.second_build.low > 1,
-        rebuild=[*plan.single_build, *pins] if winner and plan.single_build else None,
-        backend=plan.backend.name,
-        objective=record.ObjectiveInfo(**plan.objective.to_json(), confirmed=goals[outcome.goal].name or None),
-        winner=winner,
-        default=default,
-        default_failure=None if default else _default_failure(trials[0], outcome.rejected),
-        confirmation=_confirmation(plan, outcome),
-        gains=outcome.gains,
-        front=[
-            record.FrontPoint(trial=trial.number, values=list(trial.values), changes=trial.changes)
-            for trial in (ranking.front(trials) if len(goals) > 1 else [])
-        ],
-        importance=importance,
-        study=record.StudyInfo(
-            sampler=store.state["sampler"],
-            seed=seed,
-            trials=len(trials),
-            failures=count_failures(trials),
-            devices=[device.name for device in pool],
-            budget_seconds=pool.budget.total,
-            spent_seconds=spent,
-            search_seconds=search_seconds,
-            confirmation_seconds=spent - search_seconds,
-            inferences_to_pay_back=_pay_back(spent, winner, default) if plan.backend.latency_in_ms else None,
-            identity=store.header.identity,
-        ),
-        **plan.context.to_json(),
-        warnings=warnings,
-        optroute=optroute.__version__,
-        written=datetime.now(timezone.utc).isoformat(timespec="seconds"),
-    )
+@dataclass(frozen=True)
+class Evidence:
+    """Writes down what one run of a study knows."""
+
+    plan: Plan
+    store: Store
+    pool: DevicePool
+    reporter: Reporter
+
+    def record_of(self, outcome: Outcome, confirmation_seconds: float) -> record.Record:
+        plan, winner = self.plan, _measured(self.plan, outcome.winner, "")
+        is_default = outcome.default is outcome.winner
+        default = winner if is_default else _measured(plan, outcome.default, f"{record.DEFAULT_FOLDER}/")
+        pins = [f"--pin={name}={value}" for name, value in winner.changes.items()] if winner else []
+        confirmed = plan.objective.goals[outcome.goal].name or None
+        return record.Record(
+            format=record.FORMAT,
+            verdict=outcome.verdict,
+            speedup=outcome.speedup,
+            route=winner.route if winner else None,
+            artifact=winner.artifact if winner else None,
+            route_credited=outcome.is_credited,
+            rebuild=[*plan.single_build, *pins] if winner and plan.single_build else None,
+            backend=plan.backend.name,
+            objective=record.ObjectiveInfo(**plan.objective.to_json(), confirmed=confirmed),
+            winner=winner,
+            default=default,
+            default_failure=None if default else _default_failure(self.store.trials[0], outcome.rejected),
+            confirmation=_confirmation(plan, outcome),
+            gains=outcome.gains,
+            **self._of_the_search(outcome.goal, winner, default, confirmation_seconds),
+            **plan.context.to_json(),
+            warnings=self.reporter.warnings,
+            optroute=optroute.__version__,
+        )
+
+    def brought_up_to_date(self, earlier: record.Record, confirmation_seconds: float) -> record.Record:
+        """The same verdict, for a study that has searched on since."""
+        goal = earlier.confirmed_goal(self.plan.objective)
+        update = self._of_the_search(goal, earlier.winner, earlier.default, confirmation_seconds)
+        warnings = list(dict.fromkeys([*earlier.warnings, *self.reporter.warnings]))
+        return earlier.model_copy(update={**update, "warnings": warnings})
+
+    def _of_the_search(
+        self, goal: int, winner: record.MeasuredRoute | None, default: record.MeasuredRoute | None, confirming: float
+    ) -> dict[str, Any]:
+        plan, store, trials = self.plan, self.store, self.store.trials
+        # It takes about a second, which a function's caller pays only on asking for `Result.importance`.
+        importance = importance_of(trials, goal).to_json() if plan.backend.artifact_name else None
+        spent = self.pool.budget.spent()
+        front = ranking.front(trials) if len(plan.objective.goals) > 1 else []
+        return {
+            "front": [record.FrontPoint(trial=t.number, values=list(t.values), changes=t.changes) for t in front],
+            "importance": importance,
+            "study": record.StudyInfo(
+                sampler=store.state["sampler"],
+                seed=store.state["seed"],
+                trials=len(trials),
+                failures=count_failures(trials),
+                devices=[device.name for device in self.pool],
+                budget_seconds=self.pool.budget.total,
+                spent_seconds=spent,
+                search_seconds=spent - confirming,
+                confirmation_seconds=confirming,
+                inferences_to_pay_back=_pay_back(spent, winner, default) if plan.backend.latency_in_ms else None,
+                identity=store.header.identity,
+                seconds_by_use=seconds_by_use(store.state, trials, spent),
+            ),
+            "written": datetime.now(timezone.utc).isoformat(timespec="seconds"),
+        }
 
 
 def _measured(plan: Plan, candidate: Candidate | None, prefix: str) -> record.MeasuredRoute | None:
@@ -138,6 +163,7 @@ def _confirmation(plan: Plan, outcome: Outcome) -> record.ConfirmationInfo:
         second_build=outcome.second_build,
         kept_older_result=outcome.kept_incumbent,
         rejected=list(map(_failure, outcome.rejected)),
+        min_gain=test.margin if test else None,
     )
 
 

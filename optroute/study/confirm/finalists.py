@@ -102,7 +102,10 @@ class FinalistQueue:
     def defaults(self) -> list[Candidate]:
         if (default := self._default).failure:
             return []
-        admitted = [self.admit(build, default) for build in self._builds.of(default.key)]
+        admitted: list[Candidate | None] = []
+        for build in self._builds.of(default.key):
+            if not any(admitted) or self._remeasurer.timings_left() >= 1:
+                admitted.append(self.admit(build, default))
         return [candidate for candidate in admitted or [self._built(default.key, default)] if candidate]
 
     def incumbent(self) -> Candidate | None:
@@ -158,6 +161,15 @@ def shortest_as_fast(fastest: Candidate, finalists: Sequence[Candidate], space: 
         return statistics.fmean(losses) + 2 * noise * math.sqrt(2 / len(losses)) < NEGLIGIBLE
 
     return min([fastest, *filter(is_as_fast, finalists)], key=lambda finalist: len(space.changes(finalist.build.key)))
+
+
+def is_plainly_ahead(finalist: Candidate, default: Candidate, margin: float) -> bool:
+    """By their timings so far and the search's. That proves nothing, since those timings chose the finalist."""
+    before, after = ([*each.costs, *(each.trial.costs[:1] if each.trial else ())] for each in (default, finalist))
+    scatter = [log_gain(cost, statistics.median(own)) for own in (before, after) for cost in own]
+    noise = math.sqrt(sum(each**2 for each in scatter) / max(1, len(scatter) - 2))
+    doubt = 2 * noise * math.sqrt(1 / len(before) + 1 / len(after))
+    return log_gain(statistics.median(before), statistics.median(after)) - doubt >= math.log1p(margin)
 
 
 def _despite_drift(trials: Sequence[Trial]) -> list[Trial]:

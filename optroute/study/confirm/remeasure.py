@@ -12,19 +12,20 @@ from typing import Any, TypeVar
 
 from optroute.backends.base import Check, Measurement
 from optroute.errors import Cancelled, RouteFailed
-from optroute.measure.paired_test import FIRST_LOOK, OutOfTime
+from optroute.measure.paired_test import FIRST_LOOK, QUICK_LOOK, OutOfTime
 from optroute.space import Key
 from optroute.study.evaluator import Evaluator, Measured
+from optroute.study.reserve import BUILD_MARGIN, LUCKY_BUILD
 from optroute.study.storage.builds import Build
 from optroute.study.trial import Trial
 
 MOST_FUNCTION_CALLS = 200
 _OVERRUN_SECONDS = 2.0
 _SPARES = 4
-_BUILD_MARGIN = 1.1
 _FINAL_CHECK_TIMEOUTS = 5
 _TEST_TIMINGS = 2 * FIRST_LOOK
-_SECOND_BUILD_TIMINGS = 7
+_LEAST_TEST_TIMINGS = 2 * QUICK_LOOK
+_SECOND_BUILD_TIMINGS = 1 + QUICK_LOOK
 _Result = TypeVar("_Result")
 
 
@@ -56,14 +57,23 @@ class CandidateFailed(Exception):
 
 class Remeasurer:
     def __init__(
-        self, evaluator: Evaluator, goal: int, seconds: float, timing_seconds: float, cold_build_seconds: float
+        self,
+        evaluator: Evaluator,
+        goal: int,
+        seconds: float,
+        timing_seconds: float,
+        cold_build_seconds: float,
+        calls: int = 0,
     ) -> None:
-        """It has `seconds` in all. The other two are what a timing and a build with no cache have taken so far."""
+        """It has `seconds` in all. The next two are what a timing and a build with no cache have taken so far.
+
+        `calls` counts the timings of the run's earlier confirmations.
+        """
         self._cancel = threading.Event()
         self._evaluator = replace(evaluator, cancel=self._cancel)
         self.goal, self.builds, self.objective = goal, evaluator.builds, evaluator.objective
         self._seconds, self._cold_build_seconds = [timing_seconds], cold_build_seconds
-        self._calls = 0
+        self.calls = calls
         self._made: list[Build] = []
         self._end = time.monotonic() + seconds
 
@@ -72,7 +82,6 @@ class Remeasurer:
         """Afterwards, the builds made here are gone unless the caller has kept them."""
         alarm = start_alarm(self._seconds_left() + _OVERRUN_SECONDS, self._cancel)
         try:
-            self._evaluator.keep_ready("build", 1)
             self._evaluator.keep_ready("measure", min(_SPARES, self._evaluator.device.capacity(0)))
             yield
         finally:
@@ -83,24 +92,27 @@ class Remeasurer:
 
     def timings_left(self) -> float:
         by_time = self._seconds_left() / max(self._timing_seconds(), 1e-9)
-        return by_time if self.builds.holds_files else min(by_time, MOST_FUNCTION_CALLS - self._calls)
+        return by_time if self.builds.holds_files else min(by_time, MOST_FUNCTION_CALLS - self.calls)
 
     def spare_timings(self, build_seconds: float = 0.0) -> float:
         """Those that the paired test with the default does not need, nor a build of that length and its own timings."""
-        # A trial's build may have had a cache. The default's had none, nor has one made here.
-        cold = max(build_seconds, self._cold_build_seconds)
-        for_build = _BUILD_MARGIN * cold / max(self._timing_seconds(), 1e-9) + _SECOND_BUILD_TIMINGS
-        return self.timings_left() - _TEST_TIMINGS - (for_build if build_seconds else 0)
+        for_build = BUILD_MARGIN * self.timings_for(build_seconds) + _SECOND_BUILD_TIMINGS if build_seconds else 0
+        return self.timings_left() - _TEST_TIMINGS - for_build
+
+    def timings_for(self, build_seconds: float) -> float:
+        """A build here, counted in timings. A trial's may have had a cache. The default's had none, nor has this."""
+        return max(build_seconds, self._cold_build_seconds) / max(self._timing_seconds(), 1e-9)
 
     def can_build(self, seconds: float) -> bool:
-        return not self.builds.holds_files or self.spare_timings(seconds) > 0
+        needed = LUCKY_BUILD * self.timings_for(seconds) + _LEAST_TEST_TIMINGS + 1
+        return not self.builds.holds_files or self.timings_left() > needed
 
     def build(self, key: Key) -> Build:
         """A build that runs late is given up while there is still time for the paired test."""
         if not self.builds.holds_files:
             return Build(key)
         late = threading.Event()
-        alarm = start_alarm(self._seconds_left() - 1.25 * _TEST_TIMINGS * self._timing_seconds(), late)
+        alarm = start_alarm(self._seconds_left() - (_LEAST_TEST_TIMINGS + 1) * self._timing_seconds(), late)
         try:
             return self.adopt(self._in_time(lambda: replace(self._evaluator, cancel=late).build(key, alone=True)))
         finally:
@@ -125,10 +137,12 @@ class Remeasurer:
             raise CandidateFailed(arm, failure) from failure
 
     def _measure(self, candidate: Candidate, check: Check) -> Measured:
-        if self.timings_left() < (0 if self.builds.holds_files else 1):
+        fits = self.timings_left() >= 1 or (self.builds.holds_files and self._fits_the_grace())
+        # The default's check is tried in any case, since nothing can be delivered without it.
+        if not fits and (self.calls or self._cancel.is_set()):
             raise OutOfTime
         started = time.monotonic()
-        self._calls += 1
+        self.calls += 1
         evaluator = self._evaluator
         if check == "final" and evaluator.timeout:  # It runs more samples than any trial did, and the largest shapes.
             evaluator = replace(evaluator, timeout=_FINAL_CHECK_TIMEOUTS * evaluator.timeout)
@@ -137,6 +151,9 @@ class Remeasurer:
         candidate.measurements.append(measured.measurement)
         candidate.costs.append(measured.costs[self.goal])
         return measured
+
+    def _fits_the_grace(self) -> bool:
+        return self._seconds_left() >= max(0.0, self._timing_seconds() - _OVERRUN_SECONDS)
 
     def _timing_seconds(self) -> float:
         recent = statistics.median(self._seconds[-7:])

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import threading
 import time
-from collections import deque
+from collections import defaultdict, deque
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import replace
 from weakref import WeakSet
@@ -14,8 +14,9 @@ from optroute.errors import Cancelled, MachineFault
 from optroute.space import Key
 from optroute.study import advice, ranking
 from optroute.study.budget import DevicePool
-from optroute.study.evaluator import Evaluator
+from optroute.study.evaluator import Evaluator, Measured, SearchTiming
 from optroute.study.events import Reporter
+from optroute.study.ledger import Ledger
 from optroute.study.pacing import Pacing
 from optroute.study.search.device_state import DeviceState
 from optroute.study.search.faults import FaultPolicy
@@ -42,6 +43,7 @@ class Scheduler:
         pacing: Pacing,
         store: Store,
         reporter: Reporter,
+        ledger: Ledger,
     ) -> None:
         self._evaluator, self._pool, self._proposer = evaluator, pool, proposer
         self._pacing, self._store, self._reporter = pacing, store, reporter
@@ -55,14 +57,18 @@ class Scheduler:
         self._to_cancel: WeakSet[TaskRun] = WeakSet()
         """Those that are running, even one that a signal kept from being entered there."""
         self._is_open = False
+        self._ledger = ledger
+        self._shape_factors: dict[str, float] = {}
 
     def run(self) -> None:
+        """It may be called again, to search on in time that the confirmation has left."""
         if (default := self._store.default) is None:
             self._queue.append(Task(self._default_key, alone=True))
         elif not default.failure and not self._builds.of(default.key):
             self._queue.append(Task(default.key, "baseline", alone=True))
         for state in self._states():
-            if state.device.pauses_builds:  # Such workers take long to start, and do so during the default's build.
+            # A GPU's workers take long to start, and do so during the default's build.
+            if self._is_open or state.device.pauses_builds:
                 self._keep_spares(state)
         with ThreadPoolExecutor(_MOST_THREADS) as threads:
             try:
@@ -75,6 +81,7 @@ class Scheduler:
                 self._store_finished_runs()
         # Not after an interrupt, which may have left a stored trial out of those in memory.
         self._builds.prune(self._store.trials)
+        self._ledger.save()
         advice.announce_end(self._pacing, self._concurrency(), self._reporter, self._reason_to_stop())
 
     def _step(self, threads: ThreadPoolExecutor) -> bool:
@@ -92,7 +99,9 @@ class Scheduler:
             if self._reason_to_stop() and not (self._queue and self._fits(self._queue[0])):
                 return False
             time.sleep(_TICK_SECONDS)
-        for future in wait(self._running, _TICK_SECONDS, FIRST_COMPLETED).done:
+        ended = wait(self._running, _TICK_SECONDS, FIRST_COMPLETED).done
+        self._charge()
+        for future in ended:
             self._settle(future)
         return True
 
@@ -134,9 +143,13 @@ class Scheduler:
         return None if key is None else Task(key)
 
     def _start(self, task: Task, state: DeviceState, threads: ThreadPoolExecutor) -> None:
+        self._charge()
         timeout = self._pacing.timeout()
         evaluator = replace(self._evaluator, device=state.device, timeout=timeout, cancel=threading.Event())
-        run = TaskRun(task, state, evaluator, self._writer.claims, self._baseline(), self._clearly_slow(state))
+        timing = SearchTiming(self._clearly_slow(state), self._shape_factors)
+        run = TaskRun(task, state, evaluator, self._writer.claims, self._baseline(), timing, self._count_idle_builder)
+        if run.shares_builder and self._pacing.idle_builders:
+            self._pacing.idle_builders -= 1
         self._to_cancel.add(run)
         run.builds_finished_before, run.concurrency = state.finished_builds, state.concurrency.now
         building = [r for r in (*self._running.values(), run) if r.state is state and r.task.purpose != "retime"]
@@ -145,6 +158,26 @@ class Scheduler:
         for other in self._on_host_of(state):
             other.shared_host = run.shared_host = True
         self._running[threads.submit(run.execute)] = run
+
+    def _count_idle_builder(self) -> None:
+        self._pacing.idle_builders += 1
+
+    def _charge(self) -> None:
+        """Work that runs side by side on a device shares its time. Where timings wait for builds, those take it."""
+        weights: dict[str, float] = defaultdict(float)
+        measuring = {}
+        for state in self._states():
+            here = [run for run in self._running.values() if run.state is state]
+            if not state.device.pauses_builds:
+                here = [run for run in here if run.is_building] or here
+            weights["idle"] += 0 if here else 1 / len(self._pool)
+            for run in here:
+                weight = 1 / len(here) / len(self._pool)
+                weights["building" if run.is_building else "timing"] += weight
+                measuring[run] = 0 if run.is_building else weight
+        seconds = self._ledger.charge_by_weight(weights)
+        for run, weight in measuring.items():
+            run.measuring_share += weight * seconds
 
     def _cancel_overdue(self) -> None:
         """Start again what began before any route had set the timeout, and has outlasted it since."""
@@ -155,6 +188,7 @@ class Scheduler:
 
     def _settle(self, future: Future[None]) -> None:
         run = self._running.pop(future)
+        self._ledger.move_to_checking(run.checking_share)
         try:
             future.result()
         except Cancelled:
@@ -169,6 +203,8 @@ class Scheduler:
         self._proposer.is_exhausted = False  # A sweep may have more to propose, now that it knows more.
 
     def _accept(self, run: TaskRun) -> None:
+        if run.task.key == self._default_key and run.measured:
+            self._learn_from_default(run.measured)
         if run.task.purpose == "trial":
             self._accept_trial(run)
         elif run.task.purpose == "retime":
@@ -178,6 +214,14 @@ class Scheduler:
         else:
             self._accept_default_build(run)
         run.state.finished_builds += run.build is not None
+
+    def _learn_from_default(self, measured: Measured) -> None:
+        shapes = measured.measurement.details.get("shapes", ())
+        if mix := sum(shape["weight"] * shape["latency"] for shape in shapes):
+            self._shape_factors = {shape["label"]: shape["latency"] / mix for shape in shapes}
+        if default := self._store.default:
+            always = self._store.state.get("repeats_exactly", True)
+            self._store.put(repeats_exactly=always and measured.costs[:1] == default.costs[:1])
 
     def _accept_trial(self, run: TaskRun) -> None:
         self._writer.add(run)

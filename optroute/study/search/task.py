@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from optroute.errors import Crashed, MachineFault, RouteFailed, TimedOut
+from optroute.errors import AccuracyFailed, Crashed, MachineFault, RouteFailed, TimedOut
 from optroute.space import Key
-from optroute.study.evaluator import Evaluator, Measured
+from optroute.study.evaluator import Evaluator, Measured, SearchTiming
 from optroute.study.search.device_state import DeviceState
 from optroute.study.storage.builds import Build
 from optroute.study.trial import Trial
@@ -65,7 +65,8 @@ class TaskRun:
     claims: Claims
     baseline: Build | None = None
     """A build of the default that is known to run."""
-    give_up_above: float | None = None
+    timing: SearchTiming = field(default_factory=SearchTiming)
+    on_builder_free: Callable[[], None] = lambda: None
 
     started: float = field(default_factory=time.monotonic)
     builds_finished_before: int = 0
@@ -81,6 +82,23 @@ class TaskRun:
     is_duplicate: bool = False
     failed_after: float = 0.0
     """How long the step that failed took."""
+    measuring_share: float = 0.0
+    """The seconds of the budget that its check and its timing were charged."""
+
+    @property
+    def shares_builder(self) -> bool:
+        return self.evaluator.backend.keeps_builders and self.task.purpose == "trial" and not self.task.fresh
+
+    @property
+    def is_building(self) -> bool:
+        return self.build is None and self.task.purpose != "retime"
+
+    @property
+    def checking_share(self) -> float:
+        """The part of `measuring_share` that went to the check."""
+        if self.measured is None:
+            return self.measuring_share if isinstance(self.failure, AccuracyFailed) else 0.0
+        return self.measuring_share * min(1.0, self.measured.measurement.check_seconds / (self.measured.seconds or 1))
 
     def execute(self) -> None:
         step_started = self.started
@@ -89,8 +107,10 @@ class TaskRun:
                 self._retime()
                 return
             task, is_trial = self.task, self.task.purpose == "trial"
-            self.build = self.evaluator.build(task.key, task.alone, is_trial, fresh=task.fresh or not is_trial)
-            step_started = time.monotonic()
+            build = self.evaluator.build(task.key, task.alone, is_trial, fresh=not self.shares_builder)
+            if self.shares_builder:
+                self.on_builder_free()
+            self.build, step_started = build, time.monotonic()
             if is_trial:
                 self.is_duplicate = not self.claims.take(self.build.fingerprint, self)
             if not self.is_duplicate:
@@ -104,7 +124,7 @@ class TaskRun:
 
     def _measure(self, build: Build) -> None:
         try:
-            self.measured = self.evaluator.measure(build, "search", self.give_up_above)
+            self.measured = self.evaluator.measure(build, "search", self.timing)
         except (Crashed, TimedOut):
             # The route is to blame only if the default still runs.
             if self.baseline:
@@ -116,7 +136,7 @@ class TaskRun:
     def _retime(self) -> None:
         assert self.baseline
         try:
-            self.measured = self.evaluator.measure(self.baseline)
+            self.measured = self.evaluator.measure(self.baseline, "none", SearchTiming())
         except RouteFailed as failure:
             raise MachineFault(
                 f"The default route ran before, and now fails on {self.state.device.name}: {failure}"

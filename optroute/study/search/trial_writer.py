@@ -78,7 +78,10 @@ class TrialWriter:
     def note_timing_cost(self, measured: Measured, device: Device) -> None:
         """Several workers start side by side, so a timing waits for only a part of one start."""
         start = measured.start_seconds / min(device.capacity(0), MOST_MEASURE_SPARES)
-        self._store.put(timing_seconds=start + measured.seconds - measured.measurement.check_seconds)
+        self._store.put(
+            timing_seconds=start + measured.seconds - measured.measurement.check_seconds,
+            finalist_extra_seconds=measured.measurement.seconds_saved,
+        )
 
     def _trial(self, run: TaskRun) -> Trial:
         build, measured, failure = run.build, run.measured, run.failure
@@ -100,6 +103,7 @@ class TrialWriter:
             device=run.state.device.name,
             fingerprint=build.fingerprint if build else None,
             cached=build is not None and build.cached,
+            in_used_worker=build is not None and build.in_used_worker,
         )
 
     def _write(self, run: TaskRun, trial: Trial) -> None:

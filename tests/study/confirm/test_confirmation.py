@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import optroute
+from optroute.settings import Settings
 from tests.support.toy import toy_study
 
 SPACE = optroute.Space([optroute.Knob("k", list(range(12)), default=0)])
@@ -119,3 +120,27 @@ def test_an_older_studys_timings_are_not_trusted(tmp_path):
     confirmed(lambda k, _: 0.1 if k == 3 else 1, study=tmp_path / "old")
     result, _ = confirmed(lambda k, _: 2 if k == 3 else 1, from_=tmp_path / "old")
     assert (result.verdict, result.best.route) == ("no-gain", {"k": 0})
+
+
+@pytest.mark.parametrize(
+    ("noise", "min_gain", "verdict"),
+    [(1e-4, None, "no-gain"), (1e-4, 0, "faster"), (1e-4, "0.5%", "faster"), (0, None, "faster"), (0, "2%", "no-gain")],
+)
+def test_a_gain_below_the_least_that_counts_leaves_the_default(noise, min_gain, verdict):
+    rng = np.random.default_rng(0)
+    result, _ = confirmed(lambda k, _: rng.normal(1, noise) / (1.006 if k == 3 else 1), min_gain=min_gain)
+    assert (result.verdict, result.best.route) == (verdict, {"k": 3 * (verdict == "faster")})
+    assert result.record["confirmation"]["challenger"]["speedup"]["low"] > 1
+
+
+@pytest.mark.parametrize(
+    ("given", "share"), [("2%", 0.02), (" 1.5 % ", 0.015), ("1.02x", 0.02), (0.02, 0.02), ("200%", 2)]
+)
+def test_the_least_gain_is_read_as_people_write_it_and_survives_a_resume(given, share):
+    assert Settings.read(Settings.read({"min_gain": given}).given()).min_gain == share
+
+
+@pytest.mark.parametrize("given", [2, "-1%", "0.9x", "nan", True, ""])
+def test_a_least_gain_that_is_unclear_is_refused(given):
+    with pytest.raises(optroute.InputError, match=r"--min-gain.*like 2%"):
+        Settings.read({"min_gain": given})

@@ -1,0 +1,71 @@
+"""How studies spend a short budget, on synthetic devices and in simulated time.
+
+python -m scripts.benchmarks.simulate_budget [--studies 100] [--only WORD]
+"""
+
+from __future__ import annotations
+
+import argparse
+import logging
+from collections.abc import Callable
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+
+from scripts.benchmarks.simulated_host import Host, simulated_study
+
+GPU = Host(build=40, later_build=20, timing=1.5, set_up=12, jobs=10, noise=0.005)
+QUICK_GPU = Host(build=24, later_build=12, timing=1.5, set_up=12, jobs=7, noise=0.005)
+NOISY_CPU = Host(build=2, timing=0.3, jobs=2, noise=0.02)
+EXACT_CPU = Host(build=6, timing=0.3)
+
+
+def no_gain(route: int) -> float:
+    return 1.0
+
+
+def gain_at(planted: int, gain: float) -> Callable[[int], float]:
+    return lambda route: gain if route == planted else 1.0
+
+
+SCENARIOS = {
+    "GPU, 240 s, equal routes": (QUICK_GPU, 240, no_gain),
+    "GPU, 240 s, route 5 gains 5%": (QUICK_GPU, 240, gain_at(5, 1.05)),
+    "slower GPU, 300 s, equal routes": (GPU, 300, no_gain),
+    "slower GPU, 300 s, route 5 gains 5%": (GPU, 300, gain_at(5, 1.05)),
+    "noisy CPU, 60 s, equal routes": (NOISY_CPU, 60, no_gain),
+    "noisy CPU, 60 s, route 5 gains 5%": (NOISY_CPU, 60, gain_at(5, 1.05)),
+    "exact objective, 60 s, equal routes": (EXACT_CPU, 60, no_gain),
+}
+
+
+def _figures(scenario: str, seed: int) -> tuple[float, ...]:
+    host, budget, gain_of = SCENARIOS[scenario]
+    with TemporaryDirectory() as folder:
+        result, _ = simulated_study(host, budget, gain_of, Path(folder), seed)
+    assert result.record
+    study = result.record["study"]
+    shares = study["search_seconds"] / budget, 1 - study["spent_seconds"] / budget
+    return study["trials"], result.verdict == "faster", result.record["route_credited"], *shares
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--studies", type=int, default=100, help="for each scenario")
+    parser.add_argument("--only", default="", help="a word that the scenario's name must have")
+    arguments = parser.parse_args()
+    logging.getLogger("optroute").setLevel(logging.ERROR)
+    print(f"{'':38}{'trials':>7}{'faster':>8}{'credited':>10}{'search':>8}{'least':>7}{'unused':>8}{'most':>7}")
+    for scenario in (name for name in SCENARIOS if arguments.only in name):
+        figures = np.array([_figures(scenario, seed) for seed in range(arguments.studies)])
+        trials, faster, credited, search, unused = figures.T
+        print(
+            f"{scenario:38}{trials.mean():7.0f}{faster.mean():8.0%}{credited.mean():10.0%}"
+            f"{search.mean():8.0%}{search.min():7.0%}{unused.mean():8.1%}{unused.max():7.1%}",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,106 @@
+"""How whole studies spend their time. The device is synthetic and the time simulated."""
+
+import logging
+import re
+from dataclasses import replace
+
+import pytest
+
+from optroute.study.ledger import USES
+from optroute.study.storage.reader import StoredStudy
+from scripts.benchmarks.simulate_budget import EXACT_CPU, GPU, QUICK_GPU, gain_at, no_gain
+from scripts.benchmarks.simulated_host import Host, simulated_study
+
+GRACE = 5
+
+
+@pytest.mark.parametrize(
+    ("host", "budget", "gain_of"),
+    [
+        pytest.param(replace(EXACT_CPU, build_spread=0), 60, no_gain, id="ten equal builds"),
+        pytest.param(replace(EXACT_CPU, build=29, build_spread=0), 300, no_gain, id="the last does not fit"),
+        pytest.param(QUICK_GPU, 240, lambda route: 1.002 if route else 1, id="a gain of 0.2% on a GPU"),
+    ],
+)
+def test_with_nothing_to_confirm_the_search_gets_the_budget(tmp_path, host, budget, gain_of):
+    result, _ = simulated_study(host, budget, gain_of, tmp_path)
+    study = result.record["study"]
+    assert (result.verdict, result.record["confirmation"]["complete"]) == ("no-gain", True)
+    assert study["search_seconds"] >= 0.8 * budget
+    assert 0.95 * budget <= study["spent_seconds"] <= budget + GRACE
+
+
+@pytest.mark.parametrize("winner", [5, 20])
+def test_a_short_study_on_a_gpu_searches_with_kept_builders_and_credits_its_winner(tmp_path, winner):
+    result, device = simulated_study(GPU, 300, gain_at(winner, 1.05), tmp_path)
+    assert (result.best.route, result.record["route_credited"]) == ({"route": winner}, True)
+    assert device.fresh_builds[-1] == winner
+    assert len(result.trials) > 3 * GPU.jobs
+    assert 285 <= result.record["study"]["spent_seconds"] <= 300 + GRACE
+
+
+def test_what_the_confirmation_leaves_goes_back_to_the_search(tmp_path, caplog):
+    caplog.set_level(logging.INFO, "optroute")
+    result, _ = simulated_study(Host(build=2, timing=0.3, noise=0.002), 200, gain_at(1, 1.3), tmp_path, can_resume=True)
+    assert caplog.text.count("Confirming") == caplog.text.count("The search goes on") == 1
+    assert (result.best.route, result.record["confirmation"]["pairs"]) == ({"route": 1}, 4)
+    assert result.record["study"]["spent_seconds"] >= 190
+    assert StoredStudy(tmp_path).status == "finished"
+
+
+def test_a_better_route_from_the_time_given_back_is_confirmed_with_half_the_alpha(tmp_path):
+    host = Host(build=2, timing=0.3, noise=0.002, build_spread=0)
+    result, _ = simulated_study(host, 200, lambda route: {1: 1.3, 75: 1.6}.get(route, 1), tmp_path)
+    assert (result.best.route, result.record["route_credited"]) == ({"route": 75}, True)
+    assert result.record["confirmation"]["alpha"] == pytest.approx(0.004 / 2)
+
+
+def test_a_lead_that_comes_too_late_is_named_and_takes_no_gain_away(tmp_path):
+    host = Host(build=2, timing=2.5, noise=0.002, build_spread=0)
+    first, _ = simulated_study(host, 150, gain_at(1, 1.3), tmp_path, can_resume=True)
+    late = len(first.trials)
+    gain_of = lambda route: {1: 1.3, late: 1.6}.get(route, 1)  # noqa: E731
+    result, _ = simulated_study(host, first.record["study"]["spent_seconds"] + 15, gain_of, tmp_path, can_resume=True)
+    assert (result.best.route, result.speedup) == ({"route": 1}, first.speedup)
+    assert result.record["confirmation"]["unconfirmed_trial"] == late
+
+
+def test_a_short_resume_searches_and_the_time_of_both_runs_is_accounted_for(tmp_path):
+    host = Host(build=1, timing=1.1, set_up=4, noise=0.002)
+    first, _ = simulated_study(host, 60, gain_at(2, 1.2), tmp_path, can_resume=True)
+    result, _ = simulated_study(host, 90, gain_at(2, 1.2), tmp_path, can_resume=True)
+    assert len(result.trials) >= len(first.trials) + 8
+    assert (result.verdict, result.speedup) == ("faster", first.speedup)
+    study = result.record["study"]
+    seconds = study["seconds_by_use"]
+    assert tuple(seconds) == USES
+    assert sum(seconds.values()) == pytest.approx(study["spent_seconds"])
+    assert seconds["set-up"] == pytest.approx(8)
+    assert seconds["confirming"] == pytest.approx(first.record["study"]["confirmation_seconds"])
+    assert seconds["timing"] == pytest.approx(5 * seconds["checking"], rel=0.3)
+
+
+def test_a_tail_that_is_too_slow_to_confirm_still_gets_a_search(tmp_path):
+    host = Host(build=1, timing=3, set_up=4, noise=0.02, finalist_extra=12)
+    result, _ = simulated_study(host, 60, gain_at(3, 1.3), tmp_path)
+    assert len(result.trials) >= 6
+    assert any("optroute finish" in warning for warning in result.record["warnings"])
+
+
+def test_no_build_starts_that_cannot_finish_and_a_budget_that_would_do_is_named(tmp_path, caplog):
+    caplog.set_level(logging.INFO, "optroute")
+    host = Host(build=8, timing=0.3, build_spread=0)
+    result, device = simulated_study(host, 16, no_gain, tmp_path, can_resume=True)
+    assert device.fresh_builds == [0]
+    assert result.record["study"]["spent_seconds"] < 12
+    assert "Expected to finish at" in caplog.text
+    assert int(re.search(r"too small.* --budget (\d+)m", caplog.text)[1]) >= 1
+    _, device = simulated_study(host, 16, no_gain, tmp_path, can_resume=True)
+    assert re.search(r"Nothing ran.* --budget \d+m", caplog.text)
+    assert device.fresh_builds == []
+
+
+def test_builds_under_way_are_not_given_up_for_a_lead_that_may_be_luck(tmp_path):
+    host = replace(GPU, build=45, jobs=14, noise=0.001)
+    result, _ = simulated_study(host, 200, gain_at(1, 1.007), tmp_path)
+    assert len(result.trials) > host.jobs
