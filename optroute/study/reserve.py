@@ -16,11 +16,15 @@ from optroute.study.trial import Trial
 
 BUILD_MARGIN, LUCKY_BUILD = 1.1, 0.8
 """Of a build's expected time: what is set aside for it, and the least in which it is worth trying."""
+USED_BUILDER_SHARE = 0.5
+"""Of the default's build, for a builder that has loaded its kernels."""
 LEAST_TIMINGS = 20
 """Enough to check the default and three builds, and to compare two builds of one route with it in five rounds."""
 _TIMINGS_IF_EXACT = _TIMINGS_TO_CREDIT = 12
+_TIMINGS_IF_SHORT = 16
+_FRESH_BUILD_SHARE, _FRESH_BUILDS_LEFT = 0.1, 4
 _CLEAR_LEAD = 1.02
-_FEWEST_USEFUL_TIMINGS = 8
+_FEWEST_USEFUL_TIMINGS, _FEWEST_TO_CREDIT = 8, 10
 _TIMINGS_BESIDE_TRIALS = 36
 _AMPLE_TIMINGS = 70
 """Enough to find a gain of 5% nearly always."""
@@ -43,6 +47,7 @@ class Reserve:
     min_gain: float | None = None
     has_incumbent: bool = False
     on_gpu: bool = False
+    keeps_builders: bool = False
     _judged: int = 0
     _cost_to_beat: float | None = None
 
@@ -68,29 +73,53 @@ class Reserve:
         span = self.budget.run_span
         if not self.is_needed() or _FEWEST_USEFUL_TIMINGS * timing > _MOST_SHARE * span:
             return self._closing(timing)
-        timings = (_TIMINGS_IF_EXACT if self._repeats_exactly else LEAST_TIMINGS) * timing
-        needed = max(_FEWEST_USEFUL_TIMINGS * timing, min(timings, _MOST_SHARE_OF_TIMINGS * span))
-        rebuild = self.rebuild_seconds(best)
+        timings = _TIMINGS_IF_EXACT if self._repeats_exactly else LEAST_TIMINGS
+        needed = max(_FEWEST_USEFUL_TIMINGS * timing, min(timings * timing, _MOST_SHARE_OF_TIMINGS * span))
+        if self._is_short:
+            needed = min(needed, (_TIMINGS_TO_CREDIT if least else _TIMINGS_IF_SHORT) * timing)
+        rebuild = self.rebuild_seconds(best, self._is_short)
         # Judged by when the trial ended, so that the answer stays the same as the time runs down.
         left_when_found = self.budget.left() + (self.budget.spent() - best.spent) / self.budget.devices
-        may_fit = _TIMINGS_TO_CREDIT * timing + LUCKY_BUILD * rebuild <= min(_MOST_SHARE * span, left_when_found)
+        may_fit = _FEWEST_TO_CREDIT * timing + LUCKY_BUILD * rebuild <= min(_MOST_SHARE * span, left_when_found)
         if may_fit and (not least or self._is_clear(best)):
             needed += BUILD_MARGIN * rebuild
         ample = min(self._ample_timings(best) * timing + BUILD_MARGIN * rebuild, _AMPLE_SHARE * span)
         return max(needed, self._closing(timing), 0.0 if least else ample)
 
-    def rebuild_seconds(self, trial: Trial) -> float:
-        """Alone, with no cache and in a fresh process, as the default was built."""
-        default, *others = self.store.trials
-        peers = [
-            other.build_seconds
-            for other in ranking.eligible(others)
-            if (other.cached, other.in_used_worker) == (trial.cached, trial.in_used_worker)
-        ]
+    def wants_used_builder(self) -> bool:
+        """Whether the second build should go to a kept builder, because a fresh one would take too much of the time."""
+        return self._is_short and self.budget.left() < _FRESH_BUILDS_LEFT * self.store.trials[0].build_seconds
+
+    def may_wait_for_builder(self, timing: float) -> bool:
+        """Ending a build ends its builder, so one is waited for while a second build could still follow."""
+        if not self.wants_used_builder() or (lead := self.contender()) is None:
+            return False
+        return self.budget.left() > _FEWEST_USEFUL_TIMINGS * timing + self.rebuild_seconds(lead, True)
+
+    def rebuild_seconds(self, trial: Trial, in_used_builder: bool = False) -> float:
+        """Alone and with no cache, as the default was built."""
+        default = self.store.trials[0]
+        usual = default.build_seconds
+        if in_used_builder:
+            usual = statistics.median(self._builds_like(False, True) or [USED_BUILDER_SHARE * usual])
+        peers = self._builds_like(trial.cached, trial.in_used_worker)
+        if trial is default or (in_used_builder and not trial.in_used_worker and len(peers) < _LEAST_PEERS):
+            return usual
         if not self.on_gpu or len(peers) < _LEAST_PEERS:
-            return max(trial.build_seconds, default.build_seconds)
+            return max(trial.build_seconds, usual)
         # Neighbours slow a build and a used builder hastens it, so only builds of one kind compare.
-        return default.build_seconds * max(1.0, trial.build_seconds / max(statistics.median(peers), 1e-9))
+        return usual * max(1.0, trial.build_seconds / max(statistics.median(peers), 1e-9))
+
+    def _builds_like(self, cached: bool, in_used_worker: bool) -> list[float]:
+        passed = ranking.eligible(self.store.trials[1:])
+        return [t.build_seconds for t in passed if (t.cached, t.in_used_worker) == (cached, in_used_worker)]
+
+    @property
+    def _is_short(self) -> bool:
+        """Whether the run lasts only a few first builds, and later ones are quicker."""
+        default = self.store.default
+        is_costly = default is not None and default.build_seconds > _FRESH_BUILD_SHARE * self.budget.run_span
+        return self.keeps_builders and is_costly
 
     @property
     def _repeats_exactly(self) -> bool:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import argparse
 import logging
+import math
 from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -17,6 +18,9 @@ from scripts.benchmarks.simulated_host import Host, simulated_study
 
 GPU = Host(build=40, later_build=20, timing=1.5, set_up=12, jobs=10, noise=0.005)
 QUICK_GPU = Host(build=24, later_build=12, timing=1.5, set_up=12, jobs=7, noise=0.005)
+QUICK_BUILDS = Host(build=30, later_build=10, timing=2, set_up=12, jobs=7, noise=0.005)
+USUAL_BUILDS = Host(build=45, later_build=18, timing=3, set_up=12, jobs=10, noise=0.005)
+SLOW_BUILDS = Host(build=60, later_build=25, timing=3, set_up=12, jobs=14, noise=0.005)
 NOISY_CPU = Host(build=2, timing=0.3, jobs=2, noise=0.02)
 EXACT_CPU = Host(build=6, timing=0.3)
 
@@ -29,7 +33,22 @@ def gain_at(planted: int, gain: float) -> Callable[[int], float]:
     return lambda route: gain if route == planted else 1.0
 
 
+def rising(route: int) -> float:
+    """Like a search of precision, whose routes gain more as it goes on: from 1.2 times to nearly 1.4."""
+    return 1.4 - 0.2 * math.exp((1 - route) / 10) if route else 1.0
+
+
 SCENARIOS = {
+    "quick builds, 130 s, route 1 gains 5%": (QUICK_BUILDS, 130, gain_at(1, 1.05)),
+    "quick builds, 130 s, route 5 gains 5%": (QUICK_BUILDS, 130, gain_at(5, 1.05)),
+    "quick builds, 160 s, route 5 gains 5%": (QUICK_BUILDS, 160, gain_at(5, 1.05)),
+    "usual builds, 130 s, route 1 gains 5%": (USUAL_BUILDS, 130, gain_at(1, 1.05)),
+    "usual builds, 160 s, route 1 gains 5%": (USUAL_BUILDS, 160, gain_at(1, 1.05)),
+    "usual builds, 200 s, route 5 gains 5%": (USUAL_BUILDS, 200, gain_at(5, 1.05)),
+    "usual builds, 230 s, route 5 gains 5%": (USUAL_BUILDS, 230, gain_at(5, 1.05)),
+    "usual builds, 200 s, gains of 20 to 40%": (USUAL_BUILDS, 200, rising),
+    "slow builds, 200 s, gains of 20 to 40%": (SLOW_BUILDS, 200, rising),
+    "slow builds, 280 s, route 5 gains 5%": (SLOW_BUILDS, 280, gain_at(5, 1.05)),
     "GPU, 240 s, equal routes": (QUICK_GPU, 240, no_gain),
     "GPU, 240 s, route 5 gains 5%": (QUICK_GPU, 240, gain_at(5, 1.05)),
     "slower GPU, 300 s, equal routes": (GPU, 300, no_gain),
@@ -56,13 +75,16 @@ def main() -> None:
     parser.add_argument("--only", default="", help="a word that the scenario's name must have")
     arguments = parser.parse_args()
     logging.getLogger("optroute").setLevel(logging.ERROR)
-    print(f"{'':38}{'trials':>7}{'faster':>8}{'credited':>10}{'search':>8}{'least':>7}{'unused':>8}{'most':>7}")
+    print(
+        f"{'':42}{'trials':>7}{'faster':>8}{'credited':>10}{'search':>8}{'least':>7}{'unused':>8}{'most':>7}{'overrun':>9}"
+    )
     for scenario in (name for name in SCENARIOS if arguments.only in name):
         figures = np.array([_figures(scenario, seed) for seed in range(arguments.studies)])
         trials, faster, credited, search, unused = figures.T
         print(
-            f"{scenario:38}{trials.mean():7.0f}{faster.mean():8.0%}{credited.mean():10.0%}"
-            f"{search.mean():8.0%}{search.min():7.0%}{unused.mean():8.1%}{unused.max():7.1%}",
+            f"{scenario:42}{trials.mean():7.0f}{faster.mean():8.0%}{credited.mean():10.0%}"
+            f"{search.mean():8.0%}{search.min():7.0%}{unused.mean():8.1%}{unused.max():7.1%}"
+            f"{max(0, -unused.min()) * SCENARIOS[scenario][1]:7.1f} s",
             flush=True,
         )
 

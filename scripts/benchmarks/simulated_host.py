@@ -32,6 +32,7 @@ from optroute.workers.device import Device, Done, Job
 
 SPACE = optroute.Space([optroute.Knob("route", list(range(400)), default=0)])
 _STEP = 0.5
+_STAGGER = 1.0
 
 
 @dataclass(frozen=True)
@@ -109,6 +110,7 @@ class SimulatedDevice(Device):
     _idle_builders: int = 0
     _busy_until: float = 0.0
     _paused: float = 0.0
+    _next_first_build: float = 0.0
 
     name = "simulated"
 
@@ -119,7 +121,8 @@ class SimulatedDevice(Device):
         return self.host_kind.jobs
 
     def keep_ready(self, role: str, warm_up: Any, count: int) -> None:
-        self._idle_builders = min(self._idle_builders, count) if role == "build" else self._idle_builders
+        if role == "build":
+            self._idle_builders = min(self._idle_builders, max(0, count - self._building))
 
     def run(self, job: Job, cancel: threading.Event | None = None) -> Done:
         return self._build(job, cancel) if job.role == "build" else self._measure(job, cancel)
@@ -131,7 +134,11 @@ class SimulatedDevice(Device):
         seconds = (
             ((is_used and host.later_build) or host.build) * crowd * math.exp(host.build_spread * self.rng.normal())
         )
-        ends = self.clock.now + seconds - self._paused
+        begins = self.clock.now
+        if self.pauses_builds and job.shares_worker and not is_used:
+            begins = max(begins, self._next_first_build)
+            self._next_first_build = begins + _STAGGER
+        ends = begins + seconds - self._paused
         self._building += 1
         try:
             self._pass_until(lambda: ends + self._paused, cancel)

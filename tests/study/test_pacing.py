@@ -8,7 +8,17 @@ import pytest
 
 from optroute.study.ledger import USES
 from optroute.study.storage.reader import StoredStudy
-from scripts.benchmarks.simulate_budget import EXACT_CPU, GPU, QUICK_GPU, gain_at, no_gain
+from scripts.benchmarks.simulate_budget import (
+    EXACT_CPU,
+    GPU,
+    QUICK_BUILDS,
+    QUICK_GPU,
+    SLOW_BUILDS,
+    USUAL_BUILDS,
+    gain_at,
+    no_gain,
+    rising,
+)
 from scripts.benchmarks.simulated_host import Host, simulated_study
 
 GRACE = 5
@@ -34,9 +44,17 @@ def test_with_nothing_to_confirm_the_search_gets_the_budget(tmp_path, host, budg
 def test_a_short_study_on_a_gpu_searches_with_kept_builders_and_credits_its_winner(tmp_path, winner):
     result, device = simulated_study(GPU, 300, gain_at(winner, 1.05), tmp_path)
     assert (result.best.route, result.record["route_credited"]) == ({"route": winner}, True)
-    assert device.fresh_builds[-1] == winner
+    assert device.fresh_builds == [0]
+    assert result.record["confirmation"]["second_build_in_kept_builder"]
     assert len(result.trials) > 3 * GPU.jobs
     assert 285 <= result.record["study"]["spent_seconds"] <= 300 + GRACE
+
+
+@pytest.mark.parametrize(("host", "budget"), [(QUICK_BUILDS, 130), (USUAL_BUILDS, 200), (SLOW_BUILDS, 200)])
+def test_a_budget_of_four_first_builds_still_credits_a_clear_gain(tmp_path, host, budget):
+    result, _ = simulated_study(host, budget, rising, tmp_path)
+    assert (result.verdict, result.record["route_credited"]) == ("faster", True)
+    assert result.record["study"]["spent_seconds"] <= budget + GRACE
 
 
 def test_what_the_confirmation_leaves_goes_back_to_the_search(tmp_path, caplog):
@@ -50,8 +68,8 @@ def test_what_the_confirmation_leaves_goes_back_to_the_search(tmp_path, caplog):
 
 def test_a_better_route_from_the_time_given_back_is_confirmed_with_half_the_alpha(tmp_path):
     host = Host(build=2, timing=0.3, noise=0.002, build_spread=0)
-    result, _ = simulated_study(host, 200, lambda route: {1: 1.3, 75: 1.6}.get(route, 1), tmp_path)
-    assert (result.best.route, result.record["route_credited"]) == ({"route": 75}, True)
+    result, _ = simulated_study(host, 200, lambda route: {1: 1.3, 65: 1.6}.get(route, 1), tmp_path)
+    assert (result.best.route, result.record["route_credited"]) == ({"route": 65}, True)
     assert result.record["confirmation"]["alpha"] == pytest.approx(0.004 / 2)
 
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from optroute.errors import MachineFault
 from optroute.measure.paired_test import (
+    QUICK_LOOK,
     USUAL_MIN_GAIN,
     OutOfTime,
     PairedTest,
@@ -60,6 +61,7 @@ class Outcome:
     second_build: Speedup | None = None
     gains: dict[str, GroupGain] = field(default_factory=dict)
     kept_incumbent: bool = False
+    used_kept_builder: bool = False
     rejected: list[Rejection] = field(default_factory=list)
     goal: int = 0
     complete: bool = True
@@ -109,6 +111,7 @@ class Confirmation:
         except OutOfTime:
             outcome = self._unconfirmed()
         outcome.goal, outcome.rejected = self._goal, self._queue.rejected
+        outcome.used_kept_builder = self._remeasurer.in_used_builder
         outcome.kept_incumbent = self._incumbent is not None and outcome.winner is self._incumbent
         if outcome.verdict == "faster" and outcome.default and outcome.winner:
             before, after = outcome.default.costs[-1], outcome.winner.costs[-1]
@@ -231,6 +234,9 @@ class Confirmation:
         """The faster of its build and a new one made alone, and then the other. An older result keeps its place."""
         other = self._rebuilt(challenger)
         may_replace = other not in (None, challenger) and challenger is not self._incumbent
+        if other and may_replace and self._remeasurer.timings_left() < 3 * QUICK_LOOK:
+            # Only one of them can be tested. Nothing has selected the new one, so its win is the route's too.
+            return other, other
         if other and may_replace and self._select([other, challenger]) is other:
             return other, challenger
         return challenger, other
@@ -257,8 +263,10 @@ class Confirmation:
             key = space.encode({name: value for name, value in changes.items() if space[name].group != group})
             candidate = None
             with suppress(OutOfTime):
-                if key != space.default_key and space.allows(key):
-                    candidate = self._queue.enter(key, None, challenger.build.seconds)
+                if key != space.default_key and space.allows(key) and self._remeasurer.spare_timings() > 0:
+                    seconds = self._build_seconds(challenger)
+                    if self._remeasurer.builds.of(key) or self._remeasurer.spare_timings(seconds) > 0:
+                        candidate = self._queue.enter(key, None, seconds)
                     best = ranking.best(ranking.without_group(self._trials, group))
                     if candidate is None and best and best is not self._trials[0]:
                         candidate = self._queue.enter(best.key, best, best.build_seconds)

@@ -24,7 +24,7 @@ _OVERRUN_SECONDS = 2.0
 _SPARES = 4
 _FINAL_CHECK_TIMEOUTS = 5
 _TEST_TIMINGS = 2 * FIRST_LOOK
-_LEAST_TEST_TIMINGS = 2 * QUICK_LOOK
+_LEAST_TEST_TIMINGS = 2 * (QUICK_LOOK - 1)
 _SECOND_BUILD_TIMINGS = 1 + QUICK_LOOK
 _Result = TypeVar("_Result")
 
@@ -64,6 +64,7 @@ class Remeasurer:
         timing_seconds: float,
         cold_build_seconds: float,
         calls: int = 0,
+        in_used_builder: bool = False,
     ) -> None:
         """It has `seconds` in all. The next two are what a timing and a build with no cache have taken so far.
 
@@ -73,7 +74,7 @@ class Remeasurer:
         self._evaluator = replace(evaluator, cancel=self._cancel)
         self.goal, self.builds, self.objective = goal, evaluator.builds, evaluator.objective
         self._seconds, self._cold_build_seconds = [timing_seconds], cold_build_seconds
-        self.calls = calls
+        self.calls, self.in_used_builder = calls, in_used_builder
         self._made: list[Build] = []
         self._end = time.monotonic() + seconds
 
@@ -114,7 +115,8 @@ class Remeasurer:
         late = threading.Event()
         alarm = start_alarm(self._seconds_left() - (_LEAST_TEST_TIMINGS + 1) * self._timing_seconds(), late)
         try:
-            return self.adopt(self._in_time(lambda: replace(self._evaluator, cancel=late).build(key, alone=True)))
+            evaluator = replace(self._evaluator, cancel=late)
+            return self.adopt(self._in_time(lambda: evaluator.build(key, alone=True, fresh=not self.in_used_builder)))
         finally:
             alarm.cancel()
 

@@ -64,12 +64,15 @@ class DeviceState:
             first, self.device.capacity(self._bytes_per_build), baseline.seconds if baseline else None
         )
 
-    def spares(self, is_open: bool) -> dict[Role, int]:
-        """A wave of builds ends together, so each needs a successor that has warmed up, as far as memory allows."""
+    def spares(self, is_open: bool, keeps_builders: bool = False) -> dict[Role, int]:
+        """A wave of builds ends together, so each needs a successor that has warmed up, as far as memory allows.
+
+        A kept builder is its own successor, and needs no further memory.
+        """
         concurrency = self.concurrency.now if is_open or self.concurrency.is_fixed else self._initial_limit(1)
         room = self.device.capacity(self._bytes_per_build, cores_per_build=0) - (concurrency if is_open else 1)
         return {
-            "build": max(0, min(concurrency, room, _MOST_BUILD_SPARES)),
+            "build": concurrency if keeps_builders and is_open else max(0, min(concurrency, room, _MOST_BUILD_SPARES)),
             "measure": min(concurrency, MOST_MEASURE_SPARES),
         }
 

@@ -264,9 +264,11 @@ class Scheduler:
 
     def _keep_spares(self, state: DeviceState) -> None:
         to_come = self._pacing.trials_left(len(self._running))
-        for role, count in state.spares(self._is_open).items():
+        for role, count in state.spares(self._is_open, self._evaluator.backend.keeps_builders).items():
             wanted = count if to_come is None else min(count, max(1, to_come))
             replace(self._evaluator, device=state.device).keep_ready(role, wanted)
+        building = sum(run.shares_builder and run.is_building for run in self._running.values())
+        self._pacing.idle_builders = min(self._pacing.idle_builders, max(0, self._concurrency() - building))
 
     def _states(self) -> list[DeviceState]:
         return [self._state_of[device] for device in self._pool]
@@ -290,7 +292,7 @@ class Scheduler:
 
     def _is_out_of_time(self) -> bool:
         has_trial_under_way = any(run.task.purpose == "trial" for run in self._running.values())
-        return (self._pacing.overtime_left() if has_trial_under_way else self._pacing.search_seconds_left()) <= 0
+        return not self._pacing.allows_overtime() if has_trial_under_way else self._pacing.search_seconds_left() <= 0
 
     def _fits(self, task: Task) -> bool:
         return not self._is_open or self._pacing.fits(cheap=task.key in self._proposer.cheap)
