@@ -8,7 +8,8 @@ from pathlib import Path
 from optroute.accuracy.gate import accuracy_text
 from optroute.cli.output import changes_text, say, table
 from optroute.objective import Objective, figure, goal_figures
-from optroute.record import MeasuredRoute, Record
+from optroute.record import MeasuredRoute, Record, StudyInfo
+from optroute.units import format_duration
 
 _MEANINGS = {
     "no-gain": "No route beat the default beyond noise, so the default is delivered.",
@@ -33,6 +34,8 @@ def print_verdict(record: Record, folder: Path) -> None:
         say(line)
     if record.front:
         _print_front(record)
+    if spent := _time_spent(record.study):
+        say(spent)
     if record.artifact:
         say(f"File: {folder / 'best' / record.artifact.path}")
 
@@ -57,6 +60,12 @@ def _about_the_winner(record: Record, winner: MeasuredRoute) -> Iterator[str]:
         yield f"In trtexec: {record.deploy.trtexec}"
     for group, gain in record.gains.items():
         yield f"From {group}: {gain.speedup}. Without: {gain.without.speedup}."
+
+
+def _time_spent(study: StudyInfo) -> str | None:
+    uses = ", ".join(f"{use} {format_duration(seconds)}" for use, seconds in study.seconds_by_use.items())
+    budget = f" of {format_duration(study.budget_seconds)}" if study.budget_seconds else ""
+    return f"Time: {format_duration(study.spent_seconds)}{budget} ({uses})." if uses else None
 
 
 def _print_front(record: Record) -> None:

@@ -127,8 +127,7 @@ class Pacing:
         """Builds vary widely, so a short one gets its chance in time that nothing else would use."""
         if not self.in_workers or not self.confirmation or self.confirmation.is_needed() or not self.store.default:
             return False
-        is_short = min(expected, self.store.default.build_seconds) <= _SHORT_BUILD_SHARE * self.budget.span
-        return is_short and left > _NEGLIGIBLE_SHARE * self.budget.span
+        return expected <= _SHORT_BUILD_SHARE * self.budget.span and left > _NEGLIGIBLE_SHARE * self.budget.span
 
     def _cheap_trial_seconds(self) -> float:
         """What a trial can be expected to take if the default's build has made its own cheap."""
