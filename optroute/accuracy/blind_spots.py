@@ -9,7 +9,7 @@ import numpy as np
 from optroute.accuracy.comparison import Sample
 from optroute.accuracy.gate import Tolerance, passes
 from optroute.accuracy.metrics import DEFAULT_METRIC, difference, finite_values, non_finite
-from optroute.accuracy.parts import below_gaps
+from optroute.accuracy.parts import below_gaps, distinct_sizes
 from optroute.accuracy.pooled_cosine import kept_tokens
 from optroute.accuracy.slices import SHORT, divisions, peaks_along
 
@@ -49,5 +49,5 @@ def _small_parts(sizes: np.ndarray) -> Iterator[np.ndarray]:
             small = np.isin(np.arange(length), groups[peaks[groups].max(1) < peaks.max() / _FAR_SMALLER])
             if peaks[small].any() and sizes.size // length * groups.shape[1] > 1:
                 yield small.reshape(-1, *[1] * (sizes.ndim - axis - 1))
-    for ceiling in below_gaps(np.unique(sizes[sizes > 0])):
+    for ceiling in below_gaps(distinct_sizes(sizes)):
         yield sizes <= ceiling

@@ -134,8 +134,9 @@ def difference(metric: str, output: str, sample: Sample, **options: Any) -> Diff
 
 
 def finite_values(tensor: np.ndarray) -> np.ndarray:
-    """A copy in float64, with zeros for NaN and infinity."""
-    return np.nan_to_num(_wide(np.atleast_1d(tensor)), copy=False, posinf=0, neginf=0)
+    """In float64, with zeros for NaN and infinity."""
+    wide, lacking = _wide(np.atleast_1d(tensor)), non_finite(tensor)
+    return np.where(lacking, 0, wide) if lacking.any() else wide
 
 
 def _comparable(tensor: np.ndarray) -> np.ndarray:
@@ -143,4 +144,4 @@ def _comparable(tensor: np.ndarray) -> np.ndarray:
 
 
 def _wide(tensor: np.ndarray) -> np.ndarray:
-    return tensor.astype(np.float64)
+    return tensor.astype(np.float64, copy=False)

@@ -28,7 +28,8 @@ def row_l2(actual: np.ndarray, expected: np.ndarray) -> Difference:
 def _worst_row(actual: np.ndarray, expected: np.ndarray, leading_axes: int) -> Difference:
     grid = expected.shape[:leading_axes]
     rows = math.prod(grid)
-    errors, norms = (np.linalg.norm(tensor.reshape(rows, -1), axis=1) for tensor in (actual - expected, expected))
+    by_row = (tensor.reshape(rows, -1) for tensor in (actual - expected, expected))
+    errors, norms = (np.sqrt(np.einsum("ij,ij->i", tensor, tensor)) for tensor in by_row)
     # Rounding errors do not shrink with a row that happens to be near zero, as short rows often are.
     floor = min(norms.mean() * max(0.25, 1.5 / math.sqrt(expected.size / rows)), norms.max()) or _SCALE_OF_ZEROS
     errors = errors / np.maximum(norms, floor)

@@ -7,6 +7,7 @@ docs/accuracy.md has the method, and the error rates that the constants here and
 from __future__ import annotations
 
 import math
+from bisect import bisect_left
 from collections.abc import Iterator
 from operator import attrgetter
 
@@ -14,15 +15,18 @@ import numpy as np
 
 from optroute.accuracy.comparison import Difference
 from optroute.accuracy.norms import row_l2
-from optroute.accuracy.slices import CHANCE, slice_errors
+from optroute.accuracy.slices import CHANCE, SHORT, slice_errors
 
 _FAINT = 0.02
+_FAINT_IF_SIGNED = 1e-4
+"""About FP16's smallest normal number."""
 _SLICE_ALLOWANCE = 3
 _BAND_ALLOWANCE = 2
 _BAND_WIDTH = 4
 _GAP = 10
 _MOST_GAPS = 3
 _MASK, _MASK_IN_FP16 = -1e9, -9e3
+_FLOAT32 = np.finfo(np.float32)
 _by_error = attrgetter("error")
 
 
@@ -31,29 +35,27 @@ def part_l2(actual: np.ndarray, expected: np.ndarray, earlier: list[np.ndarray])
     located, sizes, errors = [row_l2(actual, expected)], np.abs(expected), np.abs(actual - expected)
     if not (errors.any() and sizes.any()):
         return located[0]
-    distinct, faint = np.unique(sizes[sizes > 0]), faint_level(sizes)
-    others = [np.abs(other) for other in earlier if other.shape == expected.shape]
-    slices = list(slice_errors(sizes, errors, others, faint))
+    distinct, faint = distinct_sizes(sizes), _FAINT * min(1.0, float(sizes.max()))
+    slices = list(slice_errors(sizes, errors, [np.abs(other) for other in earlier if other.shape == sizes.shape], faint))
     for ceiling in below_gaps(distinct):
-        below = (sizes > 0) & (sizes <= ceiling)
-        slices += slice_errors(sizes * below, errors * below, [], faint)
+        slices += _errors_below(ceiling, sizes, errors, distinct, faint)
     located += [Difference(error / _SLICE_ALLOWANCE, part) for error, part in slices]
-    worst = max([*located, *_band_errors(sizes, errors, distinct, faint)], key=_by_error)
+    worst = max([*located, *_band_errors(expected, sizes, errors, distinct, faint)], key=_by_error)
     # An index tells the user more than a magnitude does.
     place = max((found for found in located if found.part), key=_by_error, default=worst)
     return Difference(worst.error, place.part if place.error > worst.error / 5 else worst.part)
 
 
-def faint_level(sizes: np.ndarray) -> float:
-    """What is added to every part's scale, since FP16 rightly loses faint scores and probabilities."""
-    return _FAINT * min(1.0, float(sizes.max()))
+def distinct_sizes(sizes: np.ndarray) -> np.ndarray:
+    """The positive ones, sorted. They are rounded to float32, which sorts in half the time."""
+    return np.unique(sizes[sizes > 0].clip(_FLOAT32.tiny, _FLOAT32.max).astype(np.float32)).astype(np.float64)
 
 
 def below_gaps(distinct: np.ndarray) -> np.ndarray:
-    """The sizes above which, after a wide gap, come only masks or outliers. `distinct` is sorted and positive."""
+    """Sizes that lie in a wide gap, above which come only masks or outliers."""
     ratios = distinct[:-1] / distinct[1:]
     gaps = np.flatnonzero(ratios < 1 / _GAP)
-    return distinct[gaps[(gaps + 1) * np.log(ratios[gaps]) < math.log(CHANCE)]][-_MOST_GAPS:]
+    return 2 * distinct[gaps[(gaps + 1) * np.log(ratios[gaps]) < math.log(CHANCE)]][-_MOST_GAPS:]
 
 
 def without_masks(actual: np.ndarray, expected: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -65,20 +67,51 @@ def without_masks(actual: np.ndarray, expected: np.ndarray) -> tuple[np.ndarray,
     return np.where(agreed, 0, actual), np.where(agreed, 0, expected)
 
 
-def _band_errors(sizes: np.ndarray, errors: np.ndarray, distinct: np.ndarray, faint: float) -> Iterator[Difference]:
+def _errors_below(
+    ceiling: float, sizes: np.ndarray, errors: np.ndarray, distinct: np.ndarray, faint: float
+) -> Iterator[Difference]:
+    """With the larger values left out, and the few that strayed below them and kept their rounding errors."""
+    below = sizes <= ceiling
+    rounding, strays = 2 * errors[~below].max(initial=0), ceiling * _density_above(ceiling, distinct)
+    below &= sizes > 0
+    suspects = np.flatnonzero(below & (errors <= rounding))
+    most = bisect_left(range(np.count_nonzero(below) // 4), True, key=lambda count: _is_beyond_chance(count + 1, strays))
+    below.flat[suspects[np.argsort(-errors.flat[suspects])[:most]]] = False
+    if below.any():
+        sizes, errors = sizes * below, errors * below
+        yield from slice_errors(sizes, errors, [], faint)
+        if _is_beyond_chance(np.count_nonzero(np.unique(sizes[below][:SHORT])), strays / 2):
+            yield Difference(float(errors.max() / (sizes.max() + faint)), _of_size(sizes.max() / distinct[-1]))
+
+
+def _band_errors(
+    expected: np.ndarray, sizes: np.ndarray, errors: np.ndarray, distinct: np.ndarray, faint: float
+) -> Iterator[Difference]:
     """The median error of each band of magnitudes that has more values than larger ones would stray into it."""
-    top = distinct[-1]
-    while top > faint / 100:
-        first, last, far = np.searchsorted(distinct, [top / _BAND_WIDTH, top, top * _BAND_WIDTH], side="right")
-        # A value of size s falls this low with a probability of about top / s. Twice that is allowed for.
-        if _is_beyond_chance(last - first, 2 * top * np.sum(1 / distinct[far:])):
-            inside = (sizes > top / _BAND_WIDTH) & (sizes <= top)
-            error = float(np.median(errors[inside] / (sizes[inside] + faint))) / _BAND_ALLOWANCE
-            part = (
-                f"whose values are about {top / distinct[-1] / 2:.0e} of the largest" if far < len(distinct) else None
-            )
-            yield Difference(error, part)
+    top, least = sizes.max(), min(faint, _FAINT_IF_SIGNED)
+    while top > least / 10:
+        edges = top * float(_BAND_WIDTH) ** np.arange(-1, 4)
+        count, _, *higher = np.diff(np.searchsorted(distinct, edges, side="right"))
+        strays = 2 * top * _density_above(top * _BAND_WIDTH, distinct)
+        if _is_beyond_chance(count, strays) and (inside := (sizes > top / _BAND_WIDTH) & (sizes <= top)).any():
+            # Faint scores have one sign, and quiet stretches of a signal fade into loud ones. This is neither.
+            is_own_scale = top < faint and sum(higher) < count / 4 and abs(np.sign(expected[inside]).mean()) < 0.5
+            error = float(np.median(errors[inside] / (sizes[inside] + (least if is_own_scale else faint))))
+            yield Difference(error / _BAND_ALLOWANCE, _of_size(top / distinct[-1] / 2) if strays else None)
         top /= _BAND_WIDTH
+
+
+def _density_above(floor: float, distinct: np.ndarray) -> float:
+    """How many values above the floor would fall into each unit of size near zero, were they spread evenly.
+
+    It is the highest for any band of them.
+    """
+    edges = floor * float(_BAND_WIDTH) ** np.arange(max(0, math.log(distinct[-1] / floor, _BAND_WIDTH)) + 2)
+    return float((np.diff(np.searchsorted(distinct, edges, side="right")) / np.diff(edges)).max())
+
+
+def _of_size(share: float) -> str:
+    return f"whose values are about {share:.0e} of the largest"
 
 
 def _is_beyond_chance(count: int, mean: float) -> bool:

@@ -16,6 +16,8 @@ SHORT = 8
 _SHORTEST = 3
 _LONGEST_PERIOD = 128
 _RUN = 32
+_SMALLER = 0.8
+_NEGLIGIBLE = 20
 _SPARSE_FLOOR = 0.25
 
 
@@ -63,12 +65,12 @@ def _shares(
     shares, on_own_scale = errors / (np.maximum(peaks, typical) + faint), errors / (peaks + faint)
     values_needed = math.log(CHANCE / len(peaks)) / np.log(peaks / typical)
     count = sizes.size // sizes.shape[axis] * groups.shape[1]
-    may_matter = (peaks > 0) & (peaks < typical) & (values_needed <= count) & (on_own_scale > shares.max())
+    may_matter = (peaks > 0) & (peaks < _SMALLER * typical) & (values_needed <= count) & (on_own_scale > shares.max())
     for at in np.flatnonzero(may_matter):
         values = sizes.take(groups[at], axis)
         if np.count_nonzero(np.unique(values)) >= values_needed[at]:
-            # What ReLU leaves of a channel is small, and its errors are not.
-            is_sparse = np.count_nonzero(values) < count / 2
+            # What ReLU or one of its smooth kin leaves of a channel is small, and its errors are not.
+            is_sparse = np.count_nonzero(values > peaks[at] / _NEGLIGIBLE) < count / 2
             floor = max(faint, _SPARSE_FLOOR * min(typical, 1.0)) if is_sparse else faint
             shares[at] = max(shares[at], errors[at] / (peaks[at] + floor))
     return shares
