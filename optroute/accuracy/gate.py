@@ -144,7 +144,7 @@ def _finding(rule: Rule, sample: Sample) -> dict[str, Any]:
     try:
         if any(name not in sample.outputs for name in rule.outputs):
             raise Mismatch("cannot be found among the outputs")
-        error, part = rule.compare(sample)
+        error, part, _ = rule.compare(sample)
         if not math.isfinite(error):
             raise Mismatch("did not pass")
     except Mismatch as mismatch:

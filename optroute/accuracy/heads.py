@@ -31,14 +31,14 @@ class Head:
 
 def find_head(reference: np.ndarray, layout: str | None) -> Head | None:
     """How this output is laid out, or None where it is no head. `layout` is the user's word, if there is one."""
-    if reference.ndim < 2:
+    if reference.ndim < 2 or not (layout or reference.size):
         return None
     if layout:
         axes = [-1 if layout == "rows" else -2]
     elif _is_a_list_of_detections(reference):
         return None
-    else:  # Boxes from 0 to 1 look like scores. There are more boxes than classes as a rule.
-        axes = sorted((-1, -2), key=lambda axis: reference.shape[axis])
+    else:  # Boxes from 0 to 1 look like scores. But most scores are faint, and boxes are not.
+        axes = sorted((-1, -2), key=lambda axis: -np.abs(_by_image(reference, axis)[..., :4]).mean())
     for axis in axes:
         images = _by_image(reference, axis)
         boxes, scores = images[..., :4], images[..., 4:]

@@ -21,7 +21,7 @@ def row_l2(actual: np.ndarray, expected: np.ndarray) -> Difference:
     items = _worst_row(actual, expected, 1)
     if expected.ndim < 3:
         return items
-    error, part = _worst_row(actual, expected, expected.ndim - 1)
+    error, part, _ = _worst_row(actual, expected, expected.ndim - 1)
     return Difference(error / _LAST_AXIS_ALLOWANCE, part) if error / _LAST_AXIS_ALLOWANCE > items.error else items
 
 

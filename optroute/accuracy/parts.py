@@ -36,14 +36,16 @@ def part_l2(actual: np.ndarray, expected: np.ndarray, earlier: list[np.ndarray])
     if not (errors.any() and sizes.any()):
         return located[0]
     distinct, faint = distinct_sizes(sizes), _FAINT * min(1.0, float(sizes.max()))
-    slices = list(slice_errors(sizes, errors, [np.abs(other) for other in earlier if other.shape == sizes.shape], faint))
+    slices = list(
+        slice_errors(sizes, errors, [np.abs(other) for other in earlier if other.shape == sizes.shape], faint)
+    )
     for ceiling in below_gaps(distinct):
         slices += _errors_below(ceiling, sizes, errors, distinct, faint)
-    located += [Difference(error / _SLICE_ALLOWANCE, part) for error, part in slices]
+    located += [found._replace(error=found.error / _SLICE_ALLOWANCE) for found in slices]
     worst = max([*located, *_band_errors(expected, sizes, errors, distinct, faint)], key=_by_error)
-    # An index tells the user more than a magnitude does.
-    place = max((found for found in located if found.part), key=_by_error, default=worst)
-    return Difference(worst.error, place.part if place.error > worst.error / 5 else worst.part)
+    # An index tells the user more than a magnitude does, and a few bad slices more than many.
+    telling = (found for found in located if found.part and found.error > worst.error / 5)
+    return Difference(worst.error, max(telling, key=lambda found: found.error / found.extent, default=worst).part)
 
 
 def distinct_sizes(sizes: np.ndarray) -> np.ndarray:
@@ -75,7 +77,9 @@ def _errors_below(
     rounding, strays = 2 * errors[~below].max(initial=0), ceiling * _density_above(ceiling, distinct)
     below &= sizes > 0
     suspects = np.flatnonzero(below & (errors <= rounding))
-    most = bisect_left(range(np.count_nonzero(below) // 4), True, key=lambda count: _is_beyond_chance(count + 1, strays))
+    most = bisect_left(
+        range(np.count_nonzero(below) // 4), True, key=lambda count: _is_beyond_chance(count + 1, strays)
+    )
     below.flat[suspects[np.argsort(-errors.flat[suspects])[:most]]] = False
     if below.any():
         sizes, errors = sizes * below, errors * below

@@ -34,8 +34,9 @@ def slice_errors(
         for groups in divisions(length, is_short):
             if known.size // length * groups.shape[1] >= _SHORTEST:
                 shares = _shares(peaks[groups].max(1), worst[groups].max(1), faint, known, axis + 1, groups)
-                place = _place(groups, shares)
-                yield Difference(float(shares.max()), index_text({axis: place}, sizes.ndim))
+                bad = np.flatnonzero(shares >= shares.max() / 10)
+                part = index_text({axis: _place(groups, groups[shares.argmax()], bad)}, sizes.ndim)
+                yield Difference(float(shares.max()), part, len(bad) / len(groups))
 
 
 def peaks_along(axis: int, tensor: np.ndarray) -> np.ndarray:
@@ -76,9 +77,8 @@ def _shares(
     return shares
 
 
-def _place(groups: np.ndarray, shares: np.ndarray) -> str:
+def _place(groups: np.ndarray, worst: np.ndarray, bad: np.ndarray) -> str:
     """The worst slice. Where most of a range of slices is about as bad, that range."""
-    worst, bad = groups[shares.argmax()], np.flatnonzero(shares >= shares.max() / 10)
     if len(worst) > 1 and worst[1] > worst[0] + 1:
         return f"{worst[0]}::{worst[1] - worst[0]}"
     is_range = bad[-1] - bad[0] < min(2 * len(bad), len(groups) - 1)

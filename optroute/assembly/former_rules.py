@@ -17,8 +17,8 @@ def for_resuming(settings: Settings, folder: StudyFolder | None, listener: Liste
     kept = under_rules_of(folder.header().identity, settings)
     if kept is not settings:
         listener.note(
-            f"The study keeps the accuracy rule that it was made with, {FORMER_DEFAULT_METRIC}. Its confirmation and "
-            f"`optroute verify` say so if today's default, {DEFAULT_METRIC}, would refuse its result."
+            f"The study keeps the accuracy rule that it was made with, {FORMER_DEFAULT_METRIC}. A new confirmation "
+            f"or `optroute verify` says so if today's default, {DEFAULT_METRIC}, would refuse its result."
         )
     return kept
 

@@ -1,0 +1,138 @@
+"""The default metric on synthetic outputs that mix scales."""
+
+import numpy as np
+import pytest
+
+from optroute.accuracy.blind_spots import blind_spot
+from optroute.accuracy.comparison import Sample
+from optroute.accuracy.gate import AccuracyGate, Tolerance
+from optroute.errors import AccuracyFailed
+
+LOWEST = float(np.finfo(np.float32).min)
+DEFAULT = AccuracyGate({"y": Tolerance("y", "part-l2", 0.03)})
+
+
+def sigmoid(x):
+    return 1 / (1 + np.exp(-x))
+
+
+def softmax(x):
+    return np.exp(x) / np.exp(x).sum(-1, keepdims=True)
+
+
+def some(share, *shape):
+    return np.random.default_rng(0).random(shape) < share
+
+
+def with_biases(x):
+    return 10 * (x + np.random.default_rng(0).normal(-1, 2, (x.shape[1], 1, 1)))
+
+
+def joined(axis, *parts):
+    return np.concatenate(parts, axis)
+
+
+# `n` draws normal values of a shape, and `d` marks the small part, which is the one to be damaged.
+MIXED = {
+    "scores under boxes": lambda n, d: joined(1, 640 * sigmoid(n(1, 4, 99)), d(sigmoid(n(1, 20, 99) - 6))),
+    "scores beside boxes": lambda n, d: joined(2, sigmoid(n(1, 99, 4)), d(sigmoid(n(1, 99, 20) - 6))),
+    "one box a sample": lambda n, d: joined(1, 640 * sigmoid(n(1, 4)), d(sigmoid(n(1, 1)))),
+    "flattened keypoints": lambda n, d: joined(2, 640 * sigmoid(n(1, 17, 2)), d(sigmoid(n(1, 17, 1)))).reshape(1, -1),
+    "interleaved": lambda n, d: np.stack([30 * n(2, 64), d(n(2, 64))], -1).reshape(2, -1),
+    "scattered": lambda n, d: np.where(some(0.3, 4, 16, 32), 1e3 * n(4, 16, 32), d(1e-3 * n(4, 16, 32))),
+    "faint and signed": lambda n, d: joined(1, n(4, 16), d(1e-4 * n(4, 16))),
+    "a corner": lambda n, d: joined(1, 1e3 * n(1, 32, 64), joined(2, 1e3 * n(1, 8, 56), d(n(1, 8, 8)))),
+    "one item": lambda n, d: joined(0, 1e3 * n(7, 32), d(n(1, 32))),
+    "three scales": lambda n, d: joined(1, 1e4 * n(4, 8), 100 * n(4, 8), d(n(4, 8))),
+    "huge channels": lambda n, d: joined(2, d(n(2, 16, 96)), 2000 + 100 * n(2, 16, 2)),
+    "one token beside huge channels": lambda n, d: joined(
+        2, joined(1, n(1, 15, 96), d(n(1, 1, 96))), 2000 + 100 * n(1, 16, 2)
+    ),
+    "a few masked": lambda n, d: np.where(some(0.1, 4, 32), -1e4, d(n(4, 32))),
+    "a few masked beyond FP16": lambda n, d: np.where(some(0.1, 4, 32), LOWEST, d(n(4, 32))),
+    "nearly all masked": lambda n, d: np.where(np.arange(1000) % 333 == 7, d(n(1, 1000)), -1e9),
+    "half of four masked": lambda n, d: np.where(np.arange(4) < 2, d(n(1, 4)), -1e4),
+    "probabilities near zero": lambda n, d: d(softmax(5 * n(8, 1000))),
+    "channels that ReLU killed": lambda n, d: d(with_biases(n(2, 64, 7, 7)).clip(min=0)),
+    "channels that SiLU killed": lambda n, d: d((x := with_biases(n(2, 64, 14, 14))) * sigmoid(x)),
+    "a signal with silences": lambda n, d: d(n(1, 1, 8000) * np.sin(np.arange(8000) / 900) ** 4),
+}
+DAMAGE = {"zeros": np.zeros_like, "wrong sign": np.negative, "halved": lambda values: values / 2}
+
+
+def samples(kind, damage=np.positive, seed=0):
+    """The outputs have errors of 0.2% before their last operator, and are rounded to FP16."""
+
+    def output(number, error, change):
+        values, errors = (np.random.default_rng([seed, number, side]) for side in (1, 2))
+        return MIXED[kind](lambda *shape: values.normal(size=shape) + error * errors.normal(size=shape), change)
+
+    with np.errstate(over="ignore"):
+        return [
+            Sample({"y": output(number, 2e-3, damage).astype("f2")}, {"y": output(number, 0, np.positive).astype("f4")})
+            for number in range(4)
+        ]
+
+
+@pytest.mark.parametrize("kind", MIXED)
+def test_honest_half_precision_passes(kind):
+    for seed in range(3):
+        assert DEFAULT.judge(samples(kind, seed=seed))["passed"]
+
+
+@pytest.mark.parametrize("kind", MIXED)
+def test_damage_to_the_small_part_fails(kind):
+    assert [name for name, damage in DAMAGE.items() if DEFAULT.report(samples(kind, damage))["passed"]] == []
+
+
+@pytest.mark.parametrize(
+    ("kind", "part"),
+    [
+        ("scores under boxes", "[:, 4:24, :]"),
+        ("interleaved", "[:, 1::2]"),
+        ("one item", "[7, :]"),
+        ("one token beside huge channels", "[:, 15, :]"),
+        ("faint and signed", "whose values are about"),
+    ],
+)
+def test_a_failure_names_the_output_the_part_and_the_error(kind, part):
+    with pytest.raises(AccuracyFailed, match=r"output 'y' had an error of 0\.\d+ against") as failure:
+        DEFAULT.judge(samples(kind, np.zeros_like))
+    assert f"in the part {part}" in str(failure.value)
+
+
+def test_a_large_value_that_strays_among_small_ones_keeps_its_rounding_error():
+    rng = np.random.default_rng(0)
+    reference = joined(1, 1e3 * rng.normal(size=(4, 16)), 1e-3 * rng.normal(size=(4, 16)))
+    reference[0, 0] = 0.5
+    actual = reference + 2 * rng.normal(size=(4, 32)) * (np.arange(32) < 16)
+    assert DEFAULT.judge([Sample({"y": actual}, {"y": reference})])["passed"]
+
+
+def test_a_mask_must_still_mask():
+    reference = np.array([[1.0, 2, 3, LOWEST]])
+    verdicts = {
+        fill: DEFAULT.report([Sample({"y": np.array([[1.0, 2, 3, fill]])}, {"y": reference})])["passed"]
+        for fill in (-np.inf, -65504, -1e4, -5, 0, np.nan)
+    }
+    assert list(verdicts.values()) == [True, True, True, False, False, False]
+
+
+def test_the_former_default_keeps_its_meaning_and_says_what_it_missed():
+    former = AccuracyGate({"y": Tolerance("y", "row-l2", 0.03)})
+    (caution,) = former.judge(samples("scores under boxes", np.zeros_like))["cautions"]
+    assert "today's default rule would refuse" in caution
+    assert "cautions" not in former.judge(samples("scores under boxes"))
+
+
+@pytest.mark.parametrize("metric", ["cos", "relative-l2", "row-l2"])
+@pytest.mark.parametrize("kind", ["scores under boxes", "flattened keypoints", "a few masked", "huge channels"])
+def test_a_metric_that_cannot_see_a_part_is_found_out(metric, kind):
+    sample = samples(kind)[0]
+    assert f"{metric} at a threshold of 0.01 cannot see" in blind_spot(Tolerance("y", metric, 0.01), sample)
+    assert blind_spot(Tolerance("y", "lInf", 1e-6), sample) is None
+
+
+def test_an_output_of_one_scale_has_no_blind_spot():
+    reference = {"y": np.random.default_rng(0).normal(size=(4, 16, 32))}
+    assert blind_spot(Tolerance("y", "cos", 0.01), Sample(reference, reference)) is None
