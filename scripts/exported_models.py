@@ -75,6 +75,10 @@ def vit_layers() -> Example:
 def flan_t5_encoder() -> Example:
     """Pretrained. Some of its activations are too large for FP16."""
     model = transformers.T5EncoderModel.from_pretrained("google/flan-t5-small", attn_implementation="eager")
+    # The positions' bias is stored, since its buckets come from a rounded logarithm that differs between runtimes.
+    attention = model.encoder.block[0].layer[0].SelfAttention
+    bias = attention.compute_bias(128, 128).detach()
+    attention.compute_bias = lambda *_, **__: bias
     return MaskedText(model), {name: torch.ones(8, 128, dtype=torch.int64) for name in ("input_ids", "attention_mask")}
 
 

@@ -41,7 +41,7 @@ def download(repository: str, file: str) -> Path:
 class ResNet18:
     """timm's weights as an ONNX graph, with each batch norm folded into its convolution as exporters do."""
 
-    def __init__(self, safetensors: Path) -> None:
+    def __init__(self, safetensors: Path, batch: int) -> None:
         data = safetensors.read_bytes()
         start = 8 + int.from_bytes(data[:8], "little")
         self.weights = {
@@ -51,7 +51,7 @@ class ResNet18:
         }
         self.model = parser.parse_model(
             '<ir_version: 8, opset_import: ["" : 17]>'
-            "resnet18 (float[batch, 3, 224, 224] images) => (float[batch, 1000] logits) {}"
+            f"resnet18 (float[{batch}, 3, 224, 224] images) => (float[{batch}, 1000] logits) {{}}"
         )
         x = self.add("Relu", self.convolve("images", "conv1", "bn1", stride=2))
         x = self.add("MaxPool", x, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
@@ -88,13 +88,13 @@ class ResNet18:
         return name
 
 
-def save_resnet18() -> None:
+def save_resnet18(name: str, batch: int) -> None:
     """Pretrained on ImageNet."""
-    onnx.save(ResNet18(download("timm/resnet18.a1_in1k", "model.safetensors")).model, FOLDER / "resnet18.onnx")
+    onnx.save(ResNet18(download("timm/resnet18.a1_in1k", "model.safetensors"), batch).model, FOLDER / name)
 
 
 def resnet18_32() -> Samples:
-    save_resnet18()
+    save_resnet18("resnet18-32.onnx", 32)
     return crops(8, 32)
 
 
@@ -103,7 +103,7 @@ def resnet18() -> Samples:
     from matplotlib.cbook import get_sample_data
     from PIL import Image
 
-    save_resnet18()
+    save_resnet18("resnet18.onnx", 8)
     photograph, rng = Image.open(get_sample_data("grace_hopper.jpg")), np.random.default_rng(0)
 
     def crop() -> np.ndarray:

@@ -77,9 +77,9 @@ class PrecisionGuide:
             if (plan := next((plan for plan in retreating if plan not in failed), None)) is None:
                 continue
             alike = [trial for trial in trials if _lowered(_plan_of(trial, choices)) == _lowered(plan)]
-            fastest = min(filter(math.isfinite, map(_latency, alike)), default=0.0)
+            fastest = min(filter(math.isfinite, map(latency_of, alike)), default=0.0)
             saved = max((planner.saving(_plan_of(trial, choices)) for trial in alike if trial.costs), default=0.0)
-            is_slow = best is not None and fastest > _CLEARLY_SLOWER * _latency(best)
+            is_slow = best is not None and fastest > _CLEARLY_SLOWER * latency_of(best)
             if not is_slow and planner.saving(plan) > _LEAST_PROGRESS * saved:
                 found.append((fastest, plan))
         return (plan for _, plan in sorted(found, key=lambda each: each[0]))
@@ -122,6 +122,6 @@ def _lowered(plan: Plan) -> set[str]:
     return set(plan.values()) - {FP32}
 
 
-def _latency(trial: Tried) -> float:
+def latency_of(trial: Tried) -> float:
     """A trial that failed on accuracy may have been timed too."""
     return trial.metrics.get("latency") or (trial.accuracy or {}).get("latency", math.inf)
