@@ -76,7 +76,7 @@ def last_stage(timings: int, gain: float, spikes: float, seed: int) -> Ending:
     finalists = machine.rng.permutation([1 / gain, 1.0, 1.0]).tolist()
     first = [machine.time(cost) for cost in finalists]
     challenger = successive_halving(finalists, first, machine, 0.65 * (machine.timings_left() - 16), machine.rng)
-    test = sequential_paired_test([1.0, challenger], machine, most_rounds=24)
+    test = sequential_paired_test([1.0, challenger], machine, most_rounds=24, min_gain=None, is_hurried=True)
     return Ending(test.is_won, _holds(test.speedup(), 1 / challenger), machine.timings)
 
 
@@ -87,6 +87,7 @@ def _holds(speedup: Speedup, truth: float) -> bool:
 SCENARIOS = {
     "100 equal routes": partial(whole_study, lambda route, planted: False, 1.0),
     "a quarter of 100 routes gain 5%": partial(whole_study, lambda route, planted: route % 4 == 1, GAIN),
+    "100 routes that gain 0.5%": partial(whole_study, lambda route, planted: route > 0, 1.005),
     "one of 100 routes gains 5%": partial(whole_study, lambda route, planted: route == planted, GAIN),
     **{
         f"{name}, at most {timings} timings": partial(last_stage, timings, gain)
