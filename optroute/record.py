@@ -143,6 +143,21 @@ class GroupGain(Part):
 
     speedup: Ratio
     without: RouteGain
+    isolated: bool = True
+    """False if `without` differs from the winner in other knobs too, so that `speedup` includes their gain."""
+
+
+class Coverage(Part):
+    """What the search has left untried, and what it has found to make no difference."""
+
+    searched: bool
+    """False if the default is the only trial."""
+    untried_routes: list[dict[str, Value]]
+    """The changes of routes that were to go first, such as a variant. At most 20."""
+    untried_knobs: list[str]
+    margin: float
+    knobs_without_effect: list[str]
+    """Each value that was tried was in a trial within `margin` of the default."""
 
 
 class FrontPoint(Part):
@@ -245,10 +260,16 @@ class Context(Part):
     settings: dict[str, Any] | None = None
     """What the user set, less the devices and a study file's commands. The first releases did not write it."""
 
+    def label(self, metric: str) -> str:
+        """A model's latency is one statistic of its runs, and is named with it."""
+        return f"{self.method.statistic} latency" if self.method and metric == "latency" else metric
+
 
 class _Findings(Part):
     format: int
     verdict: Verdict
+    explanation: list[str] = []
+    """The verdict in sentences, as the terminal gives it."""
     speedup: Ratio | None
     route: dict[str, Value] | None
     artifact: Artifact | None
@@ -263,6 +284,7 @@ class _Findings(Part):
     gains: dict[str, GroupGain]
     front: list[FrontPoint]
     importance: dict[str, Any] | None = None
+    coverage: Coverage | None = None
     study: StudyInfo
 
 

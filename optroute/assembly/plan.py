@@ -148,13 +148,11 @@ def _warm_start(
     if settings.from_ is None:
         return WarmStart()
     if is_resumed and not settings.from_.exists():
-        listener.warn(f"{settings.from_} is gone, so the study goes on without its knowledge.")
+        listener.warn(f"{settings.from_} is gone, so the study goes on without the trials that --from took from it.")
         return WarmStart()
     older = read_warm_start(settings.from_, space, identity, listener)
     dropped = f" Knobs that no longer exist: {', '.join(older.dropped_knobs[:10])}." if older.dropped_knobs else ""
-    kept = (
-        " The file that it delivered competes too, and is kept unless a new one is faster." if older.incumbent else ""
-    )
+    kept = " Its delivered file is timed again, and is kept unless a new one is faster." if older.incumbent else ""
     listener.note(f"Starting from {counted(len(older.observations), 'trial')} in {settings.from_}.{dropped}{kept}")
     return older
 

@@ -8,14 +8,10 @@ from pathlib import Path
 from optroute.accuracy.gate import accuracy_text
 from optroute.cli.output import changes_text, say, table
 from optroute.objective import Objective, figure, goal_figures
-from optroute.record import MeasuredRoute, Record, StudyInfo
+from optroute.record import GroupGain, MeasuredRoute, Record, StudyInfo
+from optroute.study.explanation import explain
 from optroute.units import format_duration
 
-_MEANINGS = {
-    "no-gain": "No route beat the default beyond noise, so the default is delivered.",
-    "default-failed": "The default route failed, so the best eligible route is delivered and no speed-up is claimed.",
-    "nothing-eligible": "No route passed, so nothing is delivered. `optroute show` lists the causes.",
-}
 _REFERENCES = {
     "onnxruntime": "ONNX Runtime",
     "onnxruntime-fp32": "an FP32 copy in ONNX Runtime",
@@ -25,12 +21,11 @@ _REFERENCES = {
 
 
 def print_verdict(record: Record, folder: Path) -> None:
-    verdict = record.verdict
-    meaning = _MEANINGS.get(verdict) or f"{record.speedup} against the default."
-    if verdict == "no-gain" and record.study.trials == 1:
-        meaning = "The default is the only route that was measured, so it is delivered."
-    say(f"Verdict: {verdict}. {meaning}", "bold")
+    meaning, *details = explain(record)
+    say(f"Verdict: {record.verdict}. {meaning}", "bold")
     for line in _about_the_winner(record, record.winner) if record.winner else ():
+        say(line)
+    for line in details:
         say(line)
     if record.front:
         _print_front(record)
@@ -41,17 +36,12 @@ def print_verdict(record: Record, folder: Path) -> None:
 
 
 def _about_the_winner(record: Record, winner: MeasuredRoute) -> Iterator[str]:
-    verdict = record.verdict
-    if verdict == "no-gain" and (challenger := record.confirmation.challenger):
-        yield f"The best finalist measured {challenger.speedup}."
-    if verdict == "faster" and record.default:
-        yield f"Default: {_metrics(record.default)}"
-    yield f"Delivered: {_metrics(winner)}"
+    if record.verdict == "faster" and record.default:
+        yield f"Default: {_metrics(record, record.default)}"
+    yield f"Delivered: {_metrics(record, winner)}"
     yield f"Route: {changes_text(winner.changes)}"
-    if verdict == "faster" and not record.route_credited:
-        yield "The gain is this file's: no second build has shown that the route brings it again."
     if record.confirmation.kept_older_result:
-        yield "The older study's file was not beaten, so it stays."
+        yield "No new build was faster than the file from the --from study, so that file is delivered again."
     if winner.changes_numerics:
         yield f"These knobs can change the outputs: {', '.join(winner.changes_numerics)}."
     if accuracy := _accuracy(record, winner):
@@ -59,7 +49,18 @@ def _about_the_winner(record: Record, winner: MeasuredRoute) -> Iterator[str]:
     if record.deploy and record.deploy.trtexec:
         yield f"In trtexec: {record.deploy.trtexec}"
     for group, gain in record.gains.items():
-        yield f"From {group}: {gain.speedup}. Without: {gain.without.speedup}."
+        yield _group_gain(group, gain)
+
+
+def _group_gain(group: str, gain: GroupGain) -> str:
+    if not gain.isolated:
+        return (
+            f"Gain from the {group} knobs and others: {gain.speedup}, over {changes_text(gain.without.changes)}. "
+            "The winner was not timed without those knobs alone."
+        )
+    if not gain.without.changes:
+        return f"All of the gain comes from the {group} knobs."
+    return f"Gain from the {group} knobs: {gain.speedup}. Gain without them: {gain.without.speedup}."
 
 
 def _time_spent(study: StudyInfo) -> str | None:
@@ -74,8 +75,8 @@ def _print_front(record: Record) -> None:
     rows = (
         (point.trial, goal_figures(objective, point.values, {}), changes_text(point.changes)) for point in record.front
     )
-    say("The Pareto front, as the search measured it. `optroute finish --pick TRIAL` delivers another point.")
-    table(("Trial", ", ".join(goals), "Changes"), rows)
+    say("The Pareto front, as the search measured it. To deliver another point, run `optroute finish --pick TRIAL`.")
+    table(("Trial", ", ".join(record.label(goal.name) for goal in objective.goals), "Changes"), rows)
 
 
 def _accuracy(record: Record, winner: MeasuredRoute) -> str | None:
@@ -85,5 +86,6 @@ def _accuracy(record: Record, winner: MeasuredRoute) -> str | None:
     return f"{accuracy_text(report)}, compared with {_REFERENCES[source]}" if source and report else None
 
 
-def _metrics(measured: MeasuredRoute) -> str:
-    return ", ".join(f"{name} {figure(name, value)}" for name, value in measured.metrics.items() if value is not None)
+def _metrics(record: Record, measured: MeasuredRoute) -> str:
+    known = {name: value for name, value in measured.metrics.items() if value is not None}
+    return ", ".join(f"{record.label(name)} {figure(name, value)}" for name, value in known.items())

@@ -26,6 +26,7 @@ from optroute.report.canvas import (
 from optroute.report.view import Source, View
 from optroute.report.wording import shortened
 from optroute.study import ranking
+from optroute.study.ledger import seconds_by_use
 from optroute.study.trial import count_failures
 from optroute.units import format_duration
 
@@ -121,8 +122,8 @@ def plot_budget(study: Source) -> Chart:
         return absent("No time has been spent.")
     colours = {
         "building": BLUE,
-        "checking and timing": AMBER,
-        "failed trials": RED,
+        "checking": AMBER,
+        "timing": AMBER,
         "confirming": GREEN,
         "unspent": PALE,
     }
@@ -136,23 +137,9 @@ def plot_budget(study: Source) -> Chart:
 
 
 def time_by_purpose(view: View) -> dict[str, float]:
-    """Trials that overlap share the time, so that the parts add up to what was spent."""
-    confirming = min(view.record.study.confirmation_seconds, view.spent) if view.record else 0.0
-    passed, searching = ranking.eligible(view.trials), view.spent - confirming
-    work = {
-        "building": sum(trial.build_seconds for trial in passed),
-        "checking and timing": sum(trial.measure_seconds for trial in passed),
-        "failed trials": sum(trial.seconds for trial in view.trials if trial.failure),
-    }
-    span = view.trials[-1].spent - view.trials[0].spent + view.trials[0].seconds if view.trials else 0.0
-    total = sum(work.values())
-    busy = min(total, span, searching)
-    return {
-        **{name: seconds * busy / total for name, seconds in work.items() if seconds},
-        "overhead": searching - busy,
-        "confirming": confirming,
-        "unspent": max(0.0, (view.budget or 0) - view.spent),
-    }
+    """The parts add up to the budget, or to what was spent if that is more."""
+    state = view.state or {"seconds_by_use": view.record and view.record.study.seconds_by_use}
+    return {**seconds_by_use(state, view.trials, view.spent), "unspent": max(0.0, (view.budget or 0) - view.spent)}
 
 
 def plot_front(study: Source) -> Chart:

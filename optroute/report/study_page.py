@@ -17,6 +17,7 @@ from optroute.report.pages import render
 from optroute.report.view import View
 from optroute.report.wording import number, shortened
 from optroute.study import ranking
+from optroute.study.explanation import explain
 from optroute.study.storage.reader import StoredStudy
 from optroute.units import format_size
 
@@ -58,6 +59,7 @@ def study_page(stored: StoredStudy, view: View) -> str:
         summary=stored.summary(),
         source=source and source.rpartition("/")[2],
         speedup=speedup,
+        explanation=explain(record) if record else [],
         ruler=speedup and _ruler(speedup),
         best=best,
         goals=[view.goal_label(goal) for goal in range(len(view.objective.goals))],
@@ -103,7 +105,7 @@ def _metrics(view: View) -> Iterator[tuple[str, list[str], str]]:
         values: list[Any] = [column.get(name) for column in columns]
         texts = ["" if value is None else figure(name, value) for value in values]
         comparable = len(values) == 2 and None not in values and values[0] * values[1] > 0
-        yield name, texts, f"{(values[1] - values[0]) / abs(values[0]):+.1%}" if comparable else ""
+        yield view.context.label(name), texts, f"{(values[1] - values[0]) / abs(values[0]):+.1%}" if comparable else ""
 
 
 def _warnings(view: View) -> list[str]:

@@ -88,7 +88,7 @@ class View:
     def goal_label(self, goal: int = 0) -> str:
         reported = next((trial.metrics for trial in self.trials if trial.metrics), {BARE: 0.0})
         name = self.objective.goals[goal].metric(reported)
-        return f"{name} ({UNITS[name]})" if name in UNITS else name
+        return f"{self.context.label(name)} ({UNITS[name]})" if name in UNITS else name
 
 
 Source = str | Path | Result | StoredStudy | View

@@ -24,7 +24,7 @@ def way_to_go_on(pacing: Pacing) -> str:
         "a larger --target": pacing.has_reached_target(),
     }
     wanted = [cure for cure, applies in cures.items() if applies]
-    return f" To search on, give {' and '.join(wanted)}." if wanted else ""
+    return f" To search further, run it again with {' and '.join(wanted)}." if wanted else ""
 
 
 def flags_for_time(pacing: Pacing, seconds: float) -> str:
@@ -65,7 +65,7 @@ def announce_end(pacing: Pacing, concurrency: int, reporter: Reporter, reason: s
 def _warn_if_nothing_is_searched(pacing: Pacing, concurrency: int, reporter: Reporter) -> None:
     if len(pacing.store.trials) == 1 and not any(warning.startswith(_TOO_SMALL) for warning in reporter.warnings):
         flags = flags_for_time(pacing, max(_useful_seconds(pacing, concurrency), 1.5 * pacing.budget.span))
-        reporter.warn(f"{_TOO_SMALL} About {_USEFUL_TRIALS} trials need {flags}.")
+        reporter.warn(f"{_TOO_SMALL} For about {_USEFUL_TRIALS} trials, resume with {flags}.")
 
 
 def _search_seconds(pacing: Pacing, trials: int, concurrency: int) -> float:

@@ -43,7 +43,9 @@ class Listener:
     def retracted(self, trials: Sequence[Trial]) -> None:
         """These failures were the machine's, and are about to leave the study. Their numbers may be used again."""
         numbers = ", ".join(str(trial.number) for trial in trials)
-        self.note(f"The machine is to blame for these trials, so their routes will be tried again: {numbers}.")
+        self.note(
+            f"These trials failed through a fault of the machine, so their routes will be tried again: {numbers}."
+        )
 
     def built(self, trial: Trial, folder: Path, details: dict[str, Any]) -> None:
         """A trial's build, passed or not, while its folder still exists."""

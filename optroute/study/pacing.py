@@ -14,7 +14,7 @@ from optroute.study.reserve import USED_BUILDER_SHARE, Reserve
 from optroute.study.storage.store import Store
 from optroute.study.trial import Trial
 
-OUT_OF_TIME = "the time that is left is too short for another trial"
+OUT_OF_TIME = "too little time is left for another trial"
 PROCESS_SECONDS = 0.2
 _RECENT_TRIALS = 20
 _LEAST_FOR_MEDIAN = 3

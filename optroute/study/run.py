@@ -105,12 +105,13 @@ class _Run:
         if plan.search and not has_work and store.trials:
             why = f"{self._proposer.reason_to_stop()}.{advice.way_to_go_on(self._pacing)}"
             if record := self._standing_record():
-                self._listener.note(f"Nothing ran, because {why}")
+                self._listener.note(f"Nothing ran, and best/ is unchanged, because {why}")
                 return Result.from_record(record, store.header, store.trials, path)
             self._listener.note(f"No new trial ran, because {why}")
         with self._budget.reported_to(folder.write_spent) if folder else nullcontext():
             self._ledger.charge("set-up")
             if has_work:
+                self._name_the_statistic()
                 self._search()
             if not store.trials:
                 raise self._nothing_measured()
@@ -118,10 +119,17 @@ class _Run:
                 return Result(self._proposer.recommended(), folder=path, trials=tuple(store.trials))
             record = self._conclude(standing if self._wants_time else None, has_work)
             while self._wants_time and self._has_work():
-                self._listener.note(f"The search goes on in the {format_duration(self._budget.left())} that are left.")
+                self._listener.note(f"{format_duration(self._budget.left())} are left, so the search goes on.")
                 self._search()
                 record = self._conclude(record, has_work)
             return Result.from_record(record, store.header, store.trials, path)
+
+    def _name_the_statistic(self) -> None:
+        """A trial's line has no room for it."""
+        context, goals = self._plan.context, self._plan.objective.goals
+        if context.method:
+            labels = " and ".join(context.label(goal.name or "latency") for goal in goals)
+            self._listener.note(f"Each trial shows its {labels}.")
 
     def _has_work(self) -> bool:
         return self._proposer.has_work((self._plan.limits.jobs or 1) * len(self._pool))
@@ -184,7 +192,7 @@ class _Run:
             if (earlier := standing or self._delivered) and outcome.yields_to(earlier, self._confirmations > 1):
                 if contender := None if outcome.complete else self._reserve.contender():
                     earlier.confirmation.unconfirmed_trial = contender.number
-                self._listener.note("No better result was confirmed, so the earlier one stays in best/.")
+                self._listener.note("Nothing was confirmed to beat the result in best/, so that result is kept.")
                 return self._kept(earlier) if has_searched else earlier
             if not outcome.complete:
                 reporter.warn("The time ran out before the confirmation ended. Run `optroute finish` to complete it.")
@@ -215,6 +223,8 @@ class _Run:
         record, trials = self._delivered, self._store.trials
         if not record or not record.winner or not record.is_settled or not 1 < record.study.trials <= len(trials):
             return None
+        if self._has_new_margin(record):
+            return None
         self._reserve.settle(record.study.trials, next((t for t in trials if t.number == record.winner.trial), None))
         return record
 
@@ -222,8 +232,14 @@ class _Run:
         """The delivered record, unless another confirmation could add to it."""
         record = self._delivered
         if record and is_current(record, self._store.trials):
-            return record if record.confirmation.complete or self._budget.left() <= 0 else None
+            is_final = record.confirmation.complete and not self._has_new_margin(record)
+            return record if is_final or self._budget.left() <= 0 else None
         return None
+
+    def _has_new_margin(self, record: Record) -> bool:
+        """Whether --min-gain has changed since the record's finalist was judged."""
+        asked, applied = self._plan.min_gain, record.confirmation.min_gain
+        return asked is not None and record.confirmation.challenger is not None and asked != applied
 
     @cached_property
     def _delivered(self) -> Record | None:

@@ -91,7 +91,8 @@ def test_the_parts_of_the_budget_add_up_even_where_builds_overlap(study):
     view = View.of(study)
     assert sum(time_by_purpose(view).values()) == pytest.approx(view.spent)
     trials = [type(trial)(**{**vars(trial), "build_seconds": view.spent}) for trial in view.trials]
-    overlapping = time_by_purpose(View(view.space, trials, view.objective, view.record, view.spent))
+    assert list(time_by_purpose(view)) == ["set-up", "building", "checking", "timing", "confirming", "idle", "unspent"]
+    overlapping = time_by_purpose(View(view.space, trials, view.objective, None, view.spent))  # As with no ledger.
     assert sum(overlapping.values()) == pytest.approx(view.spent)
     assert min(overlapping.values()) >= 0
 

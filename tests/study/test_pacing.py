@@ -60,7 +60,7 @@ def test_a_budget_of_four_first_builds_still_credits_a_clear_gain(tmp_path, host
 def test_what_the_confirmation_leaves_goes_back_to_the_search(tmp_path, caplog):
     caplog.set_level(logging.INFO, "optroute")
     result, _ = simulated_study(Host(build=2, timing=0.3, noise=0.002), 200, gain_at(1, 1.3), tmp_path, can_resume=True)
-    assert caplog.text.count("Confirming") == caplog.text.count("The search goes on") == 1
+    assert caplog.text.count("Confirming") == caplog.text.count("the search goes on") == 1
     assert (result.best.route, result.record["confirmation"]["pairs"]) == ({"route": 1}, 4)
     assert result.record["study"]["spent_seconds"] >= 190
     assert StoredStudy(tmp_path).status == "finished"

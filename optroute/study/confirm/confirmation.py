@@ -20,6 +20,7 @@ from optroute.measure.paired_test import (
 )
 from optroute.measure.stats import NO_SPEEDUP, Speedup
 from optroute.record import GroupGain, Record, RouteGain, Verdict
+from optroute.space import Key
 from optroute.study import ranking
 from optroute.study.confirm.finalists import FinalistQueue, Rejection, is_plainly_ahead, shortest_as_fast
 from optroute.study.confirm.remeasure import Candidate, CandidateFailed, Remeasurer
@@ -136,7 +137,9 @@ class Confirmation:
             except CandidateFailed as failed:
                 loser = failed.candidate
                 if loser in self._defaults:
-                    raise MachineFault(f"The default route ran before, and now fails: {failed}") from failed
+                    raise MachineFault(
+                        f"The default route ran in the search, and fails in the confirmation: {failed}"
+                    ) from failed
                 self._queue.reject(loser.build.key, loser.trial, failed.failure)
                 self._incumbent = None if loser is self._incumbent else self._incumbent
                 finalists = [other for other in finalists if other.build.key != loser.build.key] or self._finalists()
@@ -201,7 +204,8 @@ class Confirmation:
         for group in self._groups_of(challenger):
             arm = without[group] if without.get(group) in timed else default
             rest = RouteGain(changes=self._space.changes(arm.build.key), speedup=test.speedup(timed[arm]))
-            gains[group] = GroupGain(speedup=test.speedup(over=timed[arm]), without=rest)
+            isolated = arm.build.key == self._undone(challenger, group)
+            gains[group] = GroupGain(speedup=test.speedup(over=timed[arm]), without=rest, isolated=isolated)
         second_build = test.speedup(timed[other_build]) if other_build in timed else None
         other_build = other_build if is_promising else self._rebuilt(challenger)
         if other_build and (second_build is None or (second_build.low <= 1 and test.rounds < _FAIR_ROUNDS)):
@@ -254,13 +258,16 @@ class Confirmation:
     def _groups_of(self, challenger: Candidate) -> list[str]:
         return sorted({self._space[name].group for name in self._space.changes(challenger.build.key)} - {""})
 
+    def _undone(self, challenger: Candidate, group: str) -> Key:
+        space, changes = self._space, self._space.changes(challenger.build.key)
+        return space.encode({name: value for name, value in changes.items() if space[name].group != group})
+
     def _without_each_group(self, challenger: Candidate, default: Candidate) -> dict[str, Candidate]:
         """The challenger's route with a group of knobs undone, or else the best trial that left the group alone."""
         space = self._space
-        changes = space.changes(challenger.build.key)
         found = {}
         for group in self._groups_of(challenger):
-            key = space.encode({name: value for name, value in changes.items() if space[name].group != group})
+            key = self._undone(challenger, group)
             candidate = None
             with suppress(OutOfTime):
                 if key != space.default_key and space.allows(key) and self._remeasurer.spare_timings() > 0:

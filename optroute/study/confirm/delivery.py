@@ -39,4 +39,6 @@ def _copy(builds: BuildStore, build: Build, folder: Path) -> None:
         shutil.copy2(builds.folder(build) / name, folder / name)
     if changed := first_changed(folder, build.files):
         name = str(changed.relative_to(folder))
-        raise MachineFault(f"{name} changed on disk between its build and its delivery, so it was not delivered.")
+        raise MachineFault(
+            f"{name} changed on disk after it was timed, so it was not delivered. Run `optroute finish`."
+        )

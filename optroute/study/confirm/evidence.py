@@ -11,12 +11,15 @@ from typing import Any
 
 import optroute
 from optroute import record
+from optroute.measure.paired_test import USUAL_MIN_GAIN
 from optroute.study import ranking
 from optroute.study.budget import DevicePool
 from optroute.study.confirm.confirmation import Outcome
 from optroute.study.confirm.finalists import Rejection
 from optroute.study.confirm.remeasure import Candidate
+from optroute.study.coverage import coverage_of
 from optroute.study.events import Reporter
+from optroute.study.explanation import explain
 from optroute.study.ledger import seconds_by_use
 from optroute.study.observations import importance_of
 from optroute.study.plan import Plan
@@ -39,7 +42,7 @@ class Evidence:
         default = winner if is_default else _measured(plan, outcome.default, f"{record.DEFAULT_FOLDER}/")
         pins = [f"--pin={name}={value}" for name, value in winner.changes.items()] if winner else []
         confirmed = plan.objective.goals[outcome.goal].name or None
-        return record.Record(
+        found = record.Record(
             format=record.FORMAT,
             verdict=outcome.verdict,
             speedup=outcome.speedup,
@@ -59,13 +62,15 @@ class Evidence:
             warnings=self.reporter.warnings,
             optroute=optroute.__version__,
         )
+        return found.model_copy(update={"explanation": explain(found)})
 
     def brought_up_to_date(self, earlier: record.Record, confirmation_seconds: float) -> record.Record:
         """The same verdict, for a study that has searched on since."""
         goal = earlier.confirmed_goal(self.plan.objective)
         update = self._of_the_search(goal, earlier.winner, earlier.default, confirmation_seconds)
         warnings = list(dict.fromkeys([*earlier.warnings, *self.reporter.warnings]))
-        return earlier.model_copy(update={**update, "warnings": warnings})
+        updated = earlier.model_copy(update={**update, "warnings": warnings})
+        return updated.model_copy(update={"explanation": explain(updated)})
 
     def _of_the_search(
         self, goal: int, winner: record.MeasuredRoute | None, default: record.MeasuredRoute | None, confirming: float
@@ -78,6 +83,7 @@ class Evidence:
         return {
             "front": [record.FrontPoint(trial=t.number, values=list(t.values), changes=t.changes) for t in front],
             "importance": importance,
+            "coverage": coverage_of(trials, plan.first, goal, self._margin()),
             "study": record.StudyInfo(
                 sampler=store.state["sampler"],
                 seed=store.state["seed"],
@@ -94,6 +100,12 @@ class Evidence:
             ),
             "written": datetime.now(timezone.utc).isoformat(timespec="seconds"),
         }
+
+    def _margin(self) -> float:
+        """Within this share of the default, a trial shows no effect."""
+        if self.store.state.get("repeats_exactly"):
+            return self.plan.min_gain or 0.0
+        return self.plan.min_gain or USUAL_MIN_GAIN
 
 
 def _measured(plan: Plan, candidate: Candidate | None, prefix: str) -> record.MeasuredRoute | None:

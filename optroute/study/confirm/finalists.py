@@ -77,9 +77,9 @@ class FinalistQueue:
 
     def reject(self, key: Key, trial: Trial | None, failure: RouteFailed) -> None:
         self.rejected.append(Rejection(key, trial, failure))
-        who = "A contender" if trial is None else f"Trial {trial.number}"
+        who = "A route from outside the search" if trial is None else f"Trial {trial.number}"
         who = "The default route" if trial is self._default else who
-        self._reporter.warn(f"{who} failed in the confirmation: {failure}")
+        self._reporter.warn(f"{who} failed in the confirmation, and is left out: {failure}")
 
     def has_rejected(self, key: Key) -> bool:
         return any(rejection.key == key for rejection in self.rejected)

@@ -77,7 +77,9 @@ class FaultPolicy:
         limit, among = run.state.concurrency, run.neighbours + 1
         limit.overloaded(among)
         self.retry(run, replace(run.task, alone=_lacked_memory(run) or limit.is_fixed, failed_among=among, fresh=True))
-        self._listener.note(f"Parallel builds crowded {run.state.device.name}. Going on with {limit.now} at once.")
+        self._listener.note(
+            f"Parallel builds stalled or lacked memory on {run.state.device.name}. Going on with {limit.now} at once."
+        )
         return True
 
     def after_trial(self, run: TaskRun) -> None:

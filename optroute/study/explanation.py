@@ -1,0 +1,132 @@
+"""A verdict in words: what it means, what it has ruled out, and what to do next."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from optroute.record import Coverage, Record
+from optroute.samplers.importance import Importance
+from optroute.space import Route
+from optroute.text import counted
+
+_MOST_NAMED = 5
+_WORTH_ANOTHER_LOOK = 1.03
+"""A finalist whose interval reaches this may have a gain that the noise hid."""
+_MEANINGS = {
+    "default-failed": "The default route failed, so the best route that passed is delivered, with no speed-up claimed.",
+    "nothing-eligible": "No route passed, so nothing is delivered. Run `optroute show` on the study to see the causes.",
+}
+
+
+def explain(record: Record) -> list[str]:
+    """The first sentence says what the verdict means."""
+    lines = [_meaning(record)]
+    if record.verdict == "faster":
+        lines += _about_the_second_build(record)
+    if record.verdict == "no-gain":
+        lines += _ruled_out(record)
+    if record.coverage and (record.verdict == "no-gain" or not record.coverage.searched):
+        lines += _untried(record.coverage)
+    return lines + [f"Next: {step}" for step in _next_steps(record)]
+
+
+def _meaning(record: Record) -> str:
+    if record.verdict == "faster":
+        return f"{record.speedup} against the default."
+    if record.verdict != "no-gain":
+        return _MEANINGS[record.verdict]
+    if record.study.trials == 1:
+        return "Nothing was searched: the default is the only route that was measured, so it is delivered."
+    if not record.confirmation.complete:
+        return "The time ran out before any gain could be confirmed, so the default is delivered."
+    if _is_too_small(record):
+        least = f"{100 * (record.confirmation.min_gain or 0):g}%"
+        return f"The best gain is below the {least} that --min-gain asks for, so the default is delivered."
+    return "No route beat the default beyond noise, so the default is delivered."
+
+
+def _about_the_second_build(record: Record) -> Iterator[str]:
+    second = record.confirmation.second_build
+    if record.artifact is None:
+        return
+    if record.route_credited:
+        yield "A second build of the route beat the default too, so you can expect the gain if you rebuild it."
+    elif second is None:
+        yield (
+            "The route was not built and timed a second time, and two builds can differ in speed. "
+            "Ship the delivered file, or run `optroute finish` to test a second build."
+        )
+    else:
+        yield (
+            f"A second build of the route measured {second}, which proves no gain. "
+            "Ship the delivered file: a rebuild may be slower."
+        )
+
+
+def _ruled_out(record: Record) -> Iterator[str]:
+    if finalist := record.confirmation.challenger:
+        yield f"The best finalist measured {finalist.speedup}, with {_route(finalist.changes)}."
+    importance = Importance.from_json(record.importance) if record.importance else Importance()
+    losses = [effect for effect in importance.effects if effect.high < 1]
+    if losses:
+        worse = [f"{effect.knob}={effect.value} ({effect.gain:.2f}×)" for effect in losses]
+        yield f"Worse than the default in the search: {_some(worse)}."
+    if record.coverage and (level := record.coverage.knobs_without_effect):
+        yield f"Within {100 * record.coverage.margin:g}% of the default at each value that was tried: {_some(level)}."
+    if failures := record.study.failures:
+        kinds = ", ".join(f"{count} {kind}" for kind, count in failures.items())
+        blamed = f" Likely to blame: {_some([cause.text for cause in importance.causes])}." if importance.causes else ""
+        yield f"{counted(sum(failures.values()), 'route')} failed ({kinds}).{blamed}"
+
+
+def _untried(coverage: Coverage) -> Iterator[str]:
+    if coverage.untried_routes:
+        yield f"Routes that were to go first and were not tried: {_some(list(map(_route, coverage.untried_routes)))}."
+    if knobs := coverage.untried_knobs:
+        yield f"No trial changed {counted(len(knobs), 'knob')}: {_some(knobs)}."
+
+
+def _next_steps(record: Record) -> Iterator[str]:
+    confirmation, finalist = record.confirmation, record.confirmation.challenger
+    if (late := confirmation.unconfirmed_trial) is not None:
+        yield f"trial {late} took the lead too late to be confirmed. Run `optroute finish` to confirm it."
+    if record.verdict != "no-gain":
+        return
+    if not confirmation.complete and record.study.trials > 1:
+        yield "run `optroute finish`, which completes the confirmation however long it takes."
+    elif _is_too_small(record):
+        yield "if so small a gain is of use to you, run `optroute finish --min-gain 0`."
+    elif finalist and finalist.speedup.estimate > 1 and finalist.speedup.high >= _WORTH_ANOTHER_LOOK:
+        yield "the timings were too noisy to rule a gain out. Run `optroute finish` when the machine is idle."
+    if (coverage := record.coverage) and (coverage.untried_routes or coverage.untried_knobs):
+        yield "to try the rest, run `optroute resume` with a larger --budget or --trials."
+    if record.study.trials > 1:
+        yield from _wider_searches(record)
+
+
+def _wider_searches(record: Record) -> Iterator[str]:
+    settings, workload = record.settings or {}, record.workload
+    if workload is None:
+        return
+    if not settings.get("mixed_precision") and not workload.variants:
+        lower = "fp16,int8" if record.backend == "tensorrt" else "int8"
+        yield f"lower precision often gains more than these knobs. Start a study with --mixed-precision {lower}."
+    elif record.study.failures.get("accuracy"):
+        yield "if you can accept a larger error, start a study with a larger --threshold."
+    has_range = workload.range.get("min") != workload.range.get("max")
+    if record.backend == "tensorrt" and has_range and not settings.get("profiles"):
+        yield "a common shape can gain from a profile of its own. Start a study with --profiles 2."
+
+
+def _is_too_small(record: Record) -> bool:
+    finalist = record.confirmation.challenger
+    return finalist is not None and finalist.speedup.low > 1
+
+
+def _route(changes: Route) -> str:
+    return _some([f"{name}={value}" for name, value in changes.items()], " ") or "the default route"
+
+
+def _some(items: Sequence[str], separator: str = ", ") -> str:
+    more = f" and {len(items) - _MOST_NAMED:,} more" if items[_MOST_NAMED:] else ""
+    return separator.join(items[:_MOST_NAMED]) + more
