@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import json
 import os
+import re
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from optroute.record import Context, Record
+from optroute.record import Context, Record, Shapes
 from optroute.settings import SECTIONS, CommandSettings, DeviceSettings, Settings, flag_of
 from optroute.settings.fields import listed
 from optroute.study.storage.delivered import find_record, require_record
@@ -58,10 +59,13 @@ class EarlierStudy:
         """The settings that give the same traffic without the samples from which it was counted."""
         if not (workload := self.context.workload) or not any(workload.range["max"].values()):
             return {}
-        ends = Settings.read({"min_shapes": workload.range["min"], "max_shapes": workload.range["max"]})
-        mix = Settings.read({"shapes": [served.shapes for served in workload.traffic]}).shapes
-        weighted = [f"{shapes}@{served.weight!r}" for shapes, served in zip(mix, workload.traffic, strict=True)]
-        return {**ends.given(), "shapes": weighted}
+        ends = {f"{end}_shapes": _spelt(workload.range[end]) for end in ("min", "max")}
+        return {**ends, "shapes": [f"{_spelt(served.shapes)}@{served.weight!r}" for served in workload.traffic]}
+
+
+def _spelt(shapes: Shapes) -> str:
+    """As `--shapes` takes them, with quotes only round the names that need them."""
+    return re.sub(r"(^|,)'(\w+)':", r"\1\2:", str(Settings.read({"min_shapes": shapes}).min_shapes))
 
 
 def _files_of(settings: Settings, name: str) -> list[Path]:

@@ -5,12 +5,15 @@ Every setting is inherited unless a table here says otherwise, so a new one need
 
 from __future__ import annotations
 
+import re
 import shlex
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
 from typing import Any
+
+from pydantic.fields import FieldInfo
 
 from optroute.assembly.earlier import EarlierStudy
 from optroute.errors import InputError
@@ -211,10 +214,19 @@ def _joined(name: str, entries: Iterable[Any]) -> Any:
     return list(entries)
 
 
+def _is_duration(declared: FieldInfo) -> bool:
+    """By the example in its help."""
+    extra = declared.json_schema_extra
+    return isinstance(extra, dict) and bool(re.fullmatch(r"\d+(ms|s|m|h)", str(extra["metavar"])))
+
+
 def _spelt(name: str, value: Any) -> str:
     """As it would be typed."""
     if isinstance(value, bool):
         return flag_of(name if value else f"no_{name}")
-    items = _entries(value) if isinstance(Settings.model_fields[name].default, dict) else listed(value)
+    declared = Settings.model_fields[name]
+    if isinstance(value, float) and _is_duration(declared):
+        value = f"{1000 * value:g}ms" if value < 1 else f"{value / 60:g}m" if value % 60 == 0 else f"{value:g}s"
+    items = _entries(value) if isinstance(declared.default, dict) else listed(value)
     texts = (",".join(f"{k}={v}" for k, v in item.items()) if isinstance(item, dict) else str(item) for item in items)
     return " ".join(f"{flag_of(name)} {shlex.quote(text)}" for text in texts)

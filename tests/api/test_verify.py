@@ -41,8 +41,15 @@ def tuned(tmp_path_factory):
     return folder
 
 
+def run_here(*arguments, status=0):
+    ran = CliRunner().invoke(make_app([]), list(map(str, arguments)), catch_exceptions=False)
+    assert ran.exit_code == status, ran.output
+    return ran.output
+
+
 @pytest.fixture
-def study(tuned, tmp_path):
+def study(tuned, tmp_path, monkeypatch):
+    without_workers(monkeypatch)
     return shutil.copytree(tuned / "study", tmp_path / "elsewhere")
 
 
@@ -58,7 +65,7 @@ def test_the_record_holds_the_evidence(tuned):
 
 
 def test_no_value_of_a_sample_is_kept_or_printed(tuned, study):
-    optroute("report", study)
+    run_here("report", study)
     forms = (SECRET.tobytes(), np.float64(SECRET).tobytes(), b"0.731928", b"7.31928")
     for file in (tuned / "printed", *study.rglob("*")):
         assert not file.is_file() or not any(form in file.read_bytes() for form in forms), file
@@ -66,6 +73,7 @@ def test_no_value_of_a_sample_is_kept_or_printed(tuned, study):
 
 
 def test_working_copies_are_private(model, tmp_path, monkeypatch):
+    without_workers(monkeypatch)
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     with set_up(settings_for(model, {"backend": "onnxruntime"}), Listener(), runs=False) as setup:
         scratch = setup.backend.workload.cases[0].reference.parent
@@ -91,7 +99,7 @@ def test_a_moved_study_verifies_and_resumes_with_moved_files(tuned, study, tmp_p
     try:
         with pytest.raises(package.InputError, match="give --model, --inputs"):
             verify(study)
-        output = optroute("verify", study, "--inputs", moved, "--model", shutil.copy(tuned / "model.onnx", tmp_path))
+        output = run_here("verify", study, "--inputs", moved, "--model", shutil.copy(tuned / "model.onnx", tmp_path))
         assert "Verified" in output
         assert "Changed" not in output
         assert package.resume(study, inputs=moved).artifact == study / "best/model.onnx"
@@ -107,7 +115,7 @@ def test_changes_are_named_and_a_result_for_another_model_fails(tuned, study, tm
     record = record_of(study)
     record["environment"]["onnxruntime"] = record["study"]["identity"]["ONNX Runtime"] = "0.1"
     (study / "best/record.json").write_text(json.dumps(record))
-    result = json.loads(optroute("verify", study, "--model", tmp_path / "new.onnx", "--json", status=1))
+    result = json.loads(run_here("verify", study, "--model", tmp_path / "new.onnx", "--json", status=1))
     assert list(result["changes"]) == ["model", "ONNX Runtime"]
     assert [finding["check"] for finding in result["findings"] if not finding["passed"]] == ["accuracy"]
 
@@ -131,7 +139,7 @@ def test_a_winner_fails_only_once_it_is_slower_or_does_not_run(tmp_path):
     level = verify(shutil.copytree(tmp_path / "s/best", tmp_path / "copy"))
     assert (level.passed, level.speedup.estimate) == (True, 1)
     (tmp_path / "run.sh").write_text('grep -q cost=2 "$1" && echo 5 || echo 4')
-    assert "Slower than the default: 0.800" in optroute("verify", tmp_path / "s", status=1)
+    assert "Slower than the default: 0.800" in run_here("verify", tmp_path / "s", status=1)
     (tmp_path / "run.sh").write_text("exit 1")
     assert verify(tmp_path / "s").findings[-1].check == "loads"
 
@@ -155,12 +163,11 @@ def test_a_copy_of_best_makes_the_checks_that_its_files_allow(tmp_path, monkeypa
     assert outcome(model=now / "m.onnx") == ("files loads accuracy limits", ["samples"])
     assert outcome(model=now / "m.onnx", inputs=now / "in.npz") == ("files loads accuracy limits", [])
     assert verify(best).findings[-1].message.endswith(" ms, within the limit p99<=9000 ms.")
-    assert verify(best, limit="p95<=0.01us").findings[-1].message.startswith("Measured here, p95 is")
+    assert "FAILED   limits      Measured here, p95 is" in run_here("verify", best, "--limit=p95<=0.01us", status=1)
     with pytest.raises(package.InputError, match="missing"):
         verify(best, model=model)
-    strict = CliRunner().invoke(make_app([]), ["verify", str(best), "--strict"])
-    assert strict.exit_code == 1
-    assert f"{model} is not here, so give --model and --inputs." in strict.output
+    assert f"{model} is not here, so give --model and --inputs." in run_here("verify", best, "--strict", status=1)
+    assert "is a copy of a study's best/" in run_here("show", best, status=2)
 
 
 def test_a_model_that_refuses_synthetic_inputs_is_not_failed_for_it(tmp_path, monkeypatch):
@@ -180,6 +187,6 @@ def test_a_released_best_verifies_without_its_study(monkeypatch):
 
 
 def test_the_help_offers_only_what_applies():
-    shown = CliRunner().invoke(make_app([]), ["verify", "--help"]).output
+    shown = run_here("verify", "--help")
     assert all(flag in shown for flag in ("--model", "--inputs", "--plugins", "--threshold"))
     assert not any(flag in shown for flag in ("--variant", "--precision", "--routes", "--profiles", "--backend"))

@@ -27,6 +27,7 @@ OLDER = {
     "pin": {"enable_mem_pattern": "false", "variant": "half.onnx"},
     "exclude": ["optimizer:*"],
     "cuda_graph": False,
+    "min_gain": "5%",
 }
 
 
@@ -61,7 +62,7 @@ def test_all_that_is_unsaid_is_inherited_and_listed(old, source, tmp_path, caplo
     assert record["settings"] == {**record_of(old / "study")["settings"], "from_": str(old / source)}
     assert record["study"]["identity"] == record_of(old / "study")["study"]["identity"]
     assert "--limit 'p99<=9s' --limit 'size<=1GiB'" in caplog.messages[0]
-    assert "--no-cuda-graph" in caplog.messages[0]
+    assert all(flag in caplog.messages[0] for flag in ("--no-cuda-graph", "--warm-up 1ms", "--threshold 0.01"))
     assert "not inherited" not in caplog.text
 
 
@@ -70,7 +71,7 @@ def test_a_record_of_the_first_releases_gives_the_same_settings(old, tmp_path):
     del record["settings"]
     (tmp_path / "record.json").write_text(json.dumps(record))
     then, now = (EarlierStudy.read(StudyFolder(path)).settings.given() for path in (old / "study", tmp_path))
-    del then["trials"]
+    del then["trials"], then["min_gain"]  # Those releases had no --min-gain.
     assert now == {**then, "objective": ["min:size"], "limit": ["p99<=9000", "size<=1073741824"]}
 
 
@@ -106,7 +107,7 @@ def test_files_that_are_made_again_carry_over_and_missing_ones_are_named(old, tm
     record["settings"] |= {"inputs": ["/gone/in.npz"], "references": [str(old / "in.npz")], "precision": ["fp16"]}
     (tmp_path / "record.json").write_text(json.dumps(record))
     settings = inherited(old, "new.onnx", tmp_path)
-    assert (settings.variant, settings.shapes) == ([old / "half.onnx"], ["'x':3x32@1.0"])
+    assert (settings.variant, settings.shapes) == ([old / "half.onnx"], ["x:3x32@1.0"])
     assert (settings.inputs, settings.references, settings.precision) == ([], [], [])
     assert "There is no /gone/in.npz on this machine. Give --inputs" in caplog.text
 

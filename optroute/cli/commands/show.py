@@ -4,11 +4,14 @@ from optroute.cli.arguments import AsJson, StudyPath
 from optroute.cli.output import changes_text, failures_text, say, table
 from optroute.cli.streams import print_json
 from optroute.cli.verdict import print_verdict
+from optroute.errors import InputError
 from optroute.objective import goal_figures
+from optroute.record import RECORD
 from optroute.samplers.importance import Importance
 from optroute.study import ranking
 from optroute.study.observations import importance_of
-from optroute.study.storage.folder import is_current
+from optroute.study.storage.delivered import find_best
+from optroute.study.storage.folder import StudyFolder, is_current
 from optroute.study.storage.reader import StoredStudy
 from optroute.text import counted
 from optroute.units import format_duration
@@ -22,6 +25,11 @@ _QUICK_FIT = 100_000
 
 def command(study: StudyPath, as_json: AsJson = False) -> None:
     """Print a study's progress, best trials and result. The study may still be running."""
+    if find_best(folder := StudyFolder(study)) == folder.path:
+        raise InputError(
+            f"{folder.path} is a copy of a study's best/, which holds no trials. Give the study's own folder. "
+            f"The result is in {folder.path / RECORD}, and `optroute verify` checks it."
+        )
     stored = StoredStudy(study)
     summary = stored.summary()
     importance = _importance(stored)

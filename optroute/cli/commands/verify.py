@@ -27,6 +27,9 @@ def command(
     study: Annotated[Path, typer.Argument(metavar="DIR", help="A study's folder, or a copy of its best/.")],
     settings: dict[str, Any],
     model: MovedModel = None,
+    limit: Annotated[
+        list[str] | None, typer.Option(metavar="p99<=5ms", help="Check this limit in place of the study's limits.")
+    ] = None,
     strict: Annotated[bool, typer.Option("--strict", help="Exit with 1 too if a check could not be made.")] = False,
     as_json: AsJson = False,
 ) -> None:
@@ -35,7 +38,7 @@ def command(
     DIR is a study's folder, or a copy of its best/. The exit status is 1 if a check fails.
     """
     listener = Listener() if as_json else StderrListener()
-    result = verify_folder(StudyFolder(study), {**settings, "model": model}, listener)
+    result = verify_folder(StudyFolder(study), {**settings, "model": model, "limit": limit or None}, listener)
     passed = result.passed and not (strict and result.skipped)
     if as_json:
         print_json({"passed": passed, **asdict(result)})

@@ -17,7 +17,7 @@ from optroute.workload.types import Shapes
 
 def engine_serving(delivered: DeliveredModel, only_profile: int | None) -> Serving:
     deploy = Deployment(**delivered.winner.build.details)
-    profiles = dict(enumerate(map(Profile.from_json, deploy.profiles)))
+    profiles = dict(enumerate(map(Profile.from_json, delivered.winner.build.details["profiles"])))
     inputs, outputs = _inputs(deploy, profiles[0]), _outputs(delivered, deploy)
     if only_profile is not None:
         if only_profile not in profiles:
