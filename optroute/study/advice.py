@@ -8,11 +8,11 @@ from datetime import datetime, timedelta
 
 from optroute.study.events import Reporter
 from optroute.study.pacing import OUT_OF_TIME, PROCESS_SECONDS, Pacing
-from optroute.study.reserve import LEAST_TIMINGS
+from optroute.study.reserve import LEAST_TIMINGS, TIMINGS_TO_CREDIT
 from optroute.units import format_duration
 
 _USEFUL_TRIALS = 10
-_TOO_SMALL = "The time given is too small for a search and its confirmation."
+_TOO_SMALL = "The time given is too small for a search."
 
 
 def way_to_go_on(pacing: Pacing) -> str:
@@ -65,7 +65,7 @@ def announce_end(pacing: Pacing, concurrency: int, reporter: Reporter, reason: s
 def _warn_if_nothing_is_searched(pacing: Pacing, concurrency: int, reporter: Reporter) -> None:
     if len(pacing.store.trials) == 1 and not any(warning.startswith(_TOO_SMALL) for warning in reporter.warnings):
         flags = flags_for_time(pacing, max(_useful_seconds(pacing, concurrency), 1.5 * pacing.budget.span))
-        reporter.warn(f"{_TOO_SMALL} For about {_USEFUL_TRIALS} trials, resume with {flags}.")
+        reporter.warn(f"{_TOO_SMALL} For about {_USEFUL_TRIALS} trials and a confirmation, resume with {flags}.")
 
 
 def _search_seconds(pacing: Pacing, trials: int, concurrency: int) -> float:
@@ -77,5 +77,5 @@ def _search_seconds(pacing: Pacing, trials: int, concurrency: int) -> float:
 
 def _useful_seconds(pacing: Pacing, concurrency: int) -> float:
     """For a short search, a second build of the default and of the winner, and the confirmation."""
-    rest = 2 * pacing.trial_seconds() + LEAST_TIMINGS * pacing.timing_seconds()
-    return 1.5 * (_search_seconds(pacing, _USEFUL_TRIALS, concurrency) + rest)
+    rest = 2 * pacing.trial_seconds() + TIMINGS_TO_CREDIT * pacing.timing_seconds()
+    return 1.25 * _search_seconds(pacing, _USEFUL_TRIALS, concurrency) + rest

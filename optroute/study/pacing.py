@@ -74,7 +74,9 @@ class Pacing:
 
     def reserve(self, least: bool = False) -> float:
         """The wall time to leave for the confirmation."""
-        return self.confirmation.seconds(self.timing_seconds(), least) if self.confirmation else 0.0
+        if self.confirmation is None:
+            return 0.0
+        return self.confirmation.seconds(self.timing_seconds(), self.timing_seconds(in_search=True), least)
 
     def search_seconds_left(self) -> float:
         left = self.budget.left()

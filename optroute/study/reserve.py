@@ -20,7 +20,7 @@ USED_BUILDER_SHARE = 0.5
 """Of the default's build, for a builder that has loaded its kernels."""
 LEAST_TIMINGS = 20
 """Enough to check the default and three builds, and to compare two builds of one route with it in five rounds."""
-_TIMINGS_IF_EXACT = _TIMINGS_TO_CREDIT = 12
+_TIMINGS_IF_EXACT = TIMINGS_TO_CREDIT = 12
 _TIMINGS_IF_SHORT = 16
 _FRESH_BUILD_SHARE, _FRESH_BUILDS_LEFT = 0.1, 4
 _CLEAR_LEAD = 1.02
@@ -66,17 +66,19 @@ class Reserve:
     def is_needed(self) -> bool:
         return self.contender() is not None or (self.has_incumbent and not self._judged)
 
-    def seconds(self, timing: float, least: bool = False) -> float:
-        """With `least`, what it can shrink to for trials that are under way."""
+    def seconds(self, timing: float, rough_timing: float, least: bool = False) -> float:
+        """With `least`, what it can shrink to for trials that are under way. A rough timing is one of the search."""
         if (best := ranking.best(self.store.trials)) is None:
             return 0.0
         span = self.budget.run_span
-        if not self.is_needed() or _FEWEST_USEFUL_TIMINGS * timing > _MOST_SHARE * span:
+        if _FEWEST_USEFUL_TIMINGS * timing > _MOST_SHARE * span:
+            return self._closing(rough_timing)
+        if not self.is_needed():
             return self._closing(timing)
         timings = _TIMINGS_IF_EXACT if self._repeats_exactly else LEAST_TIMINGS
         needed = max(_FEWEST_USEFUL_TIMINGS * timing, min(timings * timing, _MOST_SHARE_OF_TIMINGS * span))
         if self._is_short:
-            needed = min(needed, (_TIMINGS_TO_CREDIT if least else _TIMINGS_IF_SHORT) * timing)
+            needed = min(needed, (TIMINGS_TO_CREDIT if least else _TIMINGS_IF_SHORT) * timing)
         rebuild = self.rebuild_seconds(best, self._is_short)
         # Judged by when the trial ended, so that the answer stays the same as the time runs down.
         left_when_found = self.budget.left() + (self.budget.spent() - best.spent) / self.budget.devices

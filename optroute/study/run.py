@@ -171,7 +171,8 @@ class _Run:
     def _confirm(self, standing: Record | None, has_searched: bool) -> Record:
         plan, store, folder, reporter = self._plan, self._store, self._folder, self._reporter
         reporter.phase, began = "confirming", self._budget.spent()
-        self._listener.note("Confirming: the best trials and the default are timed again, in turn.")
+        who = "the best trials and the default are" if store.trials[1:] else "the default is"
+        self._listener.note(f"Confirming: {who} checked and timed again.")
         picked = picked_trial(store.trials, plan.pick)
         recommended, goal = None if picked else self._proposer.recommended(), goal_to_confirm(store.trials, picked)
         in_used_builder = plan.search and self._pacing.idle_builders > 0 and self._reserve.wants_used_builder()

@@ -1,6 +1,6 @@
 """How studies spend a short budget, on synthetic devices and in simulated time.
 
-python -m scripts.benchmarks.simulate_budget [--studies 100] [--only WORD]
+python -m scripts.benchmarks.simulate_budget [--studies 100] [--only WORD] [--min-gain 0]
 """
 
 from __future__ import annotations
@@ -9,6 +9,7 @@ import argparse
 import logging
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -55,14 +56,16 @@ SCENARIOS = {
     "slower GPU, 300 s, route 5 gains 5%": (GPU, 300, gain_at(5, 1.05)),
     "noisy CPU, 60 s, equal routes": (NOISY_CPU, 60, no_gain),
     "noisy CPU, 60 s, route 5 gains 5%": (NOISY_CPU, 60, gain_at(5, 1.05)),
+    "very noisy CPU, 300 s, equal routes": (replace(NOISY_CPU, noise=0.05), 300, no_gain),
+    "noisy CPU, 120 s, route 5 gains 5%": (NOISY_CPU, 120, gain_at(5, 1.05)),
     "exact objective, 60 s, equal routes": (EXACT_CPU, 60, no_gain),
 }
 
 
-def _figures(scenario: str, seed: int) -> tuple[float, ...]:
+def _figures(scenario: str, seed: int, min_gain: float | None) -> tuple[float, ...]:
     host, budget, gain_of = SCENARIOS[scenario]
     with TemporaryDirectory() as folder:
-        result, _ = simulated_study(host, budget, gain_of, Path(folder), seed)
+        result, _ = simulated_study(host, budget, gain_of, Path(folder), seed, min_gain=min_gain)
     assert result.record
     study = result.record["study"]
     shares = study["search_seconds"] / budget, 1 - study["spent_seconds"] / budget
@@ -73,13 +76,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--studies", type=int, default=100, help="for each scenario")
     parser.add_argument("--only", default="", help="a word that the scenario's name must have")
+    parser.add_argument("--min-gain", type=float, help="as a share, so 0 accepts any gain")
     arguments = parser.parse_args()
     logging.getLogger("optroute").setLevel(logging.ERROR)
     print(
         f"{'':42}{'trials':>7}{'faster':>8}{'credited':>10}{'search':>8}{'least':>7}{'unused':>8}{'most':>7}{'overrun':>9}"
     )
     for scenario in (name for name in SCENARIOS if arguments.only in name):
-        figures = np.array([_figures(scenario, seed) for seed in range(arguments.studies)])
+        figures = np.array([_figures(scenario, seed, arguments.min_gain) for seed in range(arguments.studies)])
         trials, faster, credited, search, unused = figures.T
         print(
             f"{scenario:42}{trials.mean():7.0f}{faster.mean():8.0%}{credited.mean():10.0%}"

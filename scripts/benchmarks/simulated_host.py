@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import Future, wait
 from contextlib import ExitStack, contextmanager, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -197,6 +197,7 @@ def simulated_study(
     folder: Path,
     seed: int = 0,
     can_resume: bool = False,
+    limit: str = "budget",
     **plan: Any,
 ) -> tuple[Result, SimulatedDevice]:
     """Start or resume a study that tries the routes 0, 1, 2 and so on. `gain_of` gives each one's true speed-up."""
@@ -210,7 +211,7 @@ def simulated_study(
         [device],
         SPACE,
         Objective(),
-        Limits(budget, jobs=host.jobs),
+        replace(Limits(jobs=host.jobs), **{limit: budget}),
         "random",
         seed,
         first,

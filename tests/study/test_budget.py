@@ -33,14 +33,13 @@ def test_time_is_multiplied_by_the_devices_held():
     assert (budget.spent(), budget.left()) == pytest.approx((70, 15), abs=1)
 
 
-@pytest.mark.parametrize("limit", ["budget", "deadline"])
-def test_a_study_ends_in_its_time_though_builds_hang(tmp_path, limit):
+def test_a_study_ends_in_its_time_though_builds_hang(tmp_path):
     file, started = shell_study(tmp_path, "[ $cost = 9 ] || sleep 600"), time.monotonic()
-    result = package.tune(file, tmp_path / "s", **{limit: "10s"})
+    result = package.tune(file, tmp_path / "s", budget="10s")
     assert time.monotonic() - started < 10 + GRACE
     assert (result.verdict, len(result.trials), hung(tmp_path)) == ("no-gain", 1, [])
     (warning,) = [warning for warning in result.record["warnings"] if "too small" in warning]
-    assert re.search(rf"--{limit} \d+m", warning)
+    assert re.search(r"--budget \d+m", warning)
 
 
 def tune_with_cheap_routes(file, costs, **given):

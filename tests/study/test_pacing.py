@@ -101,7 +101,8 @@ def test_a_short_resume_searches_and_the_time_of_both_runs_is_accounted_for(tmp_
 def test_a_tail_that_is_too_slow_to_confirm_still_gets_a_search(tmp_path):
     host = Host(build=1, timing=3, set_up=4, noise=0.02, finalist_extra=12)
     result, _ = simulated_study(host, 60, gain_at(3, 1.3), tmp_path)
-    assert len(result.trials) >= 6
+    assert len(result.trials) >= 9
+    assert any("its figure is rough" in warning for warning in result.record["warnings"])
     assert any("optroute finish" in warning for warning in result.record["warnings"])
 
 
@@ -116,6 +117,14 @@ def test_no_build_starts_that_cannot_finish_and_a_budget_that_would_do_is_named(
     _, device = simulated_study(host, 16, no_gain, tmp_path, can_resume=True)
     assert re.search(r"Nothing ran.* --budget \d+m", caplog.text)
     assert device.fresh_builds == []
+
+
+def test_a_deadline_ends_builds_that_outlast_it_and_is_named(tmp_path):
+    host = replace(QUICK_BUILDS, later_build=1000, jobs=1)
+    result, _ = simulated_study(host, 150, no_gain, tmp_path, limit="deadline")
+    assert (result.verdict, len(result.trials)) == ("no-gain", 1)
+    assert result.record["study"]["spent_seconds"] <= 150 + GRACE
+    assert re.search(r"too small.* --deadline \d+m", "".join(result.record["warnings"]))
 
 
 def test_builds_under_way_are_not_given_up_for_a_lead_that_may_be_luck(tmp_path):

@@ -125,6 +125,11 @@ class Confirmation:
         for measurement in outcome.winner.evidence[-1:] if outcome.winner else ():
             for warning in measurement.details.get("warnings", ()):
                 self._reporter.warn(warning)
+            if measurement.seconds_saved:
+                self._reporter.warn(
+                    "There was no time for all the runs that a high percentile needs, so its figure is rough. "
+                    "Run `optroute finish` to measure it in full."
+                )
         return outcome
 
     def _decide(self) -> Outcome:
@@ -306,7 +311,9 @@ class Confirmation:
         return rival if test.rounds and test.is_won else incumbent
 
     def _retimed(self, winner: Candidate) -> Candidate:
-        """The record's latency should not rest on one process."""
+        """The record's latency should not rest on one process, unless a resume needs the time to search at all."""
+        if self._terms.is_hurried and len(self._trials) == 1:
+            return winner
         with suppress(OutOfTime):
             while not self._repeats_exactly and len(winner.costs) < _TIMINGS_WITHOUT_TEST:
                 self._remeasurer.time(winner)

@@ -14,7 +14,7 @@ from optroute.backends.base import Check, Measurement
 from optroute.errors import Cancelled, RouteFailed
 from optroute.measure.paired_test import FIRST_LOOK, QUICK_LOOK, OutOfTime
 from optroute.space import Key
-from optroute.study.evaluator import Evaluator, Measured
+from optroute.study.evaluator import Evaluator, Measured, SearchTiming
 from optroute.study.reserve import BUILD_MARGIN, LUCKY_BUILD
 from optroute.study.storage.builds import Build
 from optroute.study.trial import Trial
@@ -140,7 +140,7 @@ class Remeasurer:
 
     def _measure(self, candidate: Candidate, check: Check) -> Measured:
         fits = self.timings_left() >= 1 or (self.builds.holds_files and self._fits_the_grace())
-        # The default's check is tried in any case, since nothing can be delivered without it.
+        # The default's check is tried in any case, if need be with a rough timing. Nothing is delivered without it.
         if not fits and (self.calls or self._cancel.is_set()):
             raise OutOfTime
         started = time.monotonic()
@@ -148,9 +148,10 @@ class Remeasurer:
         evaluator = self._evaluator
         if check == "final" and evaluator.timeout:  # It runs more samples than any trial did, and the largest shapes.
             evaluator = replace(evaluator, timeout=_FINAL_CHECK_TIMEOUTS * evaluator.timeout)
-        measured = self._in_time(lambda: evaluator.measure(candidate.build, check))
-        self._seconds.append(time.monotonic() - started - measured.measurement.check_seconds)
-        candidate.measurements.append(measured.measurement)
+        measured = self._in_time(lambda: evaluator.measure(candidate.build, check, None if fits else SearchTiming()))
+        measurement = measured.measurement
+        self._seconds.append(time.monotonic() - started - measurement.check_seconds + measurement.seconds_saved)
+        candidate.measurements.append(measurement)
         candidate.costs.append(measured.costs[self.goal])
         return measured
 
