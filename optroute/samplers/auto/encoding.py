@@ -12,7 +12,7 @@ from optroute.space import Key, Knob, Space, Value
 
 _MOST_LEVELS = 32
 _BINS = 12
-_FEW_TO_MANY = (40, 100)
+_FEW_TO_MANY = (40, 80)
 _LIKE_DEFAULT = 0.05
 
 

@@ -10,6 +10,7 @@ _DRAWS = 30
 _LARGEST = 0.6
 _LARGEST_WITH_PRIORS = 0.3
 """Shares of the knobs. Priors mark a space whose default was chosen with care, so that most changes harm."""
+_BREADTH = 0.9
 _NARROWING = 0.85
 _STALENESS = 3.0
 
@@ -37,4 +38,4 @@ def _group_size(models: Models) -> float:
     if len(data.failed) and not len(data.passed):
         return max(1.5, likely / 2)
     largest = _LARGEST_WITH_PRIORS if np.ptp(encoding.priors) else _LARGEST
-    return max(1.5, min(largest * likely, 3 * likely**0.4) * _NARROWING ** len(data.failed))
+    return max(1.5, min(largest * likely, _BREADTH * likely**0.5) * _NARROWING ** len(data.failed))

@@ -6,14 +6,12 @@ import numpy as np
 
 from optroute.samplers.auto.encoding import Encoding
 from optroute.samplers.auto.models import Models
-from optroute.samplers.auto.models.surrogate import CLEAR
 from optroute.samplers.history import History
 
 _WITHIN_NOISE = 6.0
 """In standard deviations. The best of many equal routes is lucky by two or three, and the noise is only estimated."""
 _MOST_LOSS = 0.05
 _LEAST_NOISE = 0.01
-_WORTH_OF_BREVITY = 1.0
 _SMALL_NOISE = 0.1
 _SPARE_TIMINGS = 4
 _TOP = 10
@@ -35,16 +33,10 @@ def recommended(history: History, ranked: list[int]) -> int:
     if posterior is None or not _noise_is_evident(models):
         return best
     rows, scores = models.data.all_rows, models.data.all_scores
-    posterior.rebase(rows[best])
-    changed = np.flatnonzero(rows[best] != encoding.default)
-    loss, deviation = posterior.of_undoing(changed)
-    needed = changed[loss > np.maximum(noise, np.where(models.relevance()[changed] > 0.5, 0, CLEAR * deviation))]
     lengths = (rows != encoding.default).sum(axis=1)
     is_close = scores - scores[best] <= min(_WITHIN_NOISE * noise * models.surrogate.scale, _MOST_LOSS)
-    keeps_needed = (rows[:, needed] == rows[best, needed]).all(axis=1)
-    rivals = np.append(best, np.flatnonzero(is_close & keeps_needed & (lengths < lengths[best])))
-    dropped = lengths[best] - lengths[rivals]
-    return int(rivals[np.argmin(posterior(rows[rivals])[0] - _WORTH_OF_BREVITY * noise * dropped**0.2)])
+    rivals = np.append(best, np.flatnonzero(is_close & (lengths < lengths[best])))
+    return int(rivals[np.argmin(posterior.priced(rows[rivals]))])
 
 
 def _noise_is_evident(models: Models) -> bool:

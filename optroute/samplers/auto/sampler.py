@@ -5,22 +5,22 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 
 import numpy as np
-from scipy.special import erfcx
 
 from optroute.samplers.auto.encoding import Encoding
 from optroute.samplers.auto.initial_design import initial_design
 from optroute.samplers.auto.local_search import local_search
 from optroute.samplers.auto.models import Models, one_thread
 from optroute.samplers.auto.models.cost import CostModel, trials_left
-from optroute.samplers.auto.models.posterior import Posterior
+from optroute.samplers.auto.models.posterior import Posterior, features_of
 from optroute.samplers.auto.recommend import recommended
 from optroute.samplers.base import RouteSampler
 from optroute.samplers.history import History
 from optroute.space import Key
 
 _ELITE = 5
-_EXPLORATION = (1.3, 2.0)
-"""Multiplies the model's doubt, for few changes and for many. Above 1, it values what later trials will learn."""
+_MARGIN = 1.0
+_EXPLORATION = 1.6
+"""Multiplies the model's doubt. Above 1, it values what later trials will learn."""
 _LAST_EXPLORATION = 0.3
 _ENDING = 0.3
 """The share of the study over which the exploration falls."""
@@ -29,7 +29,8 @@ _PRICE_OF_SHARED_RISK = 0.3
 """For a change that no route has passed with, and that a route being built has too."""
 _PRICE_OF_IDLE_CHANGE = 0.3
 _SHORTENING_PERIOD = 30
-_TAIL = 1.5
+_PRICE_OF_CHANGE = 0.03
+_CURIOSITY = 4.0
 _MOST_FANTASIES = 100
 
 
@@ -69,66 +70,88 @@ class AutoSampler(RouteSampler):
         left, done = trials_left(history), len(history.observations) + len(pending)
         elite = np.vstack([posterior.leader, posterior.fit.rows[np.argsort(posterior.fitted)[1:_ELITE]]])
         if np.floor(left) in (1, 3) or (np.floor(left) == 7 and done > 40) or done % _SHORTENING_PERIOD == 0:
-            shortest = _shortened(models, posterior, elite, rng)
-            if history.is_new(encoding.key(shortest)):
-                return shortest[None]
+            for row in _shortened(models, posterior, elite, left < 2, rng):
+                if history.is_new(encoding.key(row)):
+                    return row[None]
         if len(fantasies := np.vstack([models.data.duplicates, pending])[-_MOST_FANTASIES:]):
             posterior = Posterior(posterior.fit, fantasies)
         learners = max(0.0, left - 1 - len(pending))  # The proposals that will know how this one went.
         to_go = 1.0 if np.isinf(left) else min(1.0, learners / max(_LEAST_ENDING, _ENDING * (left + done)))
-        exploration = _LAST_EXPLORATION + (encoding.by_breadth(*_EXPLORATION) - _LAST_EXPLORATION) * to_go
         slowness = self._cost_model.penalty(history, posterior.leader, rng)
-        return local_search(encoding, _acquisition(models, posterior, exploration, pending, slowness), elite, rng)
+        return local_search(encoding, _acquisition(models, posterior, to_go, pending, slowness), elite, rng)
 
 
 def _acquisition(
     models: Models,
     posterior: Posterior,
-    exploration: float,
+    to_go: float,
     pending: np.ndarray,
     slowness: Callable[[np.ndarray], np.ndarray],
 ) -> Callable[[np.ndarray], np.ndarray]:
     """The logarithm of the improvement to expect from each row, for each second that it costs."""
     encoding, data = models.encoding, models.data
-    prices = _PRICE_OF_IDLE_CHANGE * data.is_idle
+    prices = _PRICE_OF_CHANGE + _PRICE_OF_IDLE_CHANGE * data.is_idle
     unlikeliness = -np.log(np.minimum(encoding.change_priors, 1))
     risks = _PRICE_OF_SHARED_RISK * encoding.changes.met_by(pending).sum(axis=0) + unlikeliness * 2 / len(
         encoding.sizes
     )
     prices += risks * ~encoding.changes.met_by(data.passed).any(axis=0)
+    fit, pending_draws = posterior.fit, posterior.draws(pending)[0]
+    to_beat = pending_draws.min(axis=0, initial=0) - _MARGIN * models.surrogate.interactions.noise * to_go
+    revealed = _visibility(-pending_draws, fit.usual_gain).mean(axis=1) * np.exp(-models.failures.penalty(pending))
+    hidden = fit.hidden_gains * (1 - revealed[:, None] * features_of(encoding, fit.anchors, pending)).prod(axis=0)
+    hidden *= ~features_of(encoding, fit.anchors, posterior.leader[None])[0] * (1 + _CURIOSITY * to_go)
+    exploration = _LAST_EXPLORATION + (_EXPLORATION - _LAST_EXPLORATION) * to_go
 
     def acquisition(rows: np.ndarray) -> np.ndarray:
-        mean, deviation = posterior(rows)
+        draws, deviation = posterior.draws(rows)
         costs = models.failures.penalty(rows) + slowness(rows) + encoding.changes.met_by(rows) @ prices
-        return _log_improvement(mean, exploration * deviation) - costs - 1e6 * encoding.forbids(rows)
+        improvement = _improvement(to_beat - draws, exploration * deviation)
+        improvement += features_of(encoding, fit.anchors, rows) @ hidden * _visibility(-draws, fit.usual_gain).mean(1)
+        return np.log(improvement) - costs - 1e6 * encoding.forbids(rows)
 
     return acquisition
 
 
-def _shortened(models: Models, posterior: Posterior, elite: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """The route expected to be best when each change must earn its place."""
+def _shortened(
+    models: Models, posterior: Posterior, elite: np.ndarray, is_last: bool, rng: np.random.Generator
+) -> Iterator[np.ndarray]:
+    """The route expected to be best when each change must earn its place, unless it gains nothing.
+
+    The last trial may also doubt the model, and leave out the least useful of those changes.
+    """
     encoding = models.encoding
-    price = np.clip(0.7 * models.surrogate.interactions.noise, 0.002, 0.1)
+    price = np.clip(0.3 * models.surrogate.interactions.noise, 0.002, 0.1)
 
     def worth(rows: np.ndarray) -> np.ndarray:
-        mean = posterior(rows)[0]
+        usual = np.median(posterior.draws(rows)[0], axis=1)  # A mean would keep changes for a slight hope.
         length = (rows != encoding.default).sum(axis=1)
-        return -mean - price * length - 0.2 * models.failures.penalty(rows) - 1e6 * encoding.forbids(rows)
+        return -usual - price * length - 0.2 * models.failures.penalty(rows) - 1e6 * encoding.forbids(rows)
 
     changed = np.flatnonzero(posterior.leader != encoding.default)
     stripped, needless = posterior.leader.copy(), changed[posterior.of_undoing(changed)[0] < price]
     stripped[needless] = encoding.default[needless]
     starts = np.vstack([stripped, elite])
-    return local_search(encoding, worth, starts[np.argsort(-worth(starts))], rng)[0]
+    shortest = local_search(encoding, worth, starts[np.argsort(-worth(starts))], rng)[0]
+    if np.diff(posterior(np.vstack([shortest, encoding.default]))[0]) > models.surrogate.interactions.noise:
+        yield shortest
+        if is_last and len(kept := np.flatnonzero(shortest != encoding.default)) > 1:
+            shorter = encoding.with_each(shortest, kept, encoding.default[kept])
+            yield shorter[np.argmax(worth(shorter))]
 
 
-def _log_improvement(mean: np.ndarray, deviation: np.ndarray) -> np.ndarray:
-    """The logarithm of the expected amount by which a normal variable falls below zero.
+def _visibility(gains: np.ndarray, usual_gain: float) -> np.ndarray:
+    """How much of a further gain would be left, in a route that gains or loses this much without it."""
+    return np.exp(np.clip(gains / usual_gain, -30, 0))
 
-    Its tail is made heavy, because a model that is sure that nothing can be gained is more often wrong than it thinks.
+
+def _improvement(gains: np.ndarray, deviation: np.ndarray) -> np.ndarray:
+    """The improvement to expect, from each row's draws of its gain and the doubt about each draw.
+
+    The doubt is taken as logistic. That tail is heavier than a normal one, and a model that is sure that nothing can be
+    gained is more often wrong than it thinks.
     """
-    z = np.clip(mean / deviation, -25, 1e3)
-    tail = 1 / np.sqrt(2 * np.pi) - 0.5 * z * erfcx(z / np.sqrt(2))
-    return np.log(np.maximum(deviation, -mean / 25) * tail) - np.where(
-        z < _TAIL, 0.5 * z**2, _TAIL**2 * (0.5 + np.log(np.maximum(z / _TAIL, 1)))
-    )
+    width = deviation / 2
+    steps = gains / width[:, None].astype(np.float32)
+    softplus = np.maximum(steps, 0) + np.log1p(np.exp(-np.minimum(np.abs(steps), 60)))
+    return width * softplus.mean(axis=1)

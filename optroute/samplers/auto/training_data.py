@@ -12,6 +12,8 @@ from optroute.samplers.history import Observation, scores
 _MOST_TIMED = 240
 _MOST_FAILED = 300
 _OUTLYING = 30
+_PLAUSIBLE = 3.0
+"""A route can really be twenty times slower than the best, however alike the others are."""
 
 
 class TrainingData:
@@ -53,7 +55,7 @@ def _capped(values: np.ndarray) -> np.ndarray:
     if len(distinct) < 4:
         return values
     spread = _OUTLYING * (np.median(distinct) - distinct[0])
-    return np.minimum(values, distinct[0] + spread)
+    return np.minimum(values, distinct[0] + max(spread, _PLAUSIBLE))
 
 
 def _idle_changes(encoding: Encoding, duplicates: np.ndarray, originals: np.ndarray) -> np.ndarray:

@@ -3,10 +3,13 @@ import math
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
 import optroute
 from optroute import Knob, Space
+from optroute.samplers.auto.importance import explain
+from optroute.samplers.history import History, Observation
 from optroute.samplers.importance import Importance
 from tests.support.landscapes import Planted
 
@@ -66,3 +69,18 @@ def test_a_lone_best_route_credits_no_knob_at_random():
     space = Space(Knob(f"k{index}", [0, 1, 2]) for index in range(60))
     result = optroute.minimize(lambda route: 1 + sum(route.values()), space, "random", trials=150, seed=0)
     assert all(0.9 < effect.gain < 1 for effect in result.importance.effects)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_large_loss_seen_twice_is_listed_in_a_short_study(seed):
+    """As on a real GPU: two changes are far slower, one build is unlucky, and the rest lie within 1%."""
+    rng, space = np.random.default_rng(seed), Space(Knob(f"k{index}", range(2 + index % 4)) for index in range(14))
+    keys = [[int(rng.integers(len(knob.values))) * (rng.random() < 0.3) for knob in space] for _ in range(26)]
+    seen = []
+    for at, key in enumerate([[0] * 14, *keys[1:]]):
+        key[0], key[3] = int(at in (4, 15)), 4 if at in (7, 20) else key[3] % 4
+        cost = 2.4 ** key[0] * 1.7 ** (key[3] == 4) * 1.1 ** (at == 11) * rng.uniform(0.99, 1.01)
+        seen.append(Observation(tuple(key), cost))
+    effects = explain(History(space, seen)).effects
+    assert [(effect.knob, effect.value, effect.trials) for effect in effects] == [("k0", 1, 2), ("k3", 4, 2)]
+    assert [1 / effect.gain for effect in effects] == pytest.approx([2.4, 1.7], rel=0.1)

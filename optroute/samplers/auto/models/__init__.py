@@ -19,7 +19,7 @@ from optroute.samplers.history import History, Observation
 LEAST_TIMED = 4
 """Fewer timings than this give no scale to measure effects by."""
 _MOST_SWEEPS = 4
-_SETTLING_SWEEPS = 20
+_SETTLING_SWEEPS = 8
 
 
 class Models:

@@ -17,12 +17,16 @@ from optroute.samplers.auto.encoding import Encoding
 # Log-normal priors, as the median and the spread of the logarithm.
 _WEIGHT = (0.25, 1.0)
 _ORDER_WEIGHT = (1.0, 1.0)
-_SIZES = np.array([(0.7, 1.5), (0.1, 1.5), (0.05, 1.2), (0.1, 0.9)])
-"""Of the interactions, the background, the noise, and the growth of the noise with the distance from the best score."""
+_AMPLITUDE = (0.7, 0.07)
+"""Its median, for few changes and for many."""
+_SPREADS = (1.4, 0.8)
+"""Of the amplitude and of the noise."""
+_GROWTH = (0.1, 0.02)
+"""Of the noise, with the distance from the best score. A cliff far from the best must not bend the fit near it."""
+_OFFSET_VARIANCE = 9.0
 _LEAST_NOISE = 0.003
 _MOST_TERMS = 40
-_REACH = 0.2
-_RESIZES = 0.35
+_RESIZES = 0.3
 _REMOVALS = 0.35
 
 
@@ -38,38 +42,34 @@ class InteractionGP:
         self._knob = np.concatenate([nominal, ordinal])
         self._first_ordinal = len(nominal)
         self._weights: dict[int, float] = {}
-        self.activity = np.ones(len(encoding.sizes))
-        """The chance that each knob does anything."""
-        self._sizes, self._medians = _SIZES[:, 0].copy(), _SIZES[:, 0].copy()
+        self._growth = encoding.by_breadth(*_GROWTH)
+        self._medians = np.array([encoding.by_breadth(*_AMPLITUDE), 0.05])
+        self._sizes = self._medians.copy()
 
     @property
     def noise(self) -> float:
-        return float(self._sizes[2])
+        return float(self._sizes[1])
 
     @property
     def knobs(self) -> np.ndarray:
         return self._knob[list(self._weights)]
 
     def expect_noise(self, median: float) -> None:
-        self._sizes = self._sizes * [1, 1, median / self._medians[2], 1]
-        self._medians[2] = median
+        self._sizes = self._sizes * [1, median / self._medians[1]]
+        self._medians[1] = median
 
-    def noise_variances(self, excess: np.ndarray) -> np.ndarray:
-        """Slow routes may be off by more, so that a cliff far from the best does not bend the fit near it."""
-        return _noise_variances(self._sizes, excess)
+    def covariance(self, rows: np.ndarray, excess: np.ndarray) -> np.ndarray:
+        """Of timings of these rows, each by its `excess` above the best."""
+        noise = np.diag(self._noise_variances(self.noise, excess))
+        return self.covariance_with(rows)(rows) + noise + _OFFSET_VARIANCE
 
     def covariance_with(self, known: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
         """A function from rows to their covariance with each known row, under the settings of this moment."""
-        correlation, nearness, sizes = self._correlation_with(known), self._nearness_to(known), self._sizes
-        return lambda rows: sizes[0] ** 2 * correlation(rows) + sizes[1] ** 2 * nearness(rows)
+        correlation, amplitude = self._correlation_with(known), self._sizes[0]
+        return lambda rows: amplitude**2 * correlation(rows)
 
-    def _nearness_to(self, known: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
-        """The background of effects too small to tell apart: routes are alike by the live knobs on which they agree."""
-        levels = self._encoding.levels
-        weights = self.activity * (self._encoding.sizes > 1)
-        weights = weights / (_REACH * weights.sum() + 1)
-        known_levels = levels.met_by(known).T * weights[levels.knob][:, None]
-        return lambda rows: np.exp(levels.met_by(rows).astype(float) @ known_levels - weights.sum())
+    def _noise_variances(self, noise: float, excess: np.ndarray) -> np.ndarray:
+        return (noise + _LEAST_NOISE) ** 2 + (self._growth * excess) ** 2
 
     def _correlation_with(self, known: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
         nominal, ordinal = np.zeros((2, len(self._encoding.sizes)))
@@ -106,17 +106,15 @@ class InteractionGP:
         """Move the chain on. `additive` is the covariance of the other effects, and `chances` each knob's prior."""
 
         def likelihood(correlation: np.ndarray, sizes: np.ndarray) -> float:
-            covariance = sizes[0] ** 2 * correlation
-            covariance += rest if sizes is self._sizes else additive + sizes[1] ** 2 * nearness
-            covariance.flat[:: len(rows) + 1] += _noise_variances(sizes, excess)
+            covariance = sizes[0] ** 2 * correlation + additive
+            covariance.flat[:: len(rows) + 1] += self._noise_variances(sizes[1], excess)
             factor, failed = dpotrf(covariance.T, lower=1, clean=0, overwrite_a=1)
             whitened = dtrtrs(factor, residuals, lower=1)[0]
             return -math.inf if failed else -0.5 * whitened @ whitened - np.log(factor.diagonal()).sum()
 
-        chances = chances[self._knob]
+        chances, additive = chances[self._knob], additive + _OFFSET_VARIANCE
         offered = chances / chances.sum()
-        correlation, nearness = self._correlation_with(rows)(rows), self._nearness_to(rows)(rows)
-        rest = additive + self._sizes[1] ** 2 * nearness
+        correlation = self._correlation_with(rows)(rows)
         current = likelihood(correlation, self._sizes)
         for newcomer in rng.choice(len(chances), steps, p=offered).tolist():
             weights, sizes, proposed = self._weights, self._sizes, correlation
@@ -130,7 +128,6 @@ class InteractionGP:
                 weights = {at: value for at, value in {**weights, term: weight}.items() if value}
             fit = likelihood(proposed, sizes)
             if fit - current + log_odds > -rng.exponential():
-                rest = rest if sizes is self._sizes else additive + sizes[1] ** 2 * nearness
                 self._weights, self._sizes, correlation, current = weights, sizes, proposed, fit
 
     def _reweighted(
@@ -159,13 +156,9 @@ class InteractionGP:
         return by_gap.take(np.abs(ranks[:, None] - ranks))
 
 
-def _noise_variances(sizes: np.ndarray, excess: np.ndarray) -> np.ndarray:
-    return (sizes[2] + _LEAST_NOISE) ** 2 + (sizes[3] * excess) ** 2
-
-
 def _resized(sizes: np.ndarray, medians: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     which, sizes = rng.integers(len(sizes)), sizes.copy()
-    sizes[which] = _nudged(sizes[which], medians[which], _SIZES[which, 1], rng)
+    sizes[which] = _nudged(sizes[which], medians[which], _SPREADS[which], rng)
     return sizes
 
 

@@ -1,17 +1,18 @@
-"""The Gaussian regression that a fit amounts to, and its predictions."""
+"""Predictions from a fit: draws of the additive effects, and for each draw a Gaussian process on what it leaves."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg.lapack import dpotrf, dtrtri
 
 from optroute.samplers.auto.encoding import Encoding
 from optroute.samplers.auto.models.interaction_gp import InteractionGP
+from optroute.samplers.auto.models.spike_slab import whitener
 
-_OFFSET_VARIANCE = 9.0
+_PRICE_OF_CHANGE = 0.04
+"""In standard deviations of the noise. Of routes that are equally fast, the shortest leads."""
 
 
 @dataclass(frozen=True)
@@ -21,21 +22,13 @@ class Fit:
     interactions: InteractionGP
     rows: np.ndarray
     scores: np.ndarray
-    features: np.ndarray
-    sites: np.ndarray
-    """The prior mean and variance of each feature's effect."""
-
-    def residuals(self) -> np.ndarray:
-        residuals = self.scores - self.features @ self.sites[0]
-        return residuals - residuals.mean()
-
-    def additive(self) -> np.ndarray:
-        spread = self.features * np.sqrt(self.sites[1])
-        return spread @ spread.T + _OFFSET_VARIANCE
-
-    def interaction_covariance(self) -> np.ndarray:
-        noise = np.diag(self.interactions.noise_variances(self.scores))
-        return self.interactions.covariance_with(self.rows)(self.rows) + noise
+    effects: np.ndarray
+    """One row for each of `features_of`, and one column for each draw."""
+    residuals: np.ndarray
+    """What each draw leaves of the scores."""
+    hidden_gains: np.ndarray
+    """For each feature, the gain to expect from an effect that is too unlikely to show in the draws."""
+    usual_gain: float
 
 
 class Posterior:
@@ -45,39 +38,41 @@ class Posterior:
     """
 
     def __init__(self, fit: Fit, fantasies: np.ndarray | None = None) -> None:
-        self.fit, timed, residuals = fit, len(fit.rows), fit.residuals()
-        if fantasies is not None:
-            rows = np.vstack([fit.rows, fantasies])
-            scores = np.append(fit.scores, np.zeros(len(fantasies)))
-            fit = replace(fit, rows=rows, scores=scores, features=features_of(fit.encoding, fit.anchors, rows))
-        covariance = fit.additive() + fit.interaction_covariance()
-        self._whiten = whitener(covariance)
-        self._surprises = np.zeros(len(fit.rows))
-        self._surprises[:timed] = self._whiten[:timed, :timed] @ residuals
-        signal = covariance - np.diag(fit.interactions.noise_variances(fit.scores))
-        fitted = fit.features @ fit.sites[0] + signal @ (self._surprises @ self._whiten)
-        self.fitted = fitted[:timed] - fitted.min()
-        self.leader = fit.rows[np.argmin(fitted)]
-        self._known = fit.rows
-        self._sites = fit.sites.astype(np.float32)
-        self._weighted = fit.features.T.astype(np.float32) * self._sites[1][:, None]
+        self.fit, timed = fit, len(fit.rows)
+        self._known = fit.rows if fantasies is None else np.vstack([fit.rows, fantasies])
+        excess = np.append(fit.scores, np.zeros(len(self._known) - timed))
+        self._whiten = whitener(fit.interactions.covariance(self._known, excess))
+        self._surprises = self._whiten[:timed, :timed] @ fit.residuals
+        self._effects = fit.effects.astype(np.float32)
+        self.rebase(fit.rows[0])
+        fitted = self.priced(fit.rows)
+        self.fitted, self.leader = fitted - fitted.min(), fit.rows[np.argmin(fitted)]
         self.rebase(self.leader)
 
     def rebase(self, base: np.ndarray) -> None:
         self.base, fit = base, self.fit
         self._covariance = fit.interactions.covariance_with(np.vstack([self._known, base]))
         self._base_covariance = self._covariance(base[None])
-        self._base_features = features_of(fit.encoding, fit.anchors, base[None], np.float32)
+        self._base_effects = self._additive(base[None])
+
+    def draws(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """How much worse each row is than the base in each draw, and the standard deviation about any one draw."""
+        shifted = self._covariance(rows) - self._base_covariance
+        white = shifted[:, :-1] @ self._whiten.T
+        variance = -2 * shifted[:, -1] - np.einsum("ij,ij->i", white, white)
+        draws = self._additive(rows) - self._base_effects
+        draws += white[:, : len(self._surprises)] @ self._surprises
+        return draws, np.sqrt(np.maximum(variance, 1e-8))
 
     def __call__(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The mean and the standard deviation of how much worse each row is than the base."""
-        moved = features_of(self.fit.encoding, self.fit.anchors, rows, np.float32)
-        moved -= self._base_features
-        shifted = self._covariance(rows) - self._base_covariance
-        white = (moved @ self._weighted + shifted[:, :-1]) @ self._whiten.T
-        mean = moved @ self._sites[0] + white @ self._surprises
-        variance = np.abs(moved) @ self._sites[1] - 2 * shifted[:, -1] - np.einsum("ij,ij->i", white, white)
-        return mean, np.sqrt(np.maximum(variance, 1e-8))
+        draws, deviation = self.draws(rows)
+        return draws.mean(axis=1, dtype=float), np.sqrt(draws.var(axis=1) + deviation**2)
+
+    def priced(self, rows: np.ndarray) -> np.ndarray:
+        """The mean, with a small price on each change."""
+        lengths = (rows != self.fit.encoding.default).sum(axis=1)
+        return self(rows)[0] + _PRICE_OF_CHANGE * self.fit.interactions.noise * lengths
 
     def of_undoing(self, knobs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The posterior for the base with each of these knobs in turn back at its default."""
@@ -98,17 +93,11 @@ class Posterior:
         self.rebase(base)
         return means, deviations
 
+    def _additive(self, rows: np.ndarray) -> np.ndarray:
+        return features_of(self.fit.encoding, self.fit.anchors, rows).astype(np.float32) @ self._effects
 
-def features_of(encoding: Encoding, anchors: Sequence[int], rows: np.ndarray, dtype: type = np.float64) -> np.ndarray:
+
+def features_of(encoding: Encoding, anchors: Sequence[int], rows: np.ndarray) -> np.ndarray:
     """Which changes each row makes, and again for each anchor, which it makes beside that anchor."""
     made = encoding.changes.met_by(rows)
-    return np.hstack([made, *(made & made[:, [anchor]] for anchor in anchors)]).astype(dtype)
-
-
-def whitener(covariance: np.ndarray) -> np.ndarray:
-    """The inverse of the Cholesky factor."""
-    for jitter in (0.0, 1e-9, 1e-6, 1e-3):
-        factor, failed = dpotrf(covariance + np.diag(jitter * covariance.diagonal()), lower=1)
-        if not failed:
-            break
-    return dtrtri(factor, lower=1)[0]
+    return np.hstack([made, *(made & made[:, [anchor]] for anchor in anchors)])

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+from copy import copy
 from dataclasses import dataclass
 
 import numpy as np
 
 from optroute.samplers.auto.encoding import Encoding
 from optroute.samplers.auto.models.interaction_gp import InteractionGP
-from optroute.samplers.auto.models.posterior import Fit, Posterior, features_of, whitener
-from optroute.samplers.auto.models.spike_slab import SIZES, Mixture, revised_sites, sparse_prior
+from optroute.samplers.auto.models.posterior import Fit, Posterior, features_of
+from optroute.samplers.auto.models.spike_slab import SIZES, Chains, Prior, whitener
 from optroute.samplers.auto.training_data import TrainingData
 
 CLEAR = 2.0
@@ -18,19 +19,30 @@ CARRIED = 0.75
 """The chance that something an older study found still holds."""
 
 _EXPECTED_EFFECTS = 16
-_EXPECTED_INTERACTING = 5
-_EXPECTED_PARTNERS = 0.5
+_EXPECTED_INTERACTING = (5, 1)
+_EXPECTED_PARTNERS = 0.4
 _PRIOR_COUNT = 4.0
-_SIZE_COUNTS = np.array([0.3, 0.7, 1.2, 1.5, 1.2, 1.0, 1.0, 1.0])
-"""How common each size of effect is taken to be at first. A default seldom leaves a huge gain to one change."""
-_MOST_ANCHORS = 5
+_SIZE_COUNTS = np.array([0.8, 0.7, 0.15, 0.03, 0.005, 0.001, 1.3, 1.6, 1.4, 0.8, 0.2, 0.05])
+"""How common each of the `SIZES` is taken to be at first. A default seldom leaves a huge gain to one change."""
+_UNLUCKY = 0.04 * np.array([0, 0, 0, 0, 0, 0, 0.0, 0.2, 0.4, 0.3, 0.08, 0.02])
+"""The odds that a build comes out slow by each of the `SIZES`, whatever its route."""
+_DOUBT_OF_DEFAULT = (1.0, 6.0)
+"""Multiplies those odds for the default. Its bad luck would pass for a gain in every other route."""
+_USUAL_GAIN = 0.4
+_USUAL_SCALE = 0.15
+_LEAST_UNIT = (1.0, 0.25)
+"""Among many changes, a few huge losses widen the scale and do not make large gains any likelier."""
+_MOST_ANCHORS = 4
 _USUAL_NOISE = 0.015
 """Between two timings of one route, as a share of its cost."""
 _IDLE = 0.01
-_HEREDITY = 0.5
-_ROUNDS = 5
+_HEREDITY = (0.5, 0.2)
+_CHAINS = 24
+_DRAWS = 3
+"""From each chain."""
 _STEPS = 24
 _OLDER_SCALE_TRIALS = 30
+_CARRIED_ODDS = 6.0
 
 
 @dataclass(frozen=True)
@@ -42,6 +54,17 @@ class CarriedEffects:
     matters: np.ndarray
     scale: float
 
+    def odds(self, fresh: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+        """A newer study's odds of an effect of each size, moved towards what was found."""
+        totals = fresh.sum(axis=1, keepdims=True)
+        chances = CARRIED * self.matters[:, None] + (1 - CARRIED) * totals / (1 + totals)
+        odds = fresh / totals * chances / (1 - chances)
+        clear = np.flatnonzero(np.abs(self.means) > CLEAR * self.deviations)
+        nearest = np.abs(self.means[clear, None] - sizes).argmin(axis=1)
+        odds[clear] *= 1 - CARRIED
+        odds[clear, nearest] += _CARRIED_ODDS
+        return odds
+
 
 class Surrogate:
     """Each fit starts from the last. Inside, scores are in units of `scale` above the best one."""
@@ -52,8 +75,10 @@ class Surrogate:
         self._first_rate = min(0.5, _EXPECTED_EFFECTS / len(encoding.changes))
         self._rate, self._shares = self._first_rate, _SIZE_COUNTS / _SIZE_COUNTS.sum()
         self._anchors: list[int] = []
-        self._sites: dict[int | None, np.ndarray] = {}
-        """Means and variances: of each change's own effect under None, and of its further effect beside an anchor."""
+        self._kinds: dict[int | None, np.ndarray] = {}
+        """In each chain: of each change's own effect under None, and of its further effect beside an anchor."""
+        self._luck: dict[bytes, np.ndarray] = {}
+        """In each chain, the kind of bad luck that each row's build had."""
         self.scale = 1.0
         self.matters = np.full(len(encoding.changes), self._rate)
         """The chance that each change has an effect of its own."""
@@ -63,72 +88,92 @@ class Surrogate:
         rows, scores = data.rows, (data.scores - data.scores.min()) / self.scale
         self._weights = self.encoding.change_priors * np.where(data.is_idle, _IDLE, 1.0)
         for _ in range(sweeps):
-            fit = self._start(rows, scores)
-            rest = fit.interaction_covariance()
-            for _ in range(_ROUNDS):
-                self._revise(fit, rest)
-            self.interactions.activity = self.encoding.any_of_knob(self.matters)
-            self.interactions.resample(rows, fit.residuals(), scores, fit.additive(), self.relevance(), _STEPS, rng)
-            self._revise(fit, fit.interaction_covariance())
-            self._sites = dict(zip([None, *self._anchors], np.hsplit(fit.sites, len(self._anchors) + 1), strict=True))
-            posterior = Posterior(fit)
+            posterior = Posterior(self._sweep(rows, scores, rng))
             self._choose_anchors(posterior)
         return posterior
 
     def relevance(self) -> np.ndarray:
         """The chance that each knob takes part in interactions, before the chain has its say."""
+        at_random, inherited = self._interacting()
+        return np.clip(at_random + inherited * self.encoding.any_of_knob(self.matters) ** 2, 1e-6, 0.8)
+
+    def _interacting(self) -> tuple[np.ndarray, float]:
+        """The chance that each knob interacts if it has no effect of its own, and what such an effect adds to that."""
         encoding = self.encoding
-        at_random = encoding.any_of_knob(
-            _scaled(min(0.5, _EXPECTED_INTERACTING / len(encoding.changes)), self._weights)
-        )
-        return np.clip(at_random + _HEREDITY * encoding.any_of_knob(self.matters) ** 2, 1e-6, 0.8)
+        odds = _odds(min(0.5, encoding.by_breadth(*_EXPECTED_INTERACTING) / len(encoding.changes)), self._weights)
+        return encoding.any_of_knob(odds / (1 + odds)), encoding.by_breadth(*_HEREDITY)
+
+    def _own_odds(self) -> np.ndarray:
+        """Heredity runs both ways. Otherwise the interactions would take over effects that are plainly additive."""
+        knobs, (at_random, inherited) = self.encoding.changes.knob, self._interacting()
+        factors = (1 + inherited / at_random[knobs]) ** (1 / np.bincount(knobs)[knobs])
+        return _odds(self._rate, self._weights) * np.where(np.isin(knobs, self.interactions.knobs), factors, 1)
 
     def _rescale(self, data: TrainingData) -> None:
         scale, timed = data.scale, len(data.rows)
         if self._carried:
             scale = (scale * timed + self._carried.scale * _OLDER_SCALE_TRIALS) / (timed + _OLDER_SCALE_TRIALS)
-        ratio, self.scale = np.clip(self.scale / scale, 0.5, 2), scale
+        self.scale = scale
         self.interactions.expect_noise(float(np.clip(_USUAL_NOISE / scale, 0.03, 0.8)))
-        self._sites = {anchor: sites * [[ratio], [ratio**2]] for anchor, sites in self._sites.items()}
 
-    def _start(self, rows: np.ndarray, scores: np.ndarray) -> Fit:
-        blocks = [None, *self._anchors]
-        if any(block not in self._sites for block in blocks):
-            fresh = np.hsplit(np.array(self._prior().moments()), len(blocks))
-            self._sites = {**dict(zip(blocks, fresh, strict=True)), **self._sites}
-        features = features_of(self.encoding, self._anchors, rows)
-        sites = np.hstack([self._sites[block] for block in blocks])
-        return Fit(self.encoding, self._anchors, self.interactions, rows, scores, features, sites)
-
-    def _prior(self) -> Mixture:
-        changes, carried = self.encoding.changes, self._carried
-        own = _scaled(self._rate, self._weights)
-        partner = _scaled(_EXPECTED_PARTNERS / (len(changes) + 10), self._weights)
-        partners = [np.where(changes.knob == changes.knob[anchor], 1e-9, partner) for anchor in self._anchors]
-        gains = self._shares[SIZES < 0]
-        either_way = np.append(gains, gains[::-1]) / (2 * gains.sum())
-        shares = np.repeat(np.column_stack([self._shares, either_way]), [len(own), len(own) * len(partners)], axis=1)
-        if carried is None:
-            return sparse_prior(np.concatenate([own, *partners]), shares)
-        is_clear = np.abs(carried.means) > CLEAR * carried.deviations
-        own = np.where(is_clear, 0.5, CARRIED * carried.matters + (1 - CARRIED) * own)
-        remembered = np.zeros((3, shares.shape[1]))
-        remembered[0, : len(own)] = CARRIED * is_clear
-        remembered[1, : len(own)] = carried.means / self.scale
-        remembered[2, : len(own)] = (carried.deviations**2 + (0.2 * carried.means) ** 2) / self.scale**2
-        return sparse_prior(np.concatenate([own, *partners]), shares).joined(*remembered)
-
-    def _revise(self, fit: Fit, rest: np.ndarray) -> None:
-        whiten = whitener(fit.additive() + rest)
-        white = whiten @ fit.features
-        leverage, slope = np.einsum("ij,ij->j", white, white), (whiten @ fit.residuals()) @ white
-        fit.sites[0], fit.sites[1], posterior = revised_sites(
-            self._prior(), fit.sites[0], fit.sites[1], leverage, slope
+    def _sweep(self, rows: np.ndarray, scores: np.ndarray, rng: np.random.Generator) -> Fit:
+        """Moves the chains on. Bad luck is one more effect for each row, which that row alone has."""
+        blocks, names = [None, *self._anchors], [row.tobytes() for row in rows]
+        none = np.zeros((_CHAINS, len(self.encoding.changes)), dtype=int)
+        kinds = np.column_stack(
+            [*(self._kinds.get(block, none) for block in blocks), *(self._luck.get(name, none[:, 0]) for name in names)]
         )
-        kinds = posterior.weights[1:, : len(self.encoding.changes)]
-        self.matters, counts = kinds.sum(axis=0), kinds[: len(SIZES)].sum(axis=1)
-        expected = _scaled(self._rate, self._weights).sum() + _PRIOR_COUNT * self._rate / self._first_rate
-        self._rate = min(0.9, self._rate * (self.matters.sum() + _PRIOR_COUNT) / expected)
+        features = np.hstack([features_of(self.encoding, self._anchors, rows), np.eye(len(rows), dtype=bool)])
+        prior, is_tried = self._prior(rows), features.any(axis=0)
+        tried, whiten = features[:, is_tried].astype(float), whitener(self.interactions.covariance(rows, scores))
+        chains = Chains(prior[is_tried], kinds[:, is_tried], whiten @ tried, whiten @ scores).advanced(rng)
+        effects = np.zeros((len(is_tried), _CHAINS * _DRAWS))
+        effects[is_tried], effects[~is_tried] = chains.draws(_DRAWS, rng), prior[~is_tried].draws(effects.shape[1], rng)
+        gains = (prior.odds / (1 + prior.odds.sum(axis=1, keepdims=True)))[:, SIZES < 0]
+        gains[is_tried] = chains.gain_odds()
+        sizes = np.clip(-prior.unit * SIZES[SIZES < 0] - self.interactions.noise, 0, 3 * prior.unit)
+        kinds[:, is_tried] = chains.kinds
+        self._kinds = dict(zip(blocks, np.hsplit(kinds[:, : -len(rows)], len(blocks)), strict=True))
+        self._luck = dict(zip(names, kinds[:, -len(rows) :].T, strict=True))
+        self._learn_prior(effects, is_tried)
+        fit = Fit(
+            self.encoding,
+            self._anchors,
+            copy(self.interactions),
+            rows,
+            scores,
+            effects[: -len(rows)],
+            scores[:, None] - tried @ effects[is_tried],
+            (gains @ sizes)[: -len(rows)],
+            _USUAL_GAIN * prior.unit,
+        )
+        means, variances = chains.moments(0)
+        spread = tried[:, variances > 0] * np.sqrt(variances[variances > 0])
+        residuals, additive = scores - tried @ means, spread @ spread.T
+        self.interactions.resample(rows, residuals, scores, additive, self.relevance(), _STEPS, rng)
+        return fit
+
+    def _prior(self, rows: np.ndarray) -> Prior:
+        changes = self.encoding.changes
+        unit = float(np.clip(_USUAL_SCALE / self.scale, self.encoding.by_breadth(*_LEAST_UNIT), 1))
+        own = np.outer(self._own_odds(), self._shares)
+        if self._carried:
+            own = self._carried.odds(own, unit * self.scale * SIZES)
+        partner = _odds(_EXPECTED_PARTNERS / (len(changes) + 10), self._weights)
+        gains = self._shares[SIZES < 0]
+        either_way = np.tile(gains, 2) / (2 * gains.sum())
+        partners = [np.outer(partner * (changes.knob != changes.knob[anchor]), either_way) for anchor in self._anchors]
+        doubt = np.where((rows == self.encoding.default).all(axis=1), self.encoding.by_breadth(*_DOUBT_OF_DEFAULT), 1)
+        return Prior(np.vstack([own, *partners, np.outer(doubt, _UNLUCKY)]), unit)
+
+    def _learn_prior(self, effects: np.ndarray, is_tried: np.ndarray) -> None:
+        """How many of the changes have an effect, and of what size and sign, going by those that were tried."""
+        changes = len(self.encoding.changes)
+        self.matters, is_tried = (effects[:changes] != 0).mean(axis=1), is_tried[:changes]
+        odds = self._own_odds()[is_tried]
+        expected = (odds / (1 + odds)).sum() + _PRIOR_COUNT * self._rate / self._first_rate
+        self._rate = min(0.9, self._rate * (self.matters[is_tried].sum() + _PRIOR_COUNT) / expected)
+        counts = np.bincount(self._kinds[None].ravel(), minlength=len(SIZES) + 1)[1 : len(SIZES) + 1] / _CHAINS
         self._shares = (counts + _SIZE_COUNTS) / (counts + _SIZE_COUNTS).sum()
 
     def _choose_anchors(self, posterior: Posterior) -> None:
@@ -140,7 +185,6 @@ class Surrogate:
         self._anchors = [int(made[at]) for at in np.argsort(-margin)[:_MOST_ANCHORS] if margin[at] > 0]
 
 
-def _scaled(chance: float, weights: np.ndarray) -> np.ndarray:
-    """A chance with its odds multiplied by each weight."""
-    odds = chance / (1 - chance) * np.clip(weights, 1e-6, 1e3)
-    return odds / (1 + odds)
+def _odds(chance: float, weights: np.ndarray) -> np.ndarray:
+    """The odds of a chance, multiplied by each weight."""
+    return chance / (1 - chance) * np.clip(weights, 1e-6, 1e3)
