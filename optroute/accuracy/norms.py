@@ -16,9 +16,13 @@ def relative_l2(actual: np.ndarray, expected: np.ndarray) -> float:
     return float(np.linalg.norm(actual - expected) / (np.linalg.norm(expected) or _SCALE_OF_ZEROS))
 
 
+def item_l2(actual: np.ndarray, expected: np.ndarray) -> Difference:
+    return _worst_row(actual, expected, 1)
+
+
 def row_l2(actual: np.ndarray, expected: np.ndarray) -> Difference:
     """The worst item of the batch. A vector along the last axis counts too, with more allowance as it is noisier."""
-    items = _worst_row(actual, expected, 1)
+    items = item_l2(actual, expected)
     if expected.ndim < 3:
         return items
     error, part, _ = _worst_row(actual, expected, expected.ndim - 1)

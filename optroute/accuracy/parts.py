@@ -14,7 +14,7 @@ from operator import attrgetter
 import numpy as np
 
 from optroute.accuracy.comparison import Difference
-from optroute.accuracy.norms import row_l2
+from optroute.accuracy.norms import item_l2, row_l2
 from optroute.accuracy.slices import CHANCE, SHORT, slice_errors
 
 _FAINT = 0.02
@@ -24,6 +24,7 @@ _SLICE_ALLOWANCE = 3
 _BAND_ALLOWANCE = 2
 _BAND_WIDTH = 4
 _GAP = 10
+_DENSE = 0.8
 _MOST_GAPS = 3
 _MASK, _MASK_IN_FP16 = -1e9, -9e3
 _FLOAT32 = np.finfo(np.float32)
@@ -32,7 +33,9 @@ _by_error = attrgetter("error")
 
 def part_l2(actual: np.ndarray, expected: np.ndarray, earlier: list[np.ndarray]) -> Difference:
     """`earlier` has the references of other samples."""
-    located, sizes, errors = [row_l2(actual, expected)], np.abs(expected), np.abs(actual - expected)
+    # After ReLU, the size of a short vector says nothing of its rounding errors.
+    by_rows = item_l2 if np.count_nonzero(expected) < _DENSE * expected.size else row_l2
+    located, sizes, errors = [by_rows(actual, expected)], np.abs(expected), np.abs(actual - expected)
     if not (errors.any() and sizes.any()):
         return located[0]
     distinct, faint = distinct_sizes(sizes), _FAINT * min(1.0, float(sizes.max()))
@@ -96,7 +99,7 @@ def _band_errors(
     while top > least / 10:
         edges = top * float(_BAND_WIDTH) ** np.arange(-1, 4)
         count, _, *higher = np.diff(np.searchsorted(distinct, edges, side="right"))
-        strays = 2 * top * _density_above(top * _BAND_WIDTH, distinct)
+        strays = 2 * top * _density_above(top, distinct)
         if _is_beyond_chance(count, strays) and (inside := (sizes > top / _BAND_WIDTH) & (sizes <= top)).any():
             # Faint scores have one sign, and quiet stretches of a signal fade into loud ones. This is neither.
             is_own_scale = top < faint and sum(higher) < count / 4 and abs(np.sign(expected[inside]).mean()) < 0.5

@@ -19,6 +19,10 @@ _RUN = 32
 _SMALLER = 0.8
 _NEGLIGIBLE = 20
 _SPARSE_FLOOR = 0.25
+_MANY_SPARSE = 32
+_PEAKED, _PEAKED_FLOOR = 5, 2.5
+_L2_WEIGHT = 2
+_MOST_RELIEF = 3
 
 
 def slice_errors(
@@ -31,16 +35,33 @@ def slice_errors(
         is_short = sizes.size < SHORT * length
         known = np.stack([sizes, *earlier]) if is_short and earlier else sizes[None]
         peaks, worst = peaks_along(axis + 1, known), peaks_along(axis, errors)
+        density = _count_along(axis + 1, known > 0) * length / known.size
+        power, error_power = _mean_square_along(axis, sizes), _mean_square_along(axis, errors)
         for groups in divisions(length, is_short):
-            if known.size // length * groups.shape[1] >= _SHORTEST:
-                shares = _shares(peaks[groups].max(1), worst[groups].max(1), faint, known, axis + 1, groups)
-                bad = np.flatnonzero(shares >= shares.max() / 10)
-                part = index_text({axis: _place(groups, groups[shares.argmax()], bad)}, sizes.ndim)
-                yield Difference(float(shares.max()), part, len(bad) / len(groups))
+            if known.size // length * groups.shape[1] < _SHORTEST:
+                continue
+            peak, rms = peaks[groups].max(1), np.sqrt(power[groups].mean(1))
+            floors = _floors(peak, rms, density[groups].mean(1), faint)
+            shares = _shares(peak, worst[groups].max(1), floors, known, axis + 1, groups)
+            # Among many values, a few have rounding errors far above the usual. The L2 error tells those apart.
+            in_l2 = np.sqrt(error_power[groups].mean(1)) / rms
+            shares = np.fmin(shares, np.maximum(_L2_WEIGHT * in_l2, shares / _MOST_RELIEF))
+            bad = np.flatnonzero(shares >= shares.max() / 10)
+            part = index_text({axis: _place(groups, groups[shares.argmax()], bad)}, sizes.ndim)
+            yield Difference(float(shares.max()), part, len(bad) / len(groups))
 
 
 def peaks_along(axis: int, tensor: np.ndarray) -> np.ndarray:
     return tensor.max(axis=tuple(other for other in range(tensor.ndim) if other != axis))
+
+
+def _count_along(axis: int, flags: np.ndarray) -> np.ndarray:
+    return np.count_nonzero(flags, axis=tuple(other for other in range(flags.ndim) if other != axis))
+
+
+def _mean_square_along(axis: int, tensor: np.ndarray) -> np.ndarray:
+    blocks = tensor.reshape(math.prod(tensor.shape[:axis]), tensor.shape[axis], -1)
+    return np.einsum("ijk,ijk->j", blocks, blocks) * tensor.shape[axis] / tensor.size
 
 
 def divisions(length: int, may_be_flattened: bool) -> Iterator[np.ndarray]:
@@ -55,15 +76,27 @@ def divisions(length: int, may_be_flattened: bool) -> Iterator[np.ndarray]:
             yield np.minimum(positions[::_RUN], length - _RUN)[:, None] + np.arange(_RUN)
 
 
+def _floors(peaks: np.ndarray, rms: np.ndarray, density: np.ndarray, faint: float) -> np.ndarray:
+    """What is added to each slice's scale.
+
+    A few scores far above the rest come from an exponential, which magnifies errors. Channels that are mostly zeros
+    have the errors of the livelier among them.
+    """
+    is_sparse = density <= 0.5
+    left = peaks[is_sparse & (peaks > 0)]
+    lively = np.quantile(left, 0.95) if len(left) >= _MANY_SPARSE else 0
+    return faint * np.where(peaks > _PEAKED * rms, _PEAKED_FLOOR, 1) + is_sparse * lively
+
+
 def _shares(
-    peaks: np.ndarray, errors: np.ndarray, faint: float, sizes: np.ndarray, axis: int, groups: np.ndarray
+    peaks: np.ndarray, errors: np.ndarray, floors: np.ndarray, sizes: np.ndarray, axis: int, groups: np.ndarray
 ) -> np.ndarray:
     """Each slice's largest error over its scale. Peaks, unlike means, keep a few strong scores among many faint ones.
 
     The scale is that of a typical slice, unless the slice is larger, or is smaller than chance would make it.
     """
     typical = float(np.median(peaks[peaks > 0]))
-    shares, on_own_scale = errors / (np.maximum(peaks, typical) + faint), errors / (peaks + faint)
+    shares, on_own_scale = errors / (np.maximum(peaks, typical) + floors), errors / (peaks + floors)
     values_needed = math.log(CHANCE / len(peaks)) / np.log(peaks / typical)
     count = sizes.size // sizes.shape[axis] * groups.shape[1]
     may_matter = (peaks > 0) & (peaks < _SMALLER * typical) & (values_needed <= count) & (on_own_scale > shares.max())
@@ -72,7 +105,7 @@ def _shares(
         if np.count_nonzero(np.unique(values)) >= values_needed[at]:
             # What ReLU or one of its smooth kin leaves of a channel is small, and its errors are not.
             is_sparse = np.count_nonzero(values > peaks[at] / _NEGLIGIBLE) < count / 2
-            floor = max(faint, _SPARSE_FLOOR * min(typical, 1.0)) if is_sparse else faint
+            floor = max(floors[at], is_sparse * _SPARSE_FLOOR * min(typical, 1.0))
             shares[at] = max(shares[at], errors[at] / (peaks[at] + floor))
     return shares
 

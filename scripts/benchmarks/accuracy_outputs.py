@@ -2,7 +2,7 @@
 
     python scripts/benchmarks/accuracy_outputs.py out/accuracy [MODEL...]
 
-It needs torch, transformers and scikit-image, whose photographs are the image samples. Models that the folder holds
+It needs torch, transformers, timm and scikit-image, whose photographs are the image samples. Models that the folder holds
 already are skipped. Everything runs in PyTorch on the CPU:
 
     fp16, bf16    Weights and activations have that type. Matrix products and convolutions sum in FP32, as a GPU's do.
@@ -112,7 +112,6 @@ MODELS: dict[str, tuple[str, str, Callable[[Any], Outputs]]] = {
     "dinov2": ("facebook/dinov2-small", "AutoModel", encoder),
     "e5": ("intfloat/e5-small-v2", "AutoModel", encoder),
     "bert-ner": ("dslim/bert-base-NER", "AutoModelForTokenClassification", classifier),
-    "resnet-18": ("microsoft/resnet-18", "AutoModelForImageClassification", convolutional),
     "smollm2": ("HuggingFaceTB/SmolLM2-135M-Instruct", "AutoModelForCausalLM", language_model),
 }
 

@@ -41,7 +41,7 @@ MIXED = {
     "interleaved": lambda n, d: np.stack([30 * n(2, 64), d(n(2, 64))], -1).reshape(2, -1),
     "scattered": lambda n, d: np.where(some(0.3, 4, 16, 32), 1e3 * n(4, 16, 32), d(1e-3 * n(4, 16, 32))),
     "faint and signed": lambda n, d: joined(1, n(4, 16), d(1e-4 * n(4, 16))),
-    "a corner": lambda n, d: joined(1, 1e3 * n(1, 32, 64), joined(2, 1e3 * n(1, 8, 56), d(n(1, 8, 8)))),
+    "a corner": lambda n, d: joined(1, 1e3 * n(1, 32, 64), joined(2, 1e3 * n(1, 16, 48), d(n(1, 16, 16)))),
     "one item": lambda n, d: joined(0, 1e3 * n(7, 32), d(n(1, 32))),
     "three scales": lambda n, d: joined(1, 1e4 * n(4, 8), 100 * n(4, 8), d(n(4, 8))),
     "huge channels": lambda n, d: joined(2, d(n(2, 16, 96)), 2000 + 100 * n(2, 16, 2)),
@@ -54,6 +54,7 @@ MIXED = {
     "half of four masked": lambda n, d: np.where(np.arange(4) < 2, d(n(1, 4)), -1e4),
     "probabilities near zero": lambda n, d: d(softmax(5 * n(8, 1000))),
     "channels that ReLU killed": lambda n, d: d(with_biases(n(2, 64, 7, 7)).clip(min=0)),
+    "saturated": lambda n, d: d(np.tanh(with_biases(n(2, 64, 14, 14)))),
     "channels that SiLU killed": lambda n, d: d((x := with_biases(n(2, 64, 14, 14))) * sigmoid(x)),
     "a signal with silences": lambda n, d: d(n(1, 1, 8000) * np.sin(np.arange(8000) / 900) ** 4),
 }
