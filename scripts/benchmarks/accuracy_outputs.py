@@ -2,8 +2,8 @@
 
     python scripts/benchmarks/accuracy_outputs.py out/accuracy [MODEL...]
 
-It needs torch, transformers, timm and scikit-image, whose photographs are the image samples. Models that the folder holds
-already are skipped. Everything runs in PyTorch on the CPU:
+It needs torch, transformers, timm and scikit-image, whose photographs are the image samples. Models that the folder
+holds already are skipped. Everything runs in PyTorch on the CPU:
 
     fp16, bf16    Weights and activations have that type. Matrix products and convolutions sum in FP32, as a GPU's do.
     fp16-mixed    Only the operands of matrix products and convolutions are rounded to FP16.
