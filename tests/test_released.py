@@ -12,7 +12,7 @@ import optroute
 from optroute.cli.app import make_app
 from optroute.settings import Settings
 from optroute.settings.study_file import read_study_file
-from optroute.trtexec.command_line import FLAGS
+from optroute.trtexec.flags import FLAGS
 from tests.support.program import ROOT
 
 RELEASES = sorted((ROOT / "tests" / "fixtures").glob("released-*.json"))

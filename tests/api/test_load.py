@@ -96,7 +96,7 @@ def test_a_folder_without_a_model_is_refused(tmp_path):
 
 def run_the_manuals_example(heading, study, inputs, monkeypatch):
     """It reads `study/best` and `inputs`, and sets `outputs`."""
-    section = (ROOT / "docs" / "loading.md").read_text(encoding="utf-8").split(f"## {heading}\n")[1]
+    section = (ROOT / "docs" / "running.md").read_text(encoding="utf-8").split(f"## {heading}\n")[1]
     (study / "example.py").write_text(section.split("```python\n")[1].split("```")[0])
     monkeypatch.chdir(study.parent)
     return runpy.run_path(study / "example.py", {"inputs": inputs})["outputs"]

@@ -13,14 +13,16 @@ from optroute.files import to_json
 from optroute.objective import Objective
 from optroute.study.events import Status
 from optroute.study.trial import Trial
-from optroute.trtexec.command_line import FLAGS, CommandLine
+from optroute.trtexec.command_line import CommandLine
+from optroute.trtexec.flags import FLAGS
 from optroute.trtexec.installation import help_on_routes
 from optroute.trtexec.session import Session, dry_run, open_session
 from optroute.trtexec.translation import in_trtexec_words
 
 OPTIONS = {
     "context_settings": {"allow_extra_args": True, "ignore_unknown_options": True},
-    "epilog": "\n\n".join(f"{title}: {flags}" for title, flags in FLAGS.items()),
+    "epilog": "".join(f"{title}: {flags}\n\n" for title, flags in FLAGS.items())
+    + "Flags that only change what trtexec prints are ignored with a note. Others are refused with what to do instead.",
 }
 _MOST_LISTED = 10_000
 
