@@ -38,7 +38,7 @@ def choose_backend(stack: ExitStack, settings: Settings, listener: Listener, run
     """Without `runs`, a backend that was asked for need only build."""
     choice = _choose(stack, settings, runs)
     tell = listener.warn if choice.leaves_gpu_unused else listener.note
-    tell(f"Backend: {choice.backend.name}, because {choice.reason}.")
+    tell(f"Backend: {choice.backend.name}, {f'because {choice.reason}' if choice.reason else 'on the CPU'}.")
     return choice
 
 
@@ -73,7 +73,7 @@ def space_without_model(choice: Choice, settings: Settings, listener: Listener) 
 
 
 def _choose(stack: ExitStack, settings: Settings, runs: bool) -> Choice:
-    reason, has_gpu = "it was asked for", False
+    reason, has_gpu = "", False
     for backend in map(model_backend, [settings.backend] if settings.backend else MODEL_BACKENDS):
         if not backend.on_gpu:
             return Choice(backend, reason, open_devices(stack, settings, "cpu"), has_gpu)
