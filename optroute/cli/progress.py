@@ -37,6 +37,7 @@ class Progress(Listener):
         self._status: Callable[[], Status] | None = None
         self._objective = Objective()
         self._lines = TrialLines()
+        self._has_explained_accuracy = False
 
     @contextmanager
     def shown(self) -> Iterator[Progress]:
@@ -56,6 +57,9 @@ class Progress(Listener):
 
     def trial(self, trial: Trial) -> None:
         say(self._lines.line(trial, self._objective), "dim" if trial.failure else "")
+        if trial.failure == "accuracy" and trial.changes and not self._has_explained_accuracy:
+            self._has_explained_accuracy = True  # The line is too short for the part that failed.
+            self.note(f"In full: {printable(trial.message)}. `optroute show` lists later failures.")
         if self._status and not console.is_terminal and (trial.number + 1) % _TRIALS_BETWEEN_SUMMARIES == 0:
             say(f"So far: {self._summary(self._status())}")
 

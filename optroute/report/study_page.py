@@ -110,7 +110,9 @@ def _metrics(view: View) -> Iterator[tuple[str, list[str], str]]:
 
 def _warnings(view: View) -> list[str]:
     record, workload = view.record, view.context.workload
-    return list(dict.fromkeys([*(record.warnings if record else ()), *(workload.notes if workload else ())]))
+    said = list(dict.fromkeys([*(record.warnings if record else ()), *(workload.notes if workload else ())]))
+    cautions = (record.winner.accuracy or {}).get("cautions", ()) if record and record.winner else ()
+    return said + [f"Accuracy: {caution}." for caution in cautions if not any(caution in text for text in said)]
 
 
 def _setup(view: View) -> dict[str, Any]:
