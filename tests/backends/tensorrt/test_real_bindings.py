@@ -22,6 +22,8 @@ LACKING = {
     "build_route": ["8.6", "10.0", "10.16"],
     "TilingOptimizationLevel": ["8.6", "10.0"],
     "STRONGLY_TYPED": ["8.6"],
+    "precision": ["11.1"],
+    "set_output_type": ["11.1"],
 }
 SOURCES = {path: path.read_text(encoding="utf-8") for path in sorted(ROOT.glob("optroute/**/*.py"))}
 DOUBLES = [ROOT / "tests" / "support" / f"{name}.py" for name in ("versions", "routes", "scripted_gpu")]
