@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any, Protocol
 
@@ -29,3 +30,8 @@ class Guide(Protocol):
 
     def further(self, space: Space, trials: Sequence[Tried]) -> Iterator[Route]:
         """The routes that the trials suggest, the most wanted first. Those that were tried are passed over."""
+
+
+def latency_of(trial: Tried) -> float:
+    """A trial that failed on accuracy may have been timed too."""
+    return trial.metrics.get("latency") or (trial.accuracy or {}).get("latency", math.inf)

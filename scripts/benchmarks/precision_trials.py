@@ -14,7 +14,8 @@ from pathlib import Path
 import numpy as np
 
 import optroute
-from optroute.families.mixed_precision.guide import PREFIX, latency_of
+from optroute.backends.guide import latency_of
+from optroute.families.mixed_precision.guide import PREFIX
 from optroute.study.storage.reader import StoredStudy
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from optroute.accuracy.gate import share_of_threshold
-from optroute.backends.guide import Tried
+from optroute.backends.guide import Tried, latency_of
 from optroute.families.mixed_precision.planner import Choices, Plan, Planner
 from optroute.families.mixed_precision.precisions import FP32, HALVES, WEIGHTED, is_int8
 from optroute.space import Route, Space
@@ -120,8 +120,3 @@ def _plan_of(trial: Tried, choices: Choices) -> Plan:
 
 def _lowered(plan: Plan) -> set[str]:
     return set(plan.values()) - {FP32}
-
-
-def latency_of(trial: Tried) -> float:
-    """A trial that failed on accuracy may have been timed too."""
-    return trial.metrics.get("latency") or (trial.accuracy or {}).get("latency", math.inf)
