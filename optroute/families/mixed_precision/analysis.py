@@ -6,6 +6,7 @@ import math
 import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -18,7 +19,7 @@ from optroute.families.mixed_precision.parts import channel_axis
 from optroute.families.mixed_precision.planner import Choices, Plan, Planner
 from optroute.families.mixed_precision.precisions import FP32, is_int8
 from optroute.families.mixed_precision.ranges import Ranges
-from optroute.families.mixed_precision.simulation import Errors, errors_of
+from optroute.families.mixed_precision.simulation import Errors, errors_of, in_parallel
 from optroute.families.mixed_precision.types import Calibration, Findings, Part
 from optroute.workload import tensors
 from optroute.workload.types import Case
@@ -29,6 +30,7 @@ _WORK_FOR_A_PART, _SAMPLES_FOR_A_PART = 2.5e9, (1, 8)
 _HARMLESS = 0.4
 """A half precision whose whole plan uses less of the threshold is not measured part by part."""
 _LEAST_ERROR = 0.01
+_CLEARLY_LESS = 0.8
 _CORRECTIONS = 2
 _MARGINS = (0.6, 0.85)
 _MARGIN_OF_FEW_SAMPLES = 0.7
@@ -89,13 +91,17 @@ class Analysis:
         return planner, ranges.candidates()
 
     def _calibrate(self, choices: Choices, ranges: list[dict[str, tuple[float, float]]]) -> None:
-        """Of the ways to calibrate, keep the one with the least error when every layer is INT8."""
+        """Of the ways to calibrate, keep the one with the least error when every layer is INT8.
+
+        The plainest stays unless another is clearly better, since one ruined layer leaves the rest to chance.
+        """
         self._calibration = Calibration(ranges[0])
         scalings = list(dict.fromkeys(value for values in choices.values() for value in values if is_int8(value)))
 
         def keep_best(precision: str, candidates: list[Calibration]) -> None:
             plan = _all_in(precision, choices)
-            self._calibration = min(candidates, key=lambda each: self._errors(plan, self._few_cases, each).noise)
+            noises = [errors_of(self._write(self._graph, plan, c), self._few_cases, None).noise for c in candidates]
+            self._calibration = candidates[int(np.argmin([_CLEARLY_LESS * noises[0], *noises[1:]]))]
 
         if scalings:
             keep_best(scalings[-1], [Calibration(each) for each in ranges])
@@ -115,7 +121,7 @@ class Analysis:
                 errors |= dict.fromkeys(plan.items(), together / math.sqrt(len(plan)))
                 continue
             cases = [self._cases[at] for at in np.argsort(whole.shares)[-len(self._few_cases) :]]
-            own, alone = self._errors({}, cases), [self._errors(dict([option]), cases) for option in plan.items()]
+            own, *alone = in_parallel(partial(self._errors, cases=cases), [{}, *({part: precision} for part in plan)])
             added, own_error = _added_errors(alone, own, together), max(own_error, own.worst)
             sensitivities |= zip(plan.items(), (found.worst for found in alone), strict=True)
             errors |= zip(plan.items(), added.tolist(), strict=True)
@@ -141,10 +147,12 @@ class Analysis:
         return planner.learnt((dict(plan), found.worst) for plan, found in self._measured.items())
 
     def _errors_on_all(self, plan: Plan) -> Errors:
-        return self._measured.setdefault(_key(plan), self._errors(plan, self._cases))
+        if _key(plan) not in self._measured:
+            self._measured[_key(plan)] = self._errors(plan, self._cases)
+        return self._measured[_key(plan)]
 
-    def _errors(self, plan: Plan, cases: Sequence[Case], calibration: Calibration | None = None) -> Errors:
-        return errors_of(self._write(self._graph, plan, calibration or self._calibration), cases, self._gate)
+    def _errors(self, plan: Plan, cases: Sequence[Case]) -> Errors:
+        return errors_of(self._write(self._graph, plan, self._calibration), cases, self._gate)
 
 
 def _key(plan: Plan) -> tuple[tuple[str, str], ...]:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 
@@ -15,6 +17,10 @@ from optroute.families.mixed_precision.planner import FAR
 from optroute.hardware.host import usable_cores
 from optroute.workload.privacy import without_values
 from optroute.workload.types import Case
+
+_CORES_A_RUN, _MOST_RUNS = 4, 4
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
 
 
 class CannotRun(Exception):
@@ -60,13 +66,25 @@ class Errors:
         return max(self.shares)
 
 
-def errors_of(graph: Graph, cases: Sequence[Case], gate: AccuracyGate) -> Errors:
-    session, shares, noises = Session(graph), [], []
-    for case in cases:
+def errors_of(graph: Graph, cases: Sequence[Case], gate: AccuracyGate | None) -> Errors:
+    """Without a gate, only the noise is measured."""
+    session = Session(graph)
+
+    def share_and_noise(case: Case) -> tuple[float, float]:
         sample = sample_of(session.run, case)
-        shares.append(min(FAR, share_of_threshold(gate.report([sample]))))
-        noises += [_noise(sample.outputs[name], expected) for name, expected in sample.reference.items()]
-    return Errors(shares, float(np.mean(noises)))
+        noises = [_noise(sample.outputs[name], expected) for name, expected in sample.reference.items()]
+        return min(FAR, share_of_threshold(gate.report([sample]))) if gate else 0.0, float(np.mean(noises))
+
+    shares, noises = zip(*in_parallel(share_and_noise, cases), strict=True)
+    return Errors(list(shares), float(np.mean(noises)))
+
+
+def in_parallel(work: Callable[[_Item], _Result], items: Iterable[_Item]) -> list[_Result]:
+    """Rounding and judging use one core each, so a large host takes several runs at once."""
+    if (runs := min(_MOST_RUNS, usable_cores() // _CORES_A_RUN)) < 2:
+        return list(map(work, items))
+    with ThreadPoolExecutor(runs) as threads:
+        return list(threads.map(work, items))
 
 
 def _noise(actual: np.ndarray, expected: np.ndarray) -> float:
