@@ -1,0 +1,104 @@
+"""Plans written into graphs: they are valid, keep the signature, and compute nearly what the model did."""
+
+import numpy as np
+import onnx
+import pytest
+from onnxruntime import InferenceSession
+
+from optroute.families.mixed_precision import forms
+from optroute.families.mixed_precision.graph import Graph
+from optroute.families.mixed_precision.offer import left_alone
+from optroute.families.mixed_precision.precisions import INT8_SCALINGS
+from optroute.families.mixed_precision.types import Calibration
+from optroute.workload import tensors
+from tests.support import models, precision
+from tests.support.workloads import onnxruntime_for
+
+X = np.random.default_rng(0).normal(size=(4, 32)).astype(np.float32)
+
+
+def outputs(path, inputs):
+    return InferenceSession(path, providers=["CPUExecutionProvider"]).run(None, inputs)
+
+
+def error(graph, original, inputs):
+    """Of the saved graph, which must be valid ONNX with the original's inputs and outputs."""
+    graph.save(path := original.with_name("mixed.onnx"))
+    onnx.checker.check_model(path, full_check=True)
+    ours, theirs = (onnx.load(file).graph for file in (path, original))
+    assert (ours.input, ours.output) == (theirs.input, theirs.output)
+    actual, expected = (np.concatenate(outputs(file, inputs), None, dtype=float) for file in (path, original))
+    return np.linalg.norm(actual - expected) / np.linalg.norm(expected)
+
+
+def shared_weights(path):
+    """One is used twice, once through a Transpose, and lies in a file of its own. The batch is dynamic."""
+    graph = """g (float[n, 32] x) => (float[n, 32] y) {
+        a = MatMul(x, w)
+        tied = Transpose(w)
+        y = MatMul(a, tied)
+    }"""
+    onnx.save(onnx.load(models.write_model(path, graph, w=(32, 64))), path, save_as_external_data=True, location="w")
+    return path
+
+
+def branch_reads_a_layer(path):
+    graph = """g (float[4, 32] x, bool flip) => (float[4, 32] y) {
+        a = MatMul(x, w)
+        y = If(flip) <
+            then_branch = again () => (float[4, 32] b) { b = MatMul(a, w) },
+            else_branch = kept () => (float[4, 32] c) { c = Relu(a) }
+        >
+    }"""
+    return models.write_model(path, graph, w=(32, 32))
+
+
+def old_gemm(path):
+    graph = "g (float[4, 32] x) => (float[4, 64] y) { y = Gemm<transB = 1>(x, w, b) }"
+    return models.write_model(path, graph, opset=11, w=(64, 32), b=(64,))
+
+
+@pytest.mark.parametrize("make", [models.perceptron, shared_weights, branch_reads_a_layer, old_gemm])
+def test_every_form_computes_nearly_what_the_model_does(make, tmp_path):
+    graph, inputs = Graph.load(model := make(tmp_path / "m.onnx")), {"x": X}
+    inputs |= {"flip": np.array(True)} if make is branch_reads_a_layer else {}
+    layers = [node.output[0] for node in graph.nodes if node.op_type in ("MatMul", "Gemm")]
+    calibration = Calibration(dict.fromkeys(["x", *graph.producers], (-4.0, 4.0)), largest_weight=63)
+    assert 1e-5 < error(forms.whole(graph, "fp16"), model, inputs) < 2e-3
+    assert 5e-4 < error(forms.simulated(graph, dict.fromkeys(layers, "bf16"), calibration), model, inputs) < 0.01
+    assert 1e-3 < error(forms.strongly_typed(graph, {layers[0]: "int8"}, calibration), model, inputs) < 0.05
+    for scaling in INT8_SCALINGS:
+        assert 1e-3 < error(forms.integer(graph, dict.fromkeys(layers, scaling), calibration), model, inputs) < 0.05
+    assert (tmp_path / "mixed.onnx.data").exists() == (make is shared_weights)
+
+
+def test_odd_names_and_types_are_kept(tmp_path):
+    model = models.odd(tmp_path / "m.onnx")
+    inputs = tensors.load(onnxruntime_for(model, tmp_path, shapes="serving/x:0:3x16").workload.cases[0].inputs)
+    assert error(forms.whole(Graph.load(model), "fp16"), model, inputs) < 2e-3
+
+
+@pytest.mark.parametrize(
+    ("make", "note"),
+    [(models.half, "already in FP16"), (models.quantised, "own quantisation"), (models.branches, "branches or loops")],
+)
+def test_what_cannot_change_is_left_as_it_is_with_a_note(make, note, tmp_path):
+    graph = Graph.load(make(tmp_path / "m.onnx"))
+    assert forms.whole(graph, "fp16").nodes == graph.nodes
+    assert note in " ".join(left_alone(graph))
+
+
+def test_the_simulation_overflows_where_fp16_does(tmp_path):
+    graph = Graph.load(precision.overflowing(tmp_path / "m.onnx"))
+    forms.simulated(graph, dict.fromkeys(graph.producers, "fp16"), Calibration()).save(tmp_path / "half.onnx")
+    assert np.isnan(outputs(tmp_path / "half.onnx", {"x": np.ones((2, 64, 64), np.float32)})).all()
+
+
+def test_onnx_runtime_fuses_the_integer_forms(tmp_path):
+    """Otherwise they would be slower than FP32."""
+    model = precision.residual_block(tmp_path / "m.onnx")
+    given = {"mixed_precision": "int8", "inputs": precision.samples(tmp_path, (2, 32, 16, 16)), "threshold": 0.3}
+    backend, _, route = precision.analysed("onnxruntime", model, tmp_path, **given)
+    (built := tmp_path / "build" / "model.onnx").parent.mkdir()
+    backend.build(route, built)
+    assert [node.op_type for node in onnx.load(built).graph.node].count("QLinearConv") == 2

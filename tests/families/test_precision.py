@@ -1,0 +1,72 @@
+"""A precision for the whole model, on each version of TensorRT. TensorRT-RTX parses and builds for all of them."""
+
+from enum import Enum
+
+import pytest
+
+from optroute.backends.tensorrt import library
+from optroute.errors import InputError
+from tests.support import models
+from tests.support.versions import pretend, real_api
+from tests.support.workloads import tensorrt_for
+
+
+def default_build(version, model, folder, monkeypatch, **given):
+    double, backend = pretend(version, monkeypatch), tensorrt_for(model, folder, route_variable=False, **given)
+    details = backend.build(backend.describe().space.default, folder / "model.engine").details
+    return double.builds[-1], details
+
+
+def product_types(network):
+    layers = map(network.get_layer, range(network.num_layers))
+    return {layer.get_output(0).dtype.name for layer in layers if layer.type.name == "MATRIX_MULTIPLY"}
+
+
+@pytest.mark.parametrize(
+    ("version", "asks_for_types"), [("8.6", False), ("10.16", False), ("10.16", True), ("11.1", False)]
+)
+def test_fp16_is_a_flag_or_else_casts_in_the_graph(version, asks_for_types, model, tmp_path, monkeypatch):
+    build, details = default_build(
+        version, model, tmp_path, monkeypatch, precision="fp16", strongly_typed=asks_for_types
+    )
+    is_typed = asks_for_types or version == "11.1"
+    assert (build.strongly_typed, "FP16" in build.flags) == (is_typed, not is_typed)
+    assert product_types(build.network) == {"HALF" if is_typed else "FLOAT"}
+    assert details["tensor_types"] == {"inputs": {"x": "float32"}, "outputs": {"y": "float32"}}
+
+
+@pytest.mark.parametrize(("version", "is_typed"), [("8.6", False), ("10.0", True)])
+def test_a_models_own_fp16_turns_the_flag_on_only_where_there_are_no_types(version, is_typed, tmp_path, monkeypatch):
+    build, _ = default_build(version, models.half(tmp_path / "m.onnx"), tmp_path, monkeypatch)
+    assert (build.strongly_typed, "FP16" in build.flags) == (is_typed, not is_typed)
+
+
+def test_int8_needs_scales_in_the_model(model, tmp_path_factory):
+    with pytest.raises(InputError, match="--mixed-precision int8"):
+        tensorrt_for(model, tmp_path_factory.mktemp("s"), precision="fp16+int8")
+    quantised = models.quantised(model.with_name("q.onnx"))
+    assert tensorrt_for(quantised, tmp_path_factory.mktemp("s"), precision="int8").describe().space
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"precision": "bf16"}, "no BF16. Leave bf16 out of --precision"),
+        ({"mixed_precision": "bf16"}, "no BF16. Leave bf16 out of --mixed-precision"),
+        ({"strongly_typed": True}, "no strong typing"),
+    ],
+)
+def test_what_tensorrt_8_lacks_is_refused_before_any_build(given, message, model, tmp_path, monkeypatch):
+    double = pretend("8.6", monkeypatch)
+    monkeypatch.setattr(library.tensorrt(), "DataType", Enum("DataType", real_api("8.6")["enums"]["DataType"]))
+    with pytest.raises(InputError, match=message):
+        tensorrt_for(model, tmp_path, route_variable=False, **given).describe()
+    assert not double.builds
+
+
+def test_what_the_gpu_lacks_is_refused(model, tmp_path, monkeypatch):
+    pretend("11.1", monkeypatch)
+    machine = {"gpu": "Tesla T4", "compute_capability": "7.5", "tensorrt": "11.1"}
+    monkeypatch.setattr("optroute.backends.tensorrt.probe.describe_machine", lambda: (machine, False))
+    with pytest.raises(InputError, match="Tesla T4 has no BF16"):
+        tensorrt_for(model, tmp_path, mixed_precision="fp16,bf16", route_variable=False).describe()
