@@ -175,7 +175,7 @@ def outlier_mlp() -> Samples:
         f"{{ {layers}\ny = MatMul(h5, w5) }}"
     )
     weights = [rng.normal(0, (2 / width) ** 0.5, (width, width)).astype(np.float32) for _ in range(6)]
-    weights[2][:, 0] *= 2000
+    weights[2][:, 0] = np.abs(weights[2][:, 0]) * 100  # With one sign the sum is 20 times as large, and never cut off.
     weights[3][0] /= 2000
     model.graph.initializer.extend(numpy_helper.from_array(weight, f"w{n}") for n, weight in enumerate(weights))
     onnx.save(model, FOLDER / "outlier-mlp.onnx")
@@ -189,7 +189,7 @@ MAKERS = {
     "resnet18": resnet18,
     "resnet18-32": resnet18_32,
     "flan-t5-encoder": flan_t5_samples,
-    "vit-layers": lambda: crops(4, 32),
+    "vit-layers": lambda: crops(3, 32),
     "detections": detections,
     "piper": piper,
 }
