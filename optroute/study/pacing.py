@@ -89,6 +89,12 @@ class Pacing:
         reserve = self.confirmation
         return reserve is not None and not self.idle_builders and reserve.may_wait_for_builder(self.timing_seconds())
 
+    def should_spare_builder(self) -> bool:
+        """Whether the last idle builder must stay free for the second build of a route that is being timed."""
+        if self.idle_builders != 1 or self.confirmation is None:
+            return False
+        return self.confirmation.needs_builder_within(self.trial_seconds(), self.timing_seconds())
+
     def fits(self, cheap: bool = False, pending: int = 0) -> bool:
         """Whether a trial that starts now is likely enough to end before the search does."""
         timing = self.timing_seconds(in_search=True) * (_PAUSED_SHARE if self.on_gpu else 1)

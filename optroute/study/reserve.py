@@ -24,7 +24,7 @@ _TIMINGS_IF_EXACT = TIMINGS_TO_CREDIT = 12
 _TIMINGS_IF_SHORT = 16
 _FRESH_BUILD_SHARE, _FRESH_BUILDS_LEFT = 0.1, 4
 _CLEAR_LEAD = 1.02
-_FEWEST_USEFUL_TIMINGS, _FEWEST_TO_CREDIT = 8, 10
+_FEWEST_USEFUL_TIMINGS, _FEWEST_TO_CREDIT = 8, 9
 _TIMINGS_BESIDE_TRIALS = 36
 _AMPLE_TIMINGS = 70
 """Enough to find a gain of 5% nearly always."""
@@ -77,9 +77,9 @@ class Reserve:
             return self._closing(timing)
         timings = _TIMINGS_IF_EXACT if self._repeats_exactly else LEAST_TIMINGS
         needed = max(_FEWEST_USEFUL_TIMINGS * timing, min(timings * timing, _MOST_SHARE_OF_TIMINGS * span))
-        if self._is_short:
+        if self.is_short:
             needed = min(needed, (TIMINGS_TO_CREDIT if least else _TIMINGS_IF_SHORT) * timing)
-        rebuild = self.rebuild_seconds(best, self._is_short)
+        rebuild = self.rebuild_seconds(best, self.is_short)
         # Judged by when the trial ended, so that the answer stays the same as the time runs down.
         left_when_found = self.budget.left() + (self.budget.spent() - best.spent) / self.budget.devices
         may_fit = _FEWEST_TO_CREDIT * timing + LUCKY_BUILD * rebuild <= min(_MOST_SHARE * span, left_when_found)
@@ -90,13 +90,21 @@ class Reserve:
 
     def wants_used_builder(self) -> bool:
         """Whether the second build should go to a kept builder, because a fresh one would take too much of the time."""
-        return self._is_short and self.budget.left() < _FRESH_BUILDS_LEFT * self.store.trials[0].build_seconds
+        return self.is_short and self.budget.left() < _FRESH_BUILDS_LEFT * self.store.trials[0].build_seconds
 
     def may_wait_for_builder(self, timing: float) -> bool:
         """Ending a build ends its builder, so one is waited for while a second build could still follow."""
         if not self.wants_used_builder() or (lead := self.contender()) is None:
             return False
         return self.budget.left() > _FEWEST_USEFUL_TIMINGS * timing + self.rebuild_seconds(lead, True)
+
+    def needs_builder_within(self, seconds: float, timing: float) -> bool:
+        """Whether a second build would have to begin before then, if a trial took the lead now."""
+        if not self.wants_used_builder():
+            return False
+        for_build = self.budget.left() - _FEWEST_TO_CREDIT * timing
+        rebuild = self.rebuild_seconds(self.store.trials[0], True)
+        return 0 < for_build < seconds + BUILD_MARGIN * rebuild
 
     def rebuild_seconds(self, trial: Trial, in_used_builder: bool = False) -> float:
         """Alone and with no cache, as the default was built."""
@@ -117,7 +125,7 @@ class Reserve:
         return [t.build_seconds for t in passed if (t.cached, t.in_used_worker) == (cached, in_used_worker)]
 
     @property
-    def _is_short(self) -> bool:
+    def is_short(self) -> bool:
         """Whether the run lasts only a few first builds, and later ones are quicker."""
         default = self.store.default
         is_costly = default is not None and default.build_seconds > _FRESH_BUILD_SHARE * self.budget.run_span

@@ -61,6 +61,6 @@ def test_each_group_that_the_winner_changes_has_its_gain(others):
 
 
 def test_a_gain_with_no_second_build_says_what_to_ship(tmp_path):
-    result, _ = simulated_study(USUAL_BUILDS, 120, gain_at(1, 1.3), tmp_path)
+    result, _ = simulated_study(USUAL_BUILDS, 115, gain_at(1, 1.3), tmp_path)
     assert (result.verdict, result.record["route_credited"]) == ("faster", False)
     assert "Ship the delivered file" in result.record["explanation"][1]

@@ -50,9 +50,11 @@ def test_a_short_study_on_a_gpu_searches_with_kept_builders_and_credits_its_winn
     assert 285 <= result.record["study"]["spent_seconds"] <= 300 + GRACE
 
 
-@pytest.mark.parametrize(("host", "budget"), [(QUICK_BUILDS, 130), (USUAL_BUILDS, 200), (SLOW_BUILDS, 200)])
-def test_a_budget_of_four_first_builds_still_credits_a_clear_gain(tmp_path, host, budget):
-    result, _ = simulated_study(host, budget, rising, tmp_path)
+@pytest.mark.parametrize(
+    ("host", "budget"), [(QUICK_BUILDS, 130), (USUAL_BUILDS, 130), (USUAL_BUILDS, 200), (SLOW_BUILDS, 200)]
+)
+def test_a_budget_of_three_or_four_first_builds_still_credits_a_clear_gain(tmp_path, host, budget):
+    result, _ = simulated_study(host, budget, rising, tmp_path, seed=1)
     assert (result.verdict, result.record["route_credited"]) == ("faster", True)
     assert result.record["study"]["spent_seconds"] <= budget + GRACE
 

@@ -11,7 +11,6 @@ import numpy as np
 
 from optroute.errors import MachineFault
 from optroute.measure.paired_test import (
-    QUICK_LOOK,
     USUAL_MIN_GAIN,
     OutOfTime,
     PairedTest,
@@ -150,7 +149,7 @@ class Confirmation:
                 finalists = [other for other in finalists if other.build.key != loser.build.key] or self._finalists()
 
     def _finalists(self) -> list[Candidate]:
-        queue = self._queue.challengers(default_stands=bool(self._defaults))
+        queue = self._queue.challengers(bool(self._defaults), self._terms.rebuild_seconds)
         finalists = list(islice(queue, 1))
         self._repeats_exactly = all(self._repeated(candidate) for candidate in (*self._defaults, *finalists))
         if not finalists:
@@ -243,7 +242,7 @@ class Confirmation:
         """The faster of its build and a new one made alone, and then the other. An older result keeps its place."""
         other = self._rebuilt(challenger)
         may_replace = other not in (None, challenger) and challenger is not self._incumbent
-        if other and may_replace and self._remeasurer.timings_left() < 3 * QUICK_LOOK:
+        if other and may_replace and not self._remeasurer.can_test_both():
             # Only one of them can be tested. Nothing has selected the new one, so its win is the route's too.
             return other, other
         if other and may_replace and self._select([other, challenger]) is other:
@@ -252,7 +251,7 @@ class Confirmation:
 
     def _rebuilt(self, challenger: Candidate) -> Candidate | None:
         """Its route, built alone in a fresh process. That is the challenger itself if the files are the same."""
-        if not self._has_builds:
+        if not self._has_builds or challenger in self._queue.second_builds:
             return challenger
         other = None
         with suppress(OutOfTime):

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 import statistics
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from optroute.errors import InputError, RouteFailed
@@ -25,6 +26,7 @@ NEGLIGIBLE = 0.005
 _MOST_CANDIDATES = 48
 _PLAIN_LEADERS = 10
 _NEIGHBOURS = 5
+_PLAIN_LEAD = 1.03
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,8 @@ class FinalistQueue:
         self._remeasurer, self._builds = remeasurer, remeasurer.builds
         self._picked, self._recommended, self._incumbent = picked, recommended, incumbent
         self.rejected: list[Rejection] = []
+        self.second_builds: list[Candidate] = []
+        """Finalists that entered with a new build in place of their trial's."""
         self.ran_out_of_time = False
         """Whether a finalist was passed over for lack of time."""
 
@@ -117,20 +121,32 @@ class FinalistQueue:
             return None
         return self.admit(build, None)
 
-    def challengers(self, default_stands: bool) -> Iterator[Candidate]:
+    def challengers(self, default_stands: bool, rebuild_seconds: Callable[[Trial], float]) -> Iterator[Candidate]:
         """Finalists in order of merit, checked only as they are asked for. One that fails gives way to the next."""
         lead: float | None = None
         try:
             for trial in self._candidates(default_stands):
                 if lead is not None and log_gain(trial.costs[0], lead) > _WITHIN_OF_BEST:
                     continue
-                if candidate := self.enter(trial.key, trial, trial.build_seconds):
+                rebuilt = self._second_build(trial, rebuild_seconds(trial)) if lead is None else None
+                if candidate := rebuilt or self.enter(trial.key, trial, trial.build_seconds):
                     lead = trial.costs[0] if lead is None else lead
                     yield candidate
                 elif not self.has_rejected(trial.key):
                     self.ran_out_of_time = True
         except OutOfTime:
             self.ran_out_of_time = True
+
+    def _second_build(self, trial: Trial, seconds: float) -> Candidate | None:
+        """Where only one build of a plain lead can be tested, the first is not even checked."""
+        is_plain = (ranking.gain(self._default, trial) or 0) >= _PLAIN_LEAD
+        if not is_plain or not self._remeasurer.in_used_builder or self._remeasurer.can_test_both(seconds):
+            return None
+        with suppress(OutOfTime):
+            if candidate := self.enter(trial.key, trial, seconds, rebuild=True):
+                self.second_builds.append(candidate)
+                return candidate
+        return None
 
     def _candidates(self, default_stands: bool) -> list[Trial]:
         trials, default, picked = self._trials, self._default, self._picked

@@ -108,6 +108,11 @@ class Remeasurer:
         needed = LUCKY_BUILD * self.timings_for(seconds) + _LEAST_TEST_TIMINGS + 1
         return not self.builds.holds_files or self.timings_left() > needed
 
+    def can_test_both(self, build_seconds: float = 0.0) -> bool:
+        """Whether two builds of a route can be timed against the default, after a build of that length and checks."""
+        before = self.timings_for(build_seconds) + 2 if build_seconds else 0
+        return self.timings_left() - before >= 3 * QUICK_LOOK
+
     def build(self, key: Key) -> Build:
         """A build that runs late is given up while there is still time for the paired test."""
         if not self.builds.holds_files:

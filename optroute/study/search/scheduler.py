@@ -138,6 +138,8 @@ class Scheduler:
             return task
         if not self._is_open or self._reason_to_stop():
             return None
+        if any(not run.is_building for run in here) and self._pacing.should_spare_builder():
+            return None
         with state.device.idle_host() as idle:
             key = self._proposer.ask(self._pending(), self._concurrency()) if idle else None
         return None if key is None else Task(key)
@@ -242,7 +244,8 @@ class Scheduler:
 
     def _accept_default_build(self, run: TaskRun) -> None:
         known, is_baseline = self._builds.of(run.task.key), run.task.purpose == "baseline"
-        if run.build and is_baseline and not run.failure and all(run.build.files != build.files for build in known):
+        is_new = run.build and not run.failure and all(run.build.files != build.files for build in known)
+        if run.build and is_baseline and is_new and not (known and self._is_needless_baseline(run)):
             self._builds.keep(run.build)
         else:
             self._writer.drop(run)
@@ -250,6 +253,11 @@ class Scheduler:
             self._store.put(default_builds=self._store.state.get("default_builds", 1) + 1)
         if run.failure and not (is_baseline and known):
             self._faults.on_default_failed(run)
+
+    def _is_needless_baseline(self, run: TaskRun) -> bool:
+        """A short confirmation has no timing to spare for a build of the default that was slower than the first."""
+        reserve, default = self._pacing.confirmation, self._store.default
+        return bool(reserve and reserve.is_short and default and run.measured and run.measured.costs > default.costs)
 
     def _store_finished_runs(self) -> None:
         """Store the trials that ended just as the search did, and drop the rest."""
