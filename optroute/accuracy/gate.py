@@ -97,7 +97,9 @@ def accuracy_text(report: dict[str, Any]) -> str:
     """A passed check, by the rule that came nearest to its threshold."""
     name, worst = max(report["outputs"].items(), key=lambda item: item[1]["error"] / (item[1]["threshold"] or 1))
     cautions = f" (but {'; '.join(report['cautions'])})" if report.get("cautions") else ""
-    return f"{_in_words(name, worst)}, at worst over {counted(report['samples'], 'sample')}{cautions}"
+    made = report.get("checked", {}).get("range", 0)
+    others = f" and {made:,} generated for other shapes" if made else ""
+    return f"{_in_words(name, worst)}, at worst over {counted(report['samples'] - made, 'sample')}{others}{cautions}"
 
 
 def passes(rule: Rule, sample: Sample) -> bool:

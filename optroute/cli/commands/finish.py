@@ -17,11 +17,14 @@ def command(
     pick: Annotated[
         int | None, typer.Option(metavar="TRIAL", help="Confirm this trial, such as one of the Pareto front.")
     ] = None,
+    min_gain: Annotated[
+        str | None, typer.Option(metavar="1%", help="The least gain worth leaving the default for.")
+    ] = None,
     model: MovedModel = None,
     as_json: ResultAsJson = False,
     quiet: Quiet = False,
 ) -> None:
     """End a stopped study: search no further, confirm the best route so far, and deliver it."""
     folder = StudyFolder(study)
-    stored = stored_settings(folder, {**settings, "model": model})
+    stored = stored_settings(folder, {**settings, "model": model, "min_gain": min_gain})
     run_and_tell(stored, folder, search=False, pick=pick, progress=Output(as_json, quiet))

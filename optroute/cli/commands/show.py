@@ -6,7 +6,7 @@ from optroute.cli.streams import print_json
 from optroute.cli.verdict import print_verdict
 from optroute.errors import InputError
 from optroute.objective import goal_figures
-from optroute.record import RECORD
+from optroute.record import RECORD, Context
 from optroute.samplers.importance import Importance
 from optroute.study import ranking
 from optroute.study.observations import importance_of
@@ -107,4 +107,6 @@ def _print_leaders(stored: StoredStudy) -> None:
         for trial, gain in zip(leaders, gains, strict=True)
     ]
     if rows:
-        table(("Trial", "Value", "Unconfirmed gain", "Changes"), rows)
+        context, goals = Context(**stored.state.get("context", {})), stored.header.objective.goals
+        heading = ", ".join(context.label(goal.name or "latency") for goal in goals) if context.method else "value"
+        table(("Trial", heading[0].upper() + heading[1:], "Unconfirmed gain", "Changes"), rows)
