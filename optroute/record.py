@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import json
 import math
+from collections import Counter
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -18,6 +19,7 @@ from optroute.files import first_changed
 from optroute.measure.stats import Speedup
 from optroute.objective import Objective
 from optroute.space import Value
+from optroute.text import counted
 
 FORMAT = 1
 """Of the study and the record. Raising it takes a migration and a new fixture under tests/fixtures."""
@@ -237,6 +239,30 @@ class Method(Part):
     cuda_graph: bool
 
 
+class PartPrecision(Part):
+    name: str
+    nodes: str
+    precision: str
+    reason: str | None
+    """Why it is not in fewer bits. None where it has the fewest on offer."""
+    share_of_work: float
+    largest_value: float | None
+    share_of_threshold: dict[str, float]
+    """The error when it alone had each precision, where that was measured."""
+
+
+class MixedPrecisionInfo(Part):
+    model: str | None
+    """Relative to `best/`. None where every part keeps its own precision."""
+    margin: float
+    calibration_samples: int
+    parts: list[PartPrecision]
+
+    def summary(self) -> str:
+        counts = Counter(part.precision for part in self.parts).most_common()
+        return ", ".join(f"{counted(count, 'part')} in {precision}" for precision, count in counts)
+
+
 class Deployment(Part):
     """How to run the artifact as it was timed. Each backend sets the keys that apply to it."""
 
@@ -248,6 +274,7 @@ class Deployment(Part):
     shape_tensors: list[str] | None = None
     plugins: list[str] = []
     session: dict[str, Any] = {}
+    precision: MixedPrecisionInfo | None = None
 
 
 class Context(Part):

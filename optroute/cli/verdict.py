@@ -39,11 +39,16 @@ def _about_the_winner(record: Record, winner: MeasuredRoute) -> Iterator[str]:
     if record.verdict == "faster" and record.default:
         yield f"Default: {_metrics(record, record.default)}"
     yield f"Delivered: {_metrics(record, winner)}"
-    yield f"Route: {changes_text(winner.changes)}"
+    mixed = record.deploy.precision if record.deploy else None
+    parts = {f"precision:{part.name}" for part in mixed.parts} if mixed else set()
+    if (others := {name: value for name, value in winner.changes.items() if name not in parts}) or not mixed:
+        yield f"Route: {changes_text(others)}"
+    if mixed:
+        yield f"Precision: {mixed.summary()}. `optroute report` says why."
     if record.confirmation.kept_older_result:
         yield "No new build was faster than the file from the --from study, so that file is delivered again."
-    if winner.changes_numerics:
-        yield f"These knobs can change the outputs: {', '.join(winner.changes_numerics)}."
+    if numerics := [name for name in winner.changes_numerics if name not in parts]:
+        yield f"These knobs can change the outputs: {', '.join(numerics)}."
     if accuracy := _accuracy(record, winner):
         yield f"Accuracy: {accuracy}."
     if record.deploy and record.deploy.trtexec:

@@ -3,6 +3,7 @@
 Each function takes a study's folder or a `Result`. A plot is a Matplotlib figure, which shows in a notebook.
 """
 
+from optroute.report.precision import plot_precision
 from optroute.report.result_plots import plot_accuracy, plot_distributions, plot_shapes
 from optroute.report.search_plots import plot_budget, plot_failures, plot_front, plot_knobs, plot_progress
 from optroute.report.table import trials_table
@@ -15,6 +16,7 @@ __all__ = [
     "plot_failures",
     "plot_front",
     "plot_knobs",
+    "plot_precision",
     "plot_progress",
     "plot_shapes",
     "trials_table",

@@ -12,7 +12,7 @@ from typing import Any
 from optroute.measure.stats import Speedup
 from optroute.objective import figure
 from optroute.record import Record
-from optroute.report import result_plots, search_plots
+from optroute.report import precision, result_plots, search_plots
 from optroute.report.pages import render
 from optroute.report.view import View
 from optroute.report.wording import number, shortened
@@ -47,6 +47,7 @@ def study_page(stored: StoredStudy, view: View) -> str:
         "knobs": search_plots.plot_knobs,
         "failures": search_plots.plot_failures,
         "accuracy": result_plots.plot_accuracy,
+        "precision": precision.plot_precision,
         "budget": search_plots.plot_budget,
         "front": search_plots.plot_front,
     }
@@ -75,7 +76,7 @@ def study_page(stored: StoredStudy, view: View) -> str:
         environment=list(_facts(view.context.environment)),
         setup=list(_facts(_setup(view))),
         clocks=list(_facts(record.winner.timing.clocks if record and record.winner else None)),
-        deploy=list(_facts(record.deploy.to_json() if record and record.deploy else None)),
+        deploy=list(_facts({**record.deploy.to_json(), "precision": None} if record and record.deploy else None)),
         written=datetime.now(timezone.utc),
     )
 
