@@ -80,7 +80,8 @@ def converted(array: np.ndarray, dtype: str, name: str) -> np.ndarray:
     # NumPy saves the types that it lacks, such as BF16, as plain bytes.
     if is_exotic and found.name == f"void{8 * wanted.itemsize}":
         return array.view(wanted)
-    problem = f"{name!r} holds {found.name}, and the model wants {dtype}"
+    held = {"U": "text", "S": "text", "O": "nulls or other values that are not numbers"}.get(found.kind, found.name)
+    problem = f"{name!r} holds {held}, and the model wants {dtype}"
     if found.kind not in "biu" and "float" not in found.name and not found.name.startswith(("int", "uint")):
         raise InputError(f"{problem}. Give it as {dtype}.")
     if is_exotic and "float" in dtype and found.kind == "u" and found.itemsize == wanted.itemsize:

@@ -13,6 +13,7 @@ Role = Literal["search", "held-out", "range"]
 A `range` case is made up for a shape that no sample has. It goes without a reference where none can be computed.
 """
 MAX_SAMPLE_BYTES = 8 * 2**30
+MOST_SAMPLES = 100_000
 
 
 @dataclass(frozen=True)

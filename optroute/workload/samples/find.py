@@ -100,7 +100,7 @@ def _listed(remarks: Mapping[Path, str]) -> str:
     for by_name in (True, False):
         alike = defaultdict(list)
         for file, remark in remarks.items():
-            alike[remark, by_name and pattern_of(Path(file.name))].append(file.name)
+            alike[remark, pattern_of(file.name) if by_name else ""].append(file.name)
         if len(alike) <= _MOST_LISTED:
             break
     parts = [f"{f'{len(names):,} like ' * (len(names) > 1)}{names[0]}{remark}" for (remark, _), names in alike.items()]

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
+import os
 import shlex
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 
 from optroute.errors import InputError
@@ -44,12 +46,12 @@ class Folder:
         self._root, self._side = root, side
         self.skipped: dict[Path, str] = {}
         """Each with the reason."""
-        reader, files = NameReader(side), []
-        for file in self._walk(root, _DEEPEST_FOLDER):
-            if file not in taken:
-                files.append(file)
-            if len(files) > 2 * MOST_FILES:  # Half of them may be the other side's.
-                raise too_many(root)
+        # Half of the files may be the other side's. They are counted before their names are read, which takes long.
+        found = list(islice(self._walk(str(root), _DEEPEST_FOLDER), 2 * MOST_FILES + 1))
+        if len(found) > 2 * MOST_FILES or max(Counter(map(pattern_of, found)).values(), default=0) > MOST_FILES:
+            raise too_many(root)
+        reader, files = NameReader(side), natural_order(file for file in map(Path, found) if file not in taken)
+        self.skipped = {file: self.skipped[file] for file in natural_order(self.skipped)}
         own_tensor = reader.tensor_of_folder(root)
         series: dict[tuple[str | None, str], _Series] = defaultdict(_Series)
         for file in files:
@@ -63,20 +65,20 @@ class Folder:
         self.used = {file: chosen[file] for file in files if file in chosen}
         """In the order of the numbers in their names."""
 
-    def _walk(self, folder: Path, depth: int) -> Iterator[Path]:
+    def _walk(self, folder: str, depth: int) -> Iterator[str]:
         try:
-            entries = natural_order(entry for entry in folder.iterdir() if not entry.name.startswith("."))
+            with os.scandir(folder) as entries:
+                for entry in (entry for entry in entries if not entry.name.startswith(".")):
+                    if entry.is_dir() and depth:
+                        yield from self._walk(entry.path, depth - 1)
+                    elif entry.is_dir():
+                        self.skipped[Path(entry)] = f"more than {_DEEPEST_FOLDER} folders deep"
+                    elif entry.name.lower().endswith(formats.SUFFIXES):
+                        yield entry.path
+                    else:
+                        self.skipped[Path(entry)] = "not of a sample format"
         except OSError as error:
             raise InputError(f"Cannot read the folder {folder}: {error.strerror}. Check the path.") from error
-        for entry in entries:
-            if entry.is_dir() and depth:
-                yield from self._walk(entry, depth - 1)
-            elif entry.is_dir():
-                self.skipped[entry] = f"more than {_DEEPEST_FOLDER} folders deep"
-            elif entry.suffix.lower() in formats.SUFFIXES:
-                yield entry
-            else:
-                self.skipped[entry] = "not of a sample format"
 
     def _choose(self, series: list[_Series]) -> list[_Series]:
         side = self._side

@@ -21,7 +21,7 @@ from google.protobuf.message import DecodeError
 from optroute.errors import InputError
 from optroute.files import read_text
 from optroute.units import format_size
-from optroute.workload.types import MAX_SAMPLE_BYTES
+from optroute.workload.types import MAX_SAMPLE_BYTES, MOST_SAMPLES
 from optroute.workload.user_files import checked_size
 
 Sample = dict[str, np.ndarray]
@@ -84,12 +84,14 @@ def read_json(path: Path) -> list[Sample]:
         document = json.loads(text)
     except json.JSONDecodeError as error:
         raise InputError(
-            f"{path} is not whole JSON: at line {error.lineno}, column {error.colno}, {error.msg.lower()}. Correct it."
+            f"{path} is not valid JSON: at line {error.lineno}, column {error.colno}, {error.msg.lower()}. Correct it."
         ) from None
     except (RecursionError, ValueError):
         raise InputError(f"{path} nests too deeply, or has too long a number, to be samples. {_JSON_FORM}") from None
     try:
-        return [{name: _json_array(value, path) for name, value in each.items()} for each in _json_samples(document)]
+        if len(samples := _json_samples(document)) > MOST_SAMPLES:
+            raise InputError(f"{path} holds {len(samples):,} samples, over the limit of {MOST_SAMPLES:,}. Give fewer.")
+        return [{name: _json_array(value, path) for name, value in each.items()} for each in samples]
     except InputError:
         raise
     except _DAMAGE:

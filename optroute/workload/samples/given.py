@@ -20,9 +20,7 @@ from optroute.workload.samples.stacks import Found, unstack_inputs, unstack_outp
 from optroute.workload.samples.validate import complete, fit_inputs, fit_outputs, read_groups
 from optroute.workload.shapes.resolve import check_fit, format_shape, label
 from optroute.workload.shapes.traffic import require_work
-from optroute.workload.types import Case, Model, Role, Shapes
-
-MOST_SAMPLES = 100_000
+from optroute.workload.types import MOST_SAMPLES, Case, Model, Role, Shapes
 
 
 class Cases(list[Case]):
@@ -112,7 +110,7 @@ class GivenSamples:
         lines = list(self._warnings)
         if skipped := {file: reason for file, reason in skipped.items() if file not in used}:
             could_check = not self.references.groups and "named like outputs" in skipped.values()
-            advice = " To check against those outputs, give the folder as --references too." if could_check else ""
+            advice = " If they are the right outputs, give the folder as --references too." if could_check else ""
             lines.append(f"Skipped {counted(len(skipped), 'file')}: {describe_skipped(skipped)}.{advice}")
         if self._unused:
             lines.append(
@@ -123,7 +121,7 @@ class GivenSamples:
     def _own(self, found: Found, side: Side) -> Found:
         own, extra = complete(found, side)
         for name in self._model.listed_weights.intersection(extra):
-            if not np.array_equal(extra[name], self._listed_weights.get(name, ())):
+            if not np.array_equal(np.asarray(extra[name]), self._listed_weights.get(name, ())):
                 raise InputError(
                     f"{name!r} is a weight that the model lists among its inputs, and this file gives it other values. "
                     "An engine's weights are fixed: leave it out, or remove its initializer to make it a true input."

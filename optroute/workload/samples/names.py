@@ -128,7 +128,7 @@ class NameReader:
         return int(words[1])
 
 
-def pattern_of(path: Path) -> str:
+def pattern_of(path: Path | str) -> str:
     """Alike for files that differ only in their numbers."""
     return re.sub(r"\d+", "*", str(path))
 

@@ -56,11 +56,10 @@ def unstack_outputs(found: Found, model: Model, inputs: Shapes, count: int) -> S
     """The references of `count` samples of these shapes, or of one where the arrays are no such stack."""
     sizes, batch = named_sizes(model.inputs, inputs), next((shape[0] for shape in inputs.values() if shape), 1)
     wanted = {}
-    for spec in (spec for spec in model.outputs if isinstance(found[spec.name], np.ndarray)):
-        dims = [
-            sizes.get(dim, "") if isinstance(dim, str) else dim
-            for dim in spec.dims or ("",) * np.ndim(found[spec.name])
-        ]
+    for spec in model.outputs:
+        if not isinstance(array := found[spec.name], np.ndarray):
+            continue
+        dims = [sizes.get(dim, "") if isinstance(dim, str) else dim for dim in spec.dims or ("",) * array.ndim]
         wanted[spec] = (dims[0] or batch, *dims[1:]) if dims else ()
     stack = _split(found, wanted)
     is_whole = len(stack.stacked) == len(model.outputs) and {len(a) for a in stack.stacked.values()} == {count}

@@ -141,6 +141,7 @@ def _read_raw(file: Path, spec: TensorSpec, shape: tuple[int, ...]) -> np.ndarra
     if not _holds(file, spec, shape):
         raise InputError(
             f"{file.name} has {file.stat().st_size:,} bytes, and {spec.name!r} as {format_shape(shape)} of "
-            f"{spec.dtype} takes {tensors.packed_size(dtype, shape):,}. Check its type and shape."
+            f"{spec.dtype} takes {tensors.packed_size(dtype, shape):,}. Check its type and shape. "
+            "If it holds several samples, save it as .npy."
         )
     return tensors.unpacked(file.read_bytes(), dtype, shape)

@@ -153,13 +153,19 @@ def test_json_of_plain_lists_of_perf_analyzer_and_of_trtexec(workload_of, relu, 
     [
         ("data", "over 2 sample files"),
         ("x.npy", "over 2 samples"),
+        ("many.json", "100,001 samples, over the limit"),
+        ("text.json", "'x' holds text"),
         ("deep.json", "nests too deeply"),
         ("ragged.json", "equal lengths"),
     ],
 )
-def test_input_past_a_limit_is_refused(workload_of, relu, save, tmp_path, monkeypatch, source, message):
+def test_input_past_a_limit_or_not_of_numbers_is_refused(
+    workload_of, relu, save, tmp_path, monkeypatch, source, message
+):
     monkeypatch.setattr(folder, "MOST_FILES", 2), monkeypatch.setattr(given, "MOST_SAMPLES", 2)
     save("{}.npy", 0), np.save(tmp_path / "x.npy", rows(3, 4))
+    (tmp_path / "many.json").write_text(json.dumps([{"x": 1}] * 100_001))
+    (tmp_path / "text.json").write_text('{"x": [["1", "2", "3", "4"]]}')
     (tmp_path / "deep.json").write_text("[" * 100_000)
     (tmp_path / "ragged.json").write_text('{"x": [[1, 2, 3, 4], [1]]}')
     with pytest.raises(InputError, match=message):
