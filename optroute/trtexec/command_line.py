@@ -14,7 +14,6 @@ from optroute.files import absolute
 from optroute.space.expression import Expression
 from optroute.text import suggestion
 from optroute.trtexec.arguments import TAKES_VALUE, read_arguments
-from optroute.trtexec.flags import FLAGS as FLAGS
 from optroute.trtexec.flags import PLUGIN_FLAGS
 from optroute.workload.samples.sources import with_absolute_paths
 

@@ -179,7 +179,7 @@ def test_help_on_one_knob(trtexec):
         ("--heuristic", "Write --builderOptimizationLevel=2"),
         ("--saveEngine=.", "Cannot write"),
         ("--saveEngine=model.onnx", "both name"),
-        ("--fp16", "give an FP16 model"),
+        ("--int8", "--mixed-precision int8"),
     ],
 )
 def test_what_cannot_work_is_refused_before_any_build(trtexec, flag, cause):

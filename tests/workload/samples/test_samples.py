@@ -153,7 +153,8 @@ def test_a_type_is_converted_where_no_meaning_is_lost(values, dtype):
     ],
 )
 def test_a_conversion_that_loses_meaning_is_refused(values, dtype):
-    with pytest.raises(InputError, match=f"'x' holds {np.array(values).dtype.name}, and the model wants {dtype}"):
+    held = np.array(values).dtype.name.replace("str32", "text")
+    with pytest.raises(InputError, match=f"'x' holds {held}, and the model wants {dtype}"):
         converted(np.array(values), dtype, "x")
 
 
