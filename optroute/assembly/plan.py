@@ -15,6 +15,7 @@ from optroute.errors import InputError
 from optroute.files import to_json
 from optroute.measure.energy import no_energy_counter
 from optroute.objective import Objective
+from optroute.samplers import SWEEPS
 from optroute.settings import MODEL_SECTIONS, Settings, flag_of
 from optroute.space import Route, Space
 from optroute.space.narrowing import narrowed
@@ -81,6 +82,7 @@ def make_plan(settings: Settings, setup: Setup, folder: StudyFolder | None, list
         listener.note(f"This study goes on with its own {counted(len(space), 'knob')}. A new study would offer others.")
     versions = {"python": platform.python_version(), "optroute": optroute.__version__}
     guided = guide.first(space) if (guide := setup.backend.guide()) else ()
+    guesses = () if settings.sampler in SWEEPS else description.guesses
     return Plan(
         backend=setup.backend,
         devices=setup.devices,
@@ -89,7 +91,7 @@ def make_plan(settings: Settings, setup: Setup, folder: StudyFolder | None, list
         limits=Limits(**{field.name: getattr(settings, field.name) for field in fields(Limits)}),
         sampler=settings.sampler,
         seed=settings.seed,
-        first=[*_first(settings, space, description.space), *_that_fit(space, [*guided, *description.first])],
+        first=[*_first(settings, space, description.space), *_that_fit(space, [*guided, *description.first, *guesses])],
         min_gain=settings.min_gain,
         cheap=list(_that_fit(space, description.cheap)),
         warm_start=_warm_start(settings, space, identity, is_resumed, listener),

@@ -28,6 +28,8 @@ class Description:
     environment: dict[str, Any] = field(default_factory=dict)
     first: tuple[Route, ...] = ()
     """Routes that are worth trying before any other."""
+    guesses: tuple[Route, ...] = ()
+    """Routes that have helped other models. They come next, except in trtexec's sweeps."""
     cheap: tuple[Route, ...] = ()
     """Routes that the default's caches make quick to build. They come next, even where no other would fit."""
     metrics: frozenset[str] | None = None

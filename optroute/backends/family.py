@@ -37,7 +37,6 @@ class Declaration:
     forbid: Sequence[Rule] = ()
     first: Sequence[Route] = ()
     guesses: Sequence[Route] = ()
-    """Routes that may help. They follow the first routes of every family."""
     cheap: Sequence[Route] = ()
     notes: Sequence[str] = ()
     warnings: Sequence[str] = ()

@@ -55,7 +55,8 @@ class Selection:
         return Description(
             _without(space, left_out),
             environment={name: value for part in parts for name, value in part.environment.items()},
-            first=(*(r for part in parts for r in part.first), *(r for part in parts for r in part.guesses)),
+            first=tuple(route for part in parts for route in part.first),
+            guesses=tuple(route for part in parts for route in part.guesses),
             cheap=tuple(route for part in parts for route in part.cheap),
             notes=tuple(notes),
             warnings=tuple(warning for part in parts for warning in part.warnings),

@@ -27,6 +27,7 @@ _CLASSES = {
     "full": "sweeps:FullSampler",
 }
 NAMES = tuple(_CLASSES)
+SWEEPS = tuple(name for name, where in _CLASSES.items() if where.startswith("sweeps:"))
 
 
 def check_name(name: str) -> str:

@@ -14,7 +14,6 @@ def test_the_heaviest_shapes_go_first_and_no_route_has_too_many_profiles(tmp_pat
     model = models.perceptron(tmp_path / "m.onnx", batch="n")
     description = tensorrt_for(model, tmp_path, shapes=["1x32@1", "2x32@3", "4x32@2"], profiles=3).describe()
     assert description.first[0] == {"profile:exact:2x32": True, "profile:exact:4x32": True}
-    assert all(name.startswith("-") for route in description.first[1:] for name in route)
     of_profiles = [rule for rule in description.space.forbid if any(name.startswith("profile:") for name in rule)]
     assert of_profiles == [{name: [True] for name in (*description.first[0], "profile:exact:1x32")}]
     assert description.space["profile:tuned_for"].values == ("2x32", "4x32", "1x32")
