@@ -1,6 +1,8 @@
 """`optroute trtexec` in this process, on a scripted GPU."""
 
 import json
+import os
+import sqlite3
 from pathlib import Path
 
 import numpy as np
@@ -24,7 +26,20 @@ class Trtexec(ScriptedGpu):
 
 
 @pytest.fixture
-def trtexec(tmp_path, monkeypatch):
+def without_waiting_for_the_disk(monkeypatch):
+    """No test here cuts the power, and syncing a new store takes longer than a scripted study."""
+
+    def unsynced(*arguments, connect=sqlite3.connect, **keywords):
+        connection = connect(*arguments, **keywords)
+        connection.execute("PRAGMA synchronous = OFF")
+        return connection
+
+    monkeypatch.setattr(sqlite3, "connect", unsynced)
+    monkeypatch.setattr(os, "fsync", lambda _: None)
+
+
+@pytest.fixture
+def trtexec(tmp_path, monkeypatch, without_waiting_for_the_disk):
     program = Trtexec.install(monkeypatch)
     monkeypatch.chdir(tmp_path)
     write_model(tmp_path / "model.onnx")
