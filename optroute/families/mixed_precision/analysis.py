@@ -34,7 +34,9 @@ _CLEARLY_LESS = 0.8
 _CORRECTIONS = 2
 _MARGINS = (0.6, 0.85)
 _MARGIN_OF_FEW_SAMPLES = 0.7
-_DEVIATIONS = 2.5
+_FAR_BEYOND = 3.0
+"""Plans whose error lies between `_HARMLESS` and this are like those at the edge, and set the margin."""
+_SELDOM = 0.002
 Sensitivities = dict[tuple[str, str], float]
 
 
@@ -68,8 +70,8 @@ class Analysis:
         choices = planner.in_range(self._choices)
         self._calibrate(choices, ranges)
         planner, sensitivities = self._measure_sensitivities(planner, choices)
-        planner, margin = self._corrected(planner)
-        return Findings(planner, margin, self._calibration, sensitivities, len(self._cases))
+        self._run_first_plans(planner)
+        return Findings(self._learnt(planner), self._margin(), self._calibration, sensitivities, len(self._cases))
 
     def _measure_ranges(self) -> tuple[Planner, list[dict[str, tuple[float, float]]]]:
         graph, parts = self._graph, self._parts
@@ -130,18 +132,19 @@ class Analysis:
         power = min(misfits, key=misfits.__getitem__)
         return replace(planner, errors=errors, own_error=own_error, power=power), sensitivities
 
-    def _corrected(self, planner: Planner) -> tuple[Planner, float]:
-        """Run the first plans too, and learn from them as from trials."""
-        margin = _MARGINS[1]
+    def _run_first_plans(self, planner: Planner) -> None:
+        """The planner learns from them as from trials."""
         for recipe in recipes(self._choices):
             for _ in range(_CORRECTIONS):
                 learnt = self._learnt(planner)
-                plan = learnt.plan(self._choices, recipe, AIM * margin)
+                plan = learnt.plan(self._choices, recipe, AIM * self._margin())
                 if learnt.error(plan) < _HARMLESS or _key(plan) in self._measured:
                     break
                 self._errors_on_all(plan)
-        nearest = min(self._measured.values(), key=lambda found: abs(found.worst - margin), default=None)
-        return self._learnt(planner), _margin(nearest.shares) if nearest and nearest.worst > _HARMLESS else margin
+
+    def _margin(self) -> float:
+        near = [found.shares for found in self._measured.values() if _HARMLESS < found.worst < _FAR_BEYOND]
+        return round(statistics.median(map(margin_for, near)), 2) if near else _MARGINS[1]
 
     def _learnt(self, planner: Planner) -> Planner:
         return planner.learnt((dict(plan), found.worst) for plan, found in self._measured.items())
@@ -181,9 +184,13 @@ def _added_errors(alone: Sequence[Errors], own: Errors, together: float) -> np.n
     return added
 
 
-def _margin(shares: Sequence[float]) -> float:
-    """How far the worst of these errors lies below one that further samples will seldom pass."""
+def margin_for(shares: Sequence[float]) -> float:
+    """How far the worst of these errors lies below one that a further sample will seldom pass.
+
+    The tail is taken to be exponential, at the rate of the worst quarter. A normal one is too thin for INT8.
+    """
     if len(shares) < 3:
         return _MARGIN_OF_FEW_SAMPLES
-    rare = statistics.fmean(shares) + _DEVIATIONS * statistics.stdev(shares) * math.sqrt(1 + 1 / len(shares))
-    return round(float(np.clip(max(shares) / rare if rare else 1, *_MARGINS)), 2)
+    floor, *tail = sorted(shares)[-max(3, len(shares) // 4 + 1) :]
+    rare = tail[-1] + (statistics.fmean(tail) - floor) * math.log(1 / (_SELDOM * len(shares)))
+    return float(np.clip(tail[-1] / rare if rare else 1, *_MARGINS))

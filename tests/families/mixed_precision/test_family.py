@@ -8,6 +8,7 @@ import pytest
 
 import optroute
 from optroute import report
+from optroute.cli.output import changes_text
 from optroute.errors import InputError
 from tests.report.test_page import page_of
 from tests.support import precision
@@ -47,6 +48,11 @@ def test_the_report_shows_the_parts_the_gain_and_the_plot(study):
     ):
         assert expected in text
     assert not report.plot_precision(study).absent
+
+
+def test_a_trials_line_counts_its_parts_by_precision():
+    changes = {"threads": 2, "precision:norm.1": "fp16", "precision:conv.1": "int8", "precision:conv.2": "int8"}
+    assert changes_text(changes) == "[2 parts in int8, 1 part in fp16] threads=2"
 
 
 def test_held_out_samples_have_no_part_in_the_calibration(tmp_path):

@@ -3,10 +3,12 @@
 import math
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from optroute.families.mixed_precision.analysis import margin_for
 from optroute.families.mixed_precision.guide import PREFIX, PrecisionGuide
 from optroute.families.mixed_precision.planner import Planner
 from optroute.space import Knob, Space
@@ -64,3 +66,11 @@ def test_int8_is_dropped_for_the_role_that_it_slows():
     trials = search(planner_for(ERRORS), savings, 6)
     best = min((trial for trial in trials if trial.costs), key=lambda trial: trial.costs)
     assert {ROLES[part] for part in PARTS if best.route[PREFIX + part] == "int8"} == {"wide"}
+
+
+@pytest.mark.parametrize("spread", [0.02, 0.2])
+def test_a_plan_at_the_margin_seldom_fails_on_the_next_sample(spread):
+    errors = np.random.default_rng(0).lognormal(0, spread, (2000, 25))
+    margins = np.array([margin_for(seen) for seen in errors[:, 1:]])
+    assert np.mean(errors[:, 0] * margins / errors[:, 1:].max(axis=1) > 1) < 0.005
+    assert (np.median(margins) > 0.8) == (spread < 0.1)
