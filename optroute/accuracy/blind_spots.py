@@ -14,7 +14,7 @@ from optroute.accuracy.pooled_cosine import kept_tokens
 from optroute.accuracy.slices import SHORT, divisions, peaks_along
 
 _FAR_SMALLER = 50
-_A_WHOLE_PART = 0.25
+_A_WHOLE_PART = 0.2
 """The default metric gives about 0.33 for a part that is all zeros, and less for one that is faint anyway."""
 
 

@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from optroute.accuracy.comparison import Difference, Mismatch, Sample
+from optroute.accuracy.masks import agreed_masks
 from optroute.accuracy.norms import relative_l2, row_l2
-from optroute.accuracy.parts import part_l2, without_masks
+from optroute.accuracy.parts import part_l2
 from optroute.accuracy.pooled_cosine import pooled_cosine
 from optroute.errors import InputError
 from optroute.text import suggestion
@@ -118,7 +119,10 @@ def difference(metric: str, output: str, sample: Sample, **options: Any) -> Diff
     """Raises `Mismatch` for a wrong shape, or NaN or infinity in the wrong place."""
     chosen, actual, expected = METRICS[metric], sample.outputs[output], sample.reference[output]
     if chosen.by_parts and actual.shape == expected.shape:
-        actual, expected = without_masks(_wide(actual), _wide(expected))
+        actual, expected = (_wide(np.atleast_1d(tensor)) for tensor in (actual, expected))
+        masked = options["masked"] = agreed_masks(actual, expected)
+        if masked.any():
+            actual, expected = np.where(masked, 0, actual), np.where(masked, 0, expected)
     (require_finite if chosen.any_length else require_alike)(actual, expected)
     if not expected.size and not chosen.any_length:
         return Difference(0.0)

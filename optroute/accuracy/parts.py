@@ -26,24 +26,23 @@ _BAND_WIDTH = 4
 _GAP = 10
 _DENSE = 0.8
 _MOST_GAPS = 3
-_MASK, _MASK_IN_FP16 = -1e9, -9e3
 _FLOAT32 = np.finfo(np.float32)
 _by_error = attrgetter("error")
 
 
-def part_l2(actual: np.ndarray, expected: np.ndarray, earlier: list[np.ndarray]) -> Difference:
-    """`earlier` has the references of other samples."""
+def part_l2(actual: np.ndarray, expected: np.ndarray, earlier: list[np.ndarray], masked: np.ndarray) -> Difference:
+    """`earlier` has the references of other samples. Where `masked` is true, a mask has been replaced by zero."""
     # After ReLU, the size of a short vector says nothing of its rounding errors.
-    by_rows = item_l2 if np.count_nonzero(expected) < _DENSE * expected.size else row_l2
+    by_rows = item_l2 if np.count_nonzero(expected) + np.count_nonzero(masked) < _DENSE * expected.size else row_l2
     located, sizes, errors = [by_rows(actual, expected)], np.abs(expected), np.abs(actual - expected)
     if not (errors.any() and sizes.any()):
         return located[0]
     distinct, faint = distinct_sizes(sizes), _FAINT * min(1.0, float(sizes.max()))
     slices = list(
-        slice_errors(sizes, errors, [np.abs(other) for other in earlier if other.shape == sizes.shape], faint)
+        slice_errors(sizes, errors, [np.abs(other) for other in earlier if other.shape == sizes.shape], masked, faint)
     )
     for ceiling in below_gaps(distinct):
-        slices += _errors_below(ceiling, sizes, errors, distinct, faint)
+        slices += _errors_below(ceiling, sizes, errors, masked, distinct, faint)
     located += [found._replace(error=found.error / _SLICE_ALLOWANCE) for found in slices]
     worst = max([*located, *_band_errors(expected, sizes, errors, distinct, faint)], key=_by_error)
     # An index tells the user more than a magnitude does, and a few bad slices more than many.
@@ -63,17 +62,8 @@ def below_gaps(distinct: np.ndarray) -> np.ndarray:
     return 2 * distinct[gaps[(gaps + 1) * np.log(ratios[gaps]) < math.log(CHANCE)]][-_MOST_GAPS:]
 
 
-def without_masks(actual: np.ndarray, expected: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """FP16 cannot hold a mask such as FP32's minimum. Whatever masks as well is right, and both become zero."""
-    is_mask = expected <= _MASK
-    if is_mask.all() or not is_mask.any() or np.abs(expected[~is_mask]).max() > -_MASK_IN_FP16:
-        return actual, expected
-    agreed = is_mask & (actual <= _MASK_IN_FP16)
-    return np.where(agreed, 0, actual), np.where(agreed, 0, expected)
-
-
 def _errors_below(
-    ceiling: float, sizes: np.ndarray, errors: np.ndarray, distinct: np.ndarray, faint: float
+    ceiling: float, sizes: np.ndarray, errors: np.ndarray, masked: np.ndarray, distinct: np.ndarray, faint: float
 ) -> Iterator[Difference]:
     """With the larger values left out, and the few that strayed below them and kept their rounding errors."""
     below = sizes <= ceiling
@@ -85,8 +75,8 @@ def _errors_below(
     )
     below.flat[suspects[np.argsort(-errors.flat[suspects])[:most]]] = False
     if below.any():
-        sizes, errors = sizes * below, errors * below
-        yield from slice_errors(sizes, errors, [], faint)
+        sizes, errors, masked = sizes * below, errors * below, masked | (sizes > ceiling)
+        yield from slice_errors(sizes, errors, [], masked, faint)
         if _is_beyond_chance(np.count_nonzero(np.unique(sizes[below][:SHORT])), strays / 2):
             yield Difference(float(errors.max() / (sizes.max() + faint)), _of_size(sizes.max() / distinct[-1]))
 

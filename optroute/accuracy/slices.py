@@ -26,7 +26,7 @@ _MOST_RELIEF = 3
 
 
 def slice_errors(
-    sizes: np.ndarray, errors: np.ndarray, earlier: list[np.ndarray], faint: float
+    sizes: np.ndarray, errors: np.ndarray, earlier: list[np.ndarray], masked: np.ndarray, faint: float
 ) -> Iterator[Difference]:
     """The worst slice of each division. `earlier` has other samples' sizes, which lengthen slices that are short."""
     for axis, length in enumerate(sizes.shape):
@@ -35,7 +35,7 @@ def slice_errors(
         is_short = sizes.size < SHORT * length
         known = np.stack([sizes, *earlier]) if is_short and earlier else sizes[None]
         peaks, worst = peaks_along(axis + 1, known), peaks_along(axis, errors)
-        density = _count_along(axis + 1, known > 0) * length / known.size
+        density = (_count_along(axis + 1, known > 0) + _count_along(axis, masked)) * length / known.size
         power, error_power = _mean_square_along(axis, sizes), _mean_square_along(axis, errors)
         for groups in divisions(length, is_short):
             if known.size // length * groups.shape[1] < _SHORTEST:

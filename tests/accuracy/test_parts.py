@@ -50,6 +50,12 @@ MIXED = {
     ),
     "a few masked": lambda n, d: np.where(some(0.1, 4, 32), -1e4, d(n(4, 32))),
     "a few masked beyond FP16": lambda n, d: np.where(some(0.1, 4, 32), LOWEST, d(n(4, 32))),
+    "one channel among masks and larger channels": lambda n, d: np.where(
+        some(0.1, 2, 16, 64), -1e4, joined(2, d(100 * n(2, 16, 1)), np.geomspace(100, 1e4, 63) * n(2, 16, 63))
+    ),
+    "one channel, mostly masked": lambda n, d: np.where(
+        some(0.7, 2, 64, 64), LOWEST, joined(2, d(n(2, 64, 1)), np.geomspace(1, 30, 63) * n(2, 64, 63))
+    ),
     "nearly all masked": lambda n, d: np.where(np.arange(1000) % 333 == 7, d(n(1, 1000)), -1e9),
     "half of four masked": lambda n, d: np.where(np.arange(4) < 2, d(n(1, 4)), -1e4),
     "probabilities near zero": lambda n, d: d(softmax(5 * n(8, 1000))),
