@@ -70,8 +70,8 @@ class Detections:
         """For each image, rows of two corners, a score and a class."""
         boxes = tensors[self.boxes]
         if head:
-            images = head.candidates(boxes, self._cutoff(_HEAD_CUTOFF))
-            return [_cornered(rows, self.centred or head.centred) for rows in images]
+            candidates = head.candidates(boxes, self._cutoff(_HEAD_CUTOFF))
+            return [_cornered(rows, self.centred or head.centred) for rows in candidates]
         if boxes.ndim < 2 or not 4 <= boxes.shape[-1] <= 6:
             raise Mismatch(
                 f"need rows of 4 to 6 columns, or boxes followed by scores from 0 to 1, and {self.boxes!r}, of the "

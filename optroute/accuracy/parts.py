@@ -77,7 +77,7 @@ def _errors_below(
     if below.any():
         sizes, errors, masked = sizes * below, errors * below, masked | (sizes > ceiling)
         yield from slice_errors(sizes, errors, [], masked, faint)
-        if _is_beyond_chance(np.count_nonzero(np.unique(sizes[below][:SHORT])), strays / 2):
+        if _is_beyond_chance(len(np.unique(sizes[below][:SHORT])), strays / 2):
             yield Difference(float(errors.max() / (sizes.max() + faint)), _of_size(sizes.max() / distinct[-1]))
 
 
