@@ -31,6 +31,9 @@ class Guide(Protocol):
     def further(self, space: Space, trials: Sequence[Tried]) -> Iterator[Route]:
         """The routes that the trials suggest, the most wanted first. Those that were tried are passed over."""
 
+    def amended(self, route: Route, trials: Sequence[Tried]) -> Route:
+        """A sampler's route with the guide's knobs at their best known values."""
+
 
 def latency_of(trial: Tried) -> float:
     """A trial that failed on accuracy may have been timed too."""

@@ -56,8 +56,7 @@ class PrecisionGuide:
 
     def further(self, space: Space, trials: Sequence[Tried]) -> Iterator[Route]:
         choices = self._choices(space)
-        passed = [trial for trial in trials if trial.costs]
-        best = min(passed, key=lambda trial: trial.costs[0], default=None)
+        best = _best(trials)
         if not any(trial.accuracy for trial in trials[1:]):
             return  # The first plans are still being built.
         planner = self.planner.learnt(self._lessons(choices, trials))
@@ -66,6 +65,11 @@ class PrecisionGuide:
         yield from (others | _as_route(plan) for plan in plans)
         if best:
             yield from (others | _as_route(plan) for plan in self._by_role(planner, choices, _plan_of(best, choices)))
+
+    def amended(self, route: Route, trials: Sequence[Tried]) -> Route:
+        """Under a sampler's own plan, which is seldom near the best, a build would say little of its other knobs."""
+        known = best.route if (best := _best(trials)) else {}
+        return {**route, **{name: value for name, value in known.items() if name.startswith(PREFIX)}}
 
     def _up_to_the_threshold(
         self, planner: Planner, choices: Choices, trials: Sequence[Tried], best: Tried | None
@@ -107,6 +111,10 @@ class PrecisionGuide:
     def _choices(self, space: Space) -> Choices:
         """As the user's pins have left them."""
         return {part: tuple(map(str, space[PREFIX + part].values)) for part in self.roles if PREFIX + part in space}
+
+
+def _best(trials: Sequence[Tried]) -> Tried | None:
+    return min((trial for trial in trials if trial.costs), key=lambda trial: trial.costs[0], default=None)
 
 
 def _as_route(plan: Plan) -> dict[str, str]:

@@ -68,6 +68,12 @@ def test_int8_is_dropped_for_the_role_that_it_slows():
     assert {ROLES[part] for part in PARTS if best.route[PREFIX + part] == "int8"} == {"wide"}
 
 
+def test_a_samplers_route_keeps_its_other_knobs_and_takes_the_best_plan():
+    trials = search(planner := planner_for(ERRORS), dict.fromkeys(PARTS, 0.03), 2)
+    amended = PrecisionGuide(planner, ROLES, MARGIN).amended({**SPACE.default, "threads": 2}, trials)
+    assert amended == {**trials[1].route, "threads": 2}
+
+
 @pytest.mark.parametrize("spread", [0.02, 0.2])
 def test_a_plan_at_the_margin_seldom_fails_on_the_next_sample(spread):
     errors = np.random.default_rng(0).lognormal(0, spread, (2000, 25))
