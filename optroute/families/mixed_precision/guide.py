@@ -64,7 +64,9 @@ class PrecisionGuide:
         others = dict(best.route) if best else {}
         yield from (others | _as_route(plan) for plan in plans)
         if best:
-            yield from (others | _as_route(plan) for plan in self._by_role(planner, choices, _plan_of(best, choices)))
+            built = [_plan_of(trial, choices) for trial in trials]  # Other knobs seldom change which plan is faster.
+            switched = self._by_role(planner, choices, _plan_of(best, choices))
+            yield from (others | _as_route(plan) for plan in switched if plan not in built)
 
     def amended(self, route: Route, trials: Sequence[Tried]) -> Route:
         """Under a sampler's own plan, which is seldom near the best, a build would say little of its other knobs."""

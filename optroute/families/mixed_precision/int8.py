@@ -30,7 +30,8 @@ def with_qdq(graph: Graph, layers: Set[str], calibration: Calibration) -> tuple[
     Each use has its own pair and the weights stay FP32, which is all that TensorRT 8.6 parses.
     Gives the graph, and for each new node the node that it serves.
     """
-    edit, served = Edit(graph), {}
+    edit = Edit(graph)
+    served: dict[str, str] = {}
     shortcuts = dict(_shortcuts(graph, layers))
 
     def pair(name: str, scale: np.ndarray, **axis: int) -> str:
