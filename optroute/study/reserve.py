@@ -51,9 +51,17 @@ class Reserve:
     _judged: int = 0
     _cost_to_beat: float | None = None
 
-    def settle(self, trials: int, to_beat: Trial | None) -> None:
-        """A verdict covers the first so many trials. Only one that leads `to_beat` calls for another."""
+    def settle(self, trials: int, to_beat: Trial | None, confirmed_gain: float | None = None) -> None:
+        """A verdict covers the first so many trials. Only one that leads `to_beat` calls for another.
+
+        Its timing in the search may have been lucky, so a trial that leads by more than `confirmed_gain` does too.
+        """
         self._judged, self._cost_to_beat = trials, to_beat.costs[0] if to_beat else None
+        if to_beat and confirmed_gain and (default := self.store.default) and not default.failure:
+            before = default.costs[0]
+            self._cost_to_beat = max(
+                to_beat.costs[0], before / confirmed_gain if before > 0 else before * confirmed_gain
+            )
 
     def has_lead(self) -> bool:
         """Whether anything may beat the default, whatever has been judged."""
@@ -76,6 +84,7 @@ class Reserve:
         if not self.is_needed():
             return self._closing(timing)
         timings = _TIMINGS_IF_EXACT if self._repeats_exactly else LEAST_TIMINGS
+        timings += 0 if least else self._timings_for_groups(best)
         needed = max(_FEWEST_USEFUL_TIMINGS * timing, min(timings * timing, _MOST_SHARE_OF_TIMINGS * span))
         if self.is_short:
             needed = min(needed, (TIMINGS_TO_CREDIT if least else _TIMINGS_IF_SHORT) * timing)
@@ -150,9 +159,13 @@ class Reserve:
         """Builds under way are not given up to rebuild a trial whose lead may be one lucky timing."""
         return self._repeats_exactly or (ranking.gain(self.store.default, lead) or 0) >= _CLEAR_LEAD
 
-    def _ample_timings(self, best: Trial) -> int:
+    @staticmethod
+    def _timings_for_groups(best: Trial) -> int:
         groups = {best.space[name].group for name in best.changes}
-        for_groups = _TIMINGS_PER_GROUP * len(groups - {""}) if len(groups) > 1 else 0
+        return _TIMINGS_PER_GROUP * len(groups - {""}) if len(groups) > 1 else 0
+
+    def _ample_timings(self, best: Trial) -> int:
+        for_groups = self._timings_for_groups(best)
         if self._repeats_exactly:
             return _TIMINGS_IF_EXACT + for_groups
         if self.limits.trials is not None:  # The trials that were asked for come first.

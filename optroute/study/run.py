@@ -226,11 +226,14 @@ class _Run:
             return None
         if self._has_new_margin(record):
             return None
-        self._reserve.settle(record.study.trials, next((t for t in trials if t.number == record.winner.trial), None))
+        winner = next((trial for trial in trials if trial.number == record.winner.trial), None)
+        self._reserve.settle(record.study.trials, winner, record.speedup.estimate if record.speedup else None)
         return record
 
     def _standing_record(self) -> Record | None:
         """The delivered record, unless another confirmation could add to it."""
+        if self._folder and self._plan.confirm:
+            self._folder.read_record()  # With nothing to search, a damaged record is reported, not replaced.
         record = self._delivered
         if record and is_current(record, self._store.trials):
             is_final = record.confirmation.complete and not self._has_new_margin(record)

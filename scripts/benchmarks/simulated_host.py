@@ -6,7 +6,7 @@ import math
 import threading
 import time
 from collections.abc import Callable, Collection, Iterator
-from concurrent.futures import Future, wait
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -59,14 +59,14 @@ class Clock:
         self._wakers: dict[threading.Event, Callable[[], bool]] = {}
         self._alarms: dict[threading.Event, float] = {}
 
-    def pass_until(self, is_over: Callable[[], bool]) -> None:
+    def pass_until(self, is_over: Callable[[], bool], cancel: threading.Event | None) -> None:
         if threading.current_thread() is threading.main_thread():
             while not is_over():
                 self.advance(0.05)
             return
         waker = threading.Event()
         self._wakers[waker] = is_over
-        while not waker.wait(0.05) and not is_over():  # A cancelled job ends with no step of the clock.
+        while not waker.wait(0.05) and not (cancel and cancel.is_set()):  # A cancelled job ends with no step of the clock.
             pass
         self._wakers.pop(waker, None)
 
@@ -86,6 +86,19 @@ class Clock:
             self.advance(_STEP if futures else 0.0)
         self._let_threads_run(futures)
         return wait(futures, None if timeout is None else 0)
+
+    def threads(self, most: int) -> ThreadPoolExecutor:
+        """Each task runs until it waits before the next may start, so that a seed gives one order of events."""
+        pool, started = ThreadPoolExecutor(most), []
+        submit = pool.submit
+
+        def in_turn(task: Callable[[], None]) -> Future[None]:
+            started[:] = [*(future for future in started if not future.done()), submit(task)]
+            self._let_threads_run(started)
+            return started[-1]
+
+        pool.submit = in_turn  # type: ignore[assignment]
+        return pool
 
     def _let_threads_run(self, futures: Collection[Future[None]]) -> None:
         while True:
@@ -164,7 +177,7 @@ class SimulatedDevice(Device):
         return Done(Measurement({"latency": latency}, check_seconds=check, seconds_saved=saved), check + own)
 
     def _pass_until(self, end: Callable[[], float], cancel: threading.Event | None) -> None:
-        self.clock.pass_until(lambda: self.clock.now >= end() or bool(cancel and cancel.is_set()))
+        self.clock.pass_until(lambda: self.clock.now >= end() or bool(cancel and cancel.is_set()), cancel)
         if self.clock.now < end():
             raise Cancelled
 
@@ -230,6 +243,7 @@ def _in_simulated_time(clock: Clock) -> Iterator[None]:
     with ExitStack() as stack:
         for module in timed:
             stack.enter_context(patch(f"optroute.study.{module}.time", simulated))
+        stack.enter_context(patch("optroute.study.search.scheduler.ThreadPoolExecutor", clock.threads))
         stack.enter_context(patch("optroute.study.search.scheduler.wait", clock.wait))
         stack.enter_context(patch("optroute.study.confirm.remeasure.start_alarm", clock.alarm))
         stack.enter_context(patch("optroute.study.confirm.evidence.importance_of", lambda *_: Importance()))

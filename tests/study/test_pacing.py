@@ -100,6 +100,19 @@ def test_a_short_resume_searches_and_the_time_of_both_runs_is_accounted_for(tmp_
     assert seconds["timing"] == pytest.approx(5 * seconds["checking"], rel=0.3)
 
 
+def test_one_lucky_timing_does_not_keep_a_resume_from_confirming_a_better_route(tmp_path):
+    host, timed = Host(build=2, timing=0.3, noise=0.002), []
+
+    def lucky_once(route):
+        timed.append(route)
+        return (3 if timed.count(1) == 1 else 1.2) if route == 1 else 1
+
+    first, _ = simulated_study(host, 30, lucky_once, tmp_path, can_resume=True)
+    better = len(first.trials)
+    result, _ = simulated_study(host, 60, lambda route: {1: 1.2, better: 1.5}.get(route, 1), tmp_path, can_resume=True)
+    assert (first.best.route, result.best.route) == ({"route": 1}, {"route": better})
+
+
 def test_a_tail_that_is_too_slow_to_confirm_still_gets_a_search(tmp_path):
     host = Host(build=1, timing=3, set_up=4, noise=0.02, finalist_extra=12)
     result, _ = simulated_study(host, 60, gain_at(3, 1.3), tmp_path)

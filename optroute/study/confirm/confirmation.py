@@ -276,7 +276,8 @@ class Confirmation:
             with suppress(OutOfTime):
                 if key != space.default_key and space.allows(key) and self._remeasurer.spare_timings() > 0:
                     seconds = self._build_seconds(challenger)
-                    if self._remeasurer.builds.of(key) or self._remeasurer.spare_timings(seconds) > 0:
+                    is_affordable = self._remeasurer.spare_timings() > self._remeasurer.timings_for(seconds)
+                    if is_affordable or self._remeasurer.builds.of(key):
                         candidate = self._queue.enter(key, None, seconds)
                     best = ranking.best(ranking.without_group(self._trials, group))
                     if candidate is None and best and best is not self._trials[0]:

@@ -130,7 +130,8 @@ class FinalistQueue:
                     continue
                 rebuilt = self._second_build(trial, rebuild_seconds(trial)) if lead is None else None
                 if candidate := rebuilt or self.enter(trial.key, trial, trial.build_seconds):
-                    lead = trial.costs[0] if lead is None else lead
+                    if lead is None:  # A lucky timing in the search must not shut the others out.
+                        lead = max(trial.costs[0], candidate.costs[0])
                     yield candidate
                 elif not self.has_rejected(trial.key):
                     self.ran_out_of_time = True
