@@ -66,7 +66,9 @@ class Clock:
             return
         waker = threading.Event()
         self._wakers[waker] = is_over
-        while not waker.wait(0.05) and not (cancel and cancel.is_set()):  # A cancelled job ends with no step of the clock.
+        while not waker.wait(0.05) and not (
+            cancel and cancel.is_set()
+        ):  # A cancelled job ends with no step of the clock.
             pass
         self._wakers.pop(waker, None)
 
