@@ -60,7 +60,7 @@ def _reason(part: Part, plan: Plan, findings: Findings) -> str | None:
     best = min(lower, key=lambda value: planner.errors[part.name, value])
     alone = findings.sensitivities.get((part.name, best), 0.0)
     if alone >= findings.margin:
-        amount = f"over {FAR:.0f} times" if alone >= FAR else f"{alone:.0%} of"
+        amount = f"{alone:.0%} of" if alone < 2 else f"{'over ' * (alone >= FAR)}{alone:.2g} times"
         return f"In {best}, it alone causes an error of {amount} the threshold."
     if planner.error(plan | {part.name: best}) > findings.margin:
         return f"In {best}, it is expected to take the plan's error past the margin."
