@@ -33,6 +33,12 @@ class TrainingData:
         """The changes that were seen to leave the built artifact as it was."""
 
     @property
+    def repeats_exactly(self) -> bool:
+        """Different routes cost exactly the same only where there is no noise."""
+        costs = self.scores[self.scores < self.scores.max()]  # The highest may have been capped.
+        return len(np.unique(costs)) < len(costs)
+
+    @property
     def scale(self) -> float:
         """A typical difference between two scores."""
         gaps = np.abs(self.scores - np.median(self.scores))

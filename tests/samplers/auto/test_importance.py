@@ -84,3 +84,12 @@ def test_a_large_loss_seen_twice_is_listed_in_a_short_study(seed):
     effects = explain(History(space, seen)).effects
     assert [(effect.knob, effect.value, effect.trials) for effect in effects] == [("k0", 1, 2), ("k3", 4, 2)]
     assert [1 / effect.gain for effect in effects] == pytest.approx([2.4, 1.7], rel=0.1)
+
+
+def test_an_unlucky_build_does_not_hide_a_small_gain():
+    rng, space = np.random.default_rng(0), Space(Knob(f"k{index}", [0, 1]) for index in range(30))
+    keys = [space.default_key, *map(tuple, (rng.random((30, 30)) < 0.2).astype(int).tolist())]
+    costs = np.array([0.95 ** key[3] for key in keys]) * rng.lognormal(0, 0.01, len(keys))
+    costs[next(at for at, key in enumerate(keys) if key[3])] *= 1.35
+    (effect,) = explain(History(space, list(map(Observation, keys, costs)))).effects
+    assert (effect.knob, effect.gain) == ("k3", pytest.approx(1 / 0.95, abs=0.015))

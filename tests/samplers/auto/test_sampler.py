@@ -3,7 +3,6 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from threadpoolctl import threadpool_info
 
 import optroute
 from optroute import Knob, Space, samplers
@@ -106,21 +105,7 @@ def test_over_many_seeds_the_recommended_route_keeps_the_gain_and_is_shorter_tha
     lengths = np.array([len(result.best.changes) for result in results])
     assert [land.score(result) for result in results] == [1] * 10
     assert np.all(lengths <= [len(min(r.trials, key=lambda t: (t.value, len(t.changes))).changes) for r in results])
-    assert (lengths <= (6 if noise else 2)).sum() >= (2 if noise else 7)
-
-
-@pytest.mark.xfail(
-    any(pool.get("architecture") not in (None, "Haswell") for pool in threadpool_info()),
-    reason="Rounding steers a seeded search. These seeds hold with OpenBLAS's AVX2 kernels, and half of all seeds do.",
-)
-@pytest.mark.parametrize("noise", [0, 0.01])
-def test_the_recommended_route_drops_changes_without_evidence(noise):
-    land = Planted(40, {"k3": -0.2, "k11": -0.1, "k5": 0.3}, frozenset(), noise)
-    recommended = [land.search(50, seed).best.changes for seed in range(3)]
-    assert recommended[0] == {"k3": True, "k11": True}
-    for changes in recommended:
-        assert {"k3", "k11"} <= changes.keys()
-        assert len(changes) <= (6 if noise else 2)  # The fastest trial has about 20.
+    assert (lengths <= (6 if noise else 2)).sum() >= 7
 
 
 @pytest.mark.parametrize(("sampler", "last_gain", "kept"), [("full", 0, 1), ("auto", 0, 1), ("full", -0.02, 2)])

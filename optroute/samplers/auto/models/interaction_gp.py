@@ -17,15 +17,16 @@ from optroute.samplers.auto.encoding import Encoding
 # Log-normal priors, as the median and the spread of the logarithm.
 _WEIGHT = (0.25, 1.0)
 _ORDER_WEIGHT = (1.0, 1.0)
-_AMPLITUDE = (0.7, 0.07)
-"""Its median, for few changes and for many."""
-_SPREADS = (1.4, 0.8)
-"""Of the amplitude and of the noise."""
-_GROWTH = (0.1, 0.02)
+_AMPLITUDE = (0.7, 0.5)
+"""Its median, for few changes and for many. Were it small, idle knobs' effects would stand in for interactions."""
+_SPREADS = (0.8, 0.6, 0.9)
+"""Of the amplitude, the noise and its growth."""
+_GROWTH = (0.1, 0.04)
 """Of the noise, with the distance from the best score. A cliff far from the best must not bend the fit near it."""
 _OFFSET_VARIANCE = 9.0
 _LEAST_NOISE = 0.003
 _MOST_TERMS = 40
+_REACH = 0.2
 _RESIZES = 0.3
 _REMOVALS = 0.35
 
@@ -42,9 +43,10 @@ class InteractionGP:
         self._knob = np.concatenate([nominal, ordinal])
         self._first_ordinal = len(nominal)
         self._weights: dict[int, float] = {}
-        self._growth = encoding.by_breadth(*_GROWTH)
-        self._medians = np.array([encoding.by_breadth(*_AMPLITUDE), 0.05])
+        self._medians = np.array([encoding.by_breadth(*_AMPLITUDE), 0.05, encoding.by_breadth(*_GROWTH)])
         self._sizes = self._medians.copy()
+        self.activity: np.ndarray | None = None
+        """How likely each knob is to do anything, if costs repeat exactly. What looks like noise is then their work."""
 
     @property
     def noise(self) -> float:
@@ -55,21 +57,32 @@ class InteractionGP:
         return self._knob[list(self._weights)]
 
     def expect_noise(self, median: float) -> None:
-        self._sizes = self._sizes * [1, median / self._medians[1]]
+        self._sizes = self._sizes * [1, median / self._medians[1], 1]
         self._medians[1] = median
 
     def covariance(self, rows: np.ndarray, excess: np.ndarray) -> np.ndarray:
         """Of timings of these rows, each by its `excess` above the best."""
-        noise = np.diag(self._noise_variances(self.noise, excess))
+        noise = np.diag(self._noise_variances(self._sizes, excess))
         return self.covariance_with(rows)(rows) + noise + _OFFSET_VARIANCE
 
     def covariance_with(self, known: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
         """A function from rows to their covariance with each known row, under the settings of this moment."""
-        correlation, amplitude = self._correlation_with(known), self._sizes[0]
-        return lambda rows: amplitude**2 * correlation(rows)
+        correlation, (amplitude, noise, _) = self._correlation_with(known), self._sizes
+        nearness = self._nearness_to(known)
+        return lambda rows: amplitude**2 * correlation(rows) + noise**2 * nearness(rows)
 
-    def _noise_variances(self, noise: float, excess: np.ndarray) -> np.ndarray:
-        return (noise + _LEAST_NOISE) ** 2 + (self._growth * excess) ** 2
+    def _noise_variances(self, sizes: np.ndarray, excess: np.ndarray) -> np.ndarray:
+        return (sizes[1] * (1 if self.activity is None else 0.1) + _LEAST_NOISE) ** 2 + (sizes[2] * excess) ** 2
+
+    def _nearness_to(self, known: np.ndarray) -> Callable[[np.ndarray], np.ndarray | float]:
+        """Effects too small to tell apart make routes alike by the live knobs on which they agree."""
+        if self.activity is None:
+            return lambda rows: 0.0
+        levels = self._encoding.levels
+        weights = self.activity * (self._encoding.sizes > 1)
+        weights = weights / (_REACH * weights.sum() + 1)
+        known_levels = levels.met_by(known).T * weights[levels.knob][:, None]
+        return lambda rows: np.exp(levels.met_by(rows).astype(float) @ known_levels - weights.sum())
 
     def _correlation_with(self, known: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
         nominal, ordinal = np.zeros((2, len(self._encoding.sizes)))
@@ -106,15 +119,15 @@ class InteractionGP:
         """Move the chain on. `additive` is the covariance of the other effects, and `chances` each knob's prior."""
 
         def likelihood(correlation: np.ndarray, sizes: np.ndarray) -> float:
-            covariance = sizes[0] ** 2 * correlation + additive
-            covariance.flat[:: len(rows) + 1] += self._noise_variances(sizes[1], excess)
+            covariance = sizes[0] ** 2 * correlation + sizes[1] ** 2 * nearness + additive
+            covariance.flat[:: len(rows) + 1] += self._noise_variances(sizes, excess)
             factor, failed = dpotrf(covariance.T, lower=1, clean=0, overwrite_a=1)
             whitened = dtrtrs(factor, residuals, lower=1)[0]
             return -math.inf if failed else -0.5 * whitened @ whitened - np.log(factor.diagonal()).sum()
 
         chances, additive = chances[self._knob], additive + _OFFSET_VARIANCE
         offered = chances / chances.sum()
-        correlation = self._correlation_with(rows)(rows)
+        correlation, nearness = self._correlation_with(rows)(rows), self._nearness_to(rows)(rows)
         current = likelihood(correlation, self._sizes)
         for newcomer in rng.choice(len(chances), steps, p=offered).tolist():
             weights, sizes, proposed = self._weights, self._sizes, correlation

@@ -11,7 +11,7 @@ from optroute.samplers.auto.encoding import Encoding
 from optroute.samplers.auto.models.interaction_gp import InteractionGP
 from optroute.samplers.auto.models.spike_slab import whitener
 
-_PRICE_OF_CHANGE = 0.04
+_PRICE_OF_LENGTH = 0.4
 """In standard deviations of the noise. Of routes that are equally fast, the shortest leads."""
 
 
@@ -72,7 +72,7 @@ class Posterior:
     def priced(self, rows: np.ndarray) -> np.ndarray:
         """The mean, with a small price on each change."""
         lengths = (rows != self.fit.encoding.default).sum(axis=1)
-        return self(rows)[0] + _PRICE_OF_CHANGE * self.fit.interactions.noise * lengths
+        return self(rows)[0] + _PRICE_OF_LENGTH * self.fit.interactions.noise * np.log1p(lengths / 5)
 
     def of_undoing(self, knobs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The posterior for the base with each of these knobs in turn back at its default."""

@@ -34,12 +34,16 @@ class Prior:
     def means(self) -> np.ndarray:
         return np.append(0.0, self.unit * SIZES)
 
+    @property
+    def chances(self) -> np.ndarray:
+        return self.odds / (1 + self.odds.sum(axis=1, keepdims=True))
+
     def __getitem__(self, effects: np.ndarray) -> Prior:
         return Prior(self.odds[effects], self.unit)
 
     def draws(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """A row of sizes for each effect. They are stratified, so that a rare kind gets its share in every row."""
-        shares = (self.odds / (1 + self.odds.sum(axis=1, keepdims=True))).cumsum(axis=1)
+        shares = self.chances.cumsum(axis=1)
         ends = (shares * count + rng.random((len(shares), 1))).astype(int)
         counts = np.diff(np.minimum(ends, count), axis=1, prepend=0, append=count).ravel()
         sizes = np.repeat(np.tile(np.roll(self.means, -1), len(shares)), counts)
@@ -101,8 +105,8 @@ class Chains:
         draws[self._slots, self._chains] = sizes
         return draws.reshape(len(draws), -1)
 
-    def gain_odds(self) -> np.ndarray:
-        """For each effect and size, the odds of a gain that the chains lack. Most are too low to show in draws."""
+    def gain_chances(self) -> np.ndarray:
+        """For each effect and size, the chance of a gain that the chains lack. Most are too low to show in draws."""
         exponents, divisors = (part[SIZES < 0] for part in self._prior.updated(self._leverages, self._slopes))
         odds = self._prior.odds.T[SIZES < 0, None] * np.exp(np.clip(exponents, -40, 40)) / divisors
         return (odds / (1 + odds.sum(axis=0)) * (self.kinds == 0)).mean(axis=1).T

@@ -20,7 +20,7 @@ CARRIED = 0.75
 
 _EXPECTED_EFFECTS = 16
 _EXPECTED_INTERACTING = (5, 1)
-_EXPECTED_PARTNERS = 0.4
+_EXPECTED_PARTNERS = 1.0
 _PRIOR_COUNT = 4.0
 _SIZE_COUNTS = np.array([0.8, 0.7, 0.15, 0.03, 0.005, 0.001, 1.3, 1.6, 1.4, 0.8, 0.2, 0.05])
 """How common each of the `SIZES` is taken to be at first. A default seldom leaves a huge gain to one change."""
@@ -32,10 +32,11 @@ _USUAL_GAIN = 0.4
 _USUAL_SCALE = 0.15
 _LEAST_UNIT = (1.0, 0.25)
 """Among many changes, a few huge losses widen the scale and do not make large gains any likelier."""
-_MOST_ANCHORS = 4
+_MOST_ANCHORS = 5
 _USUAL_NOISE = 0.015
 """Between two timings of one route, as a share of its cost."""
 _IDLE = 0.01
+_LEAST_ACTIVITY = 0.05
 _HEREDITY = (0.5, 0.2)
 _CHAINS = 24
 _DRAWS = 3
@@ -88,6 +89,8 @@ class Surrogate:
         rows, scores = data.rows, (data.scores - data.scores.min()) / self.scale
         self._weights = self.encoding.change_priors * np.where(data.is_idle, _IDLE, 1.0)
         for _ in range(sweeps):
+            activity = _LEAST_ACTIVITY + self.encoding.any_of_knob(self.matters)
+            self.interactions.activity = activity if data.repeats_exactly else None
             posterior = Posterior(self._sweep(rows, scores, rng))
             self._choose_anchors(posterior)
         return posterior
@@ -129,8 +132,9 @@ class Surrogate:
         chains = Chains(prior[is_tried], kinds[:, is_tried], whiten @ tried, whiten @ scores).advanced(rng)
         effects = np.zeros((len(is_tried), _CHAINS * _DRAWS))
         effects[is_tried], effects[~is_tried] = chains.draws(_DRAWS, rng), prior[~is_tried].draws(effects.shape[1], rng)
-        gains = (prior.odds / (1 + prior.odds.sum(axis=1, keepdims=True)))[:, SIZES < 0]
-        gains[is_tried] = chains.gain_odds()
+        gains = prior.chances[:, SIZES < 0]
+        gains[is_tried] = chains.gain_chances()
+        # A gain within the noise would not be noticed, and a huge one is too rare to plan for.
         sizes = np.clip(-prior.unit * SIZES[SIZES < 0] - self.interactions.noise, 0, 3 * prior.unit)
         kinds[:, is_tried] = chains.kinds
         self._kinds = dict(zip(blocks, np.hsplit(kinds[:, : -len(rows)], len(blocks)), strict=True))

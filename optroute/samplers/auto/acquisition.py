@@ -1,0 +1,74 @@
+"""What trying a route is worth."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from optroute.samplers.auto.local_search import Score
+from optroute.samplers.auto.models import Models
+from optroute.samplers.auto.models.posterior import Posterior, features_of
+
+# Each pair holds the value at the study's end, and the value while many trials can still learn from this one.
+_EXPLORATION = (0.3, 2.3)
+"""Multiplies the model's doubt. Above 1, it values what later trials will learn."""
+_CURIOSITY = (1.0, 5.0)
+"""Multiplies the gains that may still be hidden."""
+_PRICE_OF_CHANGE = (0.05, 0.015)
+_PRICE_OF_IDLE_CHANGE = 0.3
+_PRICE_OF_SHARED_RISK = 0.3
+"""For a change that no route has passed with, and that a route being built has too."""
+
+
+def acquisition(models: Models, posterior: Posterior, to_go: float, pending: np.ndarray, slowness: Score) -> Score:
+    """The logarithm of the improvement to expect from each row, for each second that it costs.
+
+    `to_go` falls from 1 to 0 as the study ends.
+    """
+    encoding, fit = models.encoding, posterior.fit
+    pending_draws = posterior.draws(pending)[0]
+    to_beat = pending_draws.min(axis=0, initial=0) - models.surrogate.interactions.noise * to_go
+    # A gain is no longer hidden if the leader has it, or if a route being built is likely to show it.
+    revealed = _visibility(-pending_draws, fit.usual_gain).mean(axis=1) * np.exp(-models.failures.penalty(pending))
+    hidden = fit.hidden_gains * (1 - revealed[:, None] * features_of(encoding, fit.anchors, pending)).prod(axis=0)
+    hidden *= ~features_of(encoding, fit.anchors, posterior.leader[None])[0] * _at(to_go, _CURIOSITY)
+    prices, exploration = _prices(models, to_go, pending), _at(to_go, _EXPLORATION)
+
+    def merit(rows: np.ndarray) -> np.ndarray:
+        draws, deviation = posterior.draws(rows)
+        features = features_of(encoding, fit.anchors, rows).astype(np.float32)
+        costs = models.failures.penalty(rows) + slowness(rows) + features[:, : len(prices)] @ prices
+        improvement = _improvement(to_beat - draws, exploration * deviation)
+        improvement += features @ hidden * _visibility(-draws, fit.usual_gain).mean(axis=1)
+        return np.log(improvement) - costs - 1e6 * encoding.forbids(rows)
+
+    return merit
+
+
+def _at(to_go: float, setting: tuple[float, float]) -> float:
+    return float(np.interp(to_go, [0, 1], setting))
+
+
+def _prices(models: Models, to_go: float, pending: np.ndarray) -> np.ndarray:
+    """What each change takes off a route's merit."""
+    encoding, data = models.encoding, models.data
+    unlikeliness = -np.log(np.minimum(encoding.change_priors, 1)) * 2 / len(encoding.sizes)
+    risks = _PRICE_OF_SHARED_RISK * encoding.changes.met_by(pending).sum(axis=0) + unlikeliness
+    is_untried = ~encoding.changes.met_by(data.passed).any(axis=0)
+    return _at(to_go, _PRICE_OF_CHANGE) + _PRICE_OF_IDLE_CHANGE * data.is_idle + risks * is_untried
+
+
+def _visibility(gains: np.ndarray, usual_gain: float) -> np.ndarray:
+    """How much of a further gain would be left, in a route that gains or loses this much without it."""
+    return np.exp(np.clip(gains / usual_gain, -30, 0))
+
+
+def _improvement(gains: np.ndarray, deviation: np.ndarray) -> np.ndarray:
+    """The improvement to expect, from each row's draws of its gain and the doubt about each draw.
+
+    The doubt is taken as logistic. That tail is heavier than a normal one, and a model that is sure that nothing can be
+    gained is more often wrong than it thinks.
+    """
+    width = deviation / 2
+    steps = gains / width[:, None].astype(np.float32)
+    softplus = np.maximum(steps, 0) + np.log1p(np.exp(-np.minimum(np.abs(steps), 60)))
+    return width * softplus.mean(axis=1)
