@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from optroute.cli.output import change_words
 from optroute.objective import Objective, goal_figures
 from optroute.space import Value
 from optroute.study.trial import Trial
@@ -27,7 +28,7 @@ class TrialLines:
             outcome = _cut(goal_figures(objective, trial.values, trial.metrics), _LONGEST_OUTCOME)
             outcome += "" if trial.same_as is None else f" (same as trial {trial.same_as})"
         start = f"Trial {trial.number}: {outcome} in {format_duration(trial.seconds)}, "
-        return start + _fitted([f"{name}={value}" for name, value in self._ordered(trial)], WIDTH - len(start))
+        return start + _fitted(change_words(dict(self._ordered(trial))), WIDTH - len(start))
 
     def _learn(self, trial: Trial) -> None:
         """What the known changes do not explain is shared among the new ones, or among all if none is new."""
