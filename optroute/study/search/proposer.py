@@ -62,7 +62,7 @@ class Proposer:
         history = self._history(pending, self._pacing.search_seconds_left() * concurrency)
         guided = self._guided(history)
         key = next(guided, None) if (len(self._store.trials) + len(pending)) % _SAMPLERS_TURN else None
-        if key is None and (key := self._sampler.propose(history)) is None:
+        if key is None and (key := self._sampled(history)) is None:
             key = next(guided, None)
         self.is_exhausted = key is None
         return key
@@ -71,6 +71,13 @@ class Proposer:
         """The trial that the sampler holds to be best on the first objective."""
         history = History(self._store.space, self._observed.of(self._store.trials), prior=self._prior)
         return next((self._store.trials[position] for position in self._sampler.rank(history)), None)
+
+    def _sampled(self, history: History) -> Key | None:
+        key, space = self._sampler.propose(history), history.space
+        if key is None or self._guide is None:
+            return key
+        amended = space.encode(self._guide.amended(space.decode(key), self._store.trials))
+        return amended if history.is_new(amended) else key
 
     def _guided(self, history: History) -> Iterator[Key]:
         routes = self._guide.further(history.space, self._store.trials) if self._guide else ()
