@@ -16,7 +16,7 @@ import torch
 import transformers
 
 FOLDER = Path(__file__).parents[1] / "out" / "models"
-Example = tuple["HiddenStates", dict[str, torch.Tensor]]
+Example = tuple[torch.nn.Module, dict[str, torch.Tensor]]
 
 
 class HiddenStates(torch.nn.Module):
@@ -50,14 +50,38 @@ def bert_layers() -> Example:
     return HiddenStates(untrained(config).encoder, "hidden_states"), {"x": torch.randn(8, 128, 384)}
 
 
+class LlamaBlock(torch.nn.Module):
+    """Written out, because TensorRT 8.6.0 had not built the export of transformers' own after three minutes."""
+
+    def __init__(self, tokens: int, width: int, heads: int, inner: int) -> None:
+        super().__init__()
+        self.split = (-1, tokens, heads, width // heads)
+        self.half_head = width // heads // 2
+        self.q, self.k, self.v, self.o = (torch.nn.Linear(width, width, bias=False) for _ in range(4))
+        self.gate, self.up = (torch.nn.Linear(width, inner, bias=False) for _ in range(2))
+        self.down = torch.nn.Linear(inner, width, bias=False)
+        self.scales = torch.nn.ParameterList(1 + 0.1 * torch.randn(width) for _ in range(2))
+        angles = torch.outer(torch.arange(tokens), 1e4 ** -(torch.arange(self.half_head) / self.half_head)).repeat(1, 2)
+        self.cos, self.sin, self.causal = angles.cos(), angles.sin(), torch.full((tokens, tokens), -1e4).triu(1)
+
+    def norm(self, x: torch.Tensor, index: int) -> torch.Tensor:
+        return x / torch.sqrt(x.pow(2).mean(-1, keepdim=True) + 1e-6) * self.scales[index]
+
+    def rotated(self, x: torch.Tensor) -> torch.Tensor:
+        return x * self.cos + torch.cat((-x[..., self.half_head :], x[..., : self.half_head]), -1) * self.sin
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        normed = self.norm(x, 0)
+        q, k, v = (linear(normed).reshape(self.split).transpose(1, 2) for linear in (self.q, self.k, self.v))
+        scores = self.rotated(q) @ self.rotated(k).transpose(2, 3) * self.split[-1] ** -0.5 + self.causal
+        x = x + self.o((scores.softmax(-1) @ v).transpose(1, 2).reshape(-1, self.split[1], self.o.in_features))
+        normed = self.norm(x, 1)
+        return x + self.down(torch.nn.functional.silu(self.gate(normed)) * self.up(normed))
+
+
 def llama_block() -> Example:
-    """One decoder block with rotary embeddings, grouped queries and a gated feed-forward part."""
-    config = transformers.LlamaConfig(
-        hidden_size=512, num_hidden_layers=1, num_attention_heads=8, num_key_value_heads=4, intermediate_size=1408
-    )
-    causal = torch.full((1, 1, 256, 256), -1e4).triu(1)
-    model = HiddenStates(untrained(config), "inputs_embeds", attention_mask=causal, use_cache=False)
-    return model, {"x": torch.randn(2, 256, 512)}
+    """One decoder block with rotary embeddings and a gated feed-forward part."""
+    return LlamaBlock(tokens=256, width=512, heads=8, inner=1408), {"x": torch.randn(2, 256, 512)}
 
 
 def swin_stage() -> Example:
