@@ -89,6 +89,7 @@ class Analysis:
             kinds={part.name: part.kind for part in parts},
             work={name: each / total for name, each in work.items()},
             largest={part.name: ranges.largest(part) for part in parts},
+            borders={pair: each / total for pair, each in ranges.borders(parts).items()},
         )
         return planner, ranges.candidates()
 

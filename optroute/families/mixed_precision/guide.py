@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from optroute.accuracy.gate import share_of_threshold
 from optroute.backends.guide import Tried, latency_of
 from optroute.families.mixed_precision.planner import Choices, Plan, Planner
-from optroute.families.mixed_precision.precisions import FP32, HALVES, WEIGHTED, is_int8
+from optroute.families.mixed_precision.precisions import FP32, HALVES, is_int8
 from optroute.space import Route, Space
 
 PREFIX = "precision:"
@@ -43,16 +43,14 @@ class PrecisionGuide:
         choices, planner, aim = self._choices(space), self.planner, AIM * self.margin
         every = recipes(choices)
         plans = [planner.plan(choices, recipe, aim) for recipe in every]
+        plans.append(planner.plan(choices, every[0], _BEYOND_THRESHOLD))  # It shows what a looser threshold would buy.
         plans.append(planner.plan(choices, every[0], _CAUTION * aim))
-        if overflowing := [part for part in choices if planner.overflows(part) and "fp16" in choices[part]]:
-            # A compiler may fuse a layer with the FP32 addition after it, so that its large result is never FP16.
-            plans.append(plans[0] | {part: "fp16" for part in overflowing if planner.kinds[part] in WEIGHTED})
-            # It may also overflow where the simulation's does not, as in a sum's running total.
+        if any(planner.overflows(part) and "fp16" in choices[part] for part in choices):
+            # A compiler may overflow where the simulation does not, and may fuse these better when all are FP32.
             for kinds in (_CHEAP_KINDS, (*_CHEAP_KINDS, "attention")):
                 high = {part: (FP32,) for part in choices if planner.kinds[part] in kinds and FP32 in choices[part]}
                 plans.append(planner.plan({**choices, **high}, every[-1], aim))
-        # This one shows what a looser threshold would buy.
-        return map(_as_route, [*plans, planner.plan(choices, every[0], _BEYOND_THRESHOLD)])
+        return map(_as_route, plans)
 
     def further(self, space: Space, trials: Sequence[Tried]) -> Iterator[Route]:
         choices = self._choices(space)

@@ -16,6 +16,7 @@ Choices = Mapping[str, tuple[str, ...]]
 FAR = 30.0
 """The share of the threshold that stands for any larger error, and for NaN."""
 _NEGLIGIBLE = 0.05
+_ROUNDING = 1e-12
 _HEADROOM = 1.25
 """Unseen samples reach somewhat further than those that were measured."""
 _QUANTISING_COST = 0.002
@@ -38,6 +39,8 @@ class Planner:
     own_error: float = 0.0
     """That of the model as it is."""
     power: int = 2
+    borders: Mapping[tuple[str, str], float] = field(default_factory=dict)
+    """For convolutions that follow one another, the share of the work that it adds if only one of them is INT8."""
 
     def overflows(self, part: str) -> bool:
         return self.largest.get(part, 0) * _HEADROOM > LARGEST_FP16
@@ -55,7 +58,10 @@ class Planner:
         return (self.own_error**self.power + sum(map(self._cost, plan.items()))) ** (1 / self.power)
 
     def saving(self, plan: Plan) -> float:
-        return sum(map(self._saving, plan.items()))
+        crossed = (
+            cost for (a, b), cost in self.borders.items() if is_int8(plan.get(a, "")) != is_int8(plan.get(b, ""))
+        )
+        return sum(map(self._saving, plan.items())) - sum(crossed)
 
     def plan(self, choices: Choices, precisions: Collection[str], allowed: float) -> Plan:
         """Raise the parts that cost most error for what they save, until `allowed` holds. Then use what is left."""
@@ -65,21 +71,30 @@ class Planner:
         }
         plan = dict(max(each, key=self._saving) for each in options.values())
 
-        def changes() -> list[tuple[float, float, tuple[str, str]]]:
-            """The error and the saving that each adds."""
+        moves = [dict([option]) for each in options.values() for option in each]
+        # Neighbours also move together, since either alone would pay for the border between them.
+        pairs = ((a, b) for a, b in self.borders if a in options and b in options)
+        moves += [{a: value, b: value} for a, b in pairs for _, value in options[a] if (b, value) in options[b]]
+
+        def changes() -> list[tuple[float, float, Plan]]:
+            """The error and the saving that each move adds."""
+            saved = self.saving(plan)
             return [
-                (self._cost(option) - self._cost(now), self._saving(option) - self._saving(now), option)
-                for now in plan.items()
-                for option in options[now[0]]
+                (
+                    sum(self._cost((part, value)) - self._cost((part, plan[part])) for part, value in move.items()),
+                    self.saving(plan | move) - saved,
+                    move,
+                )
+                for move in moves
             ]
 
         while self.error(plan) > allowed and (safer := [change for change in changes() if change[0] < 0]):
-            plan.update([min(safer, key=lambda change: change[1] / change[0])[2]])
+            plan.update(min(safer, key=lambda change: change[1] / change[0])[2])
         while True:
             room = allowed**self.power - self.error(plan) ** self.power
-            if not (faster := [change for change in changes() if change[1] > 0 and change[0] <= room]):
+            if not (faster := [change for change in changes() if change[1] > _ROUNDING and change[0] <= room]):
                 return plan
-            plan.update([min(faster, key=lambda change: change[0] / change[1])[2]])
+            plan.update(min(faster, key=lambda change: change[0] / change[1])[2])
 
     def learnt(self, measured: Iterable[tuple[Plan, float]]) -> Planner:
         """With the likeliest errors, given those of whole plans.

@@ -20,6 +20,8 @@ _DRAWN = 2**16
 _CLIPPED_SHARES = (2e-5, 2e-4)
 _WORK_OF_ELEMENT = 30
 """Reading and writing one takes about as long as so many multiplications."""
+_WORK_OF_CONVERTING = 250
+"""The same for an element that enters or leaves INT8, going by one FP16 layer in an INT8 ResNet-18 on an H100."""
 
 
 @dataclass(frozen=True)
@@ -70,6 +72,23 @@ class Ranges:
             each = _WORK_OF_ELEMENT if weights is None else weights.size // weights.shape[axis or 0]
             total += each * math.prod(self._shapes[node.output[0]])
         return total
+
+    def borders(self, parts: Iterable[Part]) -> dict[tuple[str, str], float]:
+        """For convolutions that follow one another, the work of converting the largest tensor between them."""
+        graph, found = self._graph, {}
+        part_of = {node: part.name for part in parts if part.kind == "conv" for node in part.nodes}
+        latest: dict[str, tuple[int, str, int]] = {}
+        """By tensor: the last convolution before it, by position and part, and the largest size since."""
+        for position, node in enumerate(graph.nodes):
+            name, before = node.output[0], max(filter(None, map(latest.get, node.input)), default=None)
+            size = math.prod(self._shapes.get(name, [0]))
+            if name in part_of and channel_axis(graph, node) is not None:
+                latest[name] = position, part_of[name], size
+                if before and before[1] != part_of[name]:
+                    found[before[1], part_of[name]] = float(_WORK_OF_CONVERTING * before[2])
+            elif before and name in graph.data:
+                latest[name] = (*before[:2], max(before[2], size))
+        return found
 
     def candidates(self) -> list[dict[str, tuple[float, float]]]:
         """Ranges to quantise to: from the lowest to the highest value, and then with the rarest ones clipped."""

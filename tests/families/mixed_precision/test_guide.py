@@ -1,6 +1,7 @@
 """The search up to the threshold, against made-up parts whose true errors are known."""
 
 import math
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -66,6 +67,14 @@ def test_int8_is_dropped_for_the_role_that_it_slows():
     trials = search(planner_for(ERRORS), savings, 6)
     best = min((trial for trial in trials if trial.costs), key=lambda trial: trial.costs)
     assert {ROLES[part] for part in PARTS if best.route[PREFIX + part] == "int8"} == {"wide"}
+
+
+def test_neighbouring_convolutions_leave_int8_together():
+    """The second is too sensitive. Alone in FP32, it would have a costly border with the first."""
+    planner = planner_for(dict.fromkeys(PARTS, 0.01) | {PARTS[1]: 5.0})
+    joined = replace(planner, borders={(PARTS[0], PARTS[1]): 0.2, (PARTS[1], PARTS[2]): 0.01})
+    for each, expected in ((planner, PARTS[1:2]), (joined, PARTS[:2])):
+        assert [part for part, value in each.plan(CHOICES, {"int8"}, MARGIN).items() if value == "fp32"] == expected
 
 
 def test_a_samplers_route_keeps_its_other_knobs_and_takes_the_best_plan():
