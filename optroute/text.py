@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import difflib
 import re
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Mapping
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -27,3 +28,11 @@ def suggestion(word: str, known: Iterable[str]) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def change_words(changes: Mapping[str, object]) -> list[str]:
+    """A mixed plan changes tens of parts, so those are counted by precision, and go first."""
+    parts = {name: value for name, value in changes.items() if name.startswith("precision:")}
+    counts = Counter(parts.values()).most_common()
+    plan = ", ".join(f"{counted(count, 'part')} in {precision}" for precision, count in counts)
+    return [*([f"[{plan}]"] if plan else []), *(f"{name}={changes[name]}" for name in changes if name not in parts)]

@@ -230,7 +230,7 @@ class ModelBackend(Backend):
 def _require_margin(report: dict[str, Any], margin: float) -> None:
     if share_of_threshold(report) > margin:
         failure = AccuracyFailed(
-            f"{accuracy_text(report)}. That is over {margin:.0%} of the threshold, so the next sample could fail"
+            f"over {margin:.0%} of the threshold, so the next sample could fail: {accuracy_text(report)}"
         )
         failure.accuracy = {**report, "passed": False}
         raise failure

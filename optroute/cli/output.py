@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from rich.console import Console
@@ -10,7 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from optroute.space import Route, Space
-from optroute.text import counted, printable
+from optroute.text import change_words, printable
 
 console = Console(markup=False, highlight=False, emoji=False)
 _MOST_SHOWN = 8
@@ -46,14 +45,6 @@ def knob_table(space: Space) -> None:
 
 def changes_text(changes: Route) -> str:
     return _some(change_words(changes)) or "the default route"
-
-
-def change_words(changes: Route) -> list[str]:
-    """A mixed plan changes tens of parts, so those are counted by precision, and go first."""
-    parts = {name: value for name, value in changes.items() if name.startswith("precision:")}
-    counts = Counter(parts.values()).most_common()
-    plan = ", ".join(f"{counted(count, 'part')} in {precision}" for precision, count in counts)
-    return [*([f"[{plan}]"] if plan else []), *(f"{name}={changes[name]}" for name in changes if name not in parts)]
 
 
 def failures_text(failures: dict[str, int]) -> str:

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from optroute.cli.output import change_words
 from optroute.objective import Objective, goal_figures
 from optroute.space import Value
 from optroute.study.trial import Trial
-from optroute.text import printable
+from optroute.text import change_words, printable
 from optroute.units import format_duration
 
 WIDTH = 120

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from optroute.record import Coverage, Record
 from optroute.samplers.importance import Importance
 from optroute.space import Route
-from optroute.text import counted
+from optroute.text import change_words, counted
 
 _MOST_NAMED = 5
 _WORTH_ANOTHER_LOOK = 1.03
@@ -124,7 +124,7 @@ def _is_too_small(record: Record) -> bool:
 
 
 def _route(changes: Route) -> str:
-    return _some([f"{name}={value}" for name, value in changes.items()], " ") or "the default route"
+    return _some(change_words(changes), " ") or "the default route"
 
 
 def _some(items: Sequence[str], separator: str = ", ") -> str:
