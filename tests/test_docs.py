@@ -1,20 +1,138 @@
-"""The README's commands run, and no link in the manual is broken."""
+"""The manual's CPU commands run, its other commands have real flags, and none of its links is broken."""
 
 import re
 import runpy
 import shlex
+import shutil
+import subprocess
+from pathlib import Path
 
+import numpy as np
 import pytest
+import typer
+from typer.testing import CliRunner
 
-from tests.support.program import QUICK, ROOT, optroute, record_of
+from optroute.cli.app import make_app
+from tests.support import models
+from tests.support.in_process import without_workers
+from tests.support.program import ROOT, record_of
 
-README = (ROOT / "README.md").read_text(encoding="utf-8")
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("studies/*/README.md"))]
-SHORTER = {"tune": ("--trials", 1, *QUICK), "resume": ("--trials", 2)}
+QUICK = ("--backend", "onnxruntime", "--duration", "1ms", "--warm-up", "1ms")
+ENCODER = """g (int64[batch, tokens] input_ids, int64[batch, tokens] attention_mask)
+    => (float[batch, tokens, 64] last_hidden_state) <int64[1] last = {2}> {
+    rows = Gather(table, input_ids)
+    wide = MatMul(rows, weight)
+    column = Unsqueeze(attention_mask, last)
+    kept = Cast<to = 1>(column)
+    last_hidden_state = Mul(wide, kept)
+}"""
 
 
-def blocks(language):
-    return re.findall(rf"^```{language}\n(.*?)^```", README, re.DOTALL | re.MULTILINE)
+def named(page):
+    return str(page.relative_to(ROOT))
+
+
+def blocks(page):
+    """Each with its language, and the name under which the sentence before it says to save it."""
+    pattern = r"(?:Save [\w ]+ as `(\S+)`:\n\n)?^```(\w*)\n(.*?)^```"
+    return re.findall(pattern, (ROOT / page).read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE)
+
+
+def commands(code, programs=("optroute",)):
+    lines = (line.removeprefix("$ ") for line in code.replace("\\\n", " ").splitlines())
+    return [shlex.split(line, comments=True) for line in lines if re.match(rf"({'|'.join(programs)}) [a-z-]", line)]
+
+
+def shortened(name, source="", *rest):
+    if name == "tune":
+        return ("--trials", "2", *(QUICK if source.endswith(".onnx") else ()))
+    return {"resume": ("--trials", "3"), "compare": ("--trials", "4", "--seeds", "2")}.get(name, ())
+
+
+def follow(page):
+    """Do what a page says in its `sh` and `python` blocks, with fewer trials. Gives the commands that ran."""
+    ran = []
+    for name, language, code in blocks(page):
+        if name:
+            Path(name).write_text(code)
+        elif language == "python":
+            Path("example.py").write_text(code)
+            runpy.run_path("example.py")
+        for program, *words in commands(code, ("optroute", "gcc")) if language == "sh" else ():
+            if program == "gcc":
+                subprocess.run([program, *words], check=True)
+            else:
+                result = CliRunner().invoke(make_app(words[:1]), [*words, *shortened(*words)], catch_exceptions=False)
+                assert result.exit_code == 0, (words, result.output)
+            ran.append(words[0])
+    return ran
+
+
+@pytest.fixture
+def checkout(tmp_path, monkeypatch):
+    """With a tiny encoder of random weights in place of each model, and its samples."""
+    without_workers(monkeypatch)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(ROOT / "studies", "studies")
+    rng, samples = np.random.default_rng(0), tmp_path / "out" / "demo" / "minilm-samples"
+    samples.mkdir(parents=True)
+    for index in range(8):
+        np.savez(
+            samples / f"{index}.npz", input_ids=rng.integers(50, size=(1, 64)), attention_mask=np.ones((1, 64), int)
+        )
+    models.write_model(samples.parent / "minilm.onnx", ENCODER, table=(50, 64), weight=(64, 64))
+    shutil.copy(samples.parent / "minilm.onnx", "model.onnx")
+    shutil.copytree(samples, "samples")
+
+
+def test_the_readme_can_be_followed(checkout, capsys):
+    assert follow("README.md")[:2] == ["tune", "report"]
+    assert record_of("study")["study"]["trials"] == 3
+    assert Path("study/report.html").exists()
+    assert "{'unroll': 8, 'tile': 16}\n" in capsys.readouterr().out
+
+
+def test_the_first_study_can_be_followed(checkout, capsys):
+    assert follow("docs/first-study.md") == ["tune", "show", "report", "verify", "resume"]
+    assert record_of("out/first")["deploy"]["precision"]["parts"]
+    assert "{'last_hidden_state': (1, 64, 64)}" in capsys.readouterr().out
+
+
+def test_the_page_on_shapes_can_be_followed(checkout):
+    assert follow("docs/dynamic-shapes.md") == ["tune"]
+    assert len(record_of("out/shapes")["winner"]["timing"]["shapes"]) == 2
+
+
+def test_the_page_on_mixed_precision_can_be_followed(checkout):
+    assert "tune" in follow("docs/mixed-precision.md")
+
+
+@pytest.mark.skipif(not shutil.which("gcc"), reason="needs gcc")
+def test_the_page_on_compilers_can_be_followed(checkout):
+    assert follow("docs/commands.md") == ["tune", "-O2", "knobs", "tune"]
+    assert Path("out/archive.o").exists()
+    assert record_of("out/sum")["study"]["failures"] == {}
+
+
+def test_the_page_on_comparing_can_be_followed(checkout):
+    assert "compare" in follow("docs/comparing.md")
+    assert Path("comparison/comparison.html").exists()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=named)
+def test_every_flag_exists(page):
+    known = typer.main.get_command(make_app([])).commands
+    for _, name, *words in (command for _, _, code in blocks(page) for command in commands(code)):
+        flags = {flag for option in known[name].params for flag in (*option.opts, *option.secondary_opts)}
+        given = {word.partition("=")[0] for word in words if word.startswith("--")}
+        assert name == "trtexec" or given <= flags, (name, words)
+
+
+def test_the_page_of_options_is_up_to_date():
+    script = runpy.run_path(str(ROOT / "scripts" / "options_page.py"))
+    assert script["PAGE"].read_text(encoding="utf-8") == script["page"](), "Run: python scripts/options_page.py"
 
 
 def anchors(page):
@@ -22,27 +140,15 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-def test_the_commands_of_the_readme_run_in_order(model, tmp_path, without_gpu):
-    lines = [shlex.split(line, comments=True) for block in blocks("sh") for line in block.splitlines()]
-    commands = [words[1:] for words in lines if words[0] == "optroute"]
-    for command in commands:
-        optroute(*command, *SHORTER.get(command[0], ()), cwd=tmp_path, env=without_gpu)
-    assert record_of(tmp_path / "out")["study"]["trials"] == 2
-    assert (tmp_path / "out" / "report.html").exists()
-    assert record_of(tmp_path / "new")["artifact"]
-
-
-def test_the_python_of_the_readme_finds_the_best_route(tmp_path, capsys):
-    (example,) = blocks("python")
-    (tmp_path / "example.py").write_text(example)
-    runpy.run_path(str(tmp_path / "example.py"))
-    assert capsys.readouterr().out == "{'unroll': 8, 'tile': 16}\n"
-
-
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+@pytest.mark.parametrize("page", PAGES, ids=named)
 def test_links_lead_somewhere(page):
     for link in re.findall(r"\]\((?!https?:)([^)\s]+)\)", page.read_text(encoding="utf-8")):
         path, _, anchor = link.partition("#")
         target = page.parent / path if path else page
         assert target.exists(), link
         assert not anchor or anchor in anchors(target), link
+
+
+def test_the_readme_links_every_page():
+    readme = (ROOT / "README.md").read_text(encoding="utf-8")
+    assert [page.name for page in ROOT.glob("docs/*.md") if f"(docs/{page.name})" not in readme] == []
