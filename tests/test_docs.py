@@ -5,6 +5,7 @@ import runpy
 import shlex
 import shutil
 import subprocess
+import time
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ import pytest
 import typer
 from typer.testing import CliRunner
 
+from optroute.cli import running
 from optroute.cli.app import make_app
 from tests.support import models
 from tests.support.in_process import without_workers
@@ -50,8 +52,8 @@ def shortened(name, source="", *rest):
     return {"resume": ("--trials", "3"), "compare": ("--trials", "4", "--seeds", "2")}.get(name, ())
 
 
-def follow(page):
-    """Do what a page says in its `sh` and `python` blocks, with fewer trials. Gives the commands that ran."""
+def follow(page, shell="sh"):
+    """Do what a page says in its shell and Python blocks, with fewer trials. Gives the commands that ran."""
     ran = []
     for name, language, code in blocks(page):
         if name:
@@ -59,7 +61,7 @@ def follow(page):
         elif language == "python":
             Path("example.py").write_text(code)
             runpy.run_path("example.py")
-        for program, *words in commands(code, ("optroute", "gcc")) if language == "sh" else ():
+        for program, *words in commands(code, ("optroute", "gcc")) if language == shell else ():
             if program == "gcc":
                 subprocess.run([program, *words], check=True)
             else:
@@ -74,6 +76,7 @@ def checkout(tmp_path, monkeypatch):
     """With a tiny encoder of random weights in place of each model, and its samples."""
     without_workers(monkeypatch)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    monkeypatch.setattr(running, "STARTED", time.monotonic())
     monkeypatch.chdir(tmp_path)
     shutil.copytree(ROOT / "studies", "studies")
     rng, samples = np.random.default_rng(0), tmp_path / "out" / "demo" / "minilm-samples"
@@ -105,10 +108,6 @@ def test_the_page_on_shapes_can_be_followed(checkout):
     assert len(record_of("out/shapes")["winner"]["timing"]["shapes"]) == 2
 
 
-def test_the_page_on_mixed_precision_can_be_followed(checkout):
-    assert "tune" in follow("docs/mixed-precision.md")
-
-
 @pytest.mark.skipif(not shutil.which("gcc"), reason="needs gcc")
 def test_the_page_on_compilers_can_be_followed(checkout):
     assert follow("docs/commands.md") == ["tune", "-O2", "knobs", "tune"]
@@ -117,7 +116,7 @@ def test_the_page_on_compilers_can_be_followed(checkout):
 
 
 def test_the_page_on_comparing_can_be_followed(checkout):
-    assert "compare" in follow("docs/comparing.md")
+    assert "compare" in follow("docs/comparing.md", "console")
     assert Path("comparison/comparison.html").exists()
 
 

@@ -285,5 +285,6 @@ class _Run:
         flags = advice.flags_for_time(self._pacing, max(120.0, 10 * spent / self._budget.devices))
         return InputError(
             f"The time given is too small: after {format_duration(spent)} the default route had not been built and "
-            f"timed. Resume with at least {flags}."
+            f"timed. Resume with at least {flags}. If a build should not take that long, the compiler may hang on this "
+            "model: try to build it without optroute."
         )

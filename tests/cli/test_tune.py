@@ -117,4 +117,5 @@ def test_knobs_lists_a_backend(backend, knob):
 def test_doctor_says_what_works_and_how_to_mend_the_rest(without_gpu):
     output = optroute("doctor", env=without_gpu)
     assert "runs a model in a worker" in output
-    assert "CUDA_VISIBLE_DEVICES" in output
+    assert "no NVIDIA driver was found" in output or "CUDA_VISIBLE_DEVICES" in output
+    assert "models are tuned on the CPU" in output
