@@ -127,7 +127,7 @@ class Surrogate:
             [*(self._kinds.get(block, none) for block in blocks), *(self._luck.get(name, none[:, 0]) for name in names)]
         )
         features = np.hstack([features_of(self.encoding, self._anchors, rows), np.eye(len(rows), dtype=bool)])
-        prior, is_tried = self._prior(rows), features.any(axis=0)
+        prior, is_tried = self._prior(rows), features.sum(axis=0) > 0
         tried, whiten = features[:, is_tried].astype(float), whitener(self.interactions.covariance(rows, scores))
         chains = Chains(prior[is_tried], kinds[:, is_tried], whiten @ tried, whiten @ scores).advanced(rng)
         effects = np.zeros((len(is_tried), _CHAINS * _DRAWS))
