@@ -12,6 +12,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import onnxruntime
 import torch
 import transformers
 
@@ -115,6 +116,14 @@ MAKERS: dict[str, Callable[[], Example]] = {
 }
 
 
+def fold_constants(file: Path) -> None:
+    """The export computes its window masks and paddings with hundreds of operators on shapes."""
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    options.optimized_model_filepath = str(file)
+    onnxruntime.InferenceSession(file.read_bytes(), options, disabled_optimizers=["MatMulAddFusion"])
+
+
 def main(names: list[str]) -> None:
     if not names or not set(names) <= set(MAKERS):
         sys.exit(__doc__)
@@ -125,6 +134,8 @@ def main(names: list[str]) -> None:
         tensors = {"input_names": list(inputs), "output_names": ["hidden_states"]}
         # TensorRT 8.6 reads no operator set after 17, which only the older exporter writes.
         torch.onnx.export(model.eval(), tuple(inputs.values()), file, opset_version=17, dynamo=False, **tensors)
+        if name == "swin-stage":
+            fold_constants(file)
         print(file)
 
 

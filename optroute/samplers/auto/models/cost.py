@@ -43,7 +43,9 @@ class CostModel:
         if _trials_in_time(history) >= (history.trials_left or np.inf):
             return self._plainly_slow(spent, leader)
         posterior, scale = self._model.fit(TrainingData(self._encoding, spent), rng, 2), self._model.scale
-        return lambda rows: scale * posterior(rows)[0]
+        # Being quicker to build than the leader earns nothing: such routes mostly skip optimisations, and lose.
+        usual = posterior(leader[None])[0]
+        return lambda rows: scale * np.maximum(posterior(rows)[0] - usual, 0)
 
     def _plainly_slow(self, spent: Sequence[Observation], leader: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
         """Where trials run out before time does, only what no jitter can mimic counts, so that a seed repeats."""
