@@ -25,7 +25,7 @@ class TrialLines:
         else:
             self._learn(trial)
             outcome = _cut(goal_figures(objective, trial.values, trial.metrics), _LONGEST_OUTCOME)
-            outcome += "" if trial.same_as is None else f" (same as trial {trial.same_as})"
+            outcome += "" if trial.same_as is None else f" (same file as trial {trial.same_as})"
         start = f"Trial {trial.number}: {outcome} in {format_duration(trial.seconds)}, "
         return start + _fitted(change_words(dict(self._ordered(trial))), WIDTH - len(start))
 

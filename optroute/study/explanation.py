@@ -33,6 +33,8 @@ def explain(record: Record) -> list[str]:
 def _meaning(record: Record) -> str:
     if record.verdict == "faster":
         return f"{record.speedup} against the default."
+    if record.verdict == "default-failed" and record.confirmation.kept_older_result:
+        return "The new build of the default route failed. The file from the --from study passed, and is kept."
     if record.verdict != "no-gain":
         return _MEANINGS[record.verdict]
     if record.study.trials == 1:
@@ -54,7 +56,7 @@ def _about_the_second_build(record: Record) -> Iterator[str]:
     elif second is None:
         yield (
             "The route was not built and timed a second time, and two builds can differ in speed. "
-            "Ship the delivered file, or run `optroute finish` to test a second build."
+            "Ship the delivered file, or run `optroute finish DIR` to test a second build."
         )
     else:
         yield (
@@ -83,23 +85,23 @@ def _untried(coverage: Coverage) -> Iterator[str]:
     if coverage.untried_routes:
         yield f"Routes that were to go first and were not tried: {_some(list(map(_route, coverage.untried_routes)))}."
     if knobs := coverage.untried_knobs:
-        yield f"No trial changed {counted(len(knobs), 'knob')}: {_some(knobs)}."
+        yield f"Never tried: {counted(len(knobs), 'knob')} ({_some(knobs)})."
 
 
 def _next_steps(record: Record) -> Iterator[str]:
     confirmation, finalist = record.confirmation, record.confirmation.challenger
     if (late := confirmation.unconfirmed_trial) is not None:
-        yield f"trial {late} took the lead too late to be confirmed. Run `optroute finish` to confirm it."
+        yield f"trial {late} took the lead too late to be confirmed. Run `optroute finish DIR` to confirm it."
     if record.verdict != "no-gain":
         return
     if not confirmation.complete and record.study.trials > 1:
-        yield "run `optroute finish`, which completes the confirmation however long it takes."
+        yield "run `optroute finish DIR`, which completes the confirmation however long it takes."
     elif _is_too_small(record):
-        yield "if so small a gain is of use to you, run `optroute finish --min-gain 0`."
+        yield "if so small a gain is of use to you, run `optroute finish DIR --min-gain 0`."
     elif finalist and finalist.speedup.estimate > 1 and finalist.speedup.high >= _WORTH_ANOTHER_LOOK:
-        yield "the timings were too noisy to rule a gain out. Run `optroute finish` when the machine is idle."
+        yield "the timings were too noisy to rule a gain out. Run `optroute finish DIR` when the machine is idle."
     if (coverage := record.coverage) and (coverage.untried_routes or coverage.untried_knobs):
-        yield "to try the rest, run `optroute resume` with a larger --budget or --trials."
+        yield "to try the rest, run `optroute resume DIR` with a larger --budget or --trials."
     if record.study.trials > 1:
         yield from _wider_searches(record)
 

@@ -29,7 +29,7 @@ def test_no_gain_says_what_was_ruled_out_and_what_was_left():
     coverage, text = record["coverage"], "\n".join(record["explanation"])
     assert (coverage["searched"], coverage["knobs_without_effect"]) == (True, ["idle"])
     assert (coverage["untried_knobs"], coverage["untried_routes"]) == (["unseen"], [{"unseen": 1}])
-    for said in ("Within 1% of the default", "1 route failed (1 build)", "No trial changed 1 knob: unseen", "resume"):
+    for said in ("Within 1% of the default", "1 route failed (1 build)", "Never tried: 1 knob (unseen)", "resume"):
         assert said in text
     effect = {"knob": "slow", "value": 1, "gain": 0.5, "low": 0.4, "high": 0.6, "trials": 1}
     known = Record.model_validate({**record, "importance": {"effects": [effect], "causes": []}})

@@ -84,6 +84,7 @@ def _print_importance(importance: Importance | None) -> None:
             )
             for effect in shown
         )
+        say("The changes that mattered, as the search estimates them. Below 1× is a loss.")
         table(("Change", "Estimated gain", "95% interval", "Trials"), rows)
     if hidden := len(importance.effects) - len(shown):
         say(f"{counted(hidden, 'more effect')} did not fit here. `optroute show --json` lists them all.")

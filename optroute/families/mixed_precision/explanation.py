@@ -17,7 +17,7 @@ def summary(parts: Sequence[Part], findings: Findings) -> list[str]:
     """Notes for the start of a study."""
     notes = [
         f"Precision: {counted(len(parts), 'part')}, measured on {counted(findings.samples, 'sample')}. "
-        f"A plan may use {findings.margin:.0%} of the threshold, which leaves a margin for other samples."
+        f"Errors must stay below {findings.margin:.0%} of the threshold, so that unseen samples pass too."
     ]
     if overflowing := [part.name for part in parts if _overflows(part, findings)]:
         more = f" and {len(overflowing) - _MOST_NAMED} more" if overflowing[_MOST_NAMED:] else ""

@@ -79,7 +79,7 @@ class Range:
         low, high = _bound(min, seen), _bound(max, seen)
         found = cls(read_shapes(model, smallest or "", low), read_shapes(model, largest or "", high))
         for shapes in seen:
-            found.require(shapes, "the traffic")
+            found.require(shapes, "the samples or --shapes")
         return found
 
     def require(self, shapes: Shapes, source: str) -> None:
@@ -88,6 +88,9 @@ class Range:
             same_rank = len(low) == len(shape) == len(high)
             if not same_rank or not all(a <= size <= b for a, size, b in zip(low, shape, high, strict=True)):
                 expected = format_shape(low) if low == high else f"{format_shape(low)} to {format_shape(high)}"
+                if same_rank and any(a > b for a, b in zip(low, high, strict=True)):  # One end was not given.
+                    is_over = any(size > b for size, b in zip(shape, high, strict=True))
+                    expected = f"at most {format_shape(high)}" if is_over else f"at least {format_shape(low)}"
                 raise InputError(
                     f"Input {name!r} is {format_shape(shape)} in {source}, where {expected} is expected. "
                     "Correct the shape, or widen the range with --min-shapes and --max-shapes."

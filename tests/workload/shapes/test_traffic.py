@@ -51,7 +51,7 @@ def test_a_shape_is_read_as_people_type_it(workload_of, encoder, shapes):
         ({"shapes": ["8x128@0"]}, "above zero"),
         ({"shapes": ["8x128@nan"]}, "above zero"),
         ({"shapes": ["8x128@3", "1x8"]}, "some have none"),
-        ({"shapes": "8x128", "max_shapes": "4x256"}, "8x128 in the traffic.*4x256"),
+        ({"shapes": "8x128", "max_shapes": "4x256"}, "8x128 in the samples or --shapes, where at most 4x256 is"),
         ({"shapes": "8x128", "min_shapes": "32x256", "max_shapes": "1x8"}, "32x256 to 1x8"),
     ],
 )
