@@ -52,8 +52,8 @@ def shortened(name, source="", *rest):
     return {"resume": ("--trials", "3"), "compare": ("--trials", "4", "--seeds", "2")}.get(name, ())
 
 
-def follow(page, shell="sh"):
-    """Do what a page says in its shell and Python blocks, with fewer trials. Gives the commands that ran."""
+def follow(page):
+    """Do what a page says in its `sh` and `python` blocks, with fewer trials. Gives the commands that ran."""
     ran = []
     for name, language, code in blocks(page):
         if name:
@@ -61,7 +61,7 @@ def follow(page, shell="sh"):
         elif language == "python":
             Path("example.py").write_text(code)
             runpy.run_path("example.py")
-        for program, *words in commands(code, ("optroute", "gcc")) if language == shell else ():
+        for program, *words in commands(code, ("optroute", "gcc")) if language == "sh" else ():
             if program == "gcc":
                 subprocess.run([program, *words], check=True)
             else:
@@ -116,7 +116,7 @@ def test_the_page_on_compilers_can_be_followed(checkout):
 
 
 def test_the_page_on_comparing_can_be_followed(checkout):
-    assert "compare" in follow("docs/comparing.md", "console")
+    assert "compare" in follow("docs/comparing.md")
     assert Path("comparison/comparison.html").exists()
 
 

@@ -80,7 +80,9 @@ def _print_front(record: Record) -> None:
     rows = (
         (point.trial, goal_figures(objective, point.values, {}), changes_text(point.changes)) for point in record.front
     )
-    say("The Pareto front, as the search measured it. To deliver another point, run `optroute finish DIR --pick TRIAL`.")
+    say(
+        "The Pareto front, as the search measured it. To deliver another point, run `optroute finish DIR --pick TRIAL`."
+    )
     table(("Trial", ", ".join(record.label(goal.name) for goal in objective.goals), "Changes"), rows)
 
 

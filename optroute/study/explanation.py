@@ -12,6 +12,8 @@ from optroute.text import change_words, counted
 _MOST_NAMED = 5
 _WORTH_ANOTHER_LOOK = 1.03
 """A finalist whose interval reaches this may have a gain that the noise hid."""
+_NOISY = 1.1
+"""Where a finalist's interval is this wide, a single timing near the default's rules nothing out."""
 _MEANINGS = {
     "default-failed": "The default route failed, so the best route that passed is delivered, with no speed-up claimed.",
     "nothing-eligible": "No route passed, so nothing is delivered. Run `optroute show` on the study to see the causes.",
@@ -73,7 +75,8 @@ def _ruled_out(record: Record) -> Iterator[str]:
     if losses:
         worse = [f"{effect.knob}={effect.value} ({effect.gain:.2f}×)" for effect in losses]
         yield f"Worse than the default in the search: {_some(worse)}."
-    if record.coverage and (level := record.coverage.knobs_without_effect):
+    is_noisy = finalist is not None and finalist.speedup.high > _NOISY * finalist.speedup.low
+    if record.coverage and not is_noisy and (level := record.coverage.knobs_without_effect):
         yield f"Within {100 * record.coverage.margin:g}% of the default at each value that was tried: {_some(level)}."
     if failures := record.study.failures:
         kinds = ", ".join(f"{count} {kind}" for kind, count in failures.items())

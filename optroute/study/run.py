@@ -119,7 +119,9 @@ class _Run:
                 return Result(self._proposer.recommended(), folder=path, trials=tuple(store.trials))
             record = self._conclude(standing if self._wants_time else None, has_work)
             while self._wants_time and self._has_work():
-                self._listener.note(f"The confirmation left {format_duration(self._budget.left())}, so the search goes on.")
+                self._listener.note(
+                    f"The confirmation left {format_duration(self._budget.left())}, so the search goes on."
+                )
                 self._search()
                 record = self._conclude(record, has_work)
             return Result.from_record(record, store.header, store.trials, path)

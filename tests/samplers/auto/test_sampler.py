@@ -77,6 +77,16 @@ def test_it_stops_paying_for_slow_builds(seconds_left):
     assert sum(observation.key[0] for observation in seen) <= 10  # A knob that costs nothing is on in about 20.
 
 
+def test_it_buys_no_trials_that_are_quick_to_build_and_known_to_lose():
+    """As TensorRT's optimisation level 0 is."""
+
+    def observe(key):
+        loss = 1.3 + 1.5 * (rugged(key[::-1]) * 100 % 1) if key[0] else 1
+        return Observation(key, loss * rugged(key), seconds=1 if key[0] else 30)
+
+    assert sum(observation.key[0] for observation in drive(SWITCHES, observe, 40, 4, 1e4)[15:]) <= 3
+
+
 def test_a_duplicate_teaches_that_its_changes_do_nothing():
     default, duplicate = SWITCHES.default_key, (1,) * 3 + (0,) * 27
     sampler = samplers.make_sampler("auto", 0)
