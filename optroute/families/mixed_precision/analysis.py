@@ -19,7 +19,7 @@ from optroute.families.mixed_precision.parts import channel_axis
 from optroute.families.mixed_precision.planner import Choices, Plan, Planner
 from optroute.families.mixed_precision.precisions import FP32, is_int8
 from optroute.families.mixed_precision.ranges import Ranges
-from optroute.families.mixed_precision.simulation import Errors, errors_of, in_parallel
+from optroute.families.mixed_precision.simulation import Errors, errors_of, in_parallel, sums_saturate
 from optroute.families.mixed_precision.types import Calibration, Findings, Part
 from optroute.workload import tensors
 from optroute.workload.types import Case
@@ -98,18 +98,14 @@ class Analysis:
 
         The plainest stays unless another is clearly better, since one ruined layer leaves the rest to chance.
         """
-        self._calibration = Calibration(ranges[0])
         scalings = list(dict.fromkeys(value for values in choices.values() for value in values if is_int8(value)))
-
-        def keep_best(precision: str, candidates: list[Calibration]) -> None:
-            plan = _all_in(precision, choices)
+        is_for_cpu = "int8-static" in scalings
+        candidates = [Calibration(each, 63 if is_for_cpu and sums_saturate() else 127) for each in ranges]
+        self._calibration = candidates[0]
+        if scalings:
+            plan = _all_in(scalings[-1], choices)
             noises = [errors_of(self._write(self._graph, plan, c), self._few_cases, None).noise for c in candidates]
             self._calibration = candidates[int(np.argmin([_CLEARLY_LESS * noises[0], *noises[1:]]))]
-
-        if scalings:
-            keep_best(scalings[-1], [Calibration(each) for each in ranges])
-        if "int8-static" in scalings:  # Only a CPU's sums saturate.
-            keep_best(scalings[len(scalings) // 2], [replace(self._calibration, largest_weight=n) for n in (127, 63)])
 
     def _measure_sensitivities(self, planner: Planner, choices: Choices) -> tuple[Planner, Sensitivities]:
         """Each part is lowered alone, on the samples that suffer most when all are."""

@@ -55,6 +55,12 @@ def test_a_trials_line_counts_its_parts_by_precision():
     assert changes_text(changes) == "[2 parts in int8, 1 part in fp16] threads=2"
 
 
+def test_a_ruined_layer_does_not_hide_that_the_cpus_sums_saturate(tmp_path):
+    given = {"mixed_precision": "int8", "inputs": precision.samples(tmp_path, (16, 64)), "threshold": 1}
+    _, family, _ = precision.analysed("onnxruntime", precision.outlier(tmp_path / "m.onnx"), tmp_path, **given)
+    assert family.findings.sensitivities["linear_64x64.1", "int8-row"] < 0.05  # With saturation it is 0.17.
+
+
 def test_held_out_samples_have_no_part_in_the_calibration(tmp_path):
     files = precision.samples(tmp_path, (16, 64))
     np.savez(files[-1], x=np.full((16, 64), 1000, np.float32))

@@ -3,7 +3,7 @@
 import numpy as np
 import onnx
 import pytest
-from onnxruntime import InferenceSession
+from onnxruntime import InferenceSession, SessionOptions
 
 from optroute.families.mixed_precision import forms
 from optroute.families.mixed_precision.graph import Graph
@@ -18,7 +18,9 @@ X = np.random.default_rng(0).normal(size=(4, 32)).astype(np.float32)
 
 
 def outputs(path, inputs):
-    return InferenceSession(path, providers=["CPUExecutionProvider"]).run(None, inputs)
+    options = SessionOptions()
+    options.add_session_config_entry("session.disable_quant_qdq", "1")  # Fused, TensorRT's pairs saturate on some CPUs.
+    return InferenceSession(path, options, providers=["CPUExecutionProvider"]).run(None, inputs)
 
 
 def error(graph, original, inputs):
