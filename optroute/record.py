@@ -361,7 +361,7 @@ def read_record(best: Path) -> Record:
         if data["format"] <= FORMAT:
             return Record.model_validate(data)
     except (OSError, ValueError, LookupError, TypeError) as error:
-        raise InputError(f"{file} is damaged ({_cause(error)}). Write it again with `optroute finish`.") from error
+        raise InputError(f"{file} is damaged ({_cause(error)}). Write it again with `optroute finish DIR`.") from error
     raise InputError(f"{file} has format {data['format']}, newer than this optroute. Upgrade optroute.")
 
 

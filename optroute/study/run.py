@@ -198,7 +198,9 @@ class _Run:
                 self._listener.note("Nothing was confirmed to beat the result in best/, so that result is kept.")
                 return self._kept(earlier) if has_searched else earlier
             if not outcome.complete:
-                reporter.warn("The time ran out before the confirmation ended. Run `optroute finish` to complete it.")
+                reporter.warn(
+                    "The time ran out before the confirmation ended. Run `optroute finish DIR` to complete it."
+                )
             record = self._evidence.record_of(outcome, self._confirmation_seconds)
             if folder:
                 deliver(plan.backend, self._builds, outcome, record, folder.best)
@@ -281,7 +283,7 @@ class _Run:
     def _nothing_measured(self) -> InputError:
         if not self._plan.search:
             return InputError(
-                "The study has no trial yet, so there is nothing to deliver. Run `optroute resume` first."
+                "The study has no trial yet, so there is nothing to deliver. Run `optroute resume DIR` first."
             )
         spent = self._budget.spent()
         flags = advice.flags_for_time(self._pacing, max(120.0, 10 * spent / self._budget.devices))

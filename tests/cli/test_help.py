@@ -23,7 +23,7 @@ def test_tune_leads_with_three_examples_and_ten_options():
 
 
 def test_a_default_is_written_as_it_is_typed():
-    assert re.search(r"--warm-up 50ms .* Default: 50ms\.", help_of("tune"))
+    assert re.search(r"--warm-up 50ms [^:]* Default: 50ms\.", " ".join(help_of("tune").split()))
 
 
 def test_verify_offers_nothing_of_the_search():

@@ -47,7 +47,7 @@ def test_a_gain_that_is_too_small_is_delivered_once_the_least_gain_is_lowered(tm
     settings = {"cost": lambda route: 1 - 0.006 * route["idle"], "trials": 2, "first": FIRST[:1], "study": tmp_path}
     text = "\n".join(record_of(**settings)["explanation"])
     assert "below the 1%" in text
-    assert "finish --min-gain 0" in text
+    assert "finish DIR --min-gain 0" in text
     assert record_of(**settings, min_gain=0)["verdict"] == "faster"
 
 

@@ -54,11 +54,14 @@ def command(study: StudyPath, as_json: AsJson = False) -> None:
         if not is_current(stored.record, stored.trials):
             say(
                 f"The result below was delivered after {counted(stored.record.study.trials, 'trial')}, and leaves out "
-                "the later ones. `optroute finish` confirms and delivers from all of them."
+                "the later ones. `optroute finish DIR` confirms and delivers from all of them."
             )
         print_verdict(stored.record, stored.folder.path)
     elif summary["status"] == "stopped" and summary["backend"] != "function":
-        say("There is no result yet. Go on with `optroute resume`, or deliver the best so far with `optroute finish`.")
+        say(
+            "There is no result yet. Go on with `optroute resume DIR`, or deliver the best so far with "
+            "`optroute finish DIR`."
+        )
 
 
 def _importance(stored: StoredStudy) -> Importance | None:

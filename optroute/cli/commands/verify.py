@@ -16,7 +16,7 @@ from optroute.study.storage.folder import StudyFolder
 from optroute.study.storage.identity import change_text
 
 _CURES = {
-    "files": "Copy best/ again, or deliver it again from the study with `optroute finish`.",
+    "files": "Copy best/ again, or deliver it again from the study with `optroute finish DIR`.",
     "accuracy": "Do not ship it. If the model has changed, tune the new one with `optroute tune --from`.",
 }
 _TUNE_AGAIN = "To get a result for this machine, tune again here with `optroute tune --from`."

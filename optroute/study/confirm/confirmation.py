@@ -127,7 +127,7 @@ class Confirmation:
             if measurement.seconds_saved:
                 self._reporter.warn(
                     "There was no time for all the runs that a high percentile needs, so its figure is rough. "
-                    "Run `optroute finish` to measure it in full."
+                    "Run `optroute finish DIR` to measure it in full."
                 )
         return outcome
 

@@ -40,5 +40,5 @@ def _copy(builds: BuildStore, build: Build, folder: Path) -> None:
     if changed := first_changed(folder, build.files):
         name = str(changed.relative_to(folder))
         raise MachineFault(
-            f"{name} changed on disk after it was timed, so it was not delivered. Run `optroute finish`."
+            f"{name} changed on disk after it was timed, so it was not delivered. Run `optroute finish DIR`."
         )

@@ -25,8 +25,8 @@ def require_record(folder: StudyFolder) -> Record:
         return record
     if folder.exists():
         raise InputError(
-            f"The study in {folder.path} has no delivered result yet. `optroute resume` goes on with it, "
-            "and `optroute finish` delivers the best route so far."
+            f"The study in {folder.path} has no delivered result yet. `optroute resume DIR` goes on with it, "
+            "and `optroute finish DIR` delivers the best route so far."
         )
     raise InputError(
         f"There is no study in {folder.path}, and no delivered result. Give a study's folder, or a copy of its best/."

@@ -78,6 +78,13 @@ class Range:
         """The range that the user gave. What they left out just holds the shapes `seen`."""
         low, high = _bound(min, seen), _bound(max, seen)
         found = cls(read_shapes(model, smallest or "", low), read_shapes(model, largest or "", high))
+        for name, least in found.smallest.items():
+            most = found.largest[name]
+            if smallest and largest and any(a > b for a, b in zip(least, most, strict=False)):
+                raise InputError(
+                    f"For input {name!r}, --min-shapes is {format_shape(least)} and --max-shapes is "
+                    f"{format_shape(most)}. No size may be larger in the first than in the second."
+                )
         for shapes in seen:
             found.require(shapes, "the samples or --shapes")
         return found

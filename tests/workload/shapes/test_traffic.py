@@ -52,7 +52,10 @@ def test_a_shape_is_read_as_people_type_it(workload_of, encoder, shapes):
         ({"shapes": ["8x128@nan"]}, "above zero"),
         ({"shapes": ["8x128@3", "1x8"]}, "some have none"),
         ({"shapes": "8x128", "max_shapes": "4x256"}, "8x128 in the samples or --shapes, where at most 4x256 is"),
-        ({"shapes": "8x128", "min_shapes": "32x256", "max_shapes": "1x8"}, "32x256 to 1x8"),
+        (
+            {"shapes": "8x128", "min_shapes": "32x256", "max_shapes": "1x8"},
+            "--min-shapes is 32x256.*--max-shapes is 1x8",
+        ),
     ],
 )
 def test_a_bad_shape_is_refused_with_what_was_expected(workload_of, encoder, given, message):
