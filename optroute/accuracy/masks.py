@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 _BEYOND_FP16, _MASK_IN_FP16 = -1e9, -9e3
+_LOWEST_FP16 = float(np.finfo(np.float16).min)
 _LOOKED_AT = 4096
 _LEAST_SHARE = 0.02
 _FAR_LARGER = 10
@@ -13,7 +14,10 @@ _ROUNDING = 0.01
 
 def agreed_masks(actual: np.ndarray, expected: np.ndarray) -> np.ndarray:
     """Where the reference is masked, and the output as well."""
-    return _beyond_fp16(actual, expected) | _repeated(actual, expected)
+    repeated = _repeated(actual, expected)
+    if repeated.any():  # A causal mask and a padding mask often have different values.
+        repeated |= _repeated(actual, np.where(repeated, 0, expected))
+    return repeated | _beyond_fp16(actual, expected)
 
 
 def _beyond_fp16(actual: np.ndarray, expected: np.ndarray) -> np.ndarray:
@@ -33,5 +37,6 @@ def _repeated(actual: np.ndarray, expected: np.ndarray) -> np.ndarray:
         fill = values[counts.argmax()]
         others = np.abs(some[(some != fill) & (some != 0)])
         if len(others) and -fill > _FAR_LARGER * np.median(others):
-            return (expected == fill) & (np.abs(actual - fill) <= _ROUNDING * -fill)
+            overflowed = (actual <= _LOWEST_FP16) & (fill < _LOWEST_FP16)
+            return (expected == fill) & (overflowed | (np.abs(actual - fill) <= _ROUNDING * -fill))
     return np.zeros(expected.shape, bool)

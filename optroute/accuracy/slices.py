@@ -33,7 +33,9 @@ def slice_errors(
         if length == 1:
             continue
         is_short = sizes.size < SHORT * length
-        known = np.stack([sizes, *earlier]) if is_short and earlier else sizes[None]
+        # Rows of zeros, which pad a list to a fixed length, say nothing of a slice's scale.
+        is_pooled = earlier and (is_short or np.count_nonzero(sizes.any(axis)) < SHORT)
+        known = np.stack([sizes, *earlier]) if is_pooled else sizes[None]
         peaks, worst = peaks_along(axis + 1, known), peaks_along(axis, errors)
         density = (_count_along(axis + 1, known > 0) + _count_along(axis, masked)) * length / known.size
         power, error_power = _mean_square_along(axis, sizes), _mean_square_along(axis, errors)

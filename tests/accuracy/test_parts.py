@@ -37,6 +37,9 @@ MIXED = {
     "scores under boxes": lambda n, d: joined(1, 640 * sigmoid(n(1, 4, 99)), d(sigmoid(n(1, 20, 99) - 6))),
     "scores beside boxes": lambda n, d: joined(2, sigmoid(n(1, 99, 4)), d(sigmoid(n(1, 99, 20) - 6))),
     "one box a sample": lambda n, d: joined(1, 640 * sigmoid(n(1, 4)), d(sigmoid(n(1, 1)))),
+    "one box among padding": lambda n, d: joined(
+        1, joined(2, 640 * sigmoid(n(1, 1, 4)), d(sigmoid(n(1, 1, 1)))), np.zeros((1, 99, 5))
+    ),
     "flattened keypoints": lambda n, d: joined(2, 640 * sigmoid(n(1, 17, 2)), d(sigmoid(n(1, 17, 1)))).reshape(1, -1),
     "interleaved": lambda n, d: np.stack([30 * n(2, 64), d(n(2, 64))], -1).reshape(2, -1),
     "scattered": lambda n, d: np.where(some(0.3, 4, 16, 32), 1e3 * n(4, 16, 32), d(1e-3 * n(4, 16, 32))),
@@ -50,6 +53,8 @@ MIXED = {
     ),
     "a few masked": lambda n, d: np.where(some(0.1, 4, 32), -1e4, d(n(4, 32))),
     "a few masked beyond FP16": lambda n, d: np.where(some(0.1, 4, 32), LOWEST, d(n(4, 32))),
+    "a mask just beyond FP16": lambda n, d: np.where(some(0.3, 4, 32), -1e6, d(n(4, 32))),
+    "two masks": lambda n, d: np.where(some(0.2, 4, 32), -1e9, np.where(some(0.45, 4, 32), -1e4, d(n(4, 32)))),
     "one channel among masks and larger channels": lambda n, d: np.where(
         some(0.1, 2, 16, 64), -1e4, joined(2, d(100 * n(2, 16, 1)), np.geomspace(100, 1e4, 63) * n(2, 16, 63))
     ),
