@@ -75,7 +75,8 @@ class Detections:
         if boxes.ndim < 2 or not 4 <= boxes.shape[-1] <= 6:
             raise Mismatch(
                 f"need rows of 4 to 6 columns, or boxes followed by scores from 0 to 1, and {self.boxes!r}, of the "
-                f"shape {boxes.shape}, has neither. For scores that are logits, add head=rows or head=columns"
+                f"shape {boxes.shape}, has neither. For scores that are logits, add head=rows or head=columns. For a "
+                "head that also holds keypoints or masks, leave out --detections, and the default rule checks all of it"
             )
         images, slots = math.prod(boxes.shape[:-2]), boxes.shape[-2]
         rows = np.ones((images, slots, 6))

@@ -55,3 +55,25 @@ def test_a_head_without_confident_scores_finds_nothing():
     assert Detections("y").finds_any({"y": rows})
     assert not Detections("y").finds_any({"y": changed(rows, (OBJECTS, 4), 0.1)})
     assert Detections("y", cutoff=0.01).finds_any({"y": changed(rows, (OBJECTS, 4), 0.1)})
+
+
+@pytest.mark.parametrize("layout", [np.asarray, np.transpose], ids=["rows", "columns"])
+def test_the_axis_is_found_where_scores_are_as_large_as_boxes(layout):
+    rows = head(3, 0.4)
+    rows[:, 4:] = np.random.default_rng(0).dirichlet([0.1] * 3, 100)
+    rows[7, 4] = 1.0000001
+    assert error(layout(rows[::-1].astype(np.float16)), layout(rows)) == 0
+    assert error(layout(rows * [1, 1, 1.3, 1.3, 1, 1, 1]), layout(rows)) > 0.5
+
+
+def test_thousands_of_rows_of_one_class_are_a_head():
+    rows = np.tile(head(1, 640), (30, 1))
+    assert error(changed(rows, (7, 4), 0.15), rows) == 0
+    assert error(changed(rows, (7, 4), 0.5), rows) > 0
+
+
+@pytest.mark.parametrize("options", [{}, {"head": "rows"}])
+def test_keypoints_are_not_taken_for_logits(options):
+    rows = np.hstack([head(1, 640), head(1, 640)[:, :4]])
+    with pytest.raises(Mismatch, match="keypoints or masks, leave out --detections"):
+        error(changed(rows, np.s_[:, 5:], 100), rows, **options)
