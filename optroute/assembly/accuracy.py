@@ -13,7 +13,7 @@ from typing import Any
 from optroute.accuracy.blind_spots import blind_spot, missing_mask
 from optroute.accuracy.comparison import Mismatch, Sample
 from optroute.accuracy.detections import Detections
-from optroute.accuracy.gate import AccuracyGate, Tolerance, with_earlier
+from optroute.accuracy.gate import AccuracyGate, Tolerance, passes, with_earlier
 from optroute.accuracy.vacuous import find_vacuous, vacuous_text
 from optroute.assembly.accuracy_rules import choose_rules, is_set_by_user
 from optroute.assembly.setup import in_worker
@@ -108,9 +108,18 @@ def _examined(references: References, workload: Workload, gate: AccuracyGate) ->
         elif isinstance(rule, Tolerance) and not rule.sees_every_part:
             for probe in (missing_mask, blind_spot):
                 notes += islice(filter(None, (probe(rule, sample) for sample in with_earlier(samples()))), 1)
+        if isinstance(rule, Tolerance) and rule.output not in vacuous and _one_answer_passes(rule, cases):
+            vacuous[rule.output] = "is the same for every sample, to within the threshold"
     if vacuous:
         notes.append(f"Too little evidence: {'; '.join(vacuous_text(vacuous))}. Give --inputs on which it varies.")
     return replace(references, notes=notes, vacuous=vacuous)
+
+
+def _one_answer_passes(rule: Tolerance, cases: list[Case]) -> bool:
+    """Whether a model that ignores its inputs, and always gives the first reference, would pass."""
+    samples = with_earlier(map(_against_itself, cases))
+    first = next(samples).reference
+    return len(cases) > 1 and all(passes(rule, sample._replace(outputs=first)) for sample in samples)
 
 
 def _against_itself(case: Case) -> Sample:

@@ -49,6 +49,15 @@ def test_weak_evidence_is_told_before_the_search(tmp_path, given, warning):
     assert warning in notes if warning else "'head'" not in notes
 
 
+@pytest.mark.parametrize(("gain", "is_vacuous"), [(0.001, True), (1, False)])
+def test_a_reference_that_varies_less_than_the_threshold_proves_nothing(tmp_path, gain, is_vacuous):
+    graph = "g (float[2, 8] x) => (float[2, 8] y) { scaled = Mul(x, gain) y = Sigmoid(scaled) }"
+    settings = settings_for(write_model(tmp_path / "model.onnx", graph, gain=np.float32([gain])), {})
+    workload = prepare_workload(settings, tmp_path)
+    found = accuracy._independent(workload, accuracy.prepare_gate(settings, workload)).vacuous
+    assert found == ({"y": "is the same for every sample, to within the threshold"} if is_vacuous else {})
+
+
 def test_a_function_with_the_wrong_signature_stops_the_study_before_the_search(tmp_path):
     (tmp_path / "check.py").write_text("def agrees(outputs): return True")
     with pytest.raises(optroute.InputError, match=r"Define it as agrees\(outputs, reference\) or"):
