@@ -110,6 +110,9 @@ def _watched(settings: Settings, setup: Setup) -> Iterator[WatchedFiles]:
             yield WatchedFiles([Path(model.path), *map(Path, model.weights)], model.sha256)
         for file in (*workload.inputs, *workload.references):
             yield WatchedFiles([Path(file.path)], file.sha256)
+    for rule in setup.context.accuracy.rules.values() if setup.context.accuracy else ():
+        if rule["metric"] == "function":
+            yield WatchedFiles([Path(str(settings.accuracy_function).rpartition(":")[0])], rule["sha256"])
     if settings.plugins:
         yield WatchedFiles(settings.plugins, setup.identity["plugins"])
     for name, expected in setup.identity.items():

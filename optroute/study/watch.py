@@ -12,17 +12,15 @@ from optroute.files import sha256
 
 _SETTLED_NANOSECONDS = 2 * 10**9
 """File systems keep times so coarsely that a file younger than this can change again and keep its time."""
-_STARTED = time.time_ns()
-"""Before any hash of this process was worked out."""
 
 
 class WatchedFiles:
-    """Files that have one hash together, as a model and its weights do. They are read only if their metadata moves."""
+    """Files that have one hash together, as a model and its weights do. They are read again if their metadata moves."""
 
     def __init__(self, files: Sequence[Path], expected: str) -> None:
         self._files, self._expected = files, expected
         self._stamps = self._read_stamps()
-        self._verified_at = _STARTED
+        self._verified_at = 0  # Since the hash was taken, a link may have been turned to a file as old as the first.
 
     def check(self) -> None:
         now, stamps = time.time_ns(), self._read_stamps()

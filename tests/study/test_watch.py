@@ -61,3 +61,24 @@ def test_a_model_study_watches_its_model_and_its_samples(model, tmp_path):
         file.write_bytes(b"other")
         with pytest.raises(optroute.InputError, match=file.name):
             files.check()
+
+
+def test_a_link_that_was_turned_to_an_older_file_during_the_set_up_is_noticed(tmp_path, monkeypatch):
+    for name in ("one", "two"):
+        (tmp_path / name).write_text(name)
+    (link := tmp_path / "model.onnx").symlink_to("two")
+    monkeypatch.setattr("optroute.study.watch._SETTLED_NANOSECONDS", 0)
+    with pytest.raises(optroute.InputError, match=r"model\.onnx changed"):
+        WatchedFiles([link], sha256(tmp_path / "one")).check()
+
+
+def test_the_accuracy_function_is_watched(model, tmp_path):
+    (file := tmp_path / "checks.py").write_text("def same(outputs, reference): return True")
+    given = {"accuracy_function": f"{file}:same", "check_against": "default"}
+    settings = Settings.read({"model": model, "backend": "onnxruntime", **given})
+    with set_up(settings, Listener(), runs=False) as setup:
+        *_, watched = make_plan(settings, setup, None, Listener()).watched
+    watched.check()
+    file.write_text("def same(outputs, reference): return False")
+    with pytest.raises(optroute.InputError, match=r"checks\.py changed"):
+        watched.check()
