@@ -14,7 +14,7 @@ from optroute.errors import InputError
 from optroute.text import counted
 from optroute.workload.samples.folder import MOST_FILES, Folder, too_many, unclear_tensor
 from optroute.workload.samples.formats import SUFFIXES, WHOLE_SAMPLES
-from optroute.workload.samples.names import NameReader, Naming, Side, natural_order, pattern_of
+from optroute.workload.samples.names import NameReader, Naming, Side, Words, natural_order, pattern_of
 from optroute.workload.samples.sources import named_files
 from optroute.workload.types import MAX_SAMPLE_BYTES
 from optroute.workload.user_files import checked_size
@@ -29,8 +29,8 @@ Group = Path | dict[str, Path]
 class Listing:
     groups: list[Group] = field(default_factory=list)
     """In the order given, and within a folder in the order of the numbers in the names."""
-    numbers: list[tuple[int, ...]] = field(default_factory=list)
-    """Those in the path of each group that was found in a folder or by a pattern."""
+    names: list[Words] = field(default_factory=list)
+    """What tells each group from the next, for those that were found in a folder or by a pattern."""
     skipped: dict[Path, str] = field(default_factory=dict)
 
     @property
@@ -42,7 +42,7 @@ class Listing:
         return {file: name for group in self.groups if isinstance(group, dict) for name, file in group.items()}
 
     def describe(self) -> str:
-        """Such as `24 files: 12 like ids_0.npy as 'ids', 12 like mask_0.npy as 'mask'`."""
+        """Such as `24 files: ids_0.npy and 11 more as 'ids', mask_0.npy and 11 more as 'mask'`."""
         tensors = self.tensor_files
         uses = {file: f" as {tensors[file]!r}" if file in tensors else "" for file in self.files}
         return _listed(uses) if len(uses) == 1 else f"{counted(len(uses), 'file')}: {_listed(uses)}"
@@ -70,25 +70,36 @@ def find_groups(sources: Sequence[str], side: Side, taken: Collection[Path] = ()
                 group = open_groups[key] = {naming.tensor: file}
             listing.groups.append(group)
             if str(file) != source:
-                listing.numbers.append(tuple(int(word) for word in naming.rest if word.isdecimal()))
+                listing.names.append(naming.rest)
     for file in listing.files:
         checked_size(file, "sample file", MAX_SAMPLE_BYTES, "Split it.")
     return listing
 
 
-def check_pairing(inputs: Listing, references: Listing) -> None:
-    """They pair in order, so a gap in the numbers of one side would shift every later reference."""
-    if not len(inputs.numbers) == len(inputs.groups) == len(references.numbers) == len(references.groups):
-        return
-    if any(len(numbers) != 1 for numbers in (*inputs.numbers, *references.numbers)):
-        return
-    shifts = [theirs[0] - own[0] for own, theirs in zip(inputs.numbers, references.numbers, strict=True)]
-    if (at := next((at for at, shift in enumerate(shifts) if shift != shifts[0]), None)) is not None:
+def paired(inputs: Listing, references: Listing) -> Listing:
+    """The references in the order of their samples. Unless their names are the same, they pair as they come."""
+    if not len(inputs.names) == len(inputs.groups) == len(references.names) == len(references.groups):
+        return references
+    by_name = dict(zip(references.names, references.groups, strict=True))
+    if len(by_name) == len(references.groups) and set(by_name) == set(inputs.names):
+        return replace(references, groups=[by_name[name] for name in inputs.names], names=inputs.names)
+    if (at := _first_misfit(inputs.names, references.names)) is not None:
         sample, reference = (Listing([side.groups[at]]).files[0] for side in (inputs, references))
         raise InputError(
-            f"In the order of their numbers, {reference} would be the reference for {sample}. "
-            "A file is missing or misnumbered: give each sample and its reference the same number."
+            f"In the order of their names, {reference} would be the reference for {sample}. "
+            "A file is missing or misnumbered: give each sample and its reference the same name or number."
         )
+    return references
+
+
+def _first_misfit(own: list[Words], theirs: list[Words]) -> int | None:
+    """A gap on one side would shift every later reference. One side may count from 0 and the other from 1."""
+    numbers = [[int(word) for word in name if word.isdecimal()] for name in (*own, *theirs)]
+    if all(len(each) == 1 for each in numbers):
+        shifts = [other[0] - one[0] for one, other in zip(numbers, numbers[len(own) :], strict=False)]
+        return next((at for at, shift in enumerate(shifts) if shift != shifts[0]), None)
+    shared = set(own) & set(theirs)
+    return next((at for at, name in enumerate(own) if name in shared and name != theirs[at]), None)
 
 
 def describe_skipped(skipped: Mapping[Path, str]) -> str:
@@ -103,9 +114,12 @@ def _listed(remarks: Mapping[Path, str]) -> str:
             alike[remark, pattern_of(file.name) if by_name else ""].append(file.name)
         if len(alike) <= _MOST_LISTED:
             break
-    parts = [f"{f'{len(names):,} like ' * (len(names) > 1)}{names[0]}{remark}" for (remark, _), names in alike.items()]
+    parts = [
+        f"{first}{f' and {len(others):,} more' if others else ''}{remark}"
+        for (remark, _), (first, *others) in alike.items()
+    ]
     more = sum(map(len, list(alike.values())[2 * _MOST_LISTED :]))
-    return ", ".join(parts[: 2 * _MOST_LISTED]) + (f", and {more:,} more" if more else "")
+    return ", ".join(parts[: 2 * _MOST_LISTED]) + (f", and {counted(more, 'other file')}" if more else "")
 
 
 def _files(path: Path, side: Side, taken: Collection[Path], listing: Listing) -> tuple[Path, dict[Path, Naming]]:

@@ -8,6 +8,7 @@ import shlex
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from itertools import islice
 from pathlib import Path
 
@@ -133,7 +134,7 @@ class Folder:
         for each in doubtful if len(fitting) > 1 else ():
             if named or side.other_word in each.naming.sides:
                 raise self._ambiguous(each, next(other for other in (*named, *fitting) if other is not each))
-        if twins := _numbered_alike(doubtful):
+        if twins := _numbered_alike(doubtful) or _named_alike(doubtful):
             raise self._ambiguous(*twins)
         # Where the likeliest files do not fit, reading them says how.
         likeliest = named or fitting or [each for each in series if side.other_word not in each.naming.sides]
@@ -146,12 +147,26 @@ class Folder:
 
     def _ambiguous(self, one: _Series, other: _Series) -> InputError:
         side, files = self._side, [each.first.relative_to(self._root) for each in (one, other)]
-        first, second = (f"{side.flag} {shlex.quote(str(self._root / pattern_of(file)))}" for file in files)
+        patterns = [self._pattern(each) for each in (one, other)]
+        first, second = (f"{side.flag} {shlex.quote(str(self._root / pattern))}" for pattern in patterns)
+        cure = f"Name the {side.word}s by a pattern: {second}, or {first}, or both."
+        if any(fnmatchcase(str(file), pattern) for file, pattern in zip(files, reversed(patterns), strict=True)):
+            cure = f"Move the {side.word}s to a folder of their own, or give {side.flag} a pattern that fits only them."
         return InputError(
             f"{self._root} holds files like {files[1]} and files like {files[0]}, and neither their names nor their "
-            f"shapes say whether both are {side.word}s or some are {side.other_word}s. Name the {side.word}s by a "
-            f"pattern: {second}, or {first}, or both."
+            f"shapes say whether both are {side.word}s or some are {side.other_word}s. {cure}"
         )
+
+    def _pattern(self, series: _Series) -> str:
+        paths = sorted({pattern_of(file.relative_to(self._root)) for file in series.namings})
+        if len(paths) == 1:
+            return paths[0]
+        start = _shared_start(paths)
+        return f"{start}*{_shared_start([path.removeprefix(start)[::-1] for path in paths])[::-1]}"
+
+
+def _shared_start(texts: list[str]) -> str:
+    return os.path.commonprefix(texts)  # noqa: RUF071 (a pattern may end within a name)
 
 
 def too_many(source: Path) -> InputError:
@@ -177,6 +192,21 @@ def _numbered_alike(series: list[_Series]) -> tuple[_Series, _Series] | None:
         numbers = frozenset(tuple(filter(str.isdigit, naming.rest)) for naming in each.namings.values())
         if len(numbers) > 1 and seen.setdefault(numbers, each) is not each:
             return each, seen[numbers]
+    return None
+
+
+def _named_alike(series: list[_Series]) -> tuple[_Series, _Series] | None:
+    """Files in pairs whose paths differ in one word, as `cat_noisy` and `cat_clean` do."""
+    with_word: dict[str, _Series] = defaultdict(_Series)
+    for each in series:
+        for file, naming in each.namings.items():
+            for word in (word for word in naming.rest if not word.isdigit()):
+                with_word[word].namings[file] = naming
+    seen: dict[frozenset[tuple[str, ...]], _Series] = {}
+    for word, each in sorted(with_word.items(), key=lambda item: -len(item[1].namings)):
+        names = frozenset(tuple(other for other in naming.rest if other != word) for naming in each.namings.values())
+        if len(names) > 1 and seen.setdefault(names, each) is not each:
+            return each, seen[names]
     return None
 
 

@@ -14,7 +14,7 @@ from optroute.errors import InputError
 from optroute.text import counted
 from optroute.workload import tensors
 from optroute.workload.model.weights import load_with_weights
-from optroute.workload.samples.find import check_pairing, describe_skipped, find_groups
+from optroute.workload.samples.find import describe_skipped, find_groups, paired
 from optroute.workload.samples.names import Side
 from optroute.workload.samples.stacks import Found, unstack_inputs, unstack_outputs
 from optroute.workload.samples.validate import complete, fit_inputs, fit_outputs, read_groups
@@ -45,7 +45,7 @@ class GivenSamples:
             raise InputError(
                 "--references has outputs, but the samples they belong to are missing. Give those with --inputs."
             )
-        check_pairing(self.inputs, self.references)
+        self.references = paired(self.inputs, self.references)
         self.origins: list[str] = []
         """Of each sample."""
         self._stacks: dict[int, int] = {}

@@ -1,6 +1,7 @@
 """Folders that hold more than samples, and arrays that hold more than one."""
 
 import json
+import re
 
 import numpy as np
 import pytest
@@ -71,7 +72,7 @@ def test_an_input_may_have_output_in_its_name(workload_of, fusion, save):
     save("camera_{}.npy", 0), save("lidar_output_{}.npy", 10), save("output_{}.npy", 20), save("notes.txt", 0)
     workload = workload_of(fusion, inputs="data")
     assert (values(workload, "camera"), values(workload, "lidar_output")) == ([0, 1, 2], [10, 11, 12])
-    assert "3 like lidar_output_0.npy as 'lidar_output'" in workload.summary[0]
+    assert "lidar_output_0.npy and 2 more as 'lidar_output'" in workload.summary[0]
     assert all(name in workload.notes[0] for name in ("Skipped 4 files", "output_0.npy", "notes.txt"))
 
 
@@ -88,11 +89,42 @@ def test_doubt_is_refused_and_a_pattern_settles_it(workload_of, relu, save, one,
     assert values(workload_of(relu, inputs=f"data/{other}_*.npy"), "x") == [10, 11, 12]
 
 
+def save_named(folder, pattern, first, names=("cat", "cat_left", "dog")):
+    for number, name in enumerate(names):
+        (file := folder / "data" / pattern.format(name)).parent.mkdir(parents=True, exist_ok=True)
+        np.save(file, np.full((1, 4), first + number, np.float32))
+
+
+@pytest.mark.parametrize("pattern", ["{}_KIND.npy", "KIND/{}.npy"])
+def test_doubt_is_refused_where_samples_have_names_for_numbers(workload_of, relu, tmp_path, pattern):
+    noisy = pattern.replace("KIND", "noisy")
+    save_named(tmp_path, noisy, 0)
+    assert len(values(workload_of(relu, inputs="data"), "x")) == 3
+    save_named(tmp_path, pattern.replace("KIND", "clean"), 10)
+    with pytest.raises(InputError, match=re.escape(f"data/{noisy.format('*')}'")):
+        workload_of(relu, inputs="data")
+
+
+def test_a_pattern_that_would_take_both_kinds_is_not_offered(workload_of, relu, save):
+    save("{}.npy", 0), save("{}_logits.npy", 10)
+    with pytest.raises(InputError, match="a folder of their own"):
+        workload_of(relu, inputs="data")
+
+
+def test_references_pair_with_the_samples_of_their_names(workload_of, relu, tmp_path):
+    save_named(tmp_path, "a/{}_input.npy", 0), save_named(tmp_path, "b/{}_output.npy", 10)
+    workload = workload_of(relu, inputs="data/a", references="data/b")
+    assert (values(workload, "x"), values(workload, "y", "reference")) == ([0, 1, 2], [10, 11, 12])
+    (tmp_path / "data/b/dog_output.npy").rename(tmp_path / "data/b/ant_output.npy")
+    with pytest.raises(InputError, match=r"ant_output\.npy would be the reference for .*cat_input\.npy"):
+        workload_of(relu, inputs="data/a", references="data/b")
+
+
 def test_shapes_settle_what_names_do_not(workload_of, relu, save):
     save("image_{}.npy", 0), save("answer_{}.npy", 10, shape=(1, 7))
     workload = workload_of(relu, inputs="data")
     assert values(workload, "x") == [0, 1, 2]
-    assert "3 like answer_0.npy (not shaped like 'x')" in workload.notes[0]
+    assert "answer_0.npy and 2 more (not shaped like 'x')" in workload.notes[0]
 
 
 @pytest.mark.parametrize(("numbers", "message"), [((0, 1), "gives 3 samples"), ((0, 2, 3), "misnumbered")])
