@@ -25,10 +25,10 @@ def read_arguments(arguments: Sequence[str]) -> tuple[list[tuple[str, str]], lis
         flag = argument.partition("=")[0]
         if flag in IGNORED or argument in DEFAULTS:
             ignored[IGNORED.get(flag, IGNORED["--explicitBatch"])].append(flag)
+        elif flag in (*PRECISION_FLAGS, "--best", "--int4") and "--stronglyTyped" in arguments:
+            ignored["--stronglyTyped keeps the model's own types, as it does in trtexec"].append(flag)
         elif flag in REFUSED:
             refused[REFUSED[flag]].append(flag)
-        elif flag in (*PRECISION_FLAGS, "--best") and "--stronglyTyped" in arguments:
-            ignored["--stronglyTyped keeps the model's own types, as it does in trtexec"].append(flag)
         elif flag in TRANSLATED:
             spelling, remark = TRANSLATED[flag]
             modern = spelling.format(_flag_and_value(argument)[1])
@@ -50,13 +50,15 @@ def _flag_and_value(argument: str) -> tuple[str, str]:
     flag, sign, value = argument.partition("=")
     if flag.startswith(("\N{EN DASH}", "\N{EM DASH}")):
         raise InputError(f"{argument!r} starts with a long dash, as text from a web page can. Type two hyphens.")
+    if f"-{flag}" in TAKES_VALUE:
+        raise InputError(f"{flag} starts with one hyphen. Write -{flag}.")
     if not flag.startswith("--") or "\0" in argument:
         raise InputError(
             f"{argument!r} is not a flag of the form --name=value. Put quotes around a value that holds spaces."
         )
     if flag not in TAKES_VALUE:
         nearest = suggestion(flag, (*TAKES_VALUE, *IGNORED, *REFUSED))
-        hint = nearest if nearest.endswith("?") else "If it only changes what trtexec prints, leave it out."
+        hint = f"{nearest} " * nearest.endswith("?") + "If it only changes what trtexec prints, leave it out."
         raise InputError(f"optroute does not know the flag {flag}. {hint} `optroute trtexec --help` lists its flags.")
     if TAKES_VALUE[flag] and not (value.strip() or (sign and flag in _MAY_BE_EMPTY)):
         raise InputError(f"{flag} needs a value. Write it like {flag}=VALUE, with no space.")

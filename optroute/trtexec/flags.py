@@ -45,6 +45,7 @@ IGNORED = _by_flag(
         ),
         "--profilingVerbosity --nvtxMode": "the engine keeps its layers' names, and no other details for profilers",
         "--explicitBatch --explicitPrecision --minTiming --allowGPUFallback": "the engine is the same either way",
+        "--fp32 --tf32": "TensorRT may use FP32 and TF32 without a flag",
         "--skipInference --buildOnly": "every engine is run, to check its outputs and to time it",
         "--timingCacheFile --noCompilationCache --errorOnTimingCacheMiss": (
             "the study keeps timing caches of its own, and neither reads nor writes yours"
