@@ -7,7 +7,7 @@ from pathlib import Path
 
 from optroute.accuracy.gate import accuracy_text
 from optroute.cli.output import changes_text, say, table
-from optroute.objective import Objective, figure, goal_figures
+from optroute.objective import BARE, STATISTICS, Objective, figure, goal_figures
 from optroute.record import GroupGain, MeasuredRoute, Record, StudyInfo
 from optroute.study.explanation import explain
 from optroute.units import format_duration
@@ -18,11 +18,12 @@ _REFERENCES = {
     "user": "your references",
     "default": "the default route only",
 }
+_SPEEDS = {"", BARE, "latency", "throughput", *STATISTICS}
 
 
 def print_verdict(record: Record, folder: Path) -> None:
     meaning, *details = explain(record)
-    say(f"Verdict: {record.verdict}. {meaning}", "bold")
+    say(f"Verdict: {record.verdict}. {_kind_of_gain(record)}{meaning}", "bold")
     for line in _about_the_winner(record, record.winner) if record.winner else ():
         say(line)
     for line in details:
@@ -33,6 +34,13 @@ def print_verdict(record: Record, folder: Path) -> None:
         say(spent)
     if record.artifact:
         say(f"File: {folder / 'best' / record.artifact.path}")
+
+
+def _kind_of_gain(record: Record) -> str:
+    """The verdict is `faster` whatever the objective is."""
+    objective = Objective.parse(record.objective.goals)
+    name = objective.goals[record.confirmed_goal(objective)].name
+    return f"Here that means a gain in {name}: " if record.verdict == "faster" and name not in _SPEEDS else ""
 
 
 def _about_the_winner(record: Record, winner: MeasuredRoute) -> Iterator[str]:

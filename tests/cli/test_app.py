@@ -60,3 +60,9 @@ def test_a_study_outlives_its_reader_and_any_encoding(tmp_path):
     driver.stdout.close()
     assert driver.wait(500) == 0
     assert "Verdict: faster" in optroute("show", tmp_path / "s", env={"PYTHONIOENCODING": "ascii"})
+
+
+def test_a_gain_that_is_not_in_speed_is_named(tmp_path):
+    file = shell_study(tmp_path, costs=[1000, 1])
+    output = optroute("tune", file, "--objective=size", "--trials=2", "--study", tmp_path / "s")
+    assert "Verdict: faster. Here that means a gain in size: 2.500×" in output
