@@ -12,6 +12,7 @@ from onnx import NodeProto, TensorProto, helper
 from optroute.families.mixed_precision.graph import SHAPE_READERS, Edit, Graph
 
 _TYPES = {"fp16": TensorProto.FLOAT16, "bf16": TensorProto.BFLOAT16}
+BF16_OPSET = 22
 _SCHEMA_NAMES = {"fp16": "tensor(float16)", "bf16": "tensor(bfloat16)"}
 
 
@@ -29,7 +30,7 @@ def with_casts(graph: Graph, halves: Mapping[str, str]) -> Graph:
                 forms[name, half] = edit.constant(f"{name}/{half}", _rounded(value, half))
         return forms[name, half]
 
-    for node, half, positions in _narrowed(graph, halves):
+    for node, half, positions in _narrowed(graph, halves, graph.opset):
         inputs = [narrow(name, half) if at in positions else name for at, name in enumerate(node.input)]
         copy = edit.keep(node)
         copy.input[:] = [computed.get(name, name) for name in inputs] if node.op_type in SHAPE_READERS else inputs
@@ -58,7 +59,9 @@ def with_rounding(graph: Graph, halves: Mapping[str, str]) -> Graph:
                 forms[name, half] = edit.constant(f"{name}/{half}", _rounded(value, half).astype(np.float32))
         return forms[name, half]
 
-    for node, half, positions in _narrowed(graph, halves):
+    # The graph stays at its own opset, since ONNX Runtime lacks some operators of the one that BF16 is built in.
+    opset = max(graph.opset, BF16_OPSET) if "bf16" in halves.values() else graph.opset
+    for node, half, positions in _narrowed(graph, halves, opset):
         inputs = [narrow(name, half) if at in positions else name for at, name in enumerate(node.input)]
         copy = edit.keep(node)
         copy.input[:] = inputs
@@ -69,18 +72,18 @@ def with_rounding(graph: Graph, halves: Mapping[str, str]) -> Graph:
     return graph.edited(edit)
 
 
-def _narrowed(graph: Graph, halves: Mapping[str, str]) -> Iterator[tuple[NodeProto, str, set[int]]]:
+def _narrowed(graph: Graph, halves: Mapping[str, str], opset: int) -> Iterator[tuple[NodeProto, str, set[int]]]:
     """Every node with its half precision, and the positions of the inputs that take it."""
     for node in graph.nodes:
         half = halves.get(node.output[0], "")
-        yield node, half, _positions(graph, node, half) if half else set()
+        yield node, half, _positions(graph, node, half, opset) if half else set()
 
 
-def _positions(graph: Graph, node: NodeProto, half: str) -> set[int]:
+def _positions(graph: Graph, node: NodeProto, half: str, opset: int) -> set[int]:
     """By the operator's schema, which fixes some inputs at FP32, such as the scales of a Resize."""
     if not onnx.defs.has(node.op_type):
         return set()
-    schema = onnx.defs.get_schema(node.op_type, graph.opset)
+    schema = onnx.defs.get_schema(node.op_type, opset)
     if graph.floats(node.output) and _SCHEMA_NAMES[half] not in schema.outputs[0].types:
         return set()
     formal = [schema.inputs[min(at, len(schema.inputs) - 1)].types for at in range(len(node.input))]

@@ -62,6 +62,11 @@ class MixedPrecision(KnobFamily):
         fixed = [*settings.pin, *settings.exclude]
         held = {p.name for p in parts if not p.choices[1:] or any(fnmatchcase(PREFIX + p.name, f) for f in fixed)}
         warnings = list(left_alone(graph))
+        warnings += [
+            f"--pin-nodes {pattern!r} has no effect: its nodes keep their own precision, or match an earlier pattern."
+            for pattern in settings.pin_nodes
+            if not any(part.kind == "pinned" and part.label == pattern for part in parts)
+        ]
         if not parts:
             warnings.append(f"No part of the model can be {' or '.join(asked)}, so precision is not searched.")
         return cls(asked, settings.pin_nodes, workload.model, tuple(parts), frozenset(held), tuple(warnings))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from optroute.families.mixed_precision.casts import with_casts, with_rounding
+from optroute.families.mixed_precision.casts import BF16_OPSET, with_casts, with_rounding
 from optroute.families.mixed_precision.graph import Graph
 from optroute.families.mixed_precision.int8 import with_integer_operators, with_qdq
 from optroute.families.mixed_precision.parts import can_change, channel_axis
@@ -13,7 +13,7 @@ from optroute.families.mixed_precision.types import Calibration
 
 PER_CHANNEL_OPSET = 13
 _HALF_SCALES_OPSET = 19
-_BF16_OPSET = 22
+_BF16_CAST_OPSET = 13
 NodePlan = Mapping[str, str]
 
 
@@ -23,7 +23,7 @@ def strongly_typed(graph: Graph, plan: NodePlan, calibration: Calibration) -> Gr
     layers = _int8_layers(graph, plan)
     halves = {node: around if is_int8(precision) else precision for node, precision in plan.items()}
     if "bf16" in plan.values():
-        graph = graph.at_opset(_BF16_OPSET)
+        graph = graph.at_opset(BF16_OPSET)
     if layers:
         graph = graph.at_opset(_HALF_SCALES_OPSET if around else PER_CHANNEL_OPSET)
         graph, served = with_qdq(graph, layers.keys(), calibration)
@@ -40,7 +40,7 @@ def weakly_typed(graph: Graph, plan: NodePlan, calibration: Calibration) -> Grap
 def simulated(graph: Graph, plan: NodePlan, calibration: Calibration) -> Graph:
     """What a GPU computes, in a form that runs on the CPU."""
     halves = {node: precision for node, precision in plan.items() if precision in HALVES}
-    graph = graph.at_opset(_BF16_OPSET) if "bf16" in halves.values() else graph
+    graph = graph.at_opset(_BF16_CAST_OPSET) if "bf16" in halves.values() else graph
     return with_rounding(weakly_typed(graph, plan, calibration), halves)
 
 

@@ -76,7 +76,7 @@ class Graph:
         return [name for name in names if self.types.get(name) == TensorProto.FLOAT]
 
     def constant(self, name: str) -> np.ndarray | None:
-        """A stored tensor's value, also where exporters share it through Identity or Transpose."""
+        """A stored tensor's value, also where exporters share it through Identity or Transpose, or keep it in FP16."""
         if name in self.weights:
             return self.weights[name]
         if name in self._small:
@@ -86,6 +86,9 @@ class Graph:
             return numpy_helper.to_array(node.attribute[0].t)
         if node.op_type in ("Identity", "Transpose") and (value := self.constant(node.input[0])) is not None:
             return value if node.op_type == "Identity" else value.transpose(attribute(node, "perm"))
+        is_widened = node.op_type == "Cast" and attribute(node, "to") == TensorProto.FLOAT
+        if is_widened and (value := self.constant(node.input[0])) is not None:
+            return value.astype(np.float32, copy=False)
         return None
 
     def sole_reader(self, name: str) -> NodeProto | None:
@@ -95,7 +98,7 @@ class Graph:
         """The same graph where ONNX cannot convert it. Its schemas then leave more nodes as they are."""
         if self.opset < least:
             with suppress(RuntimeError, version_converter.ConvertError):
-                skeleton = version_converter.convert_version(self.skeleton, least)
+                skeleton = _converted(self.skeleton, least, self.producers.keys() - set(self.outputs))
                 needed = helper.find_min_ir_version_for([helper.make_opsetid("", least)])
                 skeleton.ir_version = max(skeleton.ir_version, needed)
                 return Graph(skeleton, self.weights, self._is_external)
@@ -183,6 +186,17 @@ def _reads(node: NodeProto) -> Iterator[str]:
     for body in bodies(node):
         yield from (name for inner in body.node for name in _reads(inner))
         yield from (value.name for value in body.output)
+
+
+def _converted(model: onnx.ModelProto, opset: int, inner: Iterable[str]) -> onnx.ModelProto:
+    """Where ONNX replaces an operator, it renames the result unless that is an output. So all are, for the while."""
+    exposed = onnx.ModelProto()
+    exposed.CopyFrom(model)
+    exposed.graph.output.extend(onnx.ValueInfoProto(name=name) for name in inner)
+    converted = version_converter.convert_version(exposed, opset)
+    _replace(converted.graph.output, model.graph.output)
+    _replace(converted.graph.value_info, model.graph.value_info)
+    return converted
 
 
 def _take_weights(model: onnx.ModelProto, folder: Path) -> dict[str, np.ndarray]:

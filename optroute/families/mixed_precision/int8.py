@@ -13,6 +13,8 @@ from optroute.families.mixed_precision.types import Calibration
 
 _LEAST_SCALE = 2.0**-23
 """It must not round to zero in FP16."""
+_LARGEST_BIAS = 2.0**30
+"""It shares 32 bits with the sum of products."""
 _ROW_ZERO = 128
 
 
@@ -93,14 +95,17 @@ class _IntegerWriter:
     def convolution(self, node: NodeProto) -> NodeProto:
         edit = self.edit
         integers, scale, zero, _ = self._input(node.input[0], "int8-static")
-        stored, scales, zeros = self._stored(node, *_weights(self._graph, node))
+        bias = self._graph.constant("".join(node.input[2:]))
+        # A channel that training has left with almost no weights needs a coarser scale, for its bias to fit.
+        least = 0.0 if bias is None else np.abs(bias) / edit.constants[scale] / _LARGEST_BIAS
+        stored, scales, zeros = self._stored(node, *_weights(self._graph, node), least)
         inputs = [
             edit.add("DequantizeLinear", integers, scale, zero),
             edit.add("DequantizeLinear", stored, scales, zeros, axis=0),
         ]
-        if (bias := self._graph.constant("".join(node.input[2:]))) is not None:
+        if bias is not None:
             step = edit.constants[scale] * edit.constants[scales]
-            whole = edit.constant(f"{node.input[2]}/int32", np.rint(bias / step).clip(-2e9, 2e9).astype(np.int32))
+            whole = edit.constant(f"{node.input[2]}/int32", np.rint(bias / step).astype(np.int32))
             inputs.append(edit.add("DequantizeLinear", whole, edit.constant(f"{whole}/scale", step), axis=0))
         copy = edit.keep(node)
         copy.input[: len(inputs)] = inputs
@@ -148,9 +153,11 @@ class _IntegerWriter:
     def _constants(self, name: str, scale: np.ndarray, zero: int) -> tuple[str, str]:
         return self.edit.constant(f"{name}/scale", scale), self.edit.constant(f"{name}/zero", np.array(zero, np.uint8))
 
-    def _stored(self, node: NodeProto, weights: np.ndarray, axis: int) -> tuple[str, ...]:
+    def _stored(
+        self, node: NodeProto, weights: np.ndarray, axis: int, least: float | np.ndarray = 0
+    ) -> tuple[str, ...]:
         """The weights as integers, their scales and their zero points."""
-        scales = _channel_scales(weights, axis, self._calibration.largest_weight)
+        scales = np.maximum(_channel_scales(weights, axis, self._calibration.largest_weight), least, dtype=np.float32)
         steps = np.expand_dims(scales, _other_axes(weights, axis))
         arrays = {
             "int8": np.rint(weights / steps).astype(np.int8),

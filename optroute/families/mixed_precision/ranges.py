@@ -56,8 +56,8 @@ class Ranges:
             low, high = self._extremes.get(name, (0.0, 0.0))
             self._extremes[name] = min(low, float(found[probe.low])), max(high, float(found[probe.high]))
             self._shapes.setdefault(name, found[probe.shape].tolist())
-            if probe.drawn and found[probe.drawn].size:
-                self._clipped[name].append(np.quantile(found[probe.drawn], [(s, 1 - s) for s in _CLIPPED_SHARES]))
+            if probe.drawn and (drawn := found[probe.drawn][np.isfinite(found[probe.drawn])]).size:
+                self._clipped[name].append(np.quantile(drawn, [(s, 1 - s) for s in _CLIPPED_SHARES]))
 
     def largest(self, part: Part) -> float:
         nodes = map(self._graph.producers.__getitem__, part.nodes)
@@ -92,7 +92,9 @@ class Ranges:
 
     def candidates(self) -> list[dict[str, tuple[float, float]]]:
         """Ranges to quantise to: from the lowest to the highest value, and then with the rarest ones clipped."""
-        whole = {name: self._extremes.get(name, (0.0, 0.0)) for name in self._clipped}
+        # An infinity has no scale. The sensitivities then show whether its layer can do without it.
+        finite = {name: pair for name, pair in self._extremes.items() if np.isfinite(pair).all()}
+        whole = {name: finite.get(name, (0.0, 0.0)) for name in self._clipped}
         means = {name: np.mean(seen, axis=0).tolist() for name, seen in self._clipped.items() if seen}
         clipped = ({name: tuple(mean[at]) for name, mean in means.items()} for at in range(len(_CLIPPED_SHARES)))
         return [whole, *(whole | ranges for ranges in clipped)]

@@ -12,6 +12,7 @@ from optroute.cli.output import changes_text
 from optroute.errors import InputError
 from tests.report.test_page import page_of
 from tests.support import precision
+from tests.support.models import write_model
 from tests.support.program import ROOT
 from tests.support.workloads import onnxruntime_for
 
@@ -59,6 +60,28 @@ def test_a_ruined_layer_does_not_hide_that_the_cpus_sums_saturate(tmp_path):
     given = {"mixed_precision": "int8", "inputs": precision.samples(tmp_path, (16, 64)), "threshold": 1}
     _, family, _ = precision.analysed("onnxruntime", precision.outlier(tmp_path / "m.onnx"), tmp_path, **given)
     assert family.findings.sensitivities["linear_64x64.1", "int8-row"] < 0.05  # With saturation it is 0.17.
+
+
+def test_a_layer_that_reads_infinities_stays_high(tmp_path):
+    graph = """g (float[16, 64] x) => (float[16, 64] y) {
+        kept = Relu(x)
+        logs = Log(kept)
+        a = MatMul(logs, w)
+        lost = IsNaN(a)
+        b = Where(lost, x, a)
+        y = MatMul(b, w)
+    }"""
+    given = {"mixed_precision": "int8", "inputs": precision.samples(tmp_path, (16, 64)), "threshold": 0.1}
+    model = write_model(tmp_path / "m.onnx", graph, w=(64, 64))
+    _, family, route = precision.analysed("onnxruntime", model, tmp_path, **given)
+    assert [value[:4] for value in family.plan_of(route).values()] == ["fp32", "int8"]
+
+
+def test_a_pin_that_holds_no_node_gets_a_warning(tmp_path):
+    given = {"mixed_precision": "int8", "inputs": precision.samples(tmp_path, (16, 64))}
+    model = precision.outlier(tmp_path / "m.onnx")
+    backend = onnxruntime_for(model, tmp_path, pin_nodes={"[ab]": "fp32", "a": "int8"}, **given)
+    assert [warning[:29] for warning in backend.describe().warnings] == ["--pin-nodes 'a' has no effect"]
 
 
 def test_held_out_samples_have_no_part_in_the_calibration(tmp_path):

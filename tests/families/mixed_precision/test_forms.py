@@ -60,7 +60,13 @@ def old_gemm(path):
     return models.write_model(path, graph, opset=11, w=(64, 32), b=(64,))
 
 
-@pytest.mark.parametrize("make", [models.perceptron, shared_weights, branch_reads_a_layer, old_gemm])
+def weights_in_fp16(path):
+    graph = "g (float[4, 32] x) => (float[4, 64] y) { w = Cast<to = 1>(stored) a = MatMul(x, w) y = Mul(a, gain) }"
+    stored = np.random.default_rng(1).normal(size=(32, 64)).astype(np.float16)
+    return models.write_model(path, graph, stored=stored, gain=(64,))
+
+
+@pytest.mark.parametrize("make", [models.perceptron, shared_weights, branch_reads_a_layer, old_gemm, weights_in_fp16])
 def test_every_form_computes_nearly_what_the_model_does(make, tmp_path):
     graph, inputs = Graph.load(model := make(tmp_path / "m.onnx")), {"x": X}
     inputs |= {"flip": np.array(True)} if make is branch_reads_a_layer else {}
@@ -72,6 +78,16 @@ def test_every_form_computes_nearly_what_the_model_does(make, tmp_path):
     for scaling in INT8_SCALINGS:
         assert 1e-3 < error(forms.integer(graph, dict.fromkeys(layers, scaling), calibration), model, inputs) < 0.05
     assert (tmp_path / "mixed.onnx.data").exists() == (make is shared_weights)
+
+
+def test_a_channel_without_weights_keeps_its_bias_in_int8(tmp_path):
+    weights = np.random.default_rng(0).normal(size=(2, 4, 1, 1)).astype(np.float32)
+    weights[0] = 0
+    graph = "g (float[1, 4, 4, 8] x) => (float[1, 2, 4, 8] y) { y = Conv(x, w, b) }"
+    model = models.write_model(tmp_path / "m.onnx", graph, w=weights, b=np.array([3, 0], np.float32))
+    calibration = Calibration({"x": (-0.4, 0.4), "y": (-3.0, 3.0)}, largest_weight=63)
+    integer = forms.integer(Graph.load(model), {"y": "int8-static"}, calibration)
+    assert error(integer, model, {"x": X.reshape(1, 4, 4, 8) / 10}) < 0.01
 
 
 def test_odd_names_and_types_are_kept(tmp_path):

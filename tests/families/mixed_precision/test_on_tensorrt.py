@@ -1,9 +1,11 @@
 """TensorRT-RTX really parses and builds each form. It cannot run them, which test_on_gpu.py does."""
 
+import numpy as np
 import onnx
 import pytest
 
 from tests.support import precision
+from tests.support.models import write_model
 from tests.support.versions import pretend
 
 
@@ -57,3 +59,28 @@ def test_int8_is_qdq_on_inputs_weights_and_the_shortcut(version, asked, around, 
     types = types_by_layer(build.network)
     assert types.count(("QUANTIZE", "INT8")) == types.count(("DEQUANTIZE", around)) == 5
     assert ("INT8" in build.flags) == (version == "8.6")
+
+
+def test_an_operator_that_a_later_opset_replaces_keeps_its_part(tmp_path, monkeypatch):
+    def make(path):
+        graph = """g (float[1, 8, 8, 8] x) => (float[1, 8, 16, 16] y) {
+            a = Conv<kernel_shape = [1, 1]>(x, w)
+            large = Upsample(a, scales)
+            y = Conv<kernel_shape = [1, 1]>(large, w)
+        }"""
+        return write_model(path, graph, opset=9, w=(8, 8, 1, 1), scales=np.array([1, 1, 2, 2], np.float32))
+
+    build, _ = first_build("11.1", make, (1, 8, 8, 8), tmp_path, monkeypatch, mixed_precision="bf16", threshold=0.3)
+    assert ("RESIZE", "BF16") in types_by_layer(build.network)
+
+
+def test_bf16_is_measured_where_onnx_runtime_lacks_an_operators_latest_form(tmp_path, monkeypatch):
+    pretend("11.1", monkeypatch)
+    graph = """g (float[1, 8, 8, 8] x) => (float[1, 8, 1, 1] y) {
+        a = Conv(x, w)
+        y = RoiAlign(a, boxes, images)
+    }"""
+    stored = {"w": (8, 8, 1, 1), "boxes": np.array([[1, 1, 5, 6]], np.float32), "images": np.array([0])}
+    model = write_model(tmp_path / "m.onnx", graph, **stored)
+    _, family, _ = precision.analysed("tensorrt", model, tmp_path, mixed_precision="bf16", route_variable=False)
+    assert family.findings.samples
