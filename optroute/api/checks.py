@@ -19,6 +19,7 @@ from optroute.measure.stats import NO_SPEEDUP, Speedup
 from optroute.objective import Objective
 from optroute.record import Artifact, MeasuredRoute, Record
 from optroute.settings import Settings
+from optroute.text import suggestion
 from optroute.workers.device import Job
 
 _MOST_ROUNDS = 24
@@ -54,6 +55,10 @@ class Checker:
     def __init__(self, setup: Setup, settings: Settings, record: Record, best: Path) -> None:
         self._backend, self._device, self._settings, self._record = setup.backend, setup.devices[0], settings, record
         self._objective = Objective.parse(settings.objective, settings.limit)
+        measurable = setup.description.metrics
+        if measurable is not None and (unknown := sorted(self._objective.metrics - measurable)):
+            hint = suggestion(unknown[0], sorted(measurable))
+            raise InputError(f"A limit or the objective names {unknown[0]!r}, which cannot be measured here. {hint}")
         self._best, self._goal = best, record.confirmed_goal(self._objective)
 
     def check(self, winner: MeasuredRoute) -> Iterator[Finding]:

@@ -25,8 +25,9 @@ from optroute.study.storage.delivered import find_best, require_record
 from optroute.study.storage.folder import StudyFolder
 from optroute.workers.local.device import LocalDevice
 
+_SHAPES = ("shapes", "min_shapes", "max_shapes")
 APPLICABLE = frozenset(
-    {"model", "inputs", "references", "shapes", "min_shapes", "max_shapes", "plugins", "devices", "ray"}
+    {"model", "inputs", "references", *_SHAPES, "plugins", "devices", "ray"}
     | {"study_file", "objective", "limit", "trial_timeout"}
     | {name for section in (AccuracySettings, TimingSettings, CommandSettings) for name in section.model_fields}
 )
@@ -94,6 +95,10 @@ def verify_folder(folder: StudyFolder, given: dict[str, Any], listener: Listener
         return result
     if "plugins" in missing:
         raise InputError(f"The engine needs the plugin library {missing['plugins']}. Give its new path with --plugins.")
+    if "model" in missing and (shapes := [name for name in _SHAPES if name in given]):
+        raise InputError(
+            f"{flag_of(shapes[0])} needs the original model, and {missing['model']} is not here. Give --model."
+        )
     settings = under_rules_of(record.study.identity, _settings_here(earlier, given, missing))
     result.skipped = _skipped(missing, record)
     with ExitStack() as stack:

@@ -126,6 +126,12 @@ def test_a_file_that_is_not_the_delivered_one_fails(study, damage):
     assert [(finding.check, finding.passed) for finding in verify(study).findings] == [("files", False)]
 
 
+@pytest.mark.parametrize("metric", ["energy", "latncy"])
+def test_a_limit_that_cannot_be_measured_is_bad_input_and_no_failed_check(study, metric):
+    with pytest.raises(package.InputError, match=f"names '{metric}', which cannot be measured"):
+        verify(study, limit=f"{metric}<=1")
+
+
 def test_a_damaged_record_is_bad_input(study):
     (study / "best/record.json").write_text('{"format": 1}')
     with pytest.raises(package.InputError, match="damaged"):
@@ -167,6 +173,10 @@ def test_a_copy_of_best_makes_the_checks_that_its_files_allow(tmp_path, monkeypa
     with pytest.raises(package.InputError, match="missing"):
         verify(best, model=model)
     assert f"{model} is not here, so give --model and --inputs." in run_here("verify", best, "--strict", status=1)
+    with pytest.raises(package.InputError, match="--shapes needs the original model"):
+        verify(best, shapes="x:64x32")
+    other = models.half(tmp_path / "other.onnx", "n")
+    assert "Give those with --inputs" in run_here("verify", best, "--model", other, "--threshold=1e-9", status=1)
     assert "is a copy of a study's best/" in run_here("show", best, status=2)
 
 

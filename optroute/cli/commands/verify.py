@@ -19,6 +19,7 @@ _CURES = {
     "files": "Copy best/ again, or deliver it again from the study with `optroute finish DIR`.",
     "accuracy": "Do not ship it. If the model has changed, tune the new one with `optroute tune --from`.",
 }
+_GIVE_SAMPLES = "A model that was tuned on real samples may fail on synthetic ones. Give those with --inputs."
 _TUNE_AGAIN = "To get a result for this machine, tune again here with `optroute tune --from`."
 
 
@@ -55,7 +56,8 @@ def _print(result: Verification, passed: bool) -> None:
     for check, reason in result.skipped.items():
         say(f"{'skipped':9}{check:12}{reason}", "yellow")
     if failed := [finding.check for finding in result.findings if not finding.passed]:
-        say(f"Not verified. {_CURES.get(failed[0], _TUNE_AGAIN)}", "bold")
+        is_in_doubt = failed[0] == "accuracy" and "samples" in result.skipped
+        say(f"Not verified. {_GIVE_SAMPLES if is_in_doubt else _CURES.get(failed[0], _TUNE_AGAIN)}", "bold")
     elif result.skipped:
         outcome = "Verified in part" if passed else "Not verified"
         say(f"{outcome}. These could not be checked: {', '.join(result.skipped)}.", "bold")
