@@ -20,6 +20,7 @@ from optroute.errors import InputError
 from optroute.families.mixed_precision.precisions import FP32, HALVES
 from optroute.files import sha256
 from optroute.objective import Objective
+from optroute.record import RECORD
 from optroute.settings import MODEL_SECTIONS, AccuracySettings, CommandSettings, Settings, flag_of
 from optroute.settings.fields import listed, split_at_commas
 from optroute.space import Space
@@ -64,6 +65,8 @@ def inherit(settings: Settings, folder: StudyFolder | None, reset: Any, listener
     unwanted = _names(reset)
     if settings.from_ is None and unwanted:
         raise InputError("--reset leaves out settings of the study that --from names. Give --from, or drop --reset.")
+    if settings.from_ and settings.from_.is_file() and _is_of_a_study(settings.from_):
+        raise InputError(f"--from takes a study's folder, and not one of its files. Give {settings.from_.parent}.")
     if settings.from_ is None or settings.from_.is_file():  # A tuning cache of trtexec has no settings.
         return Inheritance(settings)
     # A study that is resumed keeps what it began with, whatever has become of the older one.
@@ -106,6 +109,10 @@ def fitted(settings: Settings, inherited: Mapping[str, Any], space: Space, liste
                 others = (other for other in _entries(settings.given()[name]) if other != entry)
                 settings = settings.updated({name: _joined(name, others)})
     return settings
+
+
+def _is_of_a_study(file: Path) -> bool:
+    return file == StudyFolder(file.parent).database or (file.parent / RECORD).is_file()
 
 
 def _names(reset: Any) -> set[str]:

@@ -154,3 +154,9 @@ def test_the_same_command_resumes_after_the_older_study_has_gone(old, tmp_path):
     first = optroute.tune(old / "m.onnx", tmp_path / "s", from_=source, reset="limit")
     shutil.rmtree(source)
     assert optroute.tune(old / "m.onnx", tmp_path / "s", from_=source, reset="limit").record == first.record
+
+
+@pytest.mark.parametrize("file", ["study/study.db", "copy/record.json", "copy/model.onnx"])
+def test_a_studys_own_file_is_not_taken_for_a_tuning_cache(old, file):
+    with pytest.raises(optroute.InputError, match=f"Give {(old / file).parent}"):
+        inherited(old, source=file)
