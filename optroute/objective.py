@@ -178,6 +178,8 @@ def _parse_limit(text: str) -> Limit:
     if not match:
         raise InputError(f"Cannot read the limit {text!r}. Write it like p99<=5ms, memory<=2GiB or throughput>=500.")
     name, relation, bound = match[1].strip("'"), match[2], match[3]
+    if re.search("[<>=]", bound):
+        raise InputError(f"Cannot read the limit {text!r}. Give one comparison for each --limit, like p99<=5ms.")
     if relation == "=":
         relation = ">=" if name in _HIGHER_IS_BETTER else "<="
     if re.fullmatch(rf"[-+]?{_NUMBER}", bound) and math.isfinite(float(bound)):
@@ -185,7 +187,11 @@ def _parse_limit(text: str) -> Limit:
     if name == "latency" or name in STATISTICS:
         return Limit(name, relation, round(1000 * parse_duration(bound), 12))
     if name not in ("memory", "size"):
-        raise InputError(f"The limit {text!r} has a unit that optroute does not know for {name}. Give a plain number.")
+        timed = ", ".join(["latency", *sorted(STATISTICS)])
+        raise InputError(
+            f"The limit {text!r} has a unit that optroute does not know for {name}. A time can limit {timed}, and a "
+            "size can limit memory and size. For any other metric, give a plain number."
+        )
     return Limit(name, relation, parse_size(bound))
 
 

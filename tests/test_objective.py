@@ -77,6 +77,14 @@ def test_a_bad_limit_is_refused(limit):
         Objective.parse(limits=[limit])
 
 
+@pytest.mark.parametrize(
+    ("limit", "cure"), [("p99.9<=5ms", "mean, median, p90, p95, p99"), ("p99<=5ms,p90<=1ms", "one comparison for each")]
+)
+def test_a_limit_on_a_statistic_that_cannot_be_read_is_told_the_cure(limit, cure):
+    with pytest.raises(InputError, match=cure):
+        Objective.parse(limits=[limit])
+
+
 names = strategies.sampled_from(["latency", "throughput", "tokens/s", "p99 ms", "a-b:c", "e1", "größe"])
 numbers = strategies.floats(allow_nan=False, allow_infinity=False)
 terms = strategies.lists(strategies.tuples(names, numbers.filter(bool)), min_size=1, max_size=3).map(tuple)
