@@ -28,4 +28,9 @@ def export(
         raise InputError(f"optroute cannot export to {to!r}. The one server that it knows is triton.")
     if not str(out).strip():
         raise InputError("An export needs the folder of a model repository. Give it with --out.")
-    return export_to_triton(DeliveredModel.read(study), absolute(out), name, dynamic_batching, profile)
+    delivered = DeliveredModel.read(study)
+    if absolute(out).resolve().is_relative_to(delivered.best.resolve()):
+        raise InputError(
+            f"{out} lies in {delivered.best}, which the next delivery replaces. Give --out a folder outside it."
+        )
+    return export_to_triton(delivered, absolute(out), name, dynamic_batching, profile)

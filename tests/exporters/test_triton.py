@@ -241,6 +241,7 @@ def test_what_cannot_be_exported_is_refused_before_anything_is_written(study, tm
         (study, {"profile": 0}, "for a TensorRT engine"),
         (study, {"out": ""}, "--out"),
         (study, {"out": changed / "model.onnx"}, "is a file"),
+        (study, {"out": study / "best/repo"}, "the next delivery replaces"),
     ]:
         with pytest.raises(optroute.InputError, match=message):
             export(source, **{"out": tmp_path / "repo", **given})
