@@ -9,6 +9,9 @@ import numpy as np
 from optroute.accuracy.comparison import Difference, index_text
 
 _LAST_AXIS_ALLOWANCE = 5
+_DETAIL_ALLOWANCE = 10
+_LARGE_MEAN = 3
+_ROUNDING_OF_MEAN = 0.01
 _SCALE_OF_ZEROS = 1e-3
 
 
@@ -27,6 +30,20 @@ def row_l2(actual: np.ndarray, expected: np.ndarray) -> Difference:
         return items
     error, part, _ = _worst_row(actual, expected, expected.ndim - 1)
     return Difference(error / _LAST_AXIS_ALLOWANCE, part) if error / _LAST_AXIS_ALLOWANCE > items.error else items
+
+
+def detail_l2(actual: np.ndarray, expected: np.ndarray, shortest: int, faint: float) -> Difference:
+    """The worst vector along the last axis, less its mean, among those whose mean is large enough to hide the rest."""
+    grid = expected.shape[:-1] if expected.ndim and expected.shape[-1] >= shortest else ()
+    errors, rows = (tensor.reshape(math.prod(grid), -1) for tensor in (actual - expected, expected))
+    means, spreads = np.abs(rows.mean(axis=1)), rows.std(axis=1)
+    # A flat stretch of a feature map has the rounding errors of the others.
+    scales = np.maximum(spreads, spreads.mean()) + _ROUNDING_OF_MEAN * means + faint
+    shares = (means > _LARGE_MEAN * spreads) * errors.std(axis=1) / scales
+    place = dict(enumerate(np.unravel_index(shares.argmax(), grid)))
+    return Difference(
+        float(shares.max()) / _DETAIL_ALLOWANCE, index_text(place, expected.ndim) if rows[1:].size else None
+    )
 
 
 def _worst_row(actual: np.ndarray, expected: np.ndarray, leading_axes: int) -> Difference:

@@ -14,7 +14,7 @@ from operator import attrgetter
 import numpy as np
 
 from optroute.accuracy.comparison import Difference
-from optroute.accuracy.norms import item_l2, row_l2
+from optroute.accuracy.norms import detail_l2, item_l2, row_l2
 from optroute.accuracy.slices import CHANCE, SHORT, slice_errors
 
 _FAINT = 0.02
@@ -38,6 +38,7 @@ def part_l2(actual: np.ndarray, expected: np.ndarray, earlier: list[np.ndarray],
     if not (errors.any() and sizes.any()):
         return located[0]
     distinct, faint = distinct_sizes(sizes), _FAINT * min(1.0, float(sizes.max()))
+    located.append(detail_l2(actual, expected, SHORT, faint))
     slices = list(
         slice_errors(sizes, errors, [np.abs(other) for other in earlier if other.shape == sizes.shape], masked, faint)
     )

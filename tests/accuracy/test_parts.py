@@ -67,6 +67,8 @@ MIXED = {
     "channels that ReLU killed": lambda n, d: d(with_biases(n(2, 64, 7, 7)).clip(min=0)),
     "saturated": lambda n, d: d(np.tanh(with_biases(n(2, 64, 14, 14)))),
     "channels that SiLU killed": lambda n, d: d((x := with_biases(n(2, 64, 14, 14))) * sigmoid(x)),
+    "logits far below zero": lambda n, d: -110 + 20 * n(2, 16, 1) + d(3 * n(2, 16, 500)),
+    "temperatures in kelvin": lambda n, d: 290 + d(6 * n(64, 1)),
     "a signal with silences": lambda n, d: d(n(1, 1, 8000) * np.sin(np.arange(8000) / 900) ** 4),
 }
 DAMAGE = {"zeros": np.zeros_like, "wrong sign": np.negative, "halved": lambda values: values / 2}
@@ -118,6 +120,14 @@ def test_a_large_value_that_strays_among_small_ones_keeps_its_rounding_error():
     reference = joined(1, 1e3 * rng.normal(size=(4, 16)), 1e-3 * rng.normal(size=(4, 16)))
     reference[0, 0] = 0.5
     actual = reference + 2 * rng.normal(size=(4, 32)) * (np.arange(32) < 16)
+    assert DEFAULT.judge([Sample({"y": actual}, {"y": reference})])["passed"]
+
+
+def test_a_flat_stretch_of_a_feature_map_keeps_its_rounding_errors():
+    rng = np.random.default_rng(0)
+    reference = rng.normal(size=(1, 8, 16, 56))
+    reference[0, 3, 5] = 0.5
+    actual = reference + 0.01 * rng.normal(size=reference.shape)
     assert DEFAULT.judge([Sample({"y": actual}, {"y": reference})])["passed"]
 
 
