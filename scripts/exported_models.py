@@ -1,8 +1,8 @@
 """Export the PyTorch models of the study files in studies/, under out/models. It needs torch and transformers.
 
-    python scripts/exported_models.py bert-layers llama-block swin-stage vit-layers flan-t5-encoder
+    python scripts/exported_models.py bert-layers llama-block swin-stage vit-layers flan-t5-encoder whisper-layers
 
-All but flan-t5-encoder have random weights. study_models.py makes the samples of the last two.
+The last two are pretrained, and the others have random weights. study_models.py makes the samples of the last three.
 """
 
 from __future__ import annotations
@@ -107,12 +107,20 @@ def flan_t5_encoder() -> Example:
     return MaskedText(model), {name: torch.ones(8, 128, dtype=torch.int64) for name in ("input_ids", "attention_mask")}
 
 
+def whisper_layers() -> Example:
+    """Pretrained. With all four layers, FP16 moves a few frames by up to 18%, which fails the default check."""
+    model = transformers.WhisperModel.from_pretrained("openai/whisper-tiny", attn_implementation="eager")
+    del model.encoder.layers[2:]
+    return HiddenStates(model.encoder, "input_features"), {"features": torch.randn(1, 80, 3000)}
+
+
 MAKERS: dict[str, Callable[[], Example]] = {
     "bert-layers": bert_layers,
     "llama-block": llama_block,
     "swin-stage": swin_stage,
     "vit-layers": vit_layers,
     "flan-t5-encoder": flan_t5_encoder,
+    "whisper-layers": whisper_layers,
 }
 
 

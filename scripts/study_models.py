@@ -1,10 +1,10 @@
 """Fetch or make the models and samples of the study files in studies/, under out/models.
 
 python scripts/study_models.py minilm resnet18 detections piper minilm-cpu outlier-mlp
-python scripts/study_models.py resnet18-32 flan-t5-encoder vit-layers
+python scripts/study_models.py resnet18-32 flan-t5-encoder vit-layers whisper-layers
 
-Pretrained models come from the Hugging Face hub, and need the extra `demo`. For the last two this makes only the
-samples, and exported_models.py makes the models.
+Pretrained models come from the Hugging Face hub, and need the extra `demo`. For the last three this makes only the
+samples, and exported_models.py makes the models. Whisper's samples need transformers too.
 """
 
 # ruff: noqa: RUF001 (the phonetic alphabet)
@@ -166,6 +166,24 @@ def flan_t5_samples() -> Samples:
     return [{name: batch[name] for name in ("input_ids", "attention_mask")} for batch in batches]
 
 
+def whisper_samples() -> Samples:
+    """Synthetic speech: the Piper voice says its sentences in random orders and at several speeds."""
+    from onnxruntime import InferenceSession
+    from scipy.signal import resample_poly
+    from transformers import WhisperFeatureExtractor
+
+    sentences, rng, features = piper(), np.random.default_rng(0), WhisperFeatureExtractor()
+    voice = InferenceSession(FOLDER / "piper.onnx")
+    speeds = (np.float32([0, length, 0]) for length in (0.9, 1.1, 1.3))
+    spoken = [voice.run(None, {**text, "scales": scales})[0].ravel() for scales in speeds for text in sentences]
+
+    def sample(count: int) -> dict[str, np.ndarray]:
+        audio = resample_poly(np.concatenate([spoken[at] for at in rng.permutation(len(spoken))[:count]]), 16000, 22050)
+        return {"features": features(audio, sampling_rate=16000, return_tensors="np").input_features}
+
+    return [sample(count) for count in (12, 10, 8, 6, 12, 4)]
+
+
 def outlier_mlp() -> Samples:
     """Six random layers, with synthetic samples. One input channel of the fourth is 2,000 times the rest."""
     rng, width = np.random.default_rng(0), 1024
@@ -190,6 +208,7 @@ MAKERS = {
     "resnet18-32": resnet18_32,
     "flan-t5-encoder": flan_t5_samples,
     "vit-layers": lambda: crops(3, 32),
+    "whisper-layers": whisper_samples,
     "detections": detections,
     "piper": piper,
 }

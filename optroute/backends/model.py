@@ -33,6 +33,8 @@ from optroute.workload.types import Model, Served, Workload
 
 METRICS = frozenset({"latency", "throughput", "memory", "size", *STATISTICS})
 _ENERGY_BLOCK_MS = 4.0
+_TRIES_FOR_IDLE_DEVICE = 5
+_SECONDS_BETWEEN_TRIES = 0.05
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,10 @@ class Runner(ABC):
 
     def enter_thread(self) -> None:  # noqa: B027 (optional)
         """Get ready for calls from this thread, which may not be the one that loaded it."""
+
+    def is_device_busy(self) -> bool:
+        """Whether another process's work holds the device now."""
+        return False
 
     @abstractmethod
     def run(self, inputs: Tensors) -> dict[str, np.ndarray]: ...
@@ -194,9 +200,10 @@ class ModelBackend(Backend):
     ) -> tuple[list[dict[str, Any]], dict[str, Any] | None]:
         """Each shape's timing, and the GPU's clocks."""
         inputs = [tensors.load(served.inputs) for served in self.workload.traffic]
-        with exclusive():
+        with _on_idle_device(runner, exclusive) as is_idle:
             shapes = list(map(partial(self._time, runner, request), self.workload.traffic, inputs))
-            return shapes, runner.telemetry.snapshot() if runner.telemetry else None
+            clocks = runner.telemetry.snapshot() if runner.telemetry else None
+        return [{**shape, "device_was_idle": is_idle} for shape in shapes], clocks
 
     def _time(self, runner: Runner, request: Request, served: Served, inputs: Tensors) -> dict[str, Any]:
         timer = runner.timer(inputs, self.timing)
@@ -227,6 +234,17 @@ class ModelBackend(Backend):
         return shape
 
 
+@contextmanager
+def _on_idle_device(runner: Runner, exclusive: Exclusive) -> Iterator[bool]:
+    """A build can be paused while one of its kernels waits for it. That kernel ends only if the build goes on."""
+    for tries_left in reversed(range(_TRIES_FOR_IDLE_DEVICE)):
+        with exclusive():
+            if (is_idle := not runner.is_device_busy()) or not tries_left:
+                yield is_idle
+                return
+        time.sleep(_SECONDS_BETWEEN_TRIES)
+
+
 def _require_margin(report: dict[str, Any], margin: float) -> None:
     if share_of_threshold(report) > margin:
         failure = AccuracyFailed(
@@ -250,6 +268,8 @@ def _warnings(shapes: list[dict[str, Any]], clocks: dict[str, Any] | None) -> li
             warnings.append(f"{at} enqueueing takes {share:.0%} of the latency, so the engine is not the bottleneck.")
         if not shape["settled"]:
             warnings.append(f"{at} timings had not settled when warm-up ended.")
+    if not all(shape["device_was_idle"] for shape in shapes):
+        warnings.append("Another process was using the GPU while timing. Stop it, and run `optroute verify DIR`.")
     if clocks and clocks["throttled_by"]:
         warnings.append(f"The GPU was throttled while timing, by {' and '.join(clocks['throttled_by'])}.")
     return warnings

@@ -51,6 +51,9 @@ class EngineRunner(Runner):
     def enter_thread(self) -> None:
         cuda.activate()
 
+    def is_device_busy(self) -> bool:
+        return self._stream.is_kept_waiting()
+
     def run(self, inputs: Tensors) -> dict[str, np.ndarray]:
         self._bind(inputs)
         self._launch_with_copies()

@@ -1,3 +1,5 @@
+import subprocess
+import sys
 from contextlib import closing, nullcontext
 from dataclasses import replace
 
@@ -13,6 +15,29 @@ from tests.support.workloads import tensorrt_for
 
 pytestmark = pytest.mark.gpu
 QUICK = {"builder_optimization_level": 0}
+KERNEL_OF_3_S = """
+from optroute.backends.tensorrt import cuda
+
+PTX = b'''.version 7.0
+.target sm_70
+.address_size 64
+.visible .entry spin() {
+    .reg .u64 now, stop;
+    .reg .pred goes_on;
+    mov.u64 stop, %globaltimer;
+    add.u64 stop, stop, 3000000000;
+again:
+    mov.u64 now, %globaltimer;
+    setp.lt.u64 goes_on, now, stop;
+    @goes_on bra again;
+    ret;
+}'''
+cuda.activate()
+kernel = cuda.call("cuModuleGetFunction", cuda.call("cuModuleLoadData", PTX + bytes(1)), b"spin")
+cuda.call("cuLaunchKernel", kernel, 1, 1, 1, 1, 1, 1, 0, 0, 0, 0)
+print("launched", flush=True)
+cuda.call("cuCtxSynchronize")
+"""
 
 
 def built(backend, folder, **changes):
@@ -38,6 +63,16 @@ def test_timing_says_whether_it_used_a_graph(model, tmp_path, cuda_graph):
     (shape,) = measured.details["shapes"]
     assert shape["cuda_graph"] is cuda_graph
     assert 0 < shape["min"] <= measured.metrics["latency"] <= shape["p99"]
+
+
+def test_a_kernel_of_another_process_is_noticed(model, tmp_path):
+    backend = tensorrt_for(model, tmp_path)
+    request = built(backend, tmp_path)
+    (idle,) = backend.measure(request, nullcontext).details["shapes"]
+    with subprocess.Popen([sys.executable, "-c", KERNEL_OF_3_S], stdout=subprocess.PIPE) as other:
+        assert other.stdout.readline() == b"launched\n"
+        (shared,) = backend.measure(request, nullcontext).details["shapes"]
+    assert (idle["device_was_idle"], shared["device_was_idle"]) == (True, False)
 
 
 def test_wrong_outputs_fail(model, tmp_path):
