@@ -54,7 +54,7 @@ def _about_the_second_build(record: Record) -> Iterator[str]:
     if record.artifact is None:
         return
     if record.route_credited:
-        yield "A second build of the route beat the default too, so you can expect the gain if you rebuild it."
+        yield f"A second build of the route measured {second}, so you can expect a gain if you rebuild it."
     elif second is None:
         yield (
             "The route was not built and timed a second time, and two builds can differ in speed. "

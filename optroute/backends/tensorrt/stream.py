@@ -2,18 +2,12 @@
 
 from __future__ import annotations
 
-import statistics
-import time
 from collections.abc import Callable
 from itertools import pairwise
 from typing import Any
 
 from optroute.backends.tensorrt import cuda
 from optroute.errors import RouteFailed
-
-_PROBES = 5
-_LONGEST_IDLE_WAIT = 0.0005
-"""In seconds. An idle GPU answers in tens of microseconds, and another process's time slice lasts about 2 ms."""
 
 
 class Stream:
@@ -34,16 +28,6 @@ class Stream:
             cuda.call("cuEventRecord", event, self.handle)
         self.wait()
         return [cuda.call("cuEventElapsedTime", start, end) for start, end in pairwise(events)]
-
-    def is_kept_waiting(self) -> bool:
-        """Whether even no work at all waits for the GPU, as it does while another process's kernel runs."""
-        waits = []
-        for _ in range(_PROBES):
-            time.sleep(_LONGEST_IDLE_WAIT)  # The GPU turns to the other process meanwhile.
-            started = time.perf_counter()
-            self.time(lambda: None, 1)
-            waits.append(time.perf_counter() - started)
-        return statistics.median(waits) > _LONGEST_IDLE_WAIT
 
     def capture(self, work: Callable[[], object]) -> Any | None:
         """The work as a graph ready to launch, or None if it cannot be captured."""
