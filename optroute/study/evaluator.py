@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 
 from optroute.backends.base import Backend, Built, Check, Measurement, Request
-from optroute.errors import MACHINE_ERRNOS, InputError, MachineFault, RouteFailed
+from optroute.errors import MACHINE_ERRNOS, Crashed, InputError, MachineFault, RouteFailed, TimedOut
 from optroute.files import hash_files
 from optroute.objective import Objective
 from optroute.space import Key, Space
@@ -99,6 +99,12 @@ class Evaluator:
     def _check_files(self) -> None:
         for files in self.watched:
             files.check()
+
+
+def may_be_the_builders_fault(failure: RouteFailed, build: Build | None) -> bool:
+    """Whether a builder that had built before failed, or made an artifact that does not run."""
+    does_not_run = isinstance(failure, Crashed | TimedOut)
+    return failure.in_used_worker or (build is not None and build.in_used_worker and does_not_run)
 
 
 @contextmanager

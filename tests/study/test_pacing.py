@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import pytest
 
+from optroute.errors import Crashed
 from optroute.study.ledger import USES
 from optroute.study.storage.reader import StoredStudy
 from scripts.benchmarks.simulate_budget import (
@@ -19,7 +20,7 @@ from scripts.benchmarks.simulate_budget import (
     no_gain,
     rising,
 )
-from scripts.benchmarks.simulated_host import Host, simulated_study
+from scripts.benchmarks.simulated_host import Host, SimulatedDevice, simulated_study
 
 GRACE = 5
 
@@ -48,6 +49,27 @@ def test_a_short_study_on_a_gpu_searches_with_kept_builders_and_credits_its_winn
     assert result.record["confirmation"]["second_build_in_kept_builder"]
     assert len(result.trials) > 3 * GPU.jobs
     assert 285 <= result.record["study"]["spent_seconds"] <= 300 + GRACE
+
+
+@pytest.mark.parametrize("budget", [200, 300])
+def test_the_winner_is_not_blamed_for_a_kept_builder_that_crashes_in_its_second_build(tmp_path, monkeypatch, budget):
+    build, routes = SimulatedDevice._build, []
+
+    def crash_in_a_second_build(device, job, cancel):
+        done = build(device, job, cancel)
+        routes.append(done.value.details["route"])
+        if done.in_used_worker and routes[-1] == 1 and routes.count(1) == 2:
+            failure = Crashed("the worker died of signal 11")
+            failure.in_used_worker = True
+            raise failure
+        return done
+
+    monkeypatch.setattr(SimulatedDevice, "_build", crash_in_a_second_build)
+    result, _ = simulated_study(USUAL_BUILDS, budget, gain_at(1, 1.1), tmp_path)
+    assert (result.verdict, result.best.route) == ("faster", {"route": 1})
+    assert any("A kept builder failed" in warning for warning in result.record["warnings"])
+    assert not result.record["confirmation"]["rejected"]
+    assert result.record["study"]["spent_seconds"] <= budget + GRACE
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,7 @@ from optroute.measure.stats import log_gain
 from optroute.space import Key, Space
 from optroute.study import ranking
 from optroute.study.confirm.remeasure import Candidate, Remeasurer
+from optroute.study.evaluator import may_be_the_builders_fault
 from optroute.study.events import Reporter
 from optroute.study.storage.builds import Build
 from optroute.study.trial import Trial
@@ -97,11 +98,20 @@ class FinalistQueue:
         return self._built(key, trial) if self._remeasurer.can_build(seconds) else None
 
     def _built(self, key: Key, trial: Trial | None) -> Candidate | None:
+        """A route is blamed only for what fails in a fresh builder."""
+        remeasurer, build = self._remeasurer, None
         try:
-            return self.admit(self._remeasurer.build(key), trial)
+            build = remeasurer.build(key)
+            return remeasurer.admit(build, trial)
         except RouteFailed as failure:
-            self.reject(key, trial, failure)
-            return None
+            if not (remeasurer.in_used_builder and may_be_the_builders_fault(failure, build)):
+                self.reject(key, trial, failure)
+                return None
+            self._reporter.warn(f"A kept builder failed, so the route needs a fresh one: {failure}")
+        remeasurer.use_fresh_builders(self._default.build_seconds)
+        if not remeasurer.can_build(self._default.build_seconds):
+            raise OutOfTime
+        return self._built(key, trial)
 
     def defaults(self) -> list[Candidate]:
         if (default := self._default).failure:

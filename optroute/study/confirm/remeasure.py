@@ -113,6 +113,9 @@ class Remeasurer:
         before = self.timings_for(build_seconds) + 2 if build_seconds else 0
         return self.timings_left() - before >= 3 * QUICK_LOOK
 
+    def use_fresh_builders(self, cold_build_seconds: float) -> None:
+        self.in_used_builder, self._cold_build_seconds = False, cold_build_seconds
+
     def build(self, key: Key) -> Build:
         """A build that runs late is given up while there is still time for the paired test."""
         if not self.builds.holds_files:

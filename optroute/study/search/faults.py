@@ -8,8 +8,9 @@ from collections import defaultdict, deque
 from dataclasses import dataclass, replace
 from itertools import takewhile
 
-from optroute.errors import Crashed, DeviceLost, MachineFault, OutOfMemory, TimedOut
+from optroute.errors import DeviceLost, MachineFault, OutOfMemory, TimedOut
 from optroute.study.budget import DevicePool
+from optroute.study.evaluator import may_be_the_builders_fault
 from optroute.study.events import Listener
 from optroute.study.search.device_state import DeviceState
 from optroute.study.search.task import Task, TaskRun
@@ -114,12 +115,7 @@ class FaultPolicy:
 
 
 def _may_be_an_earlier_routes_fault(run: TaskRun) -> bool:
-    """Whether a builder that had built before failed, or made an artifact that does not run."""
-    if run.failure is None or run.task.fresh:
-        return False
-    return run.failure.in_used_worker or (
-        run.build is not None and run.build.in_used_worker and isinstance(run.failure, Crashed | TimedOut)
-    )
+    return run.failure is not None and not run.task.fresh and may_be_the_builders_fault(run.failure, run.build)
 
 
 def _lacked_memory(run: TaskRun) -> bool:
