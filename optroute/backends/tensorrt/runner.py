@@ -15,6 +15,7 @@ from optroute.accuracy.gate import Tensors
 from optroute.backends.model import Runner, Timer
 from optroute.backends.tensorrt import cuda, library
 from optroute.backends.tensorrt.binding import Binding
+from optroute.backends.tensorrt.contention import is_gpu_busy
 from optroute.backends.tensorrt.profile import Profile, profile_for
 from optroute.backends.tensorrt.stream import Stream
 from optroute.errors import Crashed
@@ -52,7 +53,7 @@ class EngineRunner(Runner):
         cuda.activate()
 
     def is_device_busy(self) -> bool:
-        return self._stream.is_kept_waiting()
+        return is_gpu_busy()
 
     def run(self, inputs: Tensors) -> dict[str, np.ndarray]:
         self._bind(inputs)
