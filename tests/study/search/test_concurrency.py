@@ -4,6 +4,10 @@ import numpy as np
 import pytest
 
 from optroute.study.search.concurrency import ConcurrencyLimit
+from optroute.study.search.device_state import DeviceState
+from optroute.study.storage.builds import Build
+from optroute.workers.device import Resources
+from optroute.workers.local.device import LocalDevice
 
 
 def limits_used(throughput, first, capacity, spread=0.0):
@@ -55,3 +59,21 @@ def test_a_limit_that_the_user_set_never_moves():
     for _ in range(50):
         limit.finished(100, 3)
     assert limit.now == 3
+
+
+@pytest.mark.parametrize(
+    ("on_gpu", "cores", "jobs", "first"),
+    [
+        pytest.param(True, 2.2, None, 8, id="BERT compiles on two cores"),
+        pytest.param(True, 1.1, None, 14, id="a compiler on one core"),
+        pytest.param(True, 0.72, None, 3, id="Whisper waits for the GPU"),
+        pytest.param(True, 0.72, 6, 6, id="the user's number stands"),
+        pytest.param(False, 0.72, None, 14, id="no GPU to wait for"),
+    ],
+)
+def test_the_first_limit_follows_from_the_cores_that_the_defaults_build_used(on_gpu, cores, jobs, first):
+    device = LocalDevice(pause_builds=on_gpu)
+    device.resources = Resources(cores=16, memory=128 * 2**30)
+    state = DeviceState(device, jobs, initial_concurrency=14)
+    state.start(Build((), seconds=42, peak_memory=5 * 2**30, cores=cores))
+    assert state.concurrency.now == first
