@@ -203,7 +203,7 @@ class ModelBackend(Backend):
         with _on_idle_device(runner, exclusive) as is_idle:
             shapes = list(map(partial(self._time, runner, request), self.workload.traffic, inputs))
             clocks = runner.telemetry.snapshot() if runner.telemetry else None
-        return [{**shape, "device_was_idle": is_idle} for shape in shapes], clocks
+        return [{**shape, "gpu_was_busy": not is_idle} for shape in shapes], clocks
 
     def _time(self, runner: Runner, request: Request, served: Served, inputs: Tensors) -> dict[str, Any]:
         timer = runner.timer(inputs, self.timing)
@@ -268,7 +268,7 @@ def _warnings(shapes: list[dict[str, Any]], clocks: dict[str, Any] | None) -> li
             warnings.append(f"{at} enqueueing takes {share:.0%} of the latency, so the engine is not the bottleneck.")
         if not shape["settled"]:
             warnings.append(f"{at} timings had not settled when warm-up ended.")
-    if not all(shape["device_was_idle"] for shape in shapes):
+    if any(shape["gpu_was_busy"] for shape in shapes):
         warnings.append("Another process was using the GPU while timing. Stop it, and run `optroute verify DIR`.")
     if clocks and clocks["throttled_by"]:
         warnings.append(f"The GPU was throttled while timing, by {' and '.join(clocks['throttled_by'])}.")

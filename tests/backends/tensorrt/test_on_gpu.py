@@ -72,7 +72,7 @@ def test_a_kernel_of_another_process_is_noticed(model, tmp_path):
     with subprocess.Popen([sys.executable, "-c", KERNEL_OF_3_S], stdout=subprocess.PIPE) as other:
         assert other.stdout.readline() == b"launched\n"
         (shared,) = backend.measure(request, nullcontext).details["shapes"]
-    assert (idle["device_was_idle"], shared["device_was_idle"]) == (True, False)
+    assert (idle["gpu_was_busy"], shared["gpu_was_busy"]) == (False, True)
 
 
 def test_wrong_outputs_fail(model, tmp_path):
