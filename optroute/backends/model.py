@@ -200,10 +200,10 @@ class ModelBackend(Backend):
     ) -> tuple[list[dict[str, Any]], dict[str, Any] | None]:
         """Each shape's timing, and the GPU's clocks."""
         inputs = [tensors.load(served.inputs) for served in self.workload.traffic]
-        with _on_idle_device(runner, exclusive) as is_idle:
+        with _exclusive_once_idle(runner, exclusive) as is_busy:
             shapes = list(map(partial(self._time, runner, request), self.workload.traffic, inputs))
             clocks = runner.telemetry.snapshot() if runner.telemetry else None
-        return [{**shape, "gpu_was_busy": not is_idle} for shape in shapes], clocks
+        return [{**shape, "gpu_was_busy": is_busy} for shape in shapes], clocks
 
     def _time(self, runner: Runner, request: Request, served: Served, inputs: Tensors) -> dict[str, Any]:
         timer = runner.timer(inputs, self.timing)
@@ -235,12 +235,13 @@ class ModelBackend(Backend):
 
 
 @contextmanager
-def _on_idle_device(runner: Runner, exclusive: Exclusive) -> Iterator[bool]:
-    """A build can be paused while one of its kernels waits for it. That kernel ends only if the build goes on."""
+def _exclusive_once_idle(runner: Runner, exclusive: Exclusive) -> Iterator[bool]:
+    """Gives whether the device is busy even so. Builds go on between tries, as a paused one's kernel may never end."""
     for tries_left in reversed(range(_TRIES_FOR_IDLE_DEVICE)):
         with exclusive():
-            if (is_idle := not runner.is_device_busy()) or not tries_left:
-                yield is_idle
+            is_busy = runner.is_device_busy()
+            if not is_busy or not tries_left:
+                yield is_busy
                 return
         time.sleep(_SECONDS_BETWEEN_TRIES)
 

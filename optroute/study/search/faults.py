@@ -68,11 +68,13 @@ class FaultPolicy:
 
     def retries_if_in_doubt(self, run: TaskRun) -> bool:
         """Whether a lost device, the run's neighbours or a used builder may have caused its failure."""
-        if run.failure and run.state.device not in self._pool:
+        if run.failure is None:
+            return False
+        if run.state.device not in self._pool:
             self.retry(run)
             return True
         if not _was_overloaded(run):
-            if in_doubt := _may_be_an_earlier_routes_fault(run):
+            if in_doubt := not run.task.fresh and may_be_the_builders_fault(run.failure, run.build):
                 self.retry(run, replace(run.task, fresh=True))
             return in_doubt
         limit, among = run.state.concurrency, run.neighbours + 1
@@ -112,10 +114,6 @@ class FaultPolicy:
         self._pool.lose(state.device, fault)
         for task in [task for task in self._queue if task.only_on is state.device]:
             self._queue.remove(task)
-
-
-def _may_be_an_earlier_routes_fault(run: TaskRun) -> bool:
-    return run.failure is not None and not run.task.fresh and may_be_the_builders_fault(run.failure, run.build)
 
 
 def _lacked_memory(run: TaskRun) -> bool:
