@@ -129,8 +129,6 @@ class ConfirmationInfo(Part):
     rejected: list[Failure]
     min_gain: float | None = None
     """The least gain that the challenger had to show, as a share."""
-    second_build_in_kept_builder: bool = False
-    """Whether, for lack of time, it was made in a process that had built other routes."""
     unconfirmed_trial: int | None = None
     """A trial that took the lead after this verdict, with too little time left to confirm it."""
 

@@ -10,7 +10,7 @@ from itertools import islice
 from optroute.study import ranking
 from optroute.study.budget import Budget
 from optroute.study.plan import Limits
-from optroute.study.reserve import USED_BUILDER_SHARE, Reserve
+from optroute.study.reserve import Reserve
 from optroute.study.storage.store import Store
 from optroute.study.trial import Trial
 
@@ -21,6 +21,8 @@ _LEAST_FOR_MEDIAN = 3
 _SLOWDOWN_TOGETHER = 1.5
 _CHEAP_SHARE = 0.4
 """Of the default's trial, for a route that reuses its timing cache. A ResNet's took a third."""
+_USED_BUILDER_SHARE = 0.5
+"""Of the default's build, for a builder that has loaded its kernels."""
 _PAUSED_SHARE = 0.5
 """Of a timing on a GPU. Builds and other timings go on while its process starts."""
 _SHORT_BUILD_SHARE, _NEGLIGIBLE_SHARE = 1 / 8, 0.015
@@ -67,7 +69,7 @@ class Pacing:
         if default and not default.failure and len(cold) < _LEAST_FOR_MEDIAN:
             guess = default.seconds * (_SLOWDOWN_TOGETHER if self.on_gpu and self.limits.jobs != 1 else 1)
             if is_used:
-                guess = USED_BUILDER_SHARE * default.build_seconds + default.measure_seconds
+                guess = _USED_BUILDER_SHARE * default.build_seconds + default.measure_seconds
             cold += [guess] * (_LEAST_FOR_MEDIAN - len(cold))  # The quickest routes end first, so a few say little.
         everything = [trial.seconds for trial in recent or ([] if cold and is_used else trials[-_RECENT_TRIALS:])]
         return max(statistics.median(cold or [0.0]), statistics.median(everything or [0.0]))
@@ -84,16 +86,8 @@ class Pacing:
 
     def allows_overtime(self) -> bool:
         """Whether trials under way may go on."""
-        if math.isinf(left := self.budget.left()) or left > self.reserve(least=True):
-            return True
-        reserve = self.confirmation
-        return reserve is not None and not self.idle_builders and reserve.may_wait_for_builder(self.timing_seconds())
-
-    def should_spare_builder(self) -> bool:
-        """Whether the last idle builder must stay free for the second build of a route that is being timed."""
-        if self.idle_builders != 1 or self.confirmation is None:
-            return False
-        return self.confirmation.needs_builder_within(self.trial_seconds(), self.timing_seconds())
+        left = self.budget.left()
+        return math.isinf(left) or left > self.reserve(least=True)
 
     def fits(self, cheap: bool = False, pending: int = 0) -> bool:
         """Whether a trial that starts now is likely enough to end before the search does."""

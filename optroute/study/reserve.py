@@ -16,13 +16,11 @@ from optroute.study.trial import Trial
 
 BUILD_MARGIN, LUCKY_BUILD = 1.1, 0.8
 """Of a build's expected time: what is set aside for it, and the least in which it is worth trying."""
-USED_BUILDER_SHARE = 0.5
-"""Of the default's build, for a builder that has loaded its kernels."""
 LEAST_TIMINGS = 20
 """Enough to check the default and three builds, and to compare two builds of one route with it in five rounds."""
 _TIMINGS_IF_EXACT = TIMINGS_TO_CREDIT = 12
 _TIMINGS_IF_SHORT = 16
-_FRESH_BUILD_SHARE, _FRESH_BUILDS_LEFT = 0.1, 4
+_SHORT_RUN_BUILDS = 10
 _CLEAR_LEAD = 1.02
 _FEWEST_USEFUL_TIMINGS, _FEWEST_TO_CREDIT = 8, 9
 _TIMINGS_BESIDE_TRIALS = 36
@@ -47,7 +45,6 @@ class Reserve:
     min_gain: float | None = None
     has_incumbent: bool = False
     on_gpu: bool = False
-    keeps_builders: bool = False
     _judged: int = 0
     _cost_to_beat: float | None = None
 
@@ -88,7 +85,7 @@ class Reserve:
         needed = max(_FEWEST_USEFUL_TIMINGS * timing, min(timings * timing, _MOST_SHARE_OF_TIMINGS * span))
         if self.is_short:
             needed = min(needed, (TIMINGS_TO_CREDIT if least else _TIMINGS_IF_SHORT) * timing)
-        rebuild = self.rebuild_seconds(best, self.is_short)
+        rebuild = self.rebuild_seconds(best)
         # Judged by when the trial ended, so that the answer stays the same as the time runs down.
         left_when_found = self.budget.left() + (self.budget.spent() - best.spent) / self.budget.devices
         may_fit = _FEWEST_TO_CREDIT * timing + LUCKY_BUILD * rebuild <= min(_MOST_SHARE * span, left_when_found)
@@ -97,48 +94,24 @@ class Reserve:
         ample = min(self._ample_timings(best) * timing + BUILD_MARGIN * rebuild, _AMPLE_SHARE * span)
         return max(needed, self._closing(timing), 0.0 if least else ample)
 
-    def wants_used_builder(self) -> bool:
-        """Whether the second build should go to a kept builder, because a fresh one would take too much of the time."""
-        return self.is_short and self.budget.left() < _FRESH_BUILDS_LEFT * self.store.trials[0].build_seconds
-
-    def may_wait_for_builder(self, timing: float) -> bool:
-        """Ending a build ends its builder, so one is waited for while a second build could still follow."""
-        if not self.wants_used_builder() or (lead := self.contender()) is None:
-            return False
-        return self.budget.left() > _FEWEST_USEFUL_TIMINGS * timing + self.rebuild_seconds(lead, True)
-
-    def needs_builder_within(self, seconds: float, timing: float) -> bool:
-        """Whether a second build would have to begin before then, if a trial took the lead now."""
-        if not self.wants_used_builder():
-            return False
-        for_build = self.budget.left() - _FEWEST_TO_CREDIT * timing
-        rebuild = self.rebuild_seconds(self.store.trials[0], True)
-        return 0 < for_build < seconds + BUILD_MARGIN * rebuild
-
-    def rebuild_seconds(self, trial: Trial, in_used_builder: bool = False) -> float:
-        """Alone and with no cache, as the default was built."""
-        default = self.store.trials[0]
-        usual = default.build_seconds
-        if in_used_builder:
-            usual = statistics.median(self._builds_like(False, True) or [USED_BUILDER_SHARE * usual])
-        peers = self._builds_like(trial.cached, trial.in_used_worker)
-        if trial is default or (in_used_builder and not trial.in_used_worker and len(peers) < _LEAST_PEERS):
-            return usual
-        if not self.on_gpu or len(peers) < _LEAST_PEERS:
-            return max(trial.build_seconds, usual)
+    def rebuild_seconds(self, trial: Trial) -> float:
+        """Alone, with no cache and in a fresh process, as the default was built."""
+        default, *others = self.store.trials
         # Neighbours slow a build and a used builder hastens it, so only builds of one kind compare.
-        return usual * max(1.0, trial.build_seconds / max(statistics.median(peers), 1e-9))
-
-    def _builds_like(self, cached: bool, in_used_worker: bool) -> list[float]:
-        passed = ranking.eligible(self.store.trials[1:])
-        return [t.build_seconds for t in passed if (t.cached, t.in_used_worker) == (cached, in_used_worker)]
+        peers = [
+            other.build_seconds
+            for other in ranking.eligible(others)
+            if (other.cached, other.in_used_worker) == (trial.cached, trial.in_used_worker)
+        ]
+        if trial is default or not self.on_gpu or len(peers) < _LEAST_PEERS:
+            return max(trial.build_seconds, default.build_seconds)
+        return default.build_seconds * max(1.0, trial.build_seconds / max(statistics.median(peers), 1e-9))
 
     @property
     def is_short(self) -> bool:
-        """Whether the run lasts only a few first builds, and later ones are quicker."""
+        """Whether a run on a GPU lasts only a few builds of the default."""
         default = self.store.default
-        is_costly = default is not None and default.build_seconds > _FRESH_BUILD_SHARE * self.budget.run_span
-        return self.keeps_builders and is_costly
+        return self.on_gpu and default is not None and self.budget.run_span < _SHORT_RUN_BUILDS * default.build_seconds
 
     @property
     def _repeats_exactly(self) -> bool:

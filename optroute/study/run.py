@@ -7,7 +7,7 @@ import secrets
 import shutil
 from contextlib import closing, nullcontext, suppress
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 
 from optroute.errors import MACHINE_ERRNOS, DeviceLost, InputError, MachineFault
 from optroute.measure.paired_test import ALPHA
@@ -81,9 +81,7 @@ class _Run:
             plan.backend, store.space, plan.objective, self._builds, caches, first, plan.watched
         )
         on_gpu = first.pauses_builds
-        self._reserve = Reserve(
-            store, self._budget, plan.limits, plan.min_gain, bool(older.incumbent), on_gpu, plan.backend.keeps_builders
-        )
+        self._reserve = Reserve(store, self._budget, plan.limits, plan.min_gain, bool(older.incumbent), on_gpu)
         self._pacing = Pacing(
             store, self._budget, plan.limits, self._reserve if plan.confirm else None, in_workers, on_gpu
         )
@@ -177,12 +175,10 @@ class _Run:
         self._listener.note(f"Confirming: {who} checked and timed again.")
         picked = picked_trial(store.trials, plan.pick)
         recommended, goal = None if picked else self._proposer.recommended(), goal_to_confirm(store.trials, picked)
-        in_used_builder = plan.search and self._pacing.idle_builders > 0 and self._reserve.wants_used_builder()
-        rebuild_seconds = partial(self._reserve.rebuild_seconds, in_used_builder=in_used_builder)
-        remeasurer = self._remeasurer(goal, rebuild_seconds(store.trials[0]), in_used_builder)
+        remeasurer = self._remeasurer(goal)
         # Each further confirmation has half the alpha, so that together they err no more often than ALPHA.
         alpha, has_lead = ALPHA / 2**self._confirmations, bool(picked) or self._reserve.has_lead()
-        terms = Terms(plan.min_gain, alpha, self._wants_time, has_lead, rebuild_seconds)
+        terms = Terms(plan.min_gain, alpha, self._wants_time, has_lead, self._reserve.rebuild_seconds)
         with remeasurer.opened():
             finalists = FinalistQueue(
                 store.trials, remeasurer, reporter, picked, recommended, plan.warm_start.incumbent
@@ -206,7 +202,7 @@ class _Run:
                 deliver(plan.backend, self._builds, outcome, record, folder.best)
         return record
 
-    def _remeasurer(self, goal: int, build_seconds: float, in_used_builder: bool) -> Remeasurer:
+    def _remeasurer(self, goal: int) -> Remeasurer:
         evaluator = replace(self._evaluator, device=self._pool[0], timeout=self._pacing.timeout())
         if not self._wants_time:
             self._pacing.idle_builders = 0
@@ -214,8 +210,8 @@ class _Run:
             wanted = max(math.ceil(self._pacing.idle_builders / len(self._pool)), int(device is evaluator.device))
             replace(evaluator, device=device).keep_ready("build", wanted)
         seconds = self._budget.left() if self._plan.search else math.inf
-        timing = self._pacing.timing_seconds()
-        return Remeasurer(evaluator, goal, seconds, timing, build_seconds, self._confirmation_calls, in_used_builder)
+        timing, cold_build = self._pacing.timing_seconds(), self._store.trials[0].build_seconds
+        return Remeasurer(evaluator, goal, seconds, timing, cold_build, self._confirmation_calls)
 
     def _kept(self, earlier: Record) -> Record:
         record = self._evidence.brought_up_to_date(earlier, self._confirmation_seconds)

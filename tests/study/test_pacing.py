@@ -6,7 +6,6 @@ from dataclasses import replace
 
 import pytest
 
-from optroute.errors import Crashed
 from optroute.study.ledger import USES
 from optroute.study.storage.reader import StoredStudy
 from scripts.benchmarks.simulate_budget import (
@@ -20,7 +19,7 @@ from scripts.benchmarks.simulate_budget import (
     no_gain,
     rising,
 )
-from scripts.benchmarks.simulated_host import Host, SimulatedDevice, simulated_study
+from scripts.benchmarks.simulated_host import Host, simulated_study
 
 GRACE = 5
 
@@ -42,43 +41,27 @@ def test_with_nothing_to_confirm_the_search_gets_the_budget(tmp_path, host, budg
 
 
 @pytest.mark.parametrize("winner", [5, 20])
-def test_a_short_study_on_a_gpu_searches_with_kept_builders_and_credits_its_winner(tmp_path, winner):
+def test_a_short_study_on_a_gpu_searches_with_kept_builders_and_rebuilds_its_winner_in_a_fresh_one(tmp_path, winner):
     result, device = simulated_study(GPU, 300, gain_at(winner, 1.05), tmp_path)
     assert (result.best.route, result.record["route_credited"]) == ({"route": winner}, True)
-    assert device.fresh_builds == [0]
-    assert result.record["confirmation"]["second_build_in_kept_builder"]
+    assert device.fresh_builds == [0, winner]
     assert len(result.trials) > 3 * GPU.jobs
     assert 285 <= result.record["study"]["spent_seconds"] <= 300 + GRACE
 
 
-@pytest.mark.parametrize("budget", [200, 300])
-def test_the_winner_is_not_blamed_for_a_kept_builder_that_crashes_in_its_second_build(tmp_path, monkeypatch, budget):
-    build, routes = SimulatedDevice._build, []
-
-    def crash_in_a_second_build(device, job, cancel):
-        done = build(device, job, cancel)
-        routes.append(done.value.details["route"])
-        if done.in_used_worker and routes[-1] == 1 and routes.count(1) == 2:
-            failure = Crashed("the worker died of signal 11")
-            failure.in_used_worker = True
-            raise failure
-        return done
-
-    monkeypatch.setattr(SimulatedDevice, "_build", crash_in_a_second_build)
-    result, _ = simulated_study(USUAL_BUILDS, budget, gain_at(1, 1.1), tmp_path)
-    assert (result.verdict, result.best.route) == ("faster", {"route": 1})
-    assert any("A kept builder failed" in warning for warning in result.record["warnings"])
-    assert not result.record["confirmation"]["rejected"]
-    assert result.record["study"]["spent_seconds"] <= budget + GRACE
-
-
 @pytest.mark.parametrize(
-    ("host", "budget"), [(QUICK_BUILDS, 130), (USUAL_BUILDS, 130), (USUAL_BUILDS, 200), (SLOW_BUILDS, 200)]
+    ("host", "budget"), [(QUICK_BUILDS, 130), (USUAL_BUILDS, 160), (USUAL_BUILDS, 200), (SLOW_BUILDS, 200)]
 )
 def test_a_budget_of_three_or_four_first_builds_still_credits_a_clear_gain(tmp_path, host, budget):
     result, _ = simulated_study(host, budget, rising, tmp_path, seed=1)
     assert (result.verdict, result.record["route_credited"]) == ("faster", True)
     assert result.record["study"]["spent_seconds"] <= budget + GRACE
+
+
+def test_with_no_time_for_a_fresh_build_the_engine_is_confirmed_and_its_route_is_not_credited(tmp_path):
+    result, _ = simulated_study(USUAL_BUILDS, 130, rising, tmp_path, seed=1)
+    assert (result.verdict, result.record["route_credited"]) == ("faster", False)
+    assert result.record["study"]["spent_seconds"] <= 130 + GRACE
 
 
 def test_what_the_confirmation_leaves_goes_back_to_the_search(tmp_path, caplog):

@@ -61,7 +61,6 @@ class Outcome:
     second_build: Speedup | None = None
     gains: dict[str, GroupGain] = field(default_factory=dict)
     kept_incumbent: bool = False
-    used_kept_builder: bool = False
     rejected: list[Rejection] = field(default_factory=list)
     goal: int = 0
     complete: bool = True
@@ -111,7 +110,6 @@ class Confirmation:
         except OutOfTime:
             outcome = self._unconfirmed()
         outcome.goal, outcome.rejected = self._goal, self._queue.rejected
-        outcome.used_kept_builder = self._remeasurer.in_used_builder
         outcome.kept_incumbent = self._incumbent is not None and outcome.winner is self._incumbent
         if outcome.verdict == "faster" and outcome.default and outcome.winner:
             before, after = outcome.default.costs[-1], outcome.winner.costs[-1]
@@ -149,7 +147,7 @@ class Confirmation:
                 finalists = [other for other in finalists if other.build.key != loser.build.key] or self._finalists()
 
     def _finalists(self) -> list[Candidate]:
-        queue = self._queue.challengers(bool(self._defaults), self._terms.rebuild_seconds)
+        queue = self._queue.challengers(default_stands=bool(self._defaults))
         finalists = list(islice(queue, 1))
         self._repeats_exactly = all(self._repeated(candidate) for candidate in (*self._defaults, *finalists))
         if not finalists:
@@ -251,7 +249,7 @@ class Confirmation:
 
     def _rebuilt(self, challenger: Candidate) -> Candidate | None:
         """Its route, built alone in a fresh process. That is the challenger itself if the files are the same."""
-        if not self._has_builds or challenger in self._queue.second_builds:
+        if not self._has_builds:
             return challenger
         other = None
         with suppress(OutOfTime):

@@ -176,7 +176,6 @@ def _confirmation(plan: Plan, outcome: Outcome) -> record.ConfirmationInfo:
         kept_older_result=outcome.kept_incumbent,
         rejected=list(map(_failure, outcome.rejected)),
         min_gain=test.margin if test else None,
-        second_build_in_kept_builder=outcome.second_build is not None and outcome.used_kept_builder,
     )
 
 

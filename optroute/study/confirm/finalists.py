@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import math
 import statistics
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from optroute.errors import InputError, RouteFailed
@@ -14,7 +13,6 @@ from optroute.measure.stats import log_gain
 from optroute.space import Key, Space
 from optroute.study import ranking
 from optroute.study.confirm.remeasure import Candidate, Remeasurer
-from optroute.study.evaluator import may_be_the_builders_fault
 from optroute.study.events import Reporter
 from optroute.study.storage.builds import Build
 from optroute.study.trial import Trial
@@ -27,7 +25,6 @@ NEGLIGIBLE = 0.005
 _MOST_CANDIDATES = 48
 _PLAIN_LEADERS = 10
 _NEIGHBOURS = 5
-_PLAIN_LEAD = 1.03
 
 
 @dataclass(frozen=True)
@@ -68,8 +65,6 @@ class FinalistQueue:
         self._remeasurer, self._builds = remeasurer, remeasurer.builds
         self._picked, self._recommended, self._incumbent = picked, recommended, incumbent
         self.rejected: list[Rejection] = []
-        self.second_builds: list[Candidate] = []
-        """Finalists that entered with a new build in place of their trial's."""
         self.ran_out_of_time = False
         """Whether a finalist was passed over for lack of time."""
 
@@ -98,20 +93,11 @@ class FinalistQueue:
         return self._built(key, trial) if self._remeasurer.can_build(seconds) else None
 
     def _built(self, key: Key, trial: Trial | None) -> Candidate | None:
-        """A route is blamed only for what fails in a fresh builder."""
-        remeasurer, build = self._remeasurer, None
         try:
-            build = remeasurer.build(key)
-            return remeasurer.admit(build, trial)
+            return self.admit(self._remeasurer.build(key), trial)
         except RouteFailed as failure:
-            if not (remeasurer.in_used_builder and may_be_the_builders_fault(failure, build)):
-                self.reject(key, trial, failure)
-                return None
-            self._reporter.warn(f"A kept builder failed, so the route needs a fresh one: {failure}")
-        remeasurer.use_fresh_builders(self._default.build_seconds)
-        if not remeasurer.can_build(self._default.build_seconds):
-            raise OutOfTime
-        return self._built(key, trial)
+            self.reject(key, trial, failure)
+            return None
 
     def defaults(self) -> list[Candidate]:
         if (default := self._default).failure:
@@ -131,15 +117,14 @@ class FinalistQueue:
             return None
         return self.admit(build, None)
 
-    def challengers(self, default_stands: bool, rebuild_seconds: Callable[[Trial], float]) -> Iterator[Candidate]:
+    def challengers(self, default_stands: bool) -> Iterator[Candidate]:
         """Finalists in order of merit, checked only as they are asked for. One that fails gives way to the next."""
         lead: float | None = None
         try:
             for trial in self._candidates(default_stands):
                 if lead is not None and log_gain(trial.costs[0], lead) > _WITHIN_OF_BEST:
                     continue
-                rebuilt = self._second_build(trial, rebuild_seconds(trial)) if lead is None else None
-                if candidate := rebuilt or self.enter(trial.key, trial, trial.build_seconds):
+                if candidate := self.enter(trial.key, trial, trial.build_seconds):
                     if lead is None:  # A lucky timing in the search must not shut the others out.
                         lead = max(trial.costs[0], candidate.costs[0])
                     yield candidate
@@ -147,17 +132,6 @@ class FinalistQueue:
                     self.ran_out_of_time = True
         except OutOfTime:
             self.ran_out_of_time = True
-
-    def _second_build(self, trial: Trial, seconds: float) -> Candidate | None:
-        """Where only one build of a plain lead can be tested, the first is not even checked."""
-        is_plain = (ranking.gain(self._default, trial) or 0) >= _PLAIN_LEAD
-        if not is_plain or not self._remeasurer.in_used_builder or self._remeasurer.can_test_both(seconds):
-            return None
-        with suppress(OutOfTime):
-            if candidate := self.enter(trial.key, trial, seconds, rebuild=True):
-                self.second_builds.append(candidate)
-                return candidate
-        return None
 
     def _candidates(self, default_stands: bool) -> list[Trial]:
         trials, default, picked = self._trials, self._default, self._picked

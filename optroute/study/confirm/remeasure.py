@@ -64,7 +64,6 @@ class Remeasurer:
         timing_seconds: float,
         cold_build_seconds: float,
         calls: int = 0,
-        in_used_builder: bool = False,
     ) -> None:
         """It has `seconds` in all. The next two are what a timing and a build with no cache have taken so far.
 
@@ -74,7 +73,7 @@ class Remeasurer:
         self._evaluator = replace(evaluator, cancel=self._cancel)
         self.goal, self.builds, self.objective = goal, evaluator.builds, evaluator.objective
         self._seconds, self._cold_build_seconds = [timing_seconds], cold_build_seconds
-        self.calls, self.in_used_builder = calls, in_used_builder
+        self.calls = calls
         self._made: list[Build] = []
         self._end = time.monotonic() + seconds
 
@@ -108,13 +107,9 @@ class Remeasurer:
         needed = LUCKY_BUILD * self.timings_for(seconds) + _LEAST_TEST_TIMINGS + 1
         return not self.builds.holds_files or self.timings_left() > needed
 
-    def can_test_both(self, build_seconds: float = 0.0) -> bool:
-        """Whether two builds of a route can be timed against the default, after a build of that length and checks."""
-        before = self.timings_for(build_seconds) + 2 if build_seconds else 0
-        return self.timings_left() - before >= 3 * QUICK_LOOK
-
-    def use_fresh_builders(self, cold_build_seconds: float) -> None:
-        self.in_used_builder, self._cold_build_seconds = False, cold_build_seconds
+    def can_test_both(self) -> bool:
+        """Whether two builds of a route can be timed against the default."""
+        return self.timings_left() >= 3 * QUICK_LOOK
 
     def build(self, key: Key) -> Build:
         """A build that runs late is given up while there is still time for the paired test."""
@@ -124,7 +119,7 @@ class Remeasurer:
         alarm = start_alarm(self._seconds_left() - (_LEAST_TEST_TIMINGS + 1) * self._timing_seconds(), late)
         try:
             evaluator = replace(self._evaluator, cancel=late)
-            return self.adopt(self._in_time(lambda: evaluator.build(key, alone=True, fresh=not self.in_used_builder)))
+            return self.adopt(self._in_time(lambda: evaluator.build(key, alone=True)))
         finally:
             alarm.cancel()
 

@@ -138,8 +138,6 @@ class Scheduler:
             return task
         if not self._is_open or self._reason_to_stop():
             return None
-        if any(not run.is_building for run in here) and self._pacing.should_spare_builder():
-            return None
         with state.device.idle_host() as idle:
             key = self._proposer.ask(self._pending(), self._concurrency()) if idle else None
         return None if key is None else Task(key)
