@@ -85,6 +85,19 @@ class BuildInfo(Part):
     """What the backend needs to open the artifact again."""
 
 
+class LayerTime(Part):
+    name: str
+    kind: str
+    milliseconds: float
+
+
+class LayerProfile(Part):
+    layers: list[LayerTime]
+    """The slowest comes first."""
+    attention: Literal["fused", "partly fused", "unfused", "unknown"] | None
+    """None where the model has no attention."""
+
+
 class MeasuredRoute(Part):
     """The winner or the default. Its figures are medians over the confirmation's timings."""
 
@@ -100,6 +113,7 @@ class MeasuredRoute(Part):
     timings: int
     accuracy: AccuracyReport | None
     build: BuildInfo
+    profile: LayerProfile | None = None
 
 
 class Failure(Part):
@@ -261,6 +275,13 @@ class MixedPrecisionInfo(Part):
         return ", ".join(f"{counted(count, 'part')} in {precision}" for precision, count in counts)
 
 
+class GraphForm(Part):
+    model: str
+    """The rewritten ONNX model, relative to `best/`."""
+    changes: str
+    """One sentence on what was changed."""
+
+
 class Deployment(Part):
     """How to run the artifact as it was timed. Each backend sets the keys that apply to it."""
 
@@ -273,6 +294,7 @@ class Deployment(Part):
     plugins: list[str] = []
     session: dict[str, Any] = {}
     precision: MixedPrecisionInfo | None = None
+    graph: GraphForm | None = None
 
 
 class Context(Part):
