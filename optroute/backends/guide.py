@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 from optroute.space import Route, Space
@@ -33,6 +34,27 @@ class Guide(Protocol):
 
     def amended(self, route: Route, trials: Sequence[Tried]) -> Route:
         """A sampler's route with the guide's knobs at their best known values."""
+
+
+@dataclass(frozen=True)
+class _InTurn:
+    guides: tuple[Guide, ...]
+
+    def first(self, space: Space) -> Iterator[Route]:
+        return (route for guide in self.guides for route in guide.first(space))
+
+    def further(self, space: Space, trials: Sequence[Tried]) -> Iterator[Route]:
+        return (route for guide in self.guides for route in guide.further(space, trials))
+
+    def amended(self, route: Route, trials: Sequence[Tried]) -> Route:
+        for guide in self.guides:
+            route = guide.amended(route, trials)
+        return route
+
+
+def combined(guides: Iterable[Guide]) -> Guide | None:
+    """One guide that asks each of these in turn, or None if there are none."""
+    return _InTurn(given) if (given := tuple(guides)) else None
 
 
 def latency_of(trial: Tried) -> float:
