@@ -19,7 +19,7 @@ from optroute.accuracy.gate import AccuracyGate, Tensors, accuracy_text, share_o
 from optroute.backends.base import Backend, Description, Exclusive, Measurement, Request
 from optroute.backends.checking import check_cases, save_as_references
 from optroute.backends.family import BuildContext, KnobFamily
-from optroute.backends.guide import Guide
+from optroute.backends.guide import Guide, combined
 from optroute.backends.selection import Selection
 from optroute.errors import AccuracyFailed, InputError, RouteFailed
 from optroute.hardware.gpu import Telemetry
@@ -123,7 +123,7 @@ class ModelBackend(Backend):
         """The model to build. Its files lie in the build's `folder`, which is removed even if the worker is killed."""
         with TemporaryDirectory(dir=folder) as scratch:
             model = self.workload.model
-            for family in sorted(self.families, key=lambda family: family.rewrite_order):
+            for family in self._in_rewrite_order():
                 model = family.rewrite(model, route, Path(scratch))
             yield model
 
@@ -139,10 +139,10 @@ class ModelBackend(Backend):
         return None
 
     def guide(self) -> Guide | None:
-        return next(filter(None, (family.guide() for family in self.families)), None)
+        return combined(filter(None, (family.guide() for family in self.families)))
 
     def deliver(self, route: Route, details: dict[str, Any], folder: Path) -> dict[str, Any]:
-        added = (family.deliver(route, folder) for family in self.families)
+        added = (family.deliver(route, folder) for family in self._in_rewrite_order())
         return {**details, **{key: value for keys in added for key, value in keys.items()}}
 
     def open(self, request: Request) -> Runner:
@@ -180,6 +180,9 @@ class ModelBackend(Backend):
                 return save_as_references(runner.run, self.workload.cases, self.gate)
         except RouteFailed as failure:
             raise InputError(f"The default route cannot be the reference: {failure}. Give --references.") from None
+
+    def _in_rewrite_order(self) -> list[KnobFamily]:
+        return sorted(self.families, key=lambda family: family.rewrite_order)
 
     def _check(self, runner: Runner, request: Request, exclusive: Exclusive) -> dict[str, Any] | None:
         """A route that trades accuracy for speed is timed even if it fails, to show what a looser threshold buys."""
