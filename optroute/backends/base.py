@@ -82,6 +82,7 @@ class Backend(ABC):
     latency_in_ms: ClassVar[bool] = False
     keeps_builders: ClassVar[bool] = False
     """Whether a worker may build one trial after another, because its first build takes much longer than the rest."""
+    has_profiler: ClassVar[bool] = False
     artifact_name: str | None
     """The file that a build makes, or None where nothing is built."""
 
@@ -108,6 +109,10 @@ class Backend(ABC):
     @abstractmethod
     def measure(self, request: Request, exclusive: Exclusive) -> Measurement:
         """Check the artifact, raising `AccuracyFailed`, and time it inside `exclusive()`."""
+
+    def profile(self, request: Request, exclusive: Exclusive) -> dict[str, Any]:
+        """With `has_profiler`, where the artifact's time goes, as the record's `LayerProfile`."""
+        raise NotImplementedError
 
     def guide(self) -> Guide | None:
         """What proposes routes beside the sampler. Like `deliver`, it runs in the parent."""

@@ -20,6 +20,7 @@ from optroute.backends.base import Backend, Description, Exclusive, Measurement,
 from optroute.backends.checking import check_cases, save_as_references
 from optroute.backends.family import BuildContext, KnobFamily
 from optroute.backends.guide import Guide, combined
+from optroute.backends.layers import Layer, layer_profile
 from optroute.backends.selection import Selection
 from optroute.errors import AccuracyFailed, InputError, RouteFailed
 from optroute.hardware.gpu import Telemetry
@@ -28,6 +29,7 @@ from optroute.measure.timing import Launch, TimingOptions, time_steadily
 from optroute.objective import STATISTICS
 from optroute.space import Route
 from optroute.workload import tensors
+from optroute.workload.model.attention import count_attention
 from optroute.workload.privacy import keeping_values_out
 from optroute.workload.types import Model, Served, Workload
 
@@ -168,6 +170,16 @@ class ModelBackend(Backend):
         metrics |= {name: _over_mix(shapes, name) for name in sorted(request.metrics & {"energy", *STATISTICS})}
         details = {"shapes": shapes, "clocks": clocks, "warnings": _warnings(shapes, clocks)}
         return Measurement(metrics, accuracy, details, check_seconds, sum(s.pop("seconds_saved") for s in shapes))
+
+    def profile(self, request: Request, exclusive: Exclusive) -> dict[str, Any]:
+        """At the heaviest shape of the traffic."""
+        with keeping_values_out(), exclusive():
+            layers = self.time_layers(request, tensors.load(self.workload.traffic[0].inputs))
+        return layer_profile(layers, count_attention(self.workload.model))
+
+    def time_layers(self, request: Request, inputs: Tensors) -> Sequence[Layer]:
+        """With `has_profiler`, one typical run of the artifact."""
+        raise NotImplementedError
 
     def write_own_references(self, route: Route, folder: Path) -> list[str]:
         """Make one route's outputs the reference of every case. Gives notes for the user."""

@@ -8,10 +8,12 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from optroute.backends.base import Built, Description
+from optroute.accuracy.gate import Tensors
+from optroute.backends.base import Built, Description, Request
 from optroute.backends.family import BuildContext
+from optroute.backends.layers import Layer
 from optroute.backends.model import METRICS, ModelBackend, Runner
-from optroute.backends.onnxruntime import loading
+from optroute.backends.onnxruntime import loading, profiler
 from optroute.backends.onnxruntime.runner import PROVIDERS, SessionRunner
 from optroute.errors import BuildFailed, InputError
 from optroute.files import digest, sha256
@@ -25,6 +27,7 @@ class OnnxRuntimeBackend(ModelBackend):
     name = "onnxruntime"
     title = "ONNX Runtime"
     artifact_name = "model.onnx"
+    has_profiler = True
 
     def __post_init__(self) -> None:
         for model in self.workload.models:
@@ -78,3 +81,7 @@ class OnnxRuntimeBackend(ModelBackend):
     @classmethod
     def load(cls, artifact: Path, details: Mapping[str, Any], cuda_graph: bool, plugins: Sequence[Path]) -> Runner:
         return SessionRunner(artifact, details["session"])
+
+    def time_layers(self, request: Request, inputs: Tensors) -> Sequence[Layer]:
+        scratch = self.workload.traffic[0].inputs.parent  # It is removed even if the worker is killed.
+        return profiler.time_nodes(request.artifact, request.details["session"], inputs, scratch)

@@ -19,12 +19,15 @@ SESSION_ATTRIBUTES = ("intra_op_num_threads", "inter_op_num_threads", "enable_me
 
 
 class SessionRunner(Runner):
-    def __init__(self, model: Path, settings: dict[str, Any]) -> None:
+    def __init__(self, model: Path, settings: dict[str, Any], profile_to: Path | None = None) -> None:
         import onnxruntime
 
         self._process = psutil.Process()
         self._resident_before = self._resident_peak = self._process.memory_info().rss
-        self._session = onnxruntime.InferenceSession(str(model), _session_options(settings), providers=PROVIDERS)
+        options = _session_options(settings)
+        if profile_to:
+            options.enable_profiling, options.profile_file_prefix = True, str(profile_to)
+        self._session = onnxruntime.InferenceSession(str(model), options, providers=PROVIDERS)
         self._outputs = [output.name for output in self._session.get_outputs()]
         self._types = {given.name: ort_session.numpy_type_of(given) for given in self._session.get_inputs()}
 
@@ -43,6 +46,9 @@ class SessionRunner(Runner):
             return (time.perf_counter() - started) * 1000
 
         return Timer(lambda runs: [once() for _ in range(runs)], {"method": "wall clock"})
+
+    def end_profiling(self) -> Path:
+        return Path(self._session.end_profiling())
 
     def memory(self) -> int:
         return self._resident_peak - self._resident_before

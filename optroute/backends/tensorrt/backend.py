@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack, nullcontext, suppress
+from contextlib import ExitStack, closing, nullcontext, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
-from optroute.backends.base import Built, Description
+from optroute.accuracy.gate import Tensors
+from optroute.backends.base import Built, Description, Request
 from optroute.backends.family import BuildContext
+from optroute.backends.layers import Layer
 from optroute.backends.model import METRICS, ModelBackend, Probe, Runner
 from optroute.backends.tensorrt import cuda, library, loading, probe
 from optroute.backends.tensorrt.config import Flag
@@ -33,6 +35,7 @@ class TensorRTBackend(ModelBackend):
     artifact_name = ENGINE_NAME
     on_gpu = True
     keeps_builders = True
+    has_profiler = True
 
     def __post_init__(self) -> None:
         if missing := [plugin for plugin in self.plugins if not plugin.is_file()]:
@@ -105,6 +108,10 @@ class TensorRTBackend(ModelBackend):
     def load(cls, artifact: Path, details: Mapping[str, Any], cuda_graph: bool, plugins: Sequence[Path]) -> Runner:
         library.load_plugins(plugins or map(Path, details["plugins"]))
         return EngineRunner(artifact, list(map(Profile.from_json, details["profiles"])), cuda_graph)
+
+    def time_layers(self, request: Request, inputs: Tensors) -> Sequence[Layer]:
+        with closing(cast(EngineRunner, self.open(request))) as runner:
+            return runner.time_layers(inputs)
 
 
 def _identity(environment: dict[str, Any]) -> dict[str, str]:

@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 
 from optroute.accuracy.gate import Tensors
+from optroute.backends.layers import Layer
 from optroute.backends.model import Runner, Timer
-from optroute.backends.tensorrt import cuda, library
+from optroute.backends.tensorrt import cuda, library, profiler
 from optroute.backends.tensorrt.binding import Binding
 from optroute.backends.tensorrt.contention import is_gpu_busy
 from optroute.backends.tensorrt.profile import Profile, profile_for
@@ -73,6 +74,11 @@ class EngineRunner(Runner):
         if self._graph is None:
             details["why_no_cuda_graph"] = self._why_plain
         return Timer(partial(self._stream.time, self._launch_with_copies if options.copies else self._launch), details)
+
+    def time_layers(self, inputs: Tensors) -> Sequence[Layer]:
+        """The runner is of no use for timing afterwards."""
+        self.run(inputs)
+        return profiler.time_layers(self._context, self._stream, self._enqueue)
 
     def memory(self) -> int:
         """Counted from the engine, since the device's free memory also moves with the neighbours' builds."""

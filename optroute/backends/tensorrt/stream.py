@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from itertools import pairwise
 from typing import Any
 
@@ -18,10 +19,14 @@ class Stream:
     def wait(self) -> None:
         cuda.call("cuStreamSynchronize", self.handle)
 
+    def events(self, count: int) -> list[Any]:
+        """They are the stream's own, and each call gives the same ones again."""
+        self._events += [cuda.call("cuEventCreate", 0) for _ in range(count - len(self._events))]
+        return self._events[:count]
+
     def time(self, work: Callable[[], object], runs: int) -> list[float]:
         """The milliseconds of each run. Runs are queued back to back, so the GPU does not wait for Python."""
-        self._events += [cuda.call("cuEventCreate", 0) for _ in range(runs + 1 - len(self._events))]
-        events = self._events[: runs + 1]
+        events = self.events(runs + 1)
         cuda.call("cuEventRecord", events[0], self.handle)
         for event in events[1:]:
             work()
@@ -31,22 +36,27 @@ class Stream:
 
     def capture(self, work: Callable[[], object]) -> Any | None:
         """The work as a graph ready to launch, or None if it cannot be captured."""
-        driver = cuda.driver()
+        with self.captured(work) as graph, suppress(RouteFailed):
+            return None if graph is None else cuda.call("cuGraphInstantiate", graph, 0)
+        return None
+
+    @contextmanager
+    def captured(self, work: Callable[[], object]) -> Iterator[Any | None]:
+        """The work as a graph that can still be changed, or None if it cannot be captured."""
+        driver, enqueued = cuda.driver(), False
         cuda.call("cuStreamBeginCapture", self.handle, driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL)
         try:
-            work()
-            enqueued = True
-        except RouteFailed:
-            enqueued = False
-        status, graph = driver.cuStreamEndCapture(self.handle)
-        if status != driver.CUresult.CUDA_SUCCESS:
-            return None
-        try:
-            return cuda.call("cuGraphInstantiate", graph, 0) if enqueued else None
-        except RouteFailed:
-            return None
+            with suppress(RouteFailed):
+                work()
+                enqueued = True
         finally:
-            driver.cuGraphDestroy(graph)
+            status, graph = driver.cuStreamEndCapture(self.handle)
+        has_ended = status == driver.CUresult.CUDA_SUCCESS
+        try:
+            yield graph if enqueued and has_ended else None
+        finally:
+            if has_ended:
+                driver.cuGraphDestroy(graph)
 
     def close(self) -> None:
         for event in self._events:

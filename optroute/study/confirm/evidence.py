@@ -16,6 +16,7 @@ from optroute.study import ranking
 from optroute.study.budget import DevicePool
 from optroute.study.confirm.confirmation import Outcome
 from optroute.study.confirm.finalists import Rejection
+from optroute.study.confirm.profiling import Profiler
 from optroute.study.confirm.remeasure import Candidate
 from optroute.study.coverage import coverage_of
 from optroute.study.events import Reporter
@@ -35,11 +36,12 @@ class Evidence:
     store: Store
     pool: DevicePool
     reporter: Reporter
+    profiler: Profiler | None = None
 
     def record_of(self, outcome: Outcome, confirmation_seconds: float) -> record.Record:
-        plan, winner = self.plan, _measured(self.plan, outcome.winner, "")
+        plan, winner = self.plan, self._measured(outcome.winner, "")
         is_default = outcome.default is outcome.winner
-        default = winner if is_default else _measured(plan, outcome.default, f"{record.DEFAULT_FOLDER}/")
+        default = winner if is_default else self._measured(outcome.default, f"{record.DEFAULT_FOLDER}/")
         pins = [f"--pin={name}={value}" for name, value in winner.changes.items()] if winner else []
         confirmed = plan.objective.goals[outcome.goal].name or None
         found = record.Record(
@@ -107,30 +109,33 @@ class Evidence:
             return self.plan.min_gain or 0.0
         return self.plan.min_gain or USUAL_MIN_GAIN
 
-
-def _measured(plan: Plan, candidate: Candidate | None, prefix: str) -> record.MeasuredRoute | None:
-    if candidate is None:
-        return None
-    build, trial, name = candidate.build, candidate.trial, plan.backend.artifact_name
-    changes = plan.space.changes(build.key)
-    metrics = [measurement.metrics for measurement in candidate.evidence]
-    details = [{k: v for k, v in measurement.details.items() if k != "warnings"} for measurement in candidate.evidence]
-    memory = [each.metrics["memory"] for each in candidate.measurements if "memory" in each.metrics]
-    return record.MeasuredRoute(
-        trial=trial.number if trial else None,
-        route=plan.space.decode(build.key),
-        changes=changes,
-        changes_numerics=[knob for knob in changes if plan.space[knob].numerics],
-        artifact=record.Artifact(path=prefix + name, sha256=build.files[name], files=build.files) if name else None,
-        metrics=_typical(metrics) if metrics else trial.metrics if trial else {},
-        peak_memory=max(memory, default=None),
-        timing=record.Timing(**(_typical(details) if details else {})),
-        timings=len(metrics),
-        accuracy=candidate.accuracy,
-        build=record.BuildInfo(
-            fingerprint=build.fingerprint, seconds=build.seconds, alone=build.alone, details=build.details
-        ),
-    )
+    def _measured(self, candidate: Candidate | None, prefix: str) -> record.MeasuredRoute | None:
+        if candidate is None:
+            return None
+        plan = self.plan
+        build, trial, name = candidate.build, candidate.trial, plan.backend.artifact_name
+        changes = plan.space.changes(build.key)
+        metrics = [measurement.metrics for measurement in candidate.evidence]
+        details = [
+            {k: v for k, v in measurement.details.items() if k != "warnings"} for measurement in candidate.evidence
+        ]
+        memory = [each.metrics["memory"] for each in candidate.measurements if "memory" in each.metrics]
+        return record.MeasuredRoute(
+            trial=trial.number if trial else None,
+            route=plan.space.decode(build.key),
+            changes=changes,
+            changes_numerics=[knob for knob in changes if plan.space[knob].numerics],
+            artifact=record.Artifact(path=prefix + name, sha256=build.files[name], files=build.files) if name else None,
+            metrics=_typical(metrics) if metrics else trial.metrics if trial else {},
+            peak_memory=max(memory, default=None),
+            timing=record.Timing(**(_typical(details) if details else {})),
+            timings=len(metrics),
+            accuracy=candidate.accuracy,
+            build=record.BuildInfo(
+                fingerprint=build.fingerprint, seconds=build.seconds, alone=build.alone, details=build.details
+            ),
+            profile=self.profiler.profile_of(build) if self.profiler else None,
+        )
 
 
 def _default_failure(default: Trial, rejected: Sequence[Rejection]) -> record.Failure | None:
