@@ -15,6 +15,8 @@ import onnx
 from onnx import numpy_helper, parser
 from real_samples import tokenised
 
+import optroute  # noqa: F401 (it turns the libraries' telemetry off)
+
 REPOSITORY = "Xenova/all-MiniLM-L6-v2"
 TEXTS, LEAST_SAMPLES = 32, 8
 ACCURACY = '[accuracy]\nmetric = "pooled-cos"\nthreshold = 0.01\n'

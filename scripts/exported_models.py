@@ -12,6 +12,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import optroute  # noqa: F401 (it turns telemetry off before the libraries below are imported)
+
+# isort: split
 import onnxruntime
 import torch
 import transformers

@@ -9,6 +9,8 @@ from pydoc_data.topics import topics
 
 import numpy as np
 
+import optroute  # noqa: F401 (it turns the libraries' telemetry off)
+
 PHOTOGRAPHS = ("astronaut.png", "chelsea.png", "coffee.png", "motorcycle_left.png", "rocket.jpg")
 _MEAN, _DEVIATION = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
 

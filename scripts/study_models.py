@@ -21,6 +21,8 @@ from demo_model import minilm
 from onnx import helper, numpy_helper, parser
 from real_samples import crops, tokenised
 
+import optroute  # noqa: F401 (it turns the libraries' telemetry off)
+
 FOLDER = Path(__file__).parents[1] / "out" / "models"
 Samples = list[dict[str, np.ndarray]]
 # In the phonetic alphabet, as Piper's voices take them.

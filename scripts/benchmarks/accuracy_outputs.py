@@ -19,6 +19,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import optroute  # noqa: F401 (it turns telemetry off before the libraries below are imported)
+
+# isort: split
 import numpy as np
 import torch
 import transformers

@@ -16,10 +16,12 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import optroute  # It turns telemetry off before ONNX Runtime is imported.
+
+# isort: split
 from onnxruntime import InferenceSession
 from onnxruntime.quantization import quantize_dynamic
 
-import optroute
 from optroute.accuracy.gate import Tensors
 from optroute.api.tune import settings_for
 from optroute.assembly.accuracy import prepare_gate

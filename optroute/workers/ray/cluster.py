@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import math
+import os
 import signal
 import socket
 import threading
@@ -46,6 +47,8 @@ class _Place:
 
     def start(self, pause_builds: bool) -> Any:
         cores = self.node["Resources"].get("CPU", self.siblings) / self.siblings
+        # The model is the driver's, so its choice holds whatever a node was started with.
+        telemetry = {name: os.environ.get(name, off) for name, off in optroute._NO_TELEMETRY.items()}
         return (
             ray.remote(NodeActor)
             .options(
@@ -53,7 +56,7 @@ class _Place:
                 num_gpus=int(self.gpu is not None),
                 max_concurrency=_MOST_CALLS,
                 scheduling_strategy=NodeAffinitySchedulingStrategy(self.node["NodeID"], soft=False),
-                runtime_env={"env_vars": _ENVIRONMENT},
+                runtime_env={"env_vars": _ENVIRONMENT | telemetry},
             )
             .remote(pause_builds, self.siblings, cores)
         )
@@ -70,7 +73,10 @@ def cluster_devices(stack: ExitStack, address: str, gpus: bool, pause_builds: bo
         stack.callback(ray.shutdown)
     places = _places([node for node in ray.nodes() if node["Alive"]], gpus)
     if not places:
-        raise InputError(f"The Ray cluster at {address} has no node with a CPU to offer. Add one with `ray start`.")
+        raise InputError(
+            f"The Ray cluster at {address} has no node with a CPU to offer. "
+            "Add one with `ray start --address=HEAD --disable-usage-stats`."
+        )
     actors = [place.start(pause_builds) for place in places]
     for actor in actors:
         stack.callback(ray.kill, actor)

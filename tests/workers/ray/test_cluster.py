@@ -11,7 +11,7 @@ import pytest
 from optroute.study.storage.reader import StoredStudy
 from tests.support.cluster import two_nodes
 from tests.support.program import QUICK, optroute, record_of, start, trials_in, wait_until
-from tests.support.toy import builds, hung, toy_study
+from tests.support.toy import builds, hung, shell_study, toy_study
 
 
 @pytest.fixture(scope="module")
@@ -27,6 +27,13 @@ def test_a_model_and_its_samples_travel_to_the_nodes(cluster, model, tmp_path):
     assert [name.partition("/")[2] for name in record["study"]["devices"]] == ["cpu", "cpu"]
     assert (study / "best" / record["artifact"]["path"]).stat().st_size > 0
     assert "/optroute-" not in str(record)
+
+
+def test_the_drivers_choice_of_telemetry_holds_on_the_nodes(cluster, tmp_path):
+    file = shell_study(tmp_path, build='test "$ORT_DISABLE_TELEMETRY $HF_HUB_DISABLE_TELEMETRY" = "1 yes" || exit 1')
+    options = "--study", tmp_path / "s", "--trials=1", "--ray", cluster.address
+    optroute("tune", file, *options, env={"HF_HUB_DISABLE_TELEMETRY": "yes"})
+    assert record_of(tmp_path / "s")["verdict"] == "no-gain"
 
 
 @pytest.mark.parametrize(("stop", "status"), [(signal.SIGKILL, -9), (signal.SIGTERM, 75)])
