@@ -19,6 +19,7 @@ from optroute.study.confirm.confirmation import Confirmation, Terms
 from optroute.study.confirm.delivery import deliver, write_record
 from optroute.study.confirm.evidence import Evidence
 from optroute.study.confirm.finalists import FinalistQueue, goal_to_confirm, picked_trial
+from optroute.study.confirm.profiling import Profiler
 from optroute.study.confirm.remeasure import Remeasurer
 from optroute.study.evaluator import Evaluator
 from optroute.study.events import Listener, Reporter, Status
@@ -88,7 +89,7 @@ class _Run:
         guide = plan.backend.guide()
         self._proposer = Proposer(sampler, store, self._pacing, plan.first, plan.cheap, older.observations, guide)
         self._ledger = Ledger(store, self._budget, spent)
-        self._evidence = Evidence(plan, store, self._pool, self._reporter)
+        self._evidence = Evidence(plan, store, self._pool, self._reporter, Profiler(plan, self._builds, self._pool))
         self._confirmations = self._confirmation_calls = 0
         self._confirmation_seconds = 0.0
         self._wants_time = False
