@@ -19,7 +19,7 @@ from optroute.families.mixed_precision.parts import channel_axis
 from optroute.families.mixed_precision.planner import Choices, Plan, Planner
 from optroute.families.mixed_precision.precisions import FP32, is_int8
 from optroute.families.mixed_precision.ranges import Ranges
-from optroute.families.mixed_precision.simulation import Errors, errors_of, in_parallel, sums_saturate
+from optroute.families.mixed_precision.simulation import Errors, errors_of, in_parallel
 from optroute.families.mixed_precision.types import Calibration, Findings, Part
 from optroute.workload import tensors
 from optroute.workload.types import Case
@@ -99,8 +99,7 @@ class Analysis:
         The plainest stays unless another is clearly better, since one ruined layer leaves the rest to chance.
         """
         scalings = list(dict.fromkeys(value for values in choices.values() for value in values if is_int8(value)))
-        is_for_cpu = "int8-static" in scalings
-        candidates = [Calibration(each, 63 if is_for_cpu and sums_saturate() else 127) for each in ranges]
+        candidates = list(map(Calibration, ranges))
         self._calibration = candidates[0]
         if scalings:
             plan = _all_in(scalings[-1], choices)

@@ -16,6 +16,8 @@ _LEAST_SCALE = 2.0**-23
 _LARGEST_BIAS = 2.0**30
 """It shares 32 bits with the sum of products."""
 _ROW_ZERO = 128
+_LARGEST_CPU_WEIGHT = 63
+"""An x86 CPU without VNNI adds pairs of products in 16 bits, and a model may be served on one wherever it was tuned."""
 
 
 def calibrated_tensors(graph: Graph, layers: Set[str]) -> set[str]:
@@ -157,7 +159,7 @@ class _IntegerWriter:
         self, node: NodeProto, weights: np.ndarray, axis: int, least: float | np.ndarray = 0
     ) -> tuple[str, ...]:
         """The weights as integers, their scales and their zero points."""
-        scales = np.maximum(_channel_scales(weights, axis, self._calibration.largest_weight), least, dtype=np.float32)
+        scales = np.maximum(_channel_scales(weights, axis, _LARGEST_CPU_WEIGHT), least, dtype=np.float32)
         steps = np.expand_dims(scales, _other_axes(weights, axis))
         arrays = {
             "int8": np.rint(weights / steps).astype(np.int8),

@@ -79,18 +79,6 @@ def errors_of(graph: Graph, cases: Sequence[Case], gate: AccuracyGate | None) ->
     return Errors(list(shares), float(np.mean(noises)))
 
 
-def sums_saturate() -> bool:
-    """Whether this CPU adds pairs of 8-bit products in 16 bits, as x86 does without VNNI."""
-    import onnx.parser
-    import onnxruntime
-
-    model = onnx.parser.parse_model("""<ir_version: 8, opset_import: ["": 13]>
-        g (uint8[16, 16] x, int8[16, 16] w) => (int32[16, 16] y) { y = MatMulInteger(x, w) }""")
-    session = onnxruntime.InferenceSession(model.SerializeToString(), providers=["CPUExecutionProvider"])
-    (sums,) = session.run(None, {"x": np.full((16, 16), 255, np.uint8), "w": np.full((16, 16), 127, np.int8)})
-    return bool((sums != 16 * 255 * 127).any())
-
-
 def in_parallel(work: Callable[[_Item], _Result], items: Iterable[_Item]) -> list[_Result]:
     """Rounding and judging use one core each, so a large host takes several runs at once."""
     if (runs := min(_MOST_RUNS, usable_cores() // _CORES_A_RUN)) < 2:

@@ -27,8 +27,6 @@ class Part:
 class Calibration:
     ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)
     """The lowest and highest value to keep, by tensor."""
-    largest_weight: int = 127
-    """63 leaves room in the 16-bit sums of x86 CPUs that lack VNNI."""
 
 
 @dataclass(frozen=True)

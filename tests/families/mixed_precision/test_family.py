@@ -56,12 +56,6 @@ def test_a_trials_line_counts_its_parts_by_precision():
     assert changes_text(changes) == "[2 parts in int8, 1 part in fp16] threads=2"
 
 
-def test_a_ruined_layer_does_not_hide_that_the_cpus_sums_saturate(tmp_path):
-    given = {"mixed_precision": "int8", "inputs": precision.samples(tmp_path, (16, 64)), "threshold": 1}
-    _, family, _ = precision.analysed("onnxruntime", precision.outlier(tmp_path / "m.onnx"), tmp_path, **given)
-    assert family.findings.sensitivities["linear_64x64.1", "int8-row"] < 0.05  # With saturation it is 0.17.
-
-
 def test_a_layer_that_reads_infinities_stays_high(tmp_path):
     graph = """g (float[16, 64] x) => (float[16, 64] y) {
         kept = Relu(x)

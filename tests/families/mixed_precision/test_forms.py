@@ -71,7 +71,7 @@ def test_every_form_computes_nearly_what_the_model_does(make, tmp_path):
     graph, inputs = Graph.load(model := make(tmp_path / "m.onnx")), {"x": X}
     inputs |= {"flip": np.array(True)} if make is branch_reads_a_layer else {}
     layers = [node.output[0] for node in graph.nodes if node.op_type in ("MatMul", "Gemm")]
-    calibration = Calibration(dict.fromkeys(["x", *graph.producers], (-4.0, 4.0)), largest_weight=63)
+    calibration = Calibration(dict.fromkeys(["x", *graph.producers], (-4.0, 4.0)))
     assert 1e-5 < error(forms.whole(graph, "fp16"), model, inputs) < 2e-3
     assert 5e-4 < error(forms.simulated(graph, dict.fromkeys(layers, "bf16"), calibration), model, inputs) < 0.01
     assert 1e-3 < error(forms.strongly_typed(graph, {layers[0]: "int8"}, calibration), model, inputs) < 0.05
@@ -85,9 +85,19 @@ def test_a_channel_without_weights_keeps_its_bias_in_int8(tmp_path):
     weights[0] = 0
     graph = "g (float[1, 4, 4, 8] x) => (float[1, 2, 4, 8] y) { y = Conv(x, w, b) }"
     model = models.write_model(tmp_path / "m.onnx", graph, w=weights, b=np.array([3, 0], np.float32))
-    calibration = Calibration({"x": (-0.4, 0.4), "y": (-3.0, 3.0)}, largest_weight=63)
+    calibration = Calibration({"x": (-0.4, 0.4), "y": (-3.0, 3.0)})
     integer = forms.integer(Graph.load(model), {"y": "int8-static"}, calibration)
     assert error(integer, model, {"x": X.reshape(1, 4, 4, 8) / 10}) < 0.01
+
+
+@pytest.mark.parametrize("scaling", INT8_SCALINGS)
+def test_the_largest_sums_fit_the_16_bits_of_a_cpu_without_vnni(scaling, tmp_path):
+    graph = "g (float[4, 32] x) => (float[4, 32] y) { y = MatMul(x, w) }"
+    model = models.write_model(tmp_path / "m.onnx", graph, w=np.ones((32, 32), np.float32))
+    integer = forms.integer(Graph.load(model), {"y": scaling}, Calibration({"x": (0.0, 1.0)}))
+    largest = max(int(np.abs(array).max()) for array in integer.weights.values() if array.dtype == np.int8)
+    assert 2**14 < 2 * 255 * largest < 2**15
+    assert error(integer, model, {"x": np.ones((4, 32), np.float32)}) < 1e-4
 
 
 def test_odd_names_and_types_are_kept(tmp_path):
