@@ -143,11 +143,11 @@ def _require_passable(gate: AccuracyGate, sample: Sample) -> None:
 
 
 def _too_few_samples(workload: Workload) -> list[str]:
-    roles = [case.role for case in workload.cases if case.role != "range"]
+    roles = [case.role for case in workload.distinct("search", "held-out")]
     if len(roles) >= _ENOUGH_SAMPLES or workload.provenance.get("synthetic"):
         return []
     held_out = "" if "held-out" in roles else ", and none is held out of the search"
     return [
-        f"Too few samples: accuracy rests on {counted(len(roles), 'sample')}{held_out}. "
+        f"Too few samples: accuracy rests on {counted(len(roles), 'distinct sample')}{held_out}. "
         f"Give at least {_ENOUGH_SAMPLES} with --inputs."
     ]

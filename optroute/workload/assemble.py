@@ -115,8 +115,9 @@ def _fill_in(cases: Cases, model: Model, mix: Mix, accepted: Range) -> None:
     if real is None:
         for seed in range(len(mix) + _SYNTHETIC_SAMPLES - 1):
             cases.add(generate_sample(model.inputs, mix[seed % len(mix)][0], seed), "search")
-    for index in range(len(cases) - (len(cases) + 2) // 4, len(cases)):
-        cases[index] = replace(cases[index], role="held-out")
+    distinct = list(dict.fromkeys(case.digest for case in cases))
+    held_out = set(distinct[len(distinct) - (len(distinct) + 2) // 4 :])
+    cases[:] = [replace(case, role="held-out") if case.digest in held_out else case for case in cases]
     for shapes in (*(shapes for shapes, _ in mix), *accepted.checkpoints()):
         if not cases.at(shapes):
             made = (

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
 import math
 import re
 from collections.abc import Mapping
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -54,12 +56,15 @@ def unpacked(data: bytes, dtype: np.dtype, shape: tuple[int, ...]) -> np.ndarray
     )
 
 
-def save(path: Path, tensors: Mapping[str, np.ndarray]) -> None:
+def save(path: Path, tensors: Mapping[str, np.ndarray]) -> str:
+    """Gives the hash of what was written."""
     header = [(name, tensor.dtype.name, tensor.shape) for name, tensor in tensors.items()]
+    digest = hashlib.sha256()
     with path.open("wb") as file:
-        file.write(json.dumps(header).encode() + b"\n")
-        for tensor in tensors.values():
-            file.write(tensor.tobytes())
+        for data in chain([json.dumps(header).encode() + b"\n"], (tensor.tobytes() for tensor in tensors.values())):
+            file.write(data)
+            digest.update(data)
+    return digest.hexdigest()
 
 
 def load(path: Path) -> dict[str, np.ndarray]:

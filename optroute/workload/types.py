@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 Shapes = dict[str, tuple[int, ...]]
 Role = Literal["search", "held-out", "range"]
-"""`search` cases are checked on every trial, and the others on finalists only.
+"""`search` cases are checked on every trial, and the others on finalists only. Copies of a sample share its role.
 
 A `range` case is made up for a shape that no sample has. It goes without a reference where none can be computed.
 """
@@ -85,6 +85,8 @@ class Case:
     reference: Path
     shapes: Shapes
     role: Role
+    digest: str
+    """Of the inputs. It tells copies, and gives an order that does not depend on the user's."""
 
 
 @dataclass(frozen=True)
@@ -116,3 +118,7 @@ class Workload:
     @property
     def models(self) -> list[Model]:
         return [self.model, *self.variants.values()]
+
+    def distinct(self, *roles: Role) -> list[Case]:
+        """The cases of these roles, with one for all the copies of a sample."""
+        return list({case.digest: case for case in self.cases if case.role in roles}.values())

@@ -20,7 +20,7 @@ ASKING = {
     "Profiles": {"profiles": 2},
     "Precision": {"precision": "fp32,fp16"},
     "MixedOnTensorRT": {"mixed_precision": "fp16"},
-    "MixedOnOnnxRuntime": {"mixed_precision": "int8", "inputs": "sample.npz"},
+    "MixedOnOnnxRuntime": {"mixed_precision": "int8", "inputs": "samples.npz"},
     "Variants": {"variant": "half.onnx"},
 }
 CASES = [(family, name) for family in (*families.registered(), Stamps) for name in family.backends]
@@ -34,7 +34,7 @@ def make(kind, name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     model = models.perceptron(tmp_path / "model.onnx", batch="n")
     models.half(tmp_path / "half.onnx", batch="n")
-    np.savez("sample.npz", x=np.random.default_rng(0).normal(size=(4, 32)).astype(np.float32))
+    np.savez("samples.npz", x=np.random.default_rng(0).normal(size=(2, 4, 32)).astype(np.float32))
 
     def made(asked=True):
         (folder := tmp_path / f"asked-{asked}").mkdir()

@@ -115,7 +115,9 @@ def test_a_generated_shape_that_the_model_cannot_run_is_left_out(prepare, tmp_pa
         prepare(model, shapes=["8", "21"], inputs=sample(tmp_path / "in.npz", x=np.ones(8)))
 
 
-@pytest.mark.parametrize(("count", "note"), [(1, "1 sample, and none is held out"), (3, "on 3 samples."), (4, None)])
+@pytest.mark.parametrize(
+    ("count", "note"), [(1, "1 distinct sample, and none is held out"), (3, "on 3 distinct samples."), (4, None)]
+)
 def test_too_few_samples_are_named(prepare, model, tmp_path, count, note):
     inputs = [sample(tmp_path / f"{index}.npz", x=np.full((4, 32), index + 1.0)) for index in range(count)]
     notes = prepare(model, inputs=inputs).notes

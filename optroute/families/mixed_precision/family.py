@@ -103,7 +103,7 @@ class MixedPrecision(KnobFamily):
         from optroute.families.mixed_precision.graph import Graph
         from optroute.families.mixed_precision.simulation import CannotRun
 
-        cases = [case for case in workload.cases if case.role == "search"]
+        cases = workload.distinct("search")
         try:
             findings = Analysis(Graph.load(workload.model.path), self.parts, self.for_the_cpu, cases, gate).run()
         except CannotRun as refusal:
@@ -162,4 +162,9 @@ def _check(settings: Settings, workload: Workload) -> None:
         raise InputError(
             "INT8 needs real samples: its scales and its error depend on the values that the model meets, and random "
             "ones are not like those. Give samples with --inputs, or leave int8 out of --mixed-precision."
+        )
+    if "int8" in settings.mixed_precision and not workload.distinct("held-out"):
+        raise InputError(
+            "INT8 must be checked on samples that it was not calibrated on, and --inputs gives only one distinct "
+            "sample. Give at least two that differ, and better dozens, or leave int8 out of --mixed-precision."
         )

@@ -29,8 +29,8 @@ class Cases(list[Case]):
 
     def add(self, sample: Mapping[str, np.ndarray], role: Role) -> None:
         inputs, reference = (self._scratch / f"{len(self)}.{part}" for part in ("inputs", "reference"))
-        tensors.save(inputs, sample)
-        self.append(Case(inputs, reference, {name: tensor.shape for name, tensor in sample.items()}, role))
+        shapes = {name: tensor.shape for name, tensor in sample.items()}
+        self.append(Case(inputs, reference, shapes, role, tensors.save(inputs, sample)))
 
     def at(self, shapes: Shapes) -> Case | None:
         return next((case for case in self if case.shapes == shapes), None)

@@ -90,6 +90,22 @@ def test_held_out_samples_have_no_part_in_the_calibration(tmp_path):
     assert family.margin(backend.describe().space.default) is None
 
 
+@pytest.mark.parametrize("copies", [1, 8])
+def test_int8_is_refused_where_no_sample_is_left_to_check_it(copies, model, tmp_path):
+    np.save(tmp_path / "x.npy", np.ones((copies, 4, 32)))
+    with pytest.raises(InputError, match="only one distinct sample"):
+        onnxruntime_for(model, tmp_path, mixed_precision="int8", inputs=tmp_path / "x.npy")
+
+
+def test_no_copy_of_a_held_out_sample_calibrates(model, tmp_path):
+    values = np.array([1, 2, 3, 9, 9, 1, 2, 3], np.float32)
+    np.save(tmp_path / "x.npy", values[:, None, None] * np.ones((4, 32)))
+    given = {"mixed_precision": "int8", "inputs": tmp_path / "x.npy", "threshold": 0.1}
+    backend, family, _ = precision.analysed("onnxruntime", model, tmp_path, **given)
+    assert [case.role == "held-out" for case in backend.workload.cases] == list(values == 9)
+    assert (family.findings.samples, family.calibration.ranges["x"][1]) == (3, pytest.approx(3, rel=0.01))
+
+
 @pytest.mark.parametrize(
     ("given", "message"),
     [
