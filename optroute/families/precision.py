@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -21,6 +22,10 @@ if TYPE_CHECKING:
 
 _TYPE_NAMES = {"fp16": "HALF", "bf16": "BF16", "fp8": "FP8", "int8": "INT8"}
 _LEAST_CAPABILITY = {"fp16": (5, 3), "int8": (6, 1), "bf16": (8, 0), "fp8": (8, 9)}
+_SOURCES_OF_SCALES = {
+    "int8": "Run `optroute tune` with --mixed-precision int8, which calibrates on your samples, or quantise the model.",
+    "fp8": "Quantise the model to FP8 first, as NVIDIA's Model Optimizer does, or leave fp8 out of --precision.",
+}
 
 
 @dataclass(frozen=True)
@@ -38,12 +43,13 @@ class Precision(KnobFamily):
         if workload is None:
             return cls()
         family = cls(tuple(settings.precision or ["fp32"]), settings.strongly_typed, bool(settings.mixed_precision))
-        is_quantised = any("DequantizeLinear" in model.operators for model in workload.models)
-        if "int8" in family._named() and not is_quantised and not family.by_part:
-            raise InputError(
-                f"INT8 needs scales, and {workload.model.path.name} has no Q/DQ nodes that give them. Run `optroute "
-                "tune` with --mixed-precision int8, which calibrates on your samples, or give a quantised model."
-            )
+        if not family.by_part:
+            for name, model in product(family._named(), workload.models):
+                if name in _SOURCES_OF_SCALES and name not in model.quantised:
+                    raise InputError(
+                        f"{name.upper()} needs scales, and {model.path.name} has no {name.upper()} Q/DQ nodes. "
+                        f"{_SOURCES_OF_SCALES[name]} A quantised --variant needs no --precision {name}."
+                    )
         return family
 
     def identity(self) -> dict[str, str]:

@@ -60,6 +60,8 @@ class Model:
     """Those that neither ONNX nor ONNX Runtime defines: a plugin's, as a rule."""
     bfloat16: bool = False
     """Whether it takes, gives or computes in BF16."""
+    quantised: frozenset[str] = frozenset()
+    """The precisions that its Q/DQ nodes give scales for: `fp8`, and `int8` for any other."""
     branches_on_data: bool = False
     """Whether its inputs' values decide which operators run."""
     runtime_operators: frozenset[str] = frozenset()

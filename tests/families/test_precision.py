@@ -4,8 +4,11 @@ from enum import Enum
 
 import pytest
 
+from optroute.api.tune import settings_for
+from optroute.assembly.model import prepare_workload
 from optroute.backends.tensorrt import library
 from optroute.errors import InputError
+from optroute.families.precision import Precision
 from tests.support import models
 from tests.support.versions import pretend, real_api
 from tests.support.workloads import tensorrt_for
@@ -46,6 +49,27 @@ def test_int8_needs_scales_in_the_model(model, tmp_path_factory):
         tensorrt_for(model, tmp_path_factory.mktemp("s"), precision="fp16+int8")
     quantised = models.quantised(model.with_name("q.onnx"))
     assert tensorrt_for(quantised, tmp_path_factory.mktemp("s"), precision="int8").describe().space
+
+
+@pytest.mark.parametrize(("attribute", "zero"), [("", ", zero"), ("<output_dtype = 17>", "")])
+def test_fp8_needs_scales_of_its_own_in_every_model_that_is_built(attribute, zero, model, tmp_path_factory):
+    graph = f"""g (float[4, 32] x) => (float[4, 16] y) <float step = {{0.1}}, float8e4m3fn zero = {{0}}> {{
+        q = QuantizeLinear{attribute}(x, step{zero})
+        d = DequantizeLinear(q, step{zero})
+        y = MatMul(d, w)
+    }}"""
+    fp8 = models.write_model(model.with_name("fp8.onnx"), graph, opset=21, w=(32, 16))
+
+    def family(source, **given):
+        settings = settings_for(source, given)
+        return Precision.from_settings(settings, prepare_workload(settings, tmp_path_factory.mktemp("s")))
+
+    assert family(fp8, precision="fp16+fp8").identity() == {"precision": "fp16+fp8"}
+    for source, given in (model, {}), (models.quantised(model.with_name("q.onnx")), {}), (model, {"variant": fp8}):
+        with pytest.raises(InputError, match=f"{source.name} has no FP8 Q/DQ"):
+            family(source, precision="fp32,fp8", **given)
+    with pytest.raises(InputError, match="has no INT8 Q/DQ"):
+        family(fp8, precision="int8")
 
 
 @pytest.mark.parametrize(

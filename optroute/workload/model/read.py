@@ -46,6 +46,7 @@ def read_model(path: Path) -> Model:
         operators=frozenset(node.op_type for node in graph.nodes(proto)),
         foreign_operators=_foreign_operators(proto),
         bfloat16=_uses_bfloat16(proto),
+        quantised=_quantised(proto),
         branches_on_data=branches_on_data(proto, (spec.name for spec in inputs)),
         runtime_operators=lacking_in_tensorrt(proto),
         listed_weights=frozenset(value.name for value in proto.graph.input if value.name in constants),
@@ -101,3 +102,16 @@ def _uses_bfloat16(proto: onnx.ModelProto) -> bool:
         graph.integer_attribute(node, "to") == bfloat16 if node.op_type == "Cast" else stored.intersection(node.input)
         for node in graph.nodes(proto)
     )
+
+
+def _quantised(proto: onnx.ModelProto) -> frozenset[str]:
+    """A pair's type shows in its weights, its zero point, an attribute, or the name of TensorRT's own operator."""
+    fp8 = {number for name, number in onnx.TensorProto.DataType.items() if name.startswith("FLOAT8")}
+    in_fp8 = {name for name, tensor in graph.stored_tensors(proto) if name and tensor.data_type in fp8}
+    found = set()
+    for node in graph.nodes(proto):
+        if fp8 & {graph.integer_attribute(node, "to"), graph.integer_attribute(node, "output_dtype")}:
+            in_fp8.update(node.output)
+        if node.op_type.endswith("DequantizeLinear"):
+            found.add("fp8" if "FP8" in node.op_type or in_fp8.intersection(node.input) else "int8")
+    return frozenset(found)
