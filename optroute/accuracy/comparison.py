@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import hashlib
+from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import NamedTuple
 
@@ -15,8 +16,8 @@ class Sample(NamedTuple):
     outputs: Tensors
     reference: Tensors
     inputs: Tensors = MappingProxyType({})
-    earlier: tuple[Tensors, ...] = ()
-    """The smaller outputs of the references before this one. The gate fills it in."""
+    peers: Mapping[str, Sequence[np.ndarray]] = MappingProxyType({})
+    """For each small output, some other samples' references of the same shape. The gate fills it in."""
 
 
 class Difference(NamedTuple):
@@ -30,6 +31,10 @@ class Difference(NamedTuple):
 
 class Mismatch(Exception):
     """An output cannot be right, whatever the threshold. The message holds none of its values."""
+
+
+def fingerprint(tensor: np.ndarray) -> bytes:
+    return hashlib.sha256(repr(tensor.shape).encode() + tensor.tobytes()).digest()
 
 
 def index_text(places: Mapping[int, object], dimensions: int) -> str:

@@ -3,21 +3,19 @@
 from __future__ import annotations
 
 import math
-from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from optroute.accuracy.comparison import Difference, Mismatch, Sample
 from optroute.accuracy.comparison import Tensors as Tensors
-from optroute.accuracy.metrics import DEFAULT_METRIC, FORMER_DEFAULT_METRIC, difference
+from optroute.accuracy.metrics import DEFAULT_METRIC, METRICS, difference
+from optroute.accuracy.pool import Pool
 from optroute.accuracy.vacuous import vacuous_text
 from optroute.errors import AccuracyFailed
 from optroute.text import counted
 
 Findings = dict[str, dict[str, Any]]
-_EARLIER_SAMPLES = 15
-_LARGEST_EARLIER = 2**14
 
 
 class Rule(Protocol):
@@ -62,25 +60,25 @@ class AccuracyGate:
     vacuous: Mapping[str, str] = field(default_factory=dict)
     """Why an output's reference proves nothing, for those that do not."""
 
-    def report(self, samples: Iterable[Sample]) -> dict[str, Any]:
-        """The worst error under each rule, whether or not it passes."""
-        stricter = _under_todays_default(self.rules)
-        findings = [
-            (_findings(self.rules, sample, number), _findings(stricter, sample, number))
-            for number, sample in enumerate(with_earlier(samples))
-        ]
-        worst, advice = _worst([own for own, _ in findings]), _worst([other for _, other in findings])
+    def pool(self, references: Iterable[Tensors]) -> Pool:
+        tolerances = (rule for rule in self.rules.values() if isinstance(rule, Tolerance))
+        return Pool({rule.output for rule in tolerances if METRICS[rule.metric].by_parts}, references)
+
+    def report(self, samples: Iterable[Sample], pool: Pool | None = None) -> dict[str, Any]:
+        """The worst error under each rule, whether or not it passes. Without a `pool`, the samples make their own."""
+        if pool is None:
+            samples = list(samples)
+            pool = self.pool(sample.reference for sample in samples)
+        findings = [_findings(self.rules, pool.with_peers(sample), number) for number, sample in enumerate(samples)]
+        worst, cautions = _worst(findings), vacuous_text(self.vacuous)
         passed = all(finding["passed"] for finding in worst.values())
-        cautions = vacuous_text(self.vacuous)
-        if passed and (refusal := _failures_text(advice)):
-            cautions.append(f"today's default rule would refuse this result: {refusal}")
         return {"samples": len(findings), "passed": passed, "outputs": worst} | (
             {"cautions": cautions} if cautions else {}
         )
 
-    def judge(self, samples: Iterable[Sample]) -> dict[str, Any]:
+    def judge(self, samples: Iterable[Sample], pool: Pool | None = None) -> dict[str, Any]:
         """The report, or `AccuracyFailed` if an error is too big."""
-        report = self.report(samples)
+        report = self.report(samples, pool)
         if not report["passed"]:
             failure = AccuracyFailed(_failures_text(report["outputs"]))
             failure.accuracy = report
@@ -104,21 +102,6 @@ def accuracy_text(report: dict[str, Any]) -> str:
 
 def passes(rule: Rule, sample: Sample) -> bool:
     return _finding(rule, sample)["passed"]
-
-
-def _under_todays_default(rules: Mapping[str, Rule]) -> dict[str, Rule]:
-    return {
-        name: replace(rule, metric=DEFAULT_METRIC)
-        for name, rule in rules.items()
-        if isinstance(rule, Tolerance) and rule.metric == FORMER_DEFAULT_METRIC
-    }
-
-
-def with_earlier(samples: Iterable[Sample]) -> Iterator[Sample]:
-    earlier: deque[Tensors] = deque(maxlen=_EARLIER_SAMPLES)
-    for sample in samples:
-        yield sample._replace(earlier=tuple(earlier))
-        earlier.append({name: tensor for name, tensor in sample.reference.items() if tensor.size <= _LARGEST_EARLIER})
 
 
 def _findings(rules: Mapping[str, Rule], sample: Sample, number: int) -> Findings:

@@ -63,7 +63,7 @@ class Metric:
     any_length: bool = False
     takes_inputs: bool = False
     by_parts: bool = False
-    """Whether it tells masks from values, and learns the scale of a part from earlier samples too."""
+    """Whether it tells masks from values, and learns the scale of a part from other samples too."""
 
 
 METRICS = {
@@ -130,7 +130,7 @@ def difference(metric: str, output: str, sample: Sample, **options: Any) -> Diff
     if chosen.takes_inputs:
         options["inputs"] = sample.inputs
     if chosen.by_parts:
-        options["earlier"] = [finite_values(other[output]) for other in sample.earlier if output in other]
+        options["peers"] = list(map(finite_values, sample.peers.get(output, ())))
     pair = map(_comparable if chosen.compares else finite_values, (actual, expected))
     with np.errstate(all="ignore"):
         found = chosen.error(*pair, **options)

@@ -30,8 +30,8 @@ _FLOAT32 = np.finfo(np.float32)
 _by_error = attrgetter("error")
 
 
-def part_l2(actual: np.ndarray, expected: np.ndarray, earlier: list[np.ndarray], masked: np.ndarray) -> Difference:
-    """`earlier` has the references of other samples. Where `masked` is true, a mask has been replaced by zero."""
+def part_l2(actual: np.ndarray, expected: np.ndarray, peers: list[np.ndarray], masked: np.ndarray) -> Difference:
+    """`peers` has the references of other samples. Where `masked` is true, a mask has been replaced by zero."""
     # After ReLU, the size of a short vector says nothing of its rounding errors.
     by_rows = item_l2 if np.count_nonzero(expected) + np.count_nonzero(masked) < _DENSE * expected.size else row_l2
     located, sizes, errors = [by_rows(actual, expected)], np.abs(expected), np.abs(actual - expected)
@@ -39,9 +39,7 @@ def part_l2(actual: np.ndarray, expected: np.ndarray, earlier: list[np.ndarray],
         return located[0]
     distinct, faint = distinct_sizes(sizes), _FAINT * min(1.0, float(sizes.max()))
     located.append(detail_l2(actual, expected, SHORT, faint))
-    slices = list(
-        slice_errors(sizes, errors, [np.abs(other) for other in earlier if other.shape == sizes.shape], masked, faint)
-    )
+    slices = list(slice_errors(sizes, errors, list(map(np.abs, peers)), masked, faint))
     for ceiling in below_gaps(distinct):
         slices += _errors_below(ceiling, sizes, errors, masked, distinct, faint)
     located += [found._replace(error=found.error / _SLICE_ALLOWANCE) for found in slices]

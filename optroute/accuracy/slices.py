@@ -26,16 +26,16 @@ _MOST_RELIEF = 3
 
 
 def slice_errors(
-    sizes: np.ndarray, errors: np.ndarray, earlier: list[np.ndarray], masked: np.ndarray, faint: float
+    sizes: np.ndarray, errors: np.ndarray, peers: list[np.ndarray], masked: np.ndarray, faint: float
 ) -> Iterator[Difference]:
-    """The worst slice of each division. `earlier` has other samples' sizes, which lengthen slices that are short."""
+    """The worst slice of each division. `peers` has other samples' sizes, which lengthen slices that are short."""
     for axis, length in enumerate(sizes.shape):
         if length == 1:
             continue
         is_short = sizes.size < SHORT * length
         # Rows of zeros, which pad a list to a fixed length, say nothing of a slice's scale.
-        is_pooled = earlier and (is_short or np.count_nonzero(sizes.any(axis)) < SHORT)
-        known = np.stack([sizes, *earlier]) if is_pooled else sizes[None]
+        is_pooled = peers and (is_short or np.count_nonzero(sizes.any(axis)) < SHORT)
+        known = np.stack([sizes, *peers]) if is_pooled else sizes[None]
         peaks, worst = peaks_along(axis + 1, known), peaks_along(axis, errors)
         density = (_count_along(axis + 1, known > 0) + _count_along(axis, masked)) * length / known.size
         power, error_power = _mean_square_along(axis, sizes), _mean_square_along(axis, errors)
@@ -113,9 +113,12 @@ def _shares(
 
 
 def _place(groups: np.ndarray, worst: np.ndarray, bad: np.ndarray) -> str:
-    """The worst slice. Where most of a range of slices is about as bad, that range."""
+    """The worst slice. Where most of a range of slices, or of every nth, are about as bad, those."""
     if len(worst) > 1 and worst[1] > worst[0] + 1:
         return f"{worst[0]}::{worst[1] - worst[0]}"
+    step = np.gcd.reduce(np.diff(bad))
+    if len(worst) == 1 and step > 1 and len(bad) > max(2, len(groups) / step / 2):
+        return f"{bad[0] % step}::{step}"
     is_range = bad[-1] - bad[0] < min(2 * len(bad), len(groups) - 1)
     first, last = (groups[bad[0], 0], groups[bad[-1], -1]) if is_range else (worst[0], worst[-1])
     return f"{first}:{last + 1}" if last > first else str(first)

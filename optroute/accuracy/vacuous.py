@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from optroute.accuracy.comparison import Tensors
+from optroute.accuracy.comparison import Tensors, fingerprint
 from optroute.accuracy.metrics import non_finite
 
 _MOST_NAMED = 3
@@ -20,7 +19,7 @@ def find_vacuous(references: Iterable[Tensors]) -> dict[str, str]:
     blanks: dict[str, set[str]] = defaultdict(set)
     for reference in references:
         for name, tensor in reference.items():
-            contents[name].append(hashlib.sha256(repr(tensor.shape).encode() + tensor.tobytes()).digest())
+            contents[name].append(fingerprint(tensor))
             blanks[name].add(_blank(tensor))
     reasons = {}
     for name, kinds in blanks.items():

@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
 from optroute.accuracy.blind_spots import blind_spot, missing_mask
 from optroute.accuracy.comparison import Mismatch, Sample
 from optroute.accuracy.detections import Detections
-from optroute.accuracy.gate import AccuracyGate, Tolerance, passes, with_earlier
+from optroute.accuracy.gate import AccuracyGate, Tolerance, passes
 from optroute.accuracy.vacuous import find_vacuous, vacuous_text
 from optroute.assembly.accuracy_rules import choose_rules, is_set_by_user
 from optroute.assembly.setup import in_worker
+from optroute.backends.checking import pool_of
 from optroute.backends.model import ModelBackend
 from optroute.errors import InputError
 from optroute.settings import Settings, flag_of
@@ -96,8 +98,12 @@ def _of_the_default(backend: ModelBackend, gate: AccuracyGate, default: Route, f
 
 def _examined(references: References, workload: Workload, gate: AccuracyGate) -> References:
     """With what the user should know of them before the search. A rule that cannot work stops the study now."""
-    cases = [case for case in workload.cases if case.role != "range"]
-    samples = partial(map, _against_itself, cases[:_PROBED_SAMPLES])
+    cases = sorted((case for case in workload.cases if case.role != "range"), key=attrgetter("digest"))
+    pool = pool_of(gate, cases)
+
+    def samples(most: int | None = None) -> Iterator[Sample]:
+        return (pool.with_peers(_against_itself(case)) for case in cases[:most])
+
     _require_passable(gate, next(samples()))
     vacuous = find_vacuous(tensors.load(case.reference) for case in cases)
     notes = list(references.notes)
@@ -107,19 +113,18 @@ def _examined(references: References, workload: Workload, gate: AccuracyGate) ->
             vacuous[rule.boxes] = "is empty of confident detections for every sample"
         elif isinstance(rule, Tolerance) and not rule.sees_every_part:
             for probe in (missing_mask, blind_spot):
-                notes += islice(filter(None, (probe(rule, sample) for sample in with_earlier(samples()))), 1)
-        if isinstance(rule, Tolerance) and rule.output not in vacuous and _one_answer_passes(rule, cases):
+                notes += islice(filter(None, (probe(rule, sample) for sample in samples(_PROBED_SAMPLES))), 1)
+        if isinstance(rule, Tolerance) and rule.output not in vacuous and cases[1:] and _is_one_answer(rule, samples()):
             vacuous[rule.output] = "is the same for every sample, to within the threshold"
     if vacuous:
         notes.append(f"Too little evidence: {'; '.join(vacuous_text(vacuous))}. Give --inputs on which it varies.")
     return replace(references, notes=notes, vacuous=vacuous)
 
 
-def _one_answer_passes(rule: Tolerance, cases: list[Case]) -> bool:
+def _is_one_answer(rule: Tolerance, samples: Iterator[Sample]) -> bool:
     """Whether a model that ignores its inputs, and always gives the first reference, would pass."""
-    samples = with_earlier(map(_against_itself, cases))
     first = next(samples).reference
-    return len(cases) > 1 and all(passes(rule, sample._replace(outputs=first)) for sample in samples)
+    return all(passes(rule, sample._replace(outputs=first)) for sample in samples)
 
 
 def _against_itself(case: Case) -> Sample:

@@ -9,6 +9,7 @@ from typing import Any
 from optroute.accuracy.comparison import Sample, Tensors
 from optroute.accuracy.gate import AccuracyGate
 from optroute.accuracy.metrics import non_finite
+from optroute.accuracy.pool import Pool
 from optroute.backends.base import Check
 from optroute.errors import AccuracyFailed, Crashed
 from optroute.workload import tensors
@@ -30,7 +31,7 @@ def check_cases(run: Run, cases: Sequence[Case], gate: AccuracyGate | None, chec
         return None
     checked = dict(Counter(case.role for case in compared))
     try:
-        report = gate.judge(sample_of(run, case) for case in compared)
+        report = gate.judge((sample_of(run, case) for case in compared), pool_of(gate, cases))
     except AccuracyFailed as failure:
         assert failure.accuracy
         case = compared[next(found["sample"] for found in failure.accuracy["outputs"].values() if not found["passed"])]
@@ -39,6 +40,11 @@ def check_cases(run: Run, cases: Sequence[Case], gate: AccuracyGate | None, chec
         explained.accuracy = {**failure.accuracy, "checked": checked}
         raise explained from None
     return {**report, "checked": checked}
+
+
+def pool_of(gate: AccuracyGate, cases: Sequence[Case]) -> Pool:
+    """Of all the samples, so that each gets one verdict whichever others are checked with it."""
+    return gate.pool(tensors.load(case.reference) for case in cases if case.role != "range")
 
 
 def sample_of(run: Run, case: Case) -> Sample:

@@ -111,7 +111,10 @@ def _model_notes(model: Model, untied: dict[str, str]) -> list[str]:
 
 def _fill_in(cases: Cases, model: Model, mix: Mix, accepted: Range) -> None:
     """Hold some samples out, and make inputs for each shape to be timed or checked that has none."""
-    real = tensors.load((cases.at(mix[0][0]) or cases[0]).inputs) if cases else None
+    weights = {tuple(shapes.items()): weight for shapes, weight in mix}
+    # Chosen by content, so that the order of the samples has no bearing on a verdict.
+    typical = max(cases, key=lambda case: (weights.get(tuple(case.shapes.items()), 0), case.digest), default=None)
+    real = tensors.load(typical.inputs) if typical else None
     if real is None:
         for seed in range(len(mix) + _SYNTHETIC_SAMPLES - 1):
             cases.add(generate_sample(model.inputs, mix[seed % len(mix)][0], seed), "search")

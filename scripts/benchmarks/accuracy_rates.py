@@ -18,13 +18,13 @@ import pandas as pd
 
 from optroute.accuracy.comparison import Mismatch, Sample
 from optroute.accuracy.detections import Detections
-from optroute.accuracy.gate import with_earlier
-from optroute.accuracy.metrics import DEFAULT_METRIC, FORMER_DEFAULT_METRIC, METRICS, difference
+from optroute.accuracy.metrics import DEFAULT_METRIC, METRICS, difference
+from optroute.accuracy.pool import Pool
 
 Rng = np.random.Generator
 Layout = Callable[[np.ndarray, np.ndarray, Rng], np.ndarray]
 SAMPLES = 4
-RULES = (FORMER_DEFAULT_METRIC, DEFAULT_METRIC)
+RULES = ("row-l2", DEFAULT_METRIC)
 THRESHOLD = METRICS[DEFAULT_METRIC].threshold
 HONEST = ("fp16", "fp16-mixed")
 OVERFLOWS = ("flan-t5", "fp16")
@@ -59,8 +59,9 @@ DAMAGE: dict[str, Callable[[np.ndarray, Rng], np.ndarray]] = {
 
 def error(rule: str, outputs: list[np.ndarray], references: list[np.ndarray]) -> float:
     """Of the first sample that fails, or else of the worst."""
-    worst = 0.0
-    for sample in with_earlier(Sample({"y": a}, {"y": b}) for a, b in zip(outputs, references, strict=True)):
+    worst, pool = 0.0, Pool(["y"], ({"y": reference} for reference in references))
+    for output, reference in zip(outputs, references, strict=True):
+        sample = pool.with_peers(Sample({"y": output}, {"y": reference}))
         try:
             worst = max(worst, difference(rule, "y", sample).error)
         except Mismatch:

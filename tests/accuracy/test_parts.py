@@ -74,7 +74,7 @@ MIXED = {
 DAMAGE = {"zeros": np.zeros_like, "wrong sign": np.negative, "halved": lambda values: values / 2}
 
 
-def samples(kind, damage=np.positive, seed=0):
+def samples(kind, damage=np.positive, seed=0, count=4):
     """The outputs have errors of 0.2% before their last operator, and are rounded to FP16."""
 
     def output(number, error, change):
@@ -84,7 +84,7 @@ def samples(kind, damage=np.positive, seed=0):
     with np.errstate(over="ignore"):
         return [
             Sample({"y": output(number, 2e-3, damage).astype("f2")}, {"y": output(number, 0, np.positive).astype("f4")})
-            for number in range(4)
+            for number in range(count)
         ]
 
 
@@ -140,11 +140,12 @@ def test_a_mask_must_still_mask():
     assert list(verdicts.values()) == [True, True, True, False, False, False]
 
 
-def test_the_former_default_keeps_its_meaning_and_says_what_it_missed():
-    former = AccuracyGate({"y": Tolerance("y", "row-l2", 0.03)})
-    (caution,) = former.judge(samples("scores under boxes", np.zeros_like))["cautions"]
-    assert "today's default rule would refuse" in caution
-    assert "cautions" not in former.judge(samples("scores under boxes"))
+@pytest.mark.parametrize("kind", ["one box a sample", "one box among padding"])
+def test_the_error_does_not_depend_on_the_order_of_the_samples_or_on_copies(kind):
+    mixed, rng = [samples(kind, np.zeros_like)[0], *samples(kind, count=20)[1:]], np.random.default_rng(0)
+    orders = [mixed, mixed[::-1], 2 * mixed, *([mixed[at] for at in rng.permutation(20)] for _ in range(3))]
+    (error,) = {DEFAULT.report(order)["outputs"]["y"]["error"] for order in orders}
+    assert error > DEFAULT.rules["y"].threshold
 
 
 @pytest.mark.parametrize("metric", ["cos", "relative-l2", "row-l2"])

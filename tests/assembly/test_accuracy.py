@@ -1,17 +1,13 @@
 """The accuracy check in whole studies."""
 
-import html
-
 import numpy as np
-import onnxruntime
 import pytest
 
 import optroute
 from optroute.api.tune import settings_for
-from optroute.assembly import accuracy, accuracy_rules
+from optroute.assembly import accuracy
 from optroute.assembly.model import prepare_workload
 from optroute.workload.reference import write_references
-from tests.support import program
 from tests.support.models import write_model
 
 DETECTOR = """g (float[50, 8] x) => (float[50, 12] head, float[50, 8] blank) {
@@ -62,27 +58,3 @@ def test_a_function_with_the_wrong_signature_stops_the_study_before_the_search(t
     (tmp_path / "check.py").write_text("def agrees(outputs): return True")
     with pytest.raises(optroute.InputError, match=r"Define it as agrees\(outputs, reference\) or"):
         notes_before_the_search(tmp_path, accuracy_function=f"{tmp_path}/check.py:agrees")
-
-
-def test_a_study_keeps_the_former_default_and_says_what_it_misses(tmp_path, monkeypatch):
-    model, study = detector(tmp_path / "model.onnx"), tmp_path / "study"
-    np.savez(tmp_path / "in.npz", x=np.ones((50, 8), np.float32))
-    np.savez(tmp_path / "out.npz", head=wrong_scores(model), blank=np.zeros((50, 8), np.float32))
-    given = {"inputs": tmp_path / "in.npz", "references": tmp_path / "out.npz", "duration": "5ms", "warm_up": "1ms"}
-    with monkeypatch.context() as former_release:
-        former_release.setattr(accuracy_rules, "DEFAULT_METRIC", "row-l2")
-        optroute.tune(model, study, backend="onnxruntime", trials=1, **given)
-    assert optroute.resume(study).record["accuracy"]["rules"]["head"]["metric"] == "row-l2"
-    verification = optroute.verify(study)
-    assert verification.passed
-    optroute.report.write_report(study)
-    page = html.unescape((study / "report.html").read_text(encoding="utf-8"))
-    (checked,) = (finding.message for finding in verification.findings if finding.check == "accuracy")
-    for text in (checked, str(program.record_of(study)["winner"]["accuracy"]["cautions"]), page):
-        assert "default rule would refuse this result: output 'head'" in text
-        assert VACUOUS in text
-
-
-def wrong_scores(model):
-    (head,) = onnxruntime.InferenceSession(model).run(["head"], {"x": np.ones((50, 8), np.float32)})
-    return head * np.float32([1] * 4 + [0.5] * 8)

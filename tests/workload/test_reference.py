@@ -137,6 +137,26 @@ def test_held_out_samples_judge_finalists_only(prepare, tmp_path):
         check_cases(by_heart, cases, backend.gate, "final")
 
 
+def test_a_wrong_score_fails_alike_in_the_search_and_at_the_end_wherever_its_sample_stands(prepare, tmp_path):
+    model = write_model(tmp_path / "m.onnx", "g (float[n, 5] x) => (float[n, 5] y) { y = Identity(x) }")
+    rows = np.random.default_rng(0).uniform(0.5, 1, (8, 1, 5)).astype(np.float32) * np.float32([640] * 4 + [1])
+    errors, generated = set(), set()
+
+    def run(inputs):
+        return {"y": np.where(inputs["x"] == rows[0, 0, 4], 0, inputs["x"])}
+
+    for shift in (0, 5):
+        backend = prepare(
+            model, inputs=sample(tmp_path / "in.npz", x=np.roll(rows, shift, 0)), max_shapes="2x5"
+        ).backend
+        generated |= {case.digest for case in backend.workload.distinct("range")}
+        for check in ("search", "final"):
+            with pytest.raises(AccuracyFailed, match=f"on sample {shift + 1},") as failure:
+                check_cases(run, backend.workload.cases, backend.gate, check)
+            errors.add(failure.value.accuracy["outputs"]["y"]["error"])
+    assert len(errors) == len(generated) == 1
+
+
 @pytest.mark.parametrize(
     ("given", "cause"),
     [

@@ -11,7 +11,7 @@ import numpy as np
 
 from optroute.accuracy.gate import AccuracyGate, Tensors, share_of_threshold
 from optroute.accuracy.metrics import is_floating
-from optroute.backends.checking import sample_of
+from optroute.backends.checking import pool_of, sample_of
 from optroute.families.mixed_precision.graph import Graph
 from optroute.families.mixed_precision.planner import FAR
 from optroute.hardware.host import usable_cores
@@ -68,12 +68,12 @@ class Errors:
 
 def errors_of(graph: Graph, cases: Sequence[Case], gate: AccuracyGate | None) -> Errors:
     """Without a gate, only the noise is measured."""
-    session = Session(graph)
+    session, pool = Session(graph), pool_of(gate, cases) if gate else None
 
     def share_and_noise(case: Case) -> tuple[float, float]:
         sample = sample_of(session.run, case)
         noises = [_noise(sample.outputs[name], expected) for name, expected in sample.reference.items()]
-        return min(FAR, share_of_threshold(gate.report([sample]))) if gate else 0.0, float(np.mean(noises))
+        return min(FAR, share_of_threshold(gate.report([sample], pool))) if gate else 0.0, float(np.mean(noises))
 
     shares, noises = zip(*in_parallel(share_and_noise, cases), strict=True)
     return Errors(list(shares), float(np.mean(noises)))
