@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import json
 import os
 import re
@@ -52,8 +53,7 @@ class EarlierStudy:
 
     def missing_files(self) -> dict[str, Path]:
         """A file that is not on this machine, for each setting that names one."""
-        files = ((name, file) for name in self.settings.given() for file in _files_of(self.settings, name))
-        return {name: file for name, file in files if not os.path.lexists(file)}
+        return {name: file for name, file in named_paths(self.settings) if not _is_here(file)}
 
     def shapes_of_samples(self) -> dict[str, Any]:
         """The settings that give the same traffic without the samples from which it was counted."""
@@ -66,6 +66,16 @@ class EarlierStudy:
 def _spelt(shapes: Shapes) -> str:
     """As `--shapes` takes them, with quotes only round the names that need them."""
     return re.sub(r"(^|,)'(\w+)':", r"\1\2:", str(Settings.read({"min_shapes": shapes}).min_shapes))
+
+
+def named_paths(settings: Settings) -> list[tuple[str, Path]]:
+    """Each file, folder or pattern, with the setting that names it."""
+    return [(name, file) for name in settings.given() for file in _files_of(settings, name)]
+
+
+def _is_here(path: Path) -> bool:
+    """In a pattern of samples, only `*` is special."""
+    return os.path.lexists(path) or any(glob.iglob(glob.escape(str(path)).replace("[*]", "*")))  # noqa: PTH207
 
 
 def _files_of(settings: Settings, name: str) -> list[Path]:

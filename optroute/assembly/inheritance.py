@@ -81,12 +81,10 @@ def inherit(settings: Settings, folder: StudyFolder | None, reset: Any, listener
     inherited = {name: rest for name in then.keys() - unwanted if _has(rest := _unsaid(name, then[name], said))}
     if not is_resumed:
         # These are lazy, so each sees what those before it have left.
-        obstacles = _displaced(then, said), _unusable(older, settings, inherited), _orphaned(then, said, inherited)
+        obstacles = _displaced(then, said), _orphaned(then, said, inherited), _stale(older, settings, inherited)
         for name, why in chain(*obstacles):
             if name in inherited:
                 listener.warn(f"{_spelt(name, inherited.pop(name))} is not inherited. {why}")
-        if "inputs" in then and not {"inputs", "shapes"} & {*said, *inherited, *unwanted}:
-            inherited |= {name: value for name, value in older.shapes_of_samples().items() if name not in said}
     inherited = {name: inherited[name] for name in reversed(Settings.model_fields) if name in inherited}
     if inherited and not is_resumed:
         flags = "".join(f"\n  {_spelt(name, value)}" for name, value in inherited.items())
@@ -167,16 +165,24 @@ def _orphaned(then: dict[str, Any], said: dict[str, Any], inherited: dict[str, A
             yield name, f"It means nothing without {flag_of(other)}."
 
 
-def _unusable(older: EarlierStudy, settings: Settings, inherited: dict[str, Any]) -> Iterator[tuple[str, str]]:
-    """Files that are gone, and files that were made from weights that have changed since."""
-    missing = {name: file for name, file in older.missing_files().items() if name in inherited}
-    if "variant" in inherited and ("variant" in missing or _has_stale_variant(older, settings)):
-        cause = "Its file is not on this machine" if "variant" in missing else "It holds the older model's weights"
-        yield "variant", f"{cause}.{_loss(older)} Make it from this model, and give it with --variant."
-    for name, file in missing.items():
-        yield name, f"There is no {file} on this machine. Give {flag_of(name)} with its new path."
-    if "references" in inherited and "references" not in missing and _has_stale_references(older, settings):
+def _stale(older: EarlierStudy, settings: Settings, inherited: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    """Files that were made from weights that have changed since."""
+    _require_files(older, inherited)
+    if "variant" in inherited and _has_stale_variant(older, settings):
+        cure = "Make it from this model, and give it with --variant."
+        yield "variant", f"It holds the older model's weights.{_loss(older)} {cure}"
+    if "references" in inherited and _has_stale_references(older, settings):
         yield "references", "Those are the older model's outputs. ONNX Runtime's are used unless you give new ones."
+
+
+def _require_files(older: EarlierStudy, inherited: dict[str, Any]) -> None:
+    """Going on without one would check the new result less than the older one was checked."""
+    if missing := {flag_of(name): file for name, file in older.missing_files().items() if name in inherited}:
+        used = " and ".join(f"{flag} {file}" for flag, file in missing.items())
+        raise InputError(
+            f"The study in {older.path} used {used}, which this machine does not have. Give {' and '.join(missing)} "
+            f"with the new path, or go without: --reset {','.join(flag.removeprefix('--') for flag in missing)}"
+        )
 
 
 def _model_hash(path: Any) -> str:

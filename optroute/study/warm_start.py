@@ -50,12 +50,22 @@ class WarmStart:
 
 
 def from_past_trials(past_trials: Iterable[PastTrial], space: Space) -> WarmStart:
-    """Knobs and values that no longer exist are dropped from each route."""
-    observations, dropped = [], set[str]()
-    for old in past_trials:
-        dropped.update(name for name in old.route if name not in space)
-        observations.append(Observation(_nearest_key(old.route, space), old.cost, old.failure, old.seconds))
-    return WarmStart(observations, dropped_knobs=tuple(sorted(dropped)))
+    """Only the trials that differ from each other in nothing but what this space can still vary.
+
+    The effect of any other change would be credited to the knobs that remain. A knob with none of its old values left
+    must be as in the first trial, which is the older default.
+    """
+    past = list(past_trials)
+    tried = {item for old in past for item in old.route.items()}
+    usable = {(name, value) for name, value in tried if name in space and value in space[name].values}
+    remaining = {name for name, _ in usable}
+    usable |= {(name, value) for first in past[:1] for name, value in first.route.items() if name not in remaining}
+    observations = [
+        Observation(_nearest_key(old.route, space), old.cost, old.failure, old.seconds)
+        for old in past
+        if usable.issuperset(old.route.items())
+    ]
+    return WarmStart(observations, dropped_knobs=tuple(sorted({name for name, _ in tried if name not in space})))
 
 
 def from_study(path: Path, space: Space, identity: dict[str, str], may_differ: Collection[str]) -> WarmStart:

@@ -101,15 +101,13 @@ def test_a_variant_of_the_old_weights_is_named_and_left_out_with_its_pin(old, tm
     assert (record["workload"]["variants"], record["settings"]["pin"]) == ({}, {"enable_mem_pattern": "false"})
 
 
-def test_files_that_are_made_again_carry_over_and_missing_ones_are_named(old, tmp_path, caplog):
+def test_a_variant_that_is_made_again_carries_over(old, tmp_path):
     record = record_of(old / "study")
     record["workload"]["variants"]["half.onnx"]["sha256"] = "of the older weights"
-    record["settings"] |= {"inputs": ["/gone/in.npz"], "references": [str(old / "in.npz")], "precision": ["fp16"]}
+    record["settings"] |= {"precision": ["fp16"]}
     (tmp_path / "record.json").write_text(json.dumps(record))
     settings = inherited(old, "new.onnx", tmp_path)
-    assert (settings.variant, settings.shapes) == ([old / "half.onnx"], ["x:3x32@1.0"])
-    assert (settings.inputs, settings.references, settings.precision) == ([], [], [])
-    assert "There is no /gone/in.npz on this machine. Give --inputs" in caplog.text
+    assert (settings.variant, settings.precision) == ([old / "half.onnx"], [])
 
 
 def with_settings(old, copy, **changes):
@@ -117,6 +115,37 @@ def with_settings(old, copy, **changes):
     record["settings"] = {name: value for name, value in (record["settings"] | changes).items() if value}
     (copy / "record.json").write_text(json.dumps(record))
     return copy
+
+
+@pytest.mark.parametrize(
+    ("name", "gone"),
+    [
+        ("inputs", ["/gone/in.npz"]),
+        ("inputs", ["/gone/*.npz"]),
+        ("inputs", ["'x':/gone/x.npy"]),
+        ("references", ["/gone/out.npz"]),
+        ("variant", ["/gone/half.onnx"]),
+        ("accuracy_function", "/gone/judge.py:judge"),
+    ],
+    ids=str,
+)
+def test_an_inherited_file_that_is_missing_stops_the_run(old, tmp_path, name, gone):
+    source, flag = with_settings(old, tmp_path, **{name: gone}), name.replace("_", "-")
+    with pytest.raises(optroute.InputError, match=f"used --{flag} /gone/.*Give --{flag} .*--reset {flag}$"):
+        optroute.tune(old / "new.onnx", tmp_path / "new", from_=source)
+    assert not (tmp_path / "new").exists()
+    assert name not in inherited(old, source=source, reset=name).given()
+
+
+def test_a_missing_file_that_is_not_inherited_stops_nothing(old, tmp_path):
+    source = with_settings(old, tmp_path, inputs=["/gone/in.npz"], references=["/gone/out.npz"])
+    assert inherited(old, source=source, inputs=old / "in.npz").inputs == [str(old / "in.npz")]
+    assert inherited(old, source=source, reset="inputs").references == []
+
+
+def test_a_pattern_of_samples_is_inherited(old, tmp_path):
+    pattern = [str(old / "*.npz")]
+    assert inherited(old, source=with_settings(old, tmp_path, inputs=pattern)).inputs == pattern
 
 
 def test_a_backend_that_was_chosen_unasked_is_inherited_too(old, tmp_path):
