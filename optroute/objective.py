@@ -21,8 +21,9 @@ _PLAIN_NAME = r"[^\W\d][\w./]*"
 _NAME = rf"{_PLAIN_NAME}|'[^',]+'"
 _NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 _TERM = rf"\s*([-+]?)\s*(?:({_NUMBER})\s*\*\s*)?({_NAME})\s*"
-_PERCENTILES = ("p90", "p95", "p99")
-STATISTICS = frozenset({"median", "mean", *_PERCENTILES})
+_PERCENTILES = {"p90": 0.9, "p95": 0.95, "p99": 0.99}
+QUANTILES = {"median": 0.5, **_PERCENTILES}
+STATISTICS = frozenset({"mean", *QUANTILES})
 """Statistics of a model's latency, which are metrics too."""
 UNITS = {
     **dict.fromkeys(("latency", *_PERCENTILES), "ms"),

@@ -25,8 +25,9 @@ from optroute.backends.selection import Selection
 from optroute.errors import AccuracyFailed, InputError, RouteFailed
 from optroute.hardware.gpu import Telemetry
 from optroute.measure.energy import joules_per_run
+from optroute.measure.stats import mixture_quantile
 from optroute.measure.timing import Launch, TimingOptions, time_steadily
-from optroute.objective import STATISTICS
+from optroute.objective import QUANTILES, STATISTICS
 from optroute.space import Route
 from optroute.workload import tensors
 from optroute.workload.model.attention import count_attention
@@ -76,7 +77,7 @@ class Runner(ABC):
 
     @abstractmethod
     def memory(self) -> int:
-        """The most bytes that its runs so far have needed."""
+        """The bytes that it holds after its runs so far."""
 
     @abstractmethod
     def close(self) -> None: ...
@@ -156,20 +157,24 @@ class ModelBackend(Backend):
 
     def measure_loaded(self, runner: Runner, request: Request, exclusive: Exclusive) -> Measurement:
         with keeping_values_out():
+            memory = self._memory(runner, request)
             started = time.monotonic()
             accuracy = self._check(runner, request, exclusive)
             check_seconds = time.monotonic() - started
             shapes, clocks = self._time_traffic(runner, request, exclusive)
         files = request.artifact.parent.glob(f"{request.artifact.name}*")
         metrics = {
-            "latency": _over_mix(shapes, "latency"),
+            "latency": self._latency(shapes),
             "throughput": 1000 / _over_mix(shapes, "mean"),
-            "memory": float(runner.memory()),
+            "memory": float(memory),
             "size": float(sum(file.stat().st_size for file in files)),
         }
         metrics |= {name: _over_mix(shapes, name) for name in sorted(request.metrics & {"energy", *STATISTICS})}
+        seconds_saved = sum(shape.pop("seconds_saved") for shape in shapes)
+        for shape in shapes:
+            del shape["milliseconds"]
         details = {"shapes": shapes, "clocks": clocks, "warnings": _warnings(shapes, clocks)}
-        return Measurement(metrics, accuracy, details, check_seconds, sum(s.pop("seconds_saved") for s in shapes))
+        return Measurement(metrics, accuracy, details, check_seconds, seconds_saved)
 
     def profile(self, request: Request, exclusive: Exclusive) -> dict[str, Any]:
         """At the heaviest shape of the traffic."""
@@ -196,6 +201,24 @@ class ModelBackend(Backend):
     def _in_rewrite_order(self) -> list[KnobFamily]:
         return sorted(self.families, key=lambda family: family.rewrite_order)
 
+    def _memory(self, runner: Runner, request: Request) -> int:
+        """It comes before the check, whose samples differ between search and confirmation, and whose memory stays."""
+        workload, most = self.workload, 0
+        files = [served.inputs for served in workload.traffic]
+        if "memory" in request.metrics:  # A limit must hold for the whole range.
+            files += [case.inputs for case in workload.cases if case.shapes == workload.largest][:1]
+        for inputs in map(tensors.load, files):
+            runner.run(inputs)  # ONNX Runtime plans its memory from the first run.
+            outputs = runner.run(inputs)
+            most = max(most, runner.memory())
+            del outputs
+        return most
+
+    def _latency(self, shapes: list[dict[str, Any]]) -> float:
+        """The mixture's median would ignore every shape but the one in the middle, so medians are averaged."""
+        statistic = self.timing.statistic
+        return _weighted_mean(shapes, statistic) if statistic == "median" else _over_mix(shapes, statistic)
+
     def _check(self, runner: Runner, request: Request, exclusive: Exclusive) -> dict[str, Any] | None:
         """A route that trades accuracy for speed is timed even if it fails, to show what a looser threshold buys."""
         margins = (family.margin(request.route) for family in self.families if request.check == "search")
@@ -206,7 +229,7 @@ class ModelBackend(Backend):
                 _require_margin(report, margin)
         except AccuracyFailed as failure:
             if margin and failure.accuracy and math.isfinite(share_of_threshold(failure.accuracy)):
-                failure.accuracy["latency"] = _over_mix(self._time_traffic(runner, request, exclusive)[0], "latency")
+                failure.accuracy["latency"] = self._latency(self._time_traffic(runner, request, exclusive)[0])
             raise
         return report
 
@@ -232,6 +255,7 @@ class ModelBackend(Backend):
             "weight": served.weight,
             "latency": summary[self.timing.statistic],
             **summary,
+            "milliseconds": timing.milliseconds,
             "runs": len(timing.milliseconds),
             "warm_up_seconds": timing.warm_up_seconds,
             "settled": timing.settled,
@@ -271,6 +295,13 @@ def _require_margin(report: dict[str, Any], margin: float) -> None:
 
 
 def _over_mix(shapes: list[dict[str, Any]], figure: str) -> float:
+    if figure not in QUANTILES:
+        return _weighted_mean(shapes, figure)
+    runs, weights = ([shape[key] for shape in shapes] for key in ("milliseconds", "weight"))
+    return mixture_quantile(runs, weights, QUANTILES[figure])
+
+
+def _weighted_mean(shapes: list[dict[str, Any]], figure: str) -> float:
     return sum(shape["weight"] * shape[figure] for shape in shapes)
 
 

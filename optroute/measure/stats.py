@@ -1,4 +1,4 @@
-"""The gain of one thing over another, from paired timings."""
+"""The gain of one thing over another from paired timings, and the quantiles of mixed traffic."""
 
 from __future__ import annotations
 
@@ -24,6 +24,17 @@ class Speedup:
 
 NO_SPEEDUP = Speedup(1.0, 1.0, 1.0)
 _UNBOUNDED = math.log(1000)  # JSON has no infinity.
+_ROUNDING = 1e-12
+
+
+def mixture_quantile(samples: Sequence[Sequence[float]], weights: Sequence[float], share: float) -> float:
+    """The least value that this share of a mixture stays within. For one sample it is NumPy's quantile."""
+    parts = [(np.sort(sample), np.linspace(0, 1, len(sample))) for sample in samples]
+    low, high = min(values[0] for values, _ in parts), max(values[-1] for values, _ in parts)
+    while low < (middle := (low + high) / 2) < high:
+        within = np.average([np.interp(middle, *part, left=0, right=1) for part in parts], weights=weights)
+        low, high = (low, middle) if within >= share - _ROUNDING else (middle, high)
+    return float(high)
 
 
 def log_gain(before: float, after: float) -> float:

@@ -4,20 +4,25 @@ import itertools
 from contextlib import contextmanager, nullcontext
 from types import SimpleNamespace
 
+import onnxruntime
 import pytest
 
 from optroute.backends.base import Request
 from optroute.backends.model import Timer
-from tests.support.workloads import tensorrt_for
+from tests.support import models
+from tests.support.workloads import onnxruntime_for, tensorrt_for
+
+
+def runner_with(**parts):
+    idle = {"is_device_busy": lambda: False, "run": lambda inputs: {}, "memory": lambda: 1000, "telemetry": None}
+    return SimpleNamespace(**{**idle, **parts})
 
 
 def measured(model, folder, milliseconds, details, throttled_by=(), busy=(), exclusive=nullcontext, **settings):
     runs, answers = itertools.cycle(milliseconds), iter(busy)
-    runner = SimpleNamespace(
+    runner = runner_with(
         is_device_busy=lambda: next(answers, False),
         timer=lambda inputs, options: Timer(lambda count: list(itertools.islice(runs, count)), details),
-        run=None,
-        memory=lambda: 1000,
         telemetry=SimpleNamespace(snapshot=lambda: {"sm_mhz": 900, "throttled_by": list(throttled_by)}),
     )
     backend = tensorrt_for(model, folder, warm_up="1ms", **settings)
@@ -30,6 +35,39 @@ def test_the_user_chooses_the_statistic(model, tmp_path, statistic, latency):
     assert measurement.metrics["latency"] == pytest.approx(latency, rel=0.1)
     assert measurement.metrics["throughput"] == pytest.approx(500, rel=0.1)
     assert not measurement.details["warnings"]
+
+
+@pytest.mark.parametrize(("statistic", "latency"), [("median", 15.9), ("mean", 15.9), ("p99", 150)])
+def test_a_quantile_of_mixed_traffic_is_that_of_its_requests(tmp_path, statistic, latency):
+    runner = runner_with(
+        timer=lambda inputs, options: Timer(lambda count: [len(inputs["x"])] * count),
+    )
+    model, traffic = models.perceptron(tmp_path / "m.onnx", "n"), ["1x32@9", "150x32@1"]
+    backend = tensorrt_for(model, tmp_path, shapes=traffic, statistic=statistic, warm_up="1ms", duration="1ms")
+    wanted = {"median": 1, "p90": 1, "p95": 150, "p99": 150, "mean": 15.9, "latency": latency}
+    measured = backend.measure_loaded(runner, Request({}, model, "none", frozenset(wanted)), nullcontext)
+    assert {name: measured.metrics[name] for name in wanted} == pytest.approx(wanted)
+    assert "milliseconds" not in measured.details["shapes"][0]
+
+
+@pytest.mark.parametrize(("metrics", "rows"), [({"latency"}, 8), ({"memory"}, 64)])
+def test_memory_is_the_same_whichever_samples_are_checked(tmp_path, metrics, rows):
+    model = models.perceptron(tmp_path / "m.onnx", "n")
+    backend = onnxruntime_for(model, tmp_path, shapes="8x32", max_shapes="64x32", warm_up="1ms", duration="1ms")
+    session = onnxruntime.InferenceSession(model)
+
+    def memory(check):
+        seen = []
+        runner = runner_with(
+            timer=lambda inputs, options: Timer(lambda count: [1] * count),
+            run=lambda inputs: seen.append(len(inputs["x"])) or {"y": session.run(None, inputs)[0]},
+            memory=lambda: max(seen),
+        )
+        return backend.measure_loaded(runner, Request({}, model, check, frozenset(metrics)), nullcontext).metrics[
+            "memory"
+        ]
+
+    assert [memory(check) for check in ("none", "search", "final")] == [rows] * 3
 
 
 @pytest.mark.parametrize(("copies", "share"), [(False, 3 / 7), (True, 3 / 4)])

@@ -5,6 +5,7 @@ from __future__ import annotations
 import statistics
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,7 @@ from optroute.backends.tensorrt.binding import Binding
 from optroute.backends.tensorrt.contention import is_gpu_busy
 from optroute.backends.tensorrt.profile import Profile, profile_for
 from optroute.backends.tensorrt.stream import Stream
-from optroute.errors import Crashed
+from optroute.errors import Crashed, OptrouteError
 from optroute.hardware.gpu import Telemetry
 from optroute.measure.timing import TimingOptions
 
@@ -81,12 +82,18 @@ class EngineRunner(Runner):
         return profiler.time_layers(self._context, self._stream, self._enqueue)
 
     def memory(self) -> int:
-        """Counted from the engine, since the device's free memory also moves with the neighbours' builds."""
+        """Counted from the engine, since the device's free memory also moves with the neighbours' builds.
+
+        A server keeps a context for each profile, and each context takes the scratch memory of the neediest.
+        """
         has_v2 = hasattr(self._engine, "device_memory_size_v2")
         scratch = self._engine.device_memory_size_v2 if has_v2 else self._engine.device_memory_size
-        return self._weight_bytes + scratch + sum(binding.buffer.capacity for binding in self._bindings)
+        buffers = sum(binding.buffer.capacity for binding in self._bindings)
+        return self._weight_bytes + len(self._profiles) * scratch + buffers
 
     def close(self) -> None:
+        with suppress(OptrouteError):  # After a failure or an interrupt, work that uses the context may still run.
+            self._stream.wait()
         self._drop_graph()
         del self._context, self._engine
         for binding in self._bindings:

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from optroute.backends.base import Request
+from optroute.backends.tensorrt import cuda, library
 from optroute.errors import AccuracyFailed
 from optroute.workload import tensors
 from tests.support import models
@@ -89,6 +90,24 @@ def test_each_shape_runs_on_its_own_profile(tmp_path):
     backend = tensorrt_for(models.perceptron(tmp_path / "m.onnx", "n"), tmp_path, inputs=inputs, profiles=2)
     shapes = measure(backend, tmp_path, **{"profile:exact:8x32": True}).details["shapes"]
     assert {shape["label"]: shape["profile"] for shape in shapes} == {"8x32": 1, "1x32": 0, "32x32": 0}
+
+
+def test_memory_covers_a_context_for_each_profile_and_is_the_same_in_search_and_confirmation(tmp_path):
+    graph = """g (float[n, 32] x) => (float[n, 32] y) {
+        wide = MatMul(x, up)
+        active = Relu(wide)
+        y = MatMul(active, down)
+    }"""
+    model = models.write_model(tmp_path / "m.onnx", graph, up=(32, 8192), down=(8192, 32))
+    backend = tensorrt_for(model, tmp_path, shapes="8x32", max_shapes="8192x32", profiles=2)
+    request = replace(built(backend, tmp_path, **{"profile:exact:8x32": True}), metrics=frozenset({"memory"}))
+    checks = ("search", "final", "none")
+    (counted,) = {backend.measure(replace(request, check=check), nullcontext).metrics["memory"] for check in checks}
+    free = cuda.call("cuMemGetInfo")
+    engine = library.runtime().deserialize_cuda_engine(request.artifact.read_bytes())
+    contexts = [engine.create_execution_context() for _ in range(engine.num_optimization_profiles)]
+    assert len(contexts) == 2
+    assert counted == pytest.approx(free - cuda.call("cuMemGetInfo"), rel=0.15)
 
 
 def test_an_output_whose_size_depends_on_the_data_is_timed_without_a_graph(tmp_path):

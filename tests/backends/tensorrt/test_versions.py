@@ -77,7 +77,7 @@ def having_only(names, **members):
     return SimpleNamespace(**{name: member for name, member in members.items() if name in names})
 
 
-def copying_engine(version):
+def copying_engine(version, scratch):
     """It copies `x` to `y`, needs no scratch memory, and has only the members that the real classes have."""
     trt, real, addresses = library.tensorrt(), real_api(version)["members"], {}
     context = having_only(
@@ -98,19 +98,20 @@ def copying_engine(version):
         get_tensor_shape=lambda name: (-1,),
         is_shape_inference_io=lambda name: False,
         create_execution_context=lambda: context,
-        device_memory_size=0,
-        device_memory_size_v2=0,
+        device_memory_size=scratch,
+        device_memory_size_v2=scratch,
     )
 
 
 @pytest.mark.parametrize("version", VERSIONS)
-def test_an_engine_that_needs_no_scratch_memory_runs_and_tells_its_size(version, tmp_path, monkeypatch):
+@pytest.mark.parametrize("scratch", [0, 1000])
+def test_an_engine_runs_and_counts_scratch_memory_for_each_profile(version, scratch, tmp_path, monkeypatch):
     pretend(version, monkeypatch)
     Driver().install(monkeypatch.setattr)
-    runtime = SimpleNamespace(deserialize_cuda_engine=lambda _: copying_engine(version))
+    runtime = SimpleNamespace(deserialize_cuda_engine=lambda _: copying_engine(version, scratch))
     monkeypatch.setattr(library, "runtime", lambda: runtime)
     (tmp_path / "model.engine").write_bytes(bytes(100))
     profile, x = Profile(*[{"x": (4,)}] * 3), np.arange(4, dtype=np.float32)
     with closing(EngineRunner(tmp_path / "model.engine", [profile, profile], cuda_graph=False)) as runner:
         np.testing.assert_array_equal(runner.run({"x": x})["y"], x)
-        assert runner.memory() == 100 + 2 * x.nbytes
+        assert runner.memory() == 100 + 2 * scratch + 2 * x.nbytes
