@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import psutil
 
 from optroute.backends.family import BuildContext, Declaration, KnobFamily
-from optroute.backends.onnxruntime.runner import SESSION_ATTRIBUTES
+from optroute.backends.onnxruntime.runner import DENORMALS_ENTRY, SESSION_ATTRIBUTES
 from optroute.backends.selection import Selection
 from optroute.hardware.host import usable_cores
 from optroute.space import Knob, Route
@@ -26,7 +26,7 @@ _LEVELS = {
 _ENTRIES = {
     "allow_spinning": "session.intra_op.allow_spinning",
     "disable_prepacking": "session.disable_prepacking",
-    "denormal_as_zero": "session.set_denormal_as_zero",
+    "denormal_as_zero": DENORMALS_ENTRY,
     "dynamic_block_base": "session.dynamic_block_base",
 }
 _PREFIX = "optimizer:"

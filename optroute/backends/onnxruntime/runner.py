@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +12,12 @@ import psutil
 
 from optroute.accuracy.gate import Tensors
 from optroute.backends.model import Runner, Timer
+from optroute.backends.onnxruntime.denormals import flushing_denormals
 from optroute.measure.timing import TimingOptions
 from optroute.workload import ort_session
 
 PROVIDERS = ["CPUExecutionProvider"]
+DENORMALS_ENTRY = "session.set_denormal_as_zero"
 SESSION_ATTRIBUTES = ("intra_op_num_threads", "inter_op_num_threads", "enable_mem_pattern", "enable_cpu_mem_arena")
 
 
@@ -23,35 +26,40 @@ class SessionRunner(Runner):
         import onnxruntime
 
         self._process = psutil.Process()
-        self._resident_before = self._resident_peak = self._process.memory_info().rss
+        self._resident_before = self._process.memory_info().rss
         options = _session_options(settings)
         if profile_to:
             options.enable_profiling, options.profile_file_prefix = True, str(profile_to)
-        self._session = onnxruntime.InferenceSession(str(model), options, providers=PROVIDERS)
+        self._mode = partial(flushing_denormals, settings["config_entries"].get(DENORMALS_ENTRY) == "1")
+        with self._mode():
+            self._session = onnxruntime.InferenceSession(str(model), options, providers=PROVIDERS)
         self._outputs = [output.name for output in self._session.get_outputs()]
         self._types = {given.name: ort_session.numpy_type_of(given) for given in self._session.get_inputs()}
 
     def run(self, inputs: Tensors) -> dict[str, np.ndarray]:
-        return ort_session.run(self._session, self._outputs, self._feed(inputs))
+        feed = self._feed(inputs)
+        with self._mode():
+            return ort_session.run(self._session, self._outputs, feed)
 
     def timer(self, inputs: Tensors, options: TimingOptions) -> Timer:
         run = ort_session.prepared_run(self._session, self._outputs, self._feed(inputs))
-        outputs = run()
-        self._resident_peak = max(self._resident_peak, self._process.memory_info().rss)
-        del outputs
 
         def once() -> float:
             started = time.perf_counter()
             run()
             return (time.perf_counter() - started) * 1000
 
-        return Timer(lambda runs: [once() for _ in range(runs)], {"method": "wall clock"})
+        def launch(runs: int) -> list[float]:
+            with self._mode():
+                return [once() for _ in range(runs)]
+
+        return Timer(launch, {"method": "wall clock"})
 
     def end_profiling(self) -> Path:
         return Path(self._session.end_profiling())
 
     def memory(self) -> int:
-        return self._resident_peak - self._resident_before
+        return self._process.memory_info().rss - self._resident_before
 
     def close(self) -> None:
         del self._session
