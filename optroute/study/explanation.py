@@ -53,7 +53,9 @@ def _about_the_second_build(record: Record) -> Iterator[str]:
     second = record.confirmation.second_build
     if record.artifact is None:
         return
-    if record.route_credited:
+    if record.route_credited and second == record.speedup:
+        yield "A second build of the route gave the very file that was timed, so you can expect a gain from a rebuild."
+    elif record.route_credited:
         yield f"A second build of the route measured {second}, so you can expect a gain if you rebuild it."
     elif second is None:
         yield (

@@ -60,6 +60,17 @@ def test_each_group_that_the_winner_changes_has_its_gain(others):
     assert gain["without"]["speedup"]["estimate"] == pytest.approx(1 / (1 - others))
 
 
+def test_a_second_build_that_is_the_timed_file_is_not_passed_off_as_another_measurement():
+    record = record_of(lambda route: 1 - route["idle"] / 2, 2, first=FIRST[:1])
+    artifact = {"path": "model.onnx", "sha256": "", "files": {}}
+    for part in (record, record["winner"], record["default"]):
+        part["artifact"] = artifact
+    assert record["confirmation"]["second_build"] == record["speedup"]
+    assert "gave the very file that was timed" in explain(Record.model_validate(record))[1]
+    record["confirmation"]["second_build"] = {"estimate": 1.5, "low": 1.4, "high": 1.6}
+    assert "A second build of the route measured 1.500×" in explain(Record.model_validate(record))[1]
+
+
 def test_a_gain_with_no_second_build_says_what_to_ship(tmp_path):
     result, _ = simulated_study(USUAL_BUILDS, 115, gain_at(1, 1.3), tmp_path)
     assert (result.verdict, result.record["route_credited"]) == ("faster", False)

@@ -36,7 +36,7 @@ class Evidence:
     store: Store
     pool: DevicePool
     reporter: Reporter
-    profiler: Profiler | None = None
+    profiler: Profiler
 
     def record_of(self, outcome: Outcome, confirmation_seconds: float) -> record.Record:
         plan, winner = self.plan, self._measured(outcome.winner, "")
@@ -134,7 +134,7 @@ class Evidence:
             build=record.BuildInfo(
                 fingerprint=build.fingerprint, seconds=build.seconds, alone=build.alone, details=build.details
             ),
-            profile=self.profiler.profile_of(build) if self.profiler else None,
+            profile=self.profiler.profile_of(build),
         )
 
 
