@@ -10,6 +10,7 @@ from optroute.cli.output import changes_text, say, table
 from optroute.objective import BARE, STATISTICS, Objective, figure, goal_figures
 from optroute.record import GroupGain, MeasuredRoute, Record, StudyInfo
 from optroute.study.explanation import explain
+from optroute.study.time_by_layer import TimeByLayer
 from optroute.units import format_duration
 
 _REFERENCES = {
@@ -24,7 +25,7 @@ _SPEEDS = {"", BARE, "latency", "throughput", *STATISTICS}
 def print_verdict(record: Record, folder: Path) -> None:
     meaning, *details = explain(record)
     say(f"Verdict: {record.verdict}. {_kind_of_gain(record)}{meaning}", "bold")
-    for line in _about_the_winner(record, record.winner) if record.winner else ():
+    for line in _about_the_winner(record, record.winner, folder) if record.winner else ():
         say(line)
     for line in details:
         say(line)
@@ -43,7 +44,7 @@ def _kind_of_gain(record: Record) -> str:
     return f"Here that means a gain in {name}: " if record.verdict == "faster" and name not in _SPEEDS else ""
 
 
-def _about_the_winner(record: Record, winner: MeasuredRoute) -> Iterator[str]:
+def _about_the_winner(record: Record, winner: MeasuredRoute, folder: Path) -> Iterator[str]:
     if record.verdict == "faster" and record.default:
         yield f"Default: {_metrics(record, record.default)}"
     yield f"Delivered: {_metrics(record, winner)}"
@@ -51,8 +52,12 @@ def _about_the_winner(record: Record, winner: MeasuredRoute) -> Iterator[str]:
     parts = {f"precision:{part.name}" for part in mixed.parts} if mixed else set()
     if (others := {name: value for name, value in winner.changes.items() if name not in parts}) or not mixed:
         yield f"Route: {changes_text(others)}"
+    if graph := record.deploy.graph if record.deploy else None:
+        yield f"Graph: {graph.changes} The rewritten model is {folder / 'best' / graph.model}."
     if mixed:
         yield f"Precision: {mixed.summary()}. `optroute report` says why."
+    if (times := TimeByLayer.of(record)) and (attention := times.attention()):
+        yield attention
     if record.confirmation.kept_older_result:
         yield "No new build was faster than the file from the --from study, so that file is delivered again."
     if numerics := [name for name in winner.changes_numerics if name not in parts]:

@@ -79,7 +79,7 @@ def plot_shapes(study: Source) -> Chart:
             axes.hlines(places, low, high, color=INK, lw=1)
         if len(timed) == 2:
             label_rows(axes, [f"{first[at].latency / timed['winner'][at].latency:.2f}×" for at in shown])
-        axes.set_xlabel(f"{view.context.label('latency')} (ms)")
+        axes.set_xlabel(f"{view.context.method.statistic if view.context.method else ''} latency (ms)".strip())
         legend(chart)
         return chart
 

@@ -12,13 +12,14 @@ from typing import Any
 from optroute.measure.stats import Speedup
 from optroute.objective import figure
 from optroute.record import Record
-from optroute.report import precision, result_plots, search_plots
+from optroute.report import layers, precision, result_plots, search_plots
 from optroute.report.pages import render
 from optroute.report.view import View
 from optroute.report.wording import number, shortened
 from optroute.study import ranking
 from optroute.study.explanation import explain
 from optroute.study.storage.reader import StoredStudy
+from optroute.study.time_by_layer import TimeByLayer
 from optroute.units import format_size
 
 _LEADERS = 5
@@ -44,6 +45,7 @@ def study_page(stored: StoredStudy, view: View) -> str:
         "progress": search_plots.plot_progress,
         "distributions": result_plots.plot_distributions,
         "shapes": result_plots.plot_shapes,
+        "layers": layers.plot_layers,
         "knobs": search_plots.plot_knobs,
         "failures": search_plots.plot_failures,
         "accuracy": result_plots.plot_accuracy,
@@ -68,6 +70,7 @@ def study_page(stored: StoredStudy, view: View) -> str:
         candidates=result_plots.candidates(view),
         metrics=list(_metrics(view)),
         shapes=result_plots.shape_timings(view),
+        times=TimeByLayer.of(record),
         checks=result_plots.accuracy_checks(view),
         warnings=_warnings(view),
         leaders=[(trial, ranking.gain(view.default, trial)) for trial in ranking.leaders(view.trials, _LEADERS)],
@@ -76,7 +79,9 @@ def study_page(stored: StoredStudy, view: View) -> str:
         environment=list(_facts(view.context.environment)),
         setup=list(_facts(_setup(view))),
         clocks=list(_facts(record.winner.timing.clocks if record and record.winner else None)),
-        deploy=list(_facts({**record.deploy.to_json(), "precision": None} if record and record.deploy else None)),
+        deploy=list(
+            _facts({**record.deploy.to_json(), "precision": None, "graph": None} if record and record.deploy else None)
+        ),
         written=datetime.now(timezone.utc),
     )
 

@@ -1,5 +1,7 @@
+import json
 import os
 import random
+import shutil
 import subprocess
 import sys
 from html.parser import HTMLParser
@@ -8,6 +10,7 @@ import pytest
 
 import optroute
 from optroute import Knob, Space, report
+from optroute.cli.commands import show
 from optroute.report.search_plots import time_by_purpose
 from optroute.report.view import View
 from tests.support.program import QUICK, ROOT, record_of
@@ -155,6 +158,41 @@ def test_a_model_study_shows_its_shapes_accuracy_and_deployment(model, tmp_path,
     assert f"{record['winner']['accuracy']['outputs']['y']['threshold']:.3g}" in sections["accuracy"]
     assert record["environment"]["onnxruntime"] in sections["environment"]
     assert record["artifact"]["sha256"] in sections["deploy"]
+    slowest = record["winner"]["profile"]["layers"][0]
+    assert slowest["name"][:20] in sections["layers"]
+    assert "attention" not in sections["layers"]
+
+
+def test_a_rewritten_graph_and_the_profiles_are_given_by_the_report_and_by_show(tmp_path, capsys):
+    study = shutil.copytree(ROOT / "tests" / "fixtures" / "format-1" / "model", tmp_path / "study")
+    record, gain = record_of(study), {"estimate": 1.25, "low": 1.2, "high": 1.3}
+
+    def profiled(attention, *layers):
+        rows = [{"name": name, "kind": kind, "milliseconds": ms} for name, kind, ms in layers]
+        return {**record["winner"], "profile": {"layers": rows, "attention": attention}}
+
+    record |= {
+        "verdict": "faster",
+        "speedup": gain,
+        "default": profiled("unfused", (MARKUP, "Softmax", 3), *((f"n{n}", f"Op{n}", 0.1) for n in range(10))),
+        "winner": profiled("fused", ("_gemm_mha_v2", "Attention", 1)),
+        "gains": {"graph": {"speedup": gain, "without": {"changes": {"a": 1}, "speedup": {**gain, "estimate": 1.21}}}},
+    }
+    record["deploy"]["graph"] = graph = {"model": "rewritten.onnx", "changes": "The guard is gone."}
+    (study / "best" / "record.json").write_text(json.dumps(record))
+    page = page_of(study)
+    show.command(study)
+    assert "img" not in dict(page.tags)
+    for text in (page.sections["graph"] + page.sections["layers"], capsys.readouterr().out):
+        assert "In the default, attention is not fused. In the winner, attention is fused." in text
+        for said in ("The guard is gone.", "best/rewritten.onnx", "1.210×", MARKUP, "75.0%", "5 other kinds"):
+            assert said in text
+    show.command(study, as_json=True)
+    shown = json.loads(capsys.readouterr().out)
+    assert (shown["graph"], shown["gains"]) == (graph, record["gains"])
+    assert [shown["profile"][name] for name in ("default", "winner")] == [
+        record[name]["profile"] for name in ("default", "winner")
+    ]
 
 
 def test_bad_folders_are_explained(study, tmp_path):

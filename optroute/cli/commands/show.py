@@ -1,4 +1,6 @@
 from collections import Counter
+from itertools import islice, starmap
+from typing import Any
 
 from optroute.cli.arguments import AsJson, StudyPath
 from optroute.cli.output import changes_text, failures_text, say, table
@@ -6,18 +8,21 @@ from optroute.cli.streams import print_json
 from optroute.cli.verdict import print_verdict
 from optroute.errors import InputError
 from optroute.objective import goal_figures
-from optroute.record import RECORD, Context
+from optroute.record import RECORD, Context, Record
+from optroute.report.wording import shortened
 from optroute.samplers.importance import Importance
 from optroute.study import ranking
 from optroute.study.observations import importance_of
 from optroute.study.storage.delivered import find_best
 from optroute.study.storage.folder import StudyFolder, is_current
 from optroute.study.storage.reader import StoredStudy
+from optroute.study.time_by_layer import TimeByLayer
 from optroute.text import counted
 from optroute.units import format_duration
 
 _LEADERS = 5
 _CAUSES = 5
+_KINDS, _LAYERS = 8, 5
 _EFFECTS = 12
 _QUICK_FIT = 100_000
 """Trials multiplied by knobs."""
@@ -34,7 +39,7 @@ def command(study: StudyPath, as_json: AsJson = False) -> None:
     summary = stored.summary()
     importance = _importance(stored)
     if as_json:
-        print_json({**summary, "importance": importance and importance.to_json()})
+        print_json({**summary, "importance": importance and importance.to_json(), **_findings(stored.record)})
         return
     budget = f" of {format_duration(summary['budget_seconds'])}" if summary["budget_seconds"] else ""
     say(f"{stored.folder.path}: {summary['status']}", "bold")
@@ -56,12 +61,36 @@ def command(study: StudyPath, as_json: AsJson = False) -> None:
                 f"The result below was delivered after {counted(stored.record.study.trials, 'trial')}, and leaves out "
                 "the later ones. `optroute finish DIR` confirms and delivers from all of them."
             )
+        if times := TimeByLayer.of(stored.record):
+            _print_times(times)
         print_verdict(stored.record, stored.folder.path)
     elif summary["status"] == "stopped" and summary["backend"] != "function":
         say(
             "There is no result yet. Go on with `optroute resume DIR`, or deliver the best so far with "
             "`optroute finish DIR`."
         )
+
+
+def _findings(record: Record | None) -> dict[str, Any]:
+    times, graph = TimeByLayer.of(record), record.deploy.graph if record and record.deploy else None
+    profiles = {name: profile.to_json() for name, profile in times.profiles.items()} if times else {}
+    return {
+        "gains": {group: gain.to_json() for group, gain in record.gains.items()} if record else {},
+        "graph": graph and graph.to_json(),
+        "profile": times and {"shape": times.shape, "default": None, "winner": None, **profiles},
+    }
+
+
+def _print_times(times: TimeByLayer) -> None:
+    def cell(name: str, milliseconds: float) -> str:
+        return f"{milliseconds:.4g} ms ({times.share(name, milliseconds)})"
+
+    say(f"Where the time goes at {times.shape}. Under a profiler, layers can add up to more than the latency.")
+    rows = ((kind, *starmap(cell, each.items())) for kind, each in times.by_kind(_KINDS).items())
+    table(("Kind of layer", *map(str.capitalize, times.profiles)), rows)
+    for name, profile in times.profiles.items():
+        slowest = ((shortened(each.name, 70), each.kind, cell(name, each.milliseconds)) for each in profile.layers)
+        table((f"The {name}'s slowest layers", "Kind", "Time"), islice(slowest, _LAYERS))
 
 
 def _importance(stored: StoredStudy) -> Importance | None:
