@@ -68,8 +68,8 @@ class Precision(KnobFamily):
         halves = [name for name in self._of(route) if name in ("fp16", "bf16")]
         if self.by_part or not halves or self._uses_flags():
             return model
+        from optroute.families.editing import Graph
         from optroute.families.mixed_precision import forms  # Workers that only time can do without onnx.
-        from optroute.families.mixed_precision.graph import Graph
 
         path = scratch / f"{halves[0]}.onnx"
         return replace(model, path=path, weights=forms.whole(Graph.load(model.path), halves[0]).save(path))

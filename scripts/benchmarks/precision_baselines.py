@@ -27,8 +27,8 @@ from optroute.api.tune import settings_for
 from optroute.assembly.accuracy import prepare_gate
 from optroute.assembly.model import prepare_workload
 from optroute.backends.checking import Run, sample_of
+from optroute.families.editing import Graph
 from optroute.families.mixed_precision import forms
-from optroute.families.mixed_precision.graph import Graph
 from optroute.workload import tensors
 from optroute.workload.reference import write_references
 

@@ -11,8 +11,8 @@ from functools import partial
 import numpy as np
 
 from optroute.accuracy.gate import AccuracyGate
+from optroute.families.editing import Graph
 from optroute.families.mixed_precision.forms import PER_CHANNEL_OPSET
-from optroute.families.mixed_precision.graph import Graph
 from optroute.families.mixed_precision.guide import AIM, recipes
 from optroute.families.mixed_precision.int8 import calibrated_tensors
 from optroute.families.mixed_precision.parts import channel_axis

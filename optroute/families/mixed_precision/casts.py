@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 from onnx import NodeProto, TensorProto, helper
 
-from optroute.families.mixed_precision.graph import SHAPE_READERS, Edit, Graph
+from optroute.families.editing import SHAPE_READERS, Edit, Graph
 
 _TYPES = {"fp16": TensorProto.FLOAT16, "bf16": TensorProto.BFLOAT16}
 BF16_OPSET = 22

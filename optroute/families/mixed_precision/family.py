@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from onnx import NodeProto
 
     from optroute.accuracy.gate import AccuracyGate
-    from optroute.families.mixed_precision.graph import Graph
+    from optroute.families.editing import Graph
     from optroute.settings import Settings
 
 _PRIOR = 0.3
@@ -52,7 +52,7 @@ class MixedPrecision(KnobFamily):
             raise InputError("--pin-nodes has no effect without --mixed-precision. Add that, or leave it out.")
         if not settings.mixed_precision or workload is None:
             return cls()
-        from optroute.families.mixed_precision.graph import Graph
+        from optroute.families.editing import Graph
         from optroute.families.mixed_precision.offer import left_alone, offered_parts
 
         _check(settings, workload)
@@ -99,8 +99,8 @@ class MixedPrecision(KnobFamily):
         return Declaration(knobs, warnings=self.warnings)
 
     def analysed(self, workload: Workload, gate: AccuracyGate) -> tuple[MixedPrecision, list[str]]:
+        from optroute.families.editing import Graph
         from optroute.families.mixed_precision.analysis import Analysis, unmeasured
-        from optroute.families.mixed_precision.graph import Graph
         from optroute.families.mixed_precision.simulation import CannotRun
 
         cases = workload.distinct("search")

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+from optroute.families.editing import Graph
 from optroute.families.mixed_precision.casts import BF16_OPSET, with_casts, with_rounding
-from optroute.families.mixed_precision.graph import Graph
 from optroute.families.mixed_precision.int8 import with_integer_operators, with_qdq
 from optroute.families.mixed_precision.parts import can_change, channel_axis
 from optroute.families.mixed_precision.precisions import HALVES, is_int8

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Set
 import numpy as np
 from onnx import NodeProto, TensorProto
 
-from optroute.families.mixed_precision.graph import Edit, Graph, attribute
+from optroute.families.editing import Edit, Graph, attribute
 from optroute.families.mixed_precision.parts import channel_axis
 from optroute.families.mixed_precision.types import Calibration
 

@@ -10,8 +10,8 @@ from fnmatch import fnmatchcase
 from onnx import NodeProto, TensorProto
 
 from optroute.errors import InputError
+from optroute.families.editing import Graph
 from optroute.families.mixed_precision.forms import PER_CHANNEL_OPSET
-from optroute.families.mixed_precision.graph import Graph
 from optroute.families.mixed_precision.parts import channel_axis, divide
 from optroute.families.mixed_precision.precisions import FP32, is_int8
 from optroute.families.mixed_precision.types import Part

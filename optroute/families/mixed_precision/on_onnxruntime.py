@@ -19,7 +19,7 @@ from optroute.workload.types import Model, Workload
 if TYPE_CHECKING:
     from onnx import NodeProto
 
-    from optroute.families.mixed_precision.graph import Graph
+    from optroute.families.editing import Graph
     from optroute.settings import Settings
 
 
@@ -50,7 +50,7 @@ class MixedOnOnnxRuntime(MixedPrecision):
     def rewrite(self, model: Model, route: Route, scratch: Path) -> Model:
         if not self.lowered_nodes(plan := self.plan_of(route)):
             return model
-        from optroute.families.mixed_precision.graph import Graph
+        from optroute.families.editing import Graph
 
         path = scratch / "mixed.onnx"
         weights = self.for_the_cpu(Graph.load(model.path), plan, self.calibration).save(path)

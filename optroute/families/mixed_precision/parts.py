@@ -10,7 +10,7 @@ from itertools import count
 
 from onnx import NodeProto, TensorProto
 
-from optroute.families.mixed_precision.graph import Graph, attribute
+from optroute.families.editing import Graph, attribute
 from optroute.families.mixed_precision.precisions import WEIGHTED
 from optroute.families.mixed_precision.types import Part
 from optroute.workload.model.graph import bodies

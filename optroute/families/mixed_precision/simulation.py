@@ -12,7 +12,7 @@ import numpy as np
 from optroute.accuracy.gate import AccuracyGate, Tensors, share_of_threshold
 from optroute.accuracy.metrics import is_floating
 from optroute.backends.checking import pool_of, sample_of
-from optroute.families.mixed_precision.graph import Graph
+from optroute.families.editing import Graph
 from optroute.families.mixed_precision.planner import FAR
 from optroute.hardware.host import usable_cores
 from optroute.workload.privacy import without_values

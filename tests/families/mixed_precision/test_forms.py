@@ -5,8 +5,8 @@ import onnx
 import pytest
 from onnxruntime import InferenceSession, SessionOptions
 
+from optroute.families.editing import Graph
 from optroute.families.mixed_precision import forms
-from optroute.families.mixed_precision.graph import Graph
 from optroute.families.mixed_precision.offer import left_alone
 from optroute.families.mixed_precision.precisions import INT8_SCALINGS
 from optroute.families.mixed_precision.types import Calibration

@@ -2,7 +2,7 @@ import onnx
 import pytest
 
 from optroute.errors import InputError
-from optroute.families.mixed_precision.graph import Graph
+from optroute.families.editing import Graph
 from optroute.families.mixed_precision.offer import offered_parts
 from optroute.families.mixed_precision.parts import divide
 from tests.support import models, precision
