@@ -7,7 +7,7 @@ import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # These libraries report their use to their makers unless the variable is set before they are imported. Every worker
 # and every command inherits it.

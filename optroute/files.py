@@ -9,7 +9,8 @@ import json
 import os
 import shutil
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -93,30 +94,53 @@ def write_atomically(path: Path, data: bytes) -> None:
         partial.unlink(missing_ok=True)
 
 
-def replace_folder(fresh: Path, target: Path) -> None:
-    """Put `fresh` in the place of `target`, so that `target` is never a mix of the two."""
-    if not target.exists():
-        fresh.rename(target)
-        return
-    exchange = getattr(ctypes.CDLL(None), "renameat2", None)
-    if exchange and exchange(_AT_FDCWD, bytes(fresh), _AT_FDCWD, bytes(target), _RENAME_EXCHANGE) == 0:
-        shutil.rmtree(fresh)
-        return
-    # Some network file systems cannot exchange. `recover_folder` mends a kill between these two renames.
-    target.rename(_set_aside(target))
-    fresh.rename(target)
+@contextmanager
+def replacing_folder(target: Path) -> Iterator[Path]:
+    """An empty folder to fill, which then takes the place of `target` in one step, unless there is an error."""
     recover_folder(target)
+    _partial(target).mkdir()
+    try:
+        yield _partial(target)
+        _exchange(_partial(target), target)
+    finally:
+        recover_folder(target)
+
+
+def _exchange(fresh: Path, target: Path) -> None:
+    if os.path.lexists(target):
+        exchange = getattr(ctypes.CDLL(None), "renameat2", None)
+        if exchange and exchange(_AT_FDCWD, bytes(fresh), _AT_FDCWD, bytes(target), _RENAME_EXCHANGE) == 0:
+            return
+        # Some network file systems cannot exchange. `recover_folder` mends a kill between these two renames.
+        target.rename(_set_aside(target))
+    fresh.rename(target)
 
 
 def recover_folder(target: Path) -> None:
-    """Finish or undo a `replace_folder` that was cut short."""
+    """Finish or undo a `replacing_folder` that was cut short."""
     if _set_aside(target).exists() and not target.exists():
         _set_aside(target).rename(target)
-    shutil.rmtree(_set_aside(target), ignore_errors=True)
+    remove(_set_aside(target))
+    remove(_partial(target))
+
+
+def _partial(target: Path) -> Path:
+    return target.with_name(f".{target.name}.partial")
 
 
 def _set_aside(target: Path) -> Path:
     return target.with_name(f".{target.name}.old")
+
+
+def remove(entry: Path) -> None:
+    """A file, a link, or a folder with all that is in it, even where that is read-only."""
+    if entry.is_symlink() or not entry.is_dir():
+        entry.unlink(missing_ok=True)
+        return
+    for folder, _, _ in os.walk(entry):
+        with suppress(OSError):
+            Path(folder).chmod(0o700)
+    shutil.rmtree(entry, ignore_errors=True)
 
 
 def to_json(data: Any, indent: int | None = None) -> str:

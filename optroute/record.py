@@ -8,20 +8,23 @@ from __future__ import annotations
 import json
 import math
 from collections import Counter
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, field_serializer, model_validator
 
+from optroute.backends.command.arguments import spelled
+from optroute.backends.command.environment import Mask, hidden
 from optroute.errors import InputError
-from optroute.files import first_changed
+from optroute.files import first_changed, to_json, write_atomically
 from optroute.measure.stats import Speedup
 from optroute.objective import Objective
 from optroute.space import Value
 from optroute.text import counted
 
-FORMAT = 1
+FORMAT = 2
 """Of the study and the record. Raising it takes a migration and a new fixture under tests/fixtures."""
 RECORD = "record.json"
 DEFAULT_FOLDER = "default"
@@ -92,6 +95,8 @@ class LayerTime(Part):
 
 
 class LayerProfile(Part):
+    """Of the shape with the most traffic, `workload.traffic[0]`."""
+
     layers: list[LayerTime]
     """The slowest comes first."""
     attention: Literal["fused", "partly fused", "unfused", "unknown"] | None
@@ -309,7 +314,10 @@ class Context(Part):
 
     def label(self, metric: str) -> str:
         """A model's latency is one statistic of its runs, and is named with it."""
-        return f"{self.method.statistic} latency" if self.method and metric == "latency" else metric
+        if not self.method or metric != "latency":
+            return metric
+        is_mixed = self.method.statistic == "median" and self.workload and len(self.workload.traffic) > 1
+        return "weighted mean of median latencies" if is_mixed else f"{self.method.statistic} latency"
 
 
 class _Findings(Part):
@@ -342,6 +350,8 @@ class Record(Context, _Findings):
     optroute: str = ""
     written: str = ""
     deploy: Deployment | None = None
+    files: dict[str, str | None] = {}
+    """The hash of every other file that the delivery wrote, by its path in `best/`. Format 1 did not hash them all."""
 
     @property
     def is_settled(self) -> bool:
@@ -379,10 +389,45 @@ def read_record(best: Path) -> Record:
     try:
         data = json.loads(file.read_bytes())
         if data["format"] <= FORMAT:
-            return Record.model_validate(data)
+            record = Record.model_validate(data)
+            return record if record.format == FORMAT else _migrated(record)
     except (OSError, ValueError, LookupError, TypeError) as error:
         raise InputError(f"{file} is damaged ({_cause(error)}). Write it again with `optroute finish DIR`.") from error
-    raise InputError(f"{file} has format {data['format']}, newer than this optroute. Upgrade optroute.")
+    raise InputError(f"{file} has format {data['format']}, newer than this optroute's {FORMAT}. Upgrade optroute.")
+
+
+def write_record(record: Record, best: Path) -> None:
+    write_atomically(best / RECORD, f"{to_json(record.to_json(), indent=2)}\n".encode())
+
+
+def remove_env_values(best: Path) -> None:
+    """Write an older record again if it holds values of `[command] env`. Whoever needs a damaged one reports it."""
+    with suppress(InputError):
+        record = read_record(best)
+        if record.deploy and record.deploy.to_json() != json.loads((best / RECORD).read_bytes())["deploy"]:
+            write_record(record, best)
+
+
+def _migrated(old: Record) -> Record:
+    """Format 1 had no list of the delivered files, and held the values of `[command] env`."""
+    data = old.to_json()
+    deploy, of_knobs = data.get("deploy") or {}, set(map(spelled, (old.route or {}).values()))
+    private: dict[str, str] = {}
+    for env in (deploy.get("build_env", {}), deploy.get("run_env", {})):
+        own = {name: value for name, value in env.items() if value not in of_knobs}
+        env.update(hidden(own))
+        private |= own
+    mask = Mask(private)
+    for failure in filter(None, (data.get("default_failure"), *data["confirmation"]["rejected"])):
+        failure["message"] = mask.text(failure["message"])
+    data |= {key: list(map(mask.text, data[key])) for key in ("warnings", "explanation") if key in data}
+    mixed = (deploy.get("precision") or {}).get("model")
+    files: dict[str, str | None] = dict.fromkeys(
+        filter(None, (deploy.get("options_file"), mixed, mixed and f"{mixed}.data"))
+    )
+    for artifact in (each.artifact for each in (old.winner, old.default) if each and each.artifact):
+        files |= {str(Path(artifact.path).parent / name): expected for name, expected in artifact.files.items()}
+    return Record.model_validate({**data, "format": FORMAT, "files": files})
 
 
 def _cause(error: Exception) -> str:

@@ -20,10 +20,12 @@ def test_a_file_over_the_limit_is_refused(tmp_path):
 def test_a_folder_is_replaced_whole(tmp_path, monkeypatch, can_exchange):
     if not can_exchange:
         monkeypatch.setattr(files, "_RENAME_EXCHANGE", 2**20)
-    for name in ("best", "fresh"):
-        (tmp_path / name).mkdir()
-        (tmp_path / name / name).touch()
-    files.replace_folder(tmp_path / "fresh", tmp_path / "best")
+    for name in ("old", "fresh"):
+        with files.replacing_folder(tmp_path / "best") as fresh:
+            (fresh / name).touch()
+    with pytest.raises(KeyboardInterrupt), files.replacing_folder(tmp_path / "best") as fresh:
+        (fresh / "half").touch()
+        raise KeyboardInterrupt
     assert sorted(str(path.relative_to(tmp_path)) for path in tmp_path.rglob("*")) == ["best", "best/fresh"]
 
 

@@ -1,4 +1,4 @@
-"""Studies of every released format still open, whole. The fixtures are never made again."""
+"""Studies of every released format still open, whole. A release's fixtures are never made again."""
 
 import json
 import shutil
@@ -11,29 +11,28 @@ import optuna
 import pytest
 
 import optroute
-from optroute.record import FORMAT
+from optroute.files import hash_files
+from optroute.record import FORMAT, read_record
+from optroute.study.storage.sqlite import Database
+from tests.fixtures.make import SPACE, cost
 from tests.support import program
 from tests.support.toy import builds, toy_study
 
 FIXTURES = program.ROOT / "tests" / "fixtures"
-SPACE = optroute.Space(
-    [
-        optroute.Knob("unroll", [1, 2, 4]),
-        optroute.Knob("order", ["rows", "columns"]),
-        optroute.Knob("fuse", [False, True]),
-    ]
-)
+FORMS = ("format-1", "format-1-d67bf4f", f"format-{FORMAT}")
+"""Commit aabcfac wrote the first, and d67bf4f more fields under the same number."""
 
 
-def cost(route):
-    if route["unroll"] == 4 and route["fuse"]:
-        raise optroute.BuildFailed("too many registers")
-    return 10 - route["unroll"] - 3 * route["fuse"] + (route["order"] == "columns")
-
-
-@pytest.fixture(params=range(1, FORMAT + 1))
+@pytest.fixture(params=FORMS)
 def stored(request, tmp_path):
-    return shutil.copytree(FIXTURES / f"format-{request.param}", tmp_path / "stored")
+    return shutil.copytree(FIXTURES / request.param, tmp_path / "stored")
+
+
+@pytest.mark.parametrize("best", sorted(FIXTURES.glob("*/*/best")), ids=lambda best: "-".join(best.parts[-3:-1]))
+def test_a_record_lists_every_file_that_was_delivered(best):
+    listed, found = read_record(best).files, hash_files(best)
+    assert {*listed, "record.json"} == set(found)
+    assert all(expected in (None, found[name]) for name, expected in listed.items())
 
 
 def test_a_function_study_resumes_without_repeating_a_trial(stored):
@@ -61,7 +60,7 @@ def test_a_model_study_is_shown_reported_verified_and_loaded(stored):
 def key_paths(data, path=()):
     """The place of every key in nested JSON. The items of a list share one place."""
     if isinstance(data, list):
-        return {found for item in data for found in key_paths(item, path)}
+        return {path, *(found for item in data for found in key_paths(item, path))}
     inside = data.items() if isinstance(data, dict) else ()
     return {path, *(found for key, value in inside for found in key_paths(value, (*path, key)))}
 
@@ -88,9 +87,23 @@ def test_a_model_study_resumes_and_lends_its_result_and_new_records_keep_its_key
 def test_a_command_study_resumes_with_its_builds_and_new_records_keep_its_keys(stored):
     study, old = stored / "command", program.record_of(stored / "command")
     file = toy_study(stored, cost=[4, 2, 3, 1], mode=["fine", "refuse"])
-    assert optroute.tune(file, study, trials=4, sampler="full").record == old
+    assert optroute.tune(file, study, trials=4, sampler="full").verdict == old["verdict"]
+    assert program.record_of(study) == old
     assert builds(stored) == []
     result = optroute.tune(file, study, trials=8, sampler="full")
     assert (result.best.route["cost"], result.speedup.estimate) == (1, pytest.approx(4))
     assert not [flags for flags in builds(stored) if "cost=2" in flags]
     assert key_paths({**old, "importance": None}) <= key_paths(program.record_of(study))
+
+
+def test_the_first_write_migrates_the_store_and_keeps_every_trial(stored):
+    for database in stored.glob("*/study.db"):
+        with closing(Database(database)) as store:
+            read = store.header.identity, store.state, store.trials, store.logs()
+            store.put()
+        with closing(Database(database)) as store:
+            assert (store.header.identity, store.state, store.trials, store.logs()) == read
+        study = optuna.load_study(study_name=None, storage=f"sqlite:///{database}")
+        assert len(study.trials) == len(read[2]) > 0
+        with closing(sqlite3.connect(database)) as db:
+            assert ("optroute:format", str(FORMAT)) in db.execute("SELECT key, value_json FROM study_system_attributes")

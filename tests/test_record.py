@@ -6,8 +6,10 @@ import sys
 import pytest
 
 import optroute
+from optroute.backends.command.environment import hidden
 from optroute.files import to_json
-from optroute.record import read_record
+from optroute.record import FORMAT, read_record
+from tests.fixtures.make import SECRET
 from tests.support.program import ROOT, record_of
 
 STORED = [*sorted(ROOT.glob("tests/fixtures/format-*/*/best")), ROOT / "notebooks" / "minilm-study" / "best"]
@@ -18,10 +20,12 @@ def spelt(data):
     return json.dumps(data, sort_keys=True)
 
 
-@pytest.mark.parametrize("best", STORED, ids=lambda best: best.parent.name)
-def test_a_stored_record_is_written_back_as_it_was(best):
-    assert spelt(read_record(best).to_json()) == spelt(record_of(best.parent))
-    assert list(read_record(best).to_json()) == list(record_of(best.parent))
+@pytest.mark.parametrize("best", STORED, ids=lambda best: "-".join(best.parts[-3:-1]))
+def test_a_stored_record_loses_nothing_but_the_values_of_env(best):
+    read, stored = read_record(best).to_json(), record_of(best.parent)
+    expected = {**stored, "format": FORMAT, "files": stored.get("files", read["files"])}
+    assert spelt(read) == spelt(expected).replace(SECRET, hidden({"KEY": SECRET})["KEY"])
+    assert list(read) == list(expected)
 
 
 def test_a_record_of_tensorrt_says_how_to_serve_its_engine():
@@ -41,7 +45,8 @@ def changed(tmp_path, change):
 
 def test_keys_that_are_not_declared_are_kept(tmp_path):
     best = changed(tmp_path, lambda record: record["winner"].update(later=[1]) or record.update(later={"a": None}))
-    assert read_record(best).to_json() == record_of(tmp_path)
+    read = read_record(best).to_json()
+    assert read == {**record_of(tmp_path), "format": FORMAT, "files": read["files"]}
 
 
 @pytest.mark.parametrize(

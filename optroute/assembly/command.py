@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import shutil
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from optroute.assembly.command_knobs import read_option
@@ -12,6 +13,7 @@ from optroute.assembly.setup import Setup, describe, space_identity
 from optroute.backends.command.arguments import FLAGS, Commands, Option, Step, has_placeholder, knobs_named_in
 from optroute.backends.command.asking import ask
 from optroute.backends.command.backend import CommandBackend
+from optroute.backends.command.environment import hidden, is_hidden
 from optroute.backends.command.gcc import gcc_options
 from optroute.backends.command.nvcc import nvcc_options
 from optroute.backends.command.options_file import NVCC_FILE, RESPONSE_FILE
@@ -20,6 +22,7 @@ from optroute.files import digest, sha256
 from optroute.record import DEFAULT_FOLDER, RECORD
 from optroute.settings import Settings
 from optroute.settings.command import CommandTable
+from optroute.settings.study_file import read_study_file
 from optroute.study.events import Listener
 from optroute.text import suggestion
 
@@ -30,7 +33,7 @@ _SOURCE_SUFFIXES = {".c", ".cc", ".cpp", ".cxx", ".cu", ".cuh", ".h", ".hpp", ".
 
 def set_up_command(stack: ExitStack, settings: Settings, listener: Listener, runs: bool = True) -> Setup:
     assert settings.command and settings.study_file
-    table, folder = settings.command, settings.study_file.parent
+    table, folder = _with_env_values(settings.command, settings.study_file), settings.study_file.parent
     _check_artifact(table.artifact)
     compiler = _compiler(table)
     options = {option.knob.name: option for option in _ready_made(table, compiler, folder)}
@@ -57,6 +60,23 @@ def check_programs(table: CommandTable, folder: Path) -> None:
             continue
         if not shutil.which(folder / program if "/" in program else program, path=table.env.get("PATH")):
             raise InputError(f"The {step} command cannot run {program!r}. Install it, or correct the study file.")
+
+
+def _with_env_values(table: CommandTable, study_file: Path) -> CommandTable:
+    """A stored study has only their digests, so each is looked for in its study file and in the environment."""
+    if not any(map(is_hidden, table.env.values())):
+        return table
+    sources = [dict(os.environ)]
+    with suppress(InputError):
+        sources += [now.env] if (now := read_study_file(study_file).command) else []
+    env = {name: source[name] for source in sources for name, _ in hidden(source).items() & table.env.items()}
+    if lost := [name for name in table.env if name not in env]:
+        raise InputError(
+            f"The study keeps no values of command.env, and {study_file} no longer gives {lost[0]} the value that it "
+            f"had. Put it back, or set {lost[0]} to it in the environment. For another value, start a new study with "
+            "--from."
+        )
+    return table.model_copy(update={"env": env})
 
 
 def _compiler(table: CommandTable) -> str:

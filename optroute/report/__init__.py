@@ -3,6 +3,7 @@
 Each function takes a study's folder or a `Result`. A plot is a Matplotlib figure, which shows in a notebook.
 """
 
+from optroute.report.layers import plot_layers
 from optroute.report.precision import plot_precision
 from optroute.report.result_plots import plot_accuracy, plot_distributions, plot_shapes
 from optroute.report.search_plots import plot_budget, plot_failures, plot_front, plot_knobs, plot_progress
@@ -16,6 +17,7 @@ __all__ = [
     "plot_failures",
     "plot_front",
     "plot_knobs",
+    "plot_layers",
     "plot_precision",
     "plot_progress",
     "plot_shapes",

@@ -5,12 +5,13 @@ from __future__ import annotations
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from optroute.backends.base import Backend, Built, Description, Exclusive, Measurement, Request
 from optroute.backends.command.arguments import ARTIFACT, Commands, Step, has_placeholder
+from optroute.backends.command.environment import hidden
 from optroute.backends.command.options_file import write_options
 from optroute.backends.command.program import NotStarted, Program
 from optroute.backends.command.results import read_metrics
@@ -71,13 +72,14 @@ class CommandBackend(Backend):
         return Measurement({"size": request.artifact.stat().st_size, **metrics}, check_seconds=check_seconds)
 
     def deliver(self, route: Route, details: dict[str, Any], folder: Path) -> dict[str, Any]:
+        shown = replace(self.commands, env=hidden(self.commands.env))
         return {
             "options_file": write_options(self.commands.flags("build", route), self.compiler, folder),
             "folder": str(self.folder),
             "build": self.commands.argv("build", route),
-            "build_env": self.commands.environment("build", route),
+            "build_env": shown.environment("build", route),
             "run": self.commands.argv("run", route),
-            "run_env": self.commands.environment("run", route),
+            "run_env": shown.environment("run", route),
         }
 
     def _run(self, request: Request, exclusive: Exclusive) -> Run:
@@ -87,7 +89,7 @@ class CommandBackend(Backend):
             program = waiting.go() if waiting else self._start("run", request.route, request.artifact)
             program.finish(Crashed)
         memory = {"memory": float(program.peak_memory)} if "memory" in request.metrics else {}
-        return Run({**memory, **read_metrics(program.last_line)}, started, program.spoke_at)
+        return Run({**memory, **read_metrics(program.last_line, program.mask.text)}, started, program.spoke_at)
 
     def _ready_to_run(self, request: Request) -> Program:
         program = self._start("run", request.route, request.artifact)
@@ -95,7 +97,7 @@ class CommandBackend(Backend):
             return program
         program.finish(Crashed)
         with suppress(Crashed):
-            read_metrics(program.last_line)  # It may have found its own results wrong.
+            read_metrics(program.last_line, program.mask.text)  # It may have found its own results wrong.
         raise Crashed("the run ended without printing the line `ready`, which handshake = true asks of it")
 
     def _with_energy_of_whole_runs(self, request: Request, exclusive: Exclusive) -> dict[str, float]:
@@ -126,7 +128,7 @@ class CommandBackend(Backend):
     def _start(self, step: Step, route: Route, artifact: Path) -> Program:
         argv, env = self.commands.argv(step, route, str(artifact)), self.commands.environment(step, route)
         try:
-            return Program(argv, self.folder, env, handshake=self.handshake and step == "run")
+            return Program(argv, self.folder, env, self.commands.env, handshake=self.handshake and step == "run")
         except NotStarted as error:
             if has_placeholder(self.commands.template(step)[0]):
                 raise (BuildFailed if step == "build" else Crashed)(f"cannot run {error}") from error

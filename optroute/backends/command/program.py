@@ -13,7 +13,9 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import IO
 
+from optroute.backends.command.environment import Mask
 from optroute.errors import Crashed, OutOfMemory, RouteFailed
 
 _TAIL_BYTES = 2**20
@@ -27,14 +29,22 @@ class NotStarted(Exception):
 
 
 class Program:
-    """Its output goes on to the worker's log, and the end of it is kept.
+    """Its output goes on to the worker's log, less the values of `private`, and the end of it is kept.
 
     Attributes:
         spoke_at: When it last wrote anything, by `time.monotonic`.
         peak_memory: Its most resident bytes, once it has ended.
     """
 
-    def __init__(self, argv: Sequence[str], folder: Path, env: Mapping[str, str], handshake: bool = False) -> None:
+    def __init__(
+        self,
+        argv: Sequence[str],
+        folder: Path,
+        env: Mapping[str, str],
+        private: Mapping[str, str],
+        handshake: bool = False,
+    ) -> None:
+        self.mask = Mask(private)
         if not argv:
             raise NotStarted("an empty command")
         try:
@@ -44,12 +54,15 @@ class Program:
                 env={**os.environ, "PWD": str(folder), **env},
                 stdin=subprocess.PIPE if handshake else subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE if self.mask else None,
             )
         except OSError as error:
             if error.errno not in _CANNOT_START:
                 raise
             raise NotStarted(f"{argv[0]!r}: {error.strerror}") from error
         self._name = Path(argv[0]).name
+        logs = {self._process.stdout: sys.stdout, self._process.stderr: sys.stderr}
+        self._pipes = {pipe: (Mask(private), log) for pipe, log in logs.items() if pipe}
         self._tail = b""
         self.spoke_at = time.monotonic()
         self.peak_memory = 0
@@ -73,10 +86,10 @@ class Program:
 
     def finish(self, blame: type[RouteFailed]) -> None:
         """Wait for its end, and raise `blame` if it exits with an error."""
-        assert self._process.stdout
-        with self._process.stdout:
-            while self._read():
-                pass
+        while self._read():
+            pass
+        for pipe in list(self._pipes):
+            self._take(pipe, b"")
         _, status, usage = os.wait4(self._process.pid, 0)
         self._process.returncode = code = os.waitstatus_to_exitcode(status)
         self.peak_memory = 1024 * max(usage.ru_maxrss, _least_telling_kib())
@@ -88,15 +101,21 @@ class Program:
 
     def _read(self) -> bool:
         """Take in some output. False at its end, which is the program's even if a child of it holds the pipe."""
-        assert self._process.stdout
         has_ended = os.waitid(os.P_PID, self._process.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) is not None
-        if not select.select([self._process.stdout], [], [], 0 if has_ended else _POLL_SECONDS)[0]:
-            return not has_ended
-        if block := os.read(self._process.stdout.fileno(), _TAIL_BYTES):
+        for pipe in select.select(list(self._pipes), [], [], 0 if has_ended else _POLL_SECONDS)[0]:
+            self._take(pipe, os.read(pipe.fileno(), _TAIL_BYTES))
+        return bool(self._pipes) and not has_ended
+
+    def _take(self, pipe: IO[bytes], block: bytes) -> None:
+        """An empty block is the end of the pipe."""
+        if block and pipe is self._process.stdout:
             self.spoke_at = time.monotonic()
             self._tail = (self._tail + block)[-_TAIL_BYTES:]
-            sys.stdout.buffer.write(block)
-        return bool(block) and not has_ended
+        mask, log = self._pipes[pipe]
+        log.buffer.write(mask.stream(block))
+        if not block:
+            pipe.close()
+            del self._pipes[pipe]
 
 
 def _least_telling_kib() -> int:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Callable
 from contextlib import suppress
 
 from optroute.errors import AccuracyFailed, Crashed
@@ -11,7 +12,7 @@ from optroute.objective import BARE
 _SHOWN = 80
 
 
-def read_metrics(line: str) -> dict[str, float]:
+def read_metrics(line: str, masked: Callable[[str], str] = str) -> dict[str, float]:
     """A number, or the numbers of a JSON object. `"accurate": false` in it fails the route."""
     with suppress(ValueError):
         return {BARE: float(line)}
@@ -24,5 +25,5 @@ def read_metrics(line: str) -> dict[str, float]:
             raise AccuracyFailed("the run reports that its results are not accurate")
         if metrics := {name: value for name, value in reported.items() if isinstance(value, float)}:
             return metrics
-    said = f"is {line[:_SHOWN]!r}" if line else "is missing"
+    said = f"is {masked(line)[:_SHOWN]!r}" if line else "is missing"
     raise Crashed(f"the run's last line {said}, and must be a number or a JSON object of metrics")

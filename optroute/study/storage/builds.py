@@ -5,21 +5,23 @@ from __future__ import annotations
 import json
 import math
 import os
+import re
 import secrets
-import shutil
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from optroute.files import first_changed, to_json, write_atomically
+from optroute.files import first_changed, remove, to_json, write_atomically
 from optroute.space import Key
 from optroute.study import ranking
 from optroute.study.trial import Trial
 
 KEPT_LEADERS = 6
 _KEPT_OF_FRONT = 8
+_OWN = re.compile(r"\.?[0-9a-f]{12}(\.json(\..+\.partial)?)?")
+"""A build's folder, its note, or a torn note. Anything else is the user's."""
 
 
 @dataclass(frozen=True)
@@ -58,8 +60,8 @@ class BuildStore:
                     self._builds.append(build)
         kept = {build.name for build in self._builds}
         for entry in root.glob("*"):
-            if entry.name.removesuffix(".json") not in kept:
-                _remove(entry)
+            if _OWN.fullmatch(entry.name) and entry.name.removesuffix(".json") not in kept:
+                remove(entry)
 
     def folder(self, build: Build) -> Path:
         return self._root / build.name
@@ -86,8 +88,8 @@ class BuildStore:
     def discard(self, build: Build) -> None:
         if build.name:
             self._builds = [other for other in self._builds if other.name != build.name]
-            _remove(self._root / f"{build.name}.json")
-            _remove(self.folder(build))
+            remove(self._root / f"{build.name}.json")
+            remove(self.folder(build))
 
     def prune(self, trials: Sequence[Trial]) -> None:
         """Keep only the builds that the confirmation is likely to want."""
@@ -103,10 +105,3 @@ class BuildStore:
         for build in self._builds:
             if build.key not in keys:
                 self.discard(build)
-
-
-def _remove(entry: Path) -> None:
-    if entry.is_dir():
-        shutil.rmtree(entry, ignore_errors=True)
-    else:
-        entry.unlink(missing_ok=True)

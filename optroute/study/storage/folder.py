@@ -13,7 +13,7 @@ from filelock import FileLock, Timeout
 
 from optroute.errors import InputError
 from optroute.files import absolute, recover_folder, write_atomically
-from optroute.record import RECORD, Record, read_record
+from optroute.record import RECORD, Record, read_record, remove_env_values
 from optroute.study.storage.sqlite import Database
 from optroute.study.storage.store import Header
 from optroute.study.trial import Trial
@@ -79,6 +79,9 @@ class StudyFolder:
             recover_folder(self.best)
             for torn in (*self.path.glob(".*spent*.partial"), *self.caches.glob(".*.partial")):
                 torn.unlink()
+            for torn in self.best.glob(f".{RECORD}.*.partial"):
+                torn.unlink()
+            remove_env_values(self.best)
             yield
         finally:
             if not self.exists():

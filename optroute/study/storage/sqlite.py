@@ -20,6 +20,7 @@ from optroute.files import to_json
 from optroute.objective import Objective
 from optroute.record import FORMAT
 from optroute.space import Space
+from optroute.study.storage.migration import as_stored, migrate
 from optroute.study.storage.store import Header, Store
 from optroute.study.trial import Trial
 
@@ -34,12 +35,16 @@ _Result = TypeVar("_Result")
 
 class Database(Store):
     def __init__(self, path: Path, check: bool = False) -> None:
-        """Read a stored study. With `check`, look for damage in the parts that are not read, too."""
+        """Read a stored study. With `check`, look for damage in the parts that are not read, too.
+
+        One of an older format is read from a migrated copy in memory. Its file is migrated by the first write.
+        """
         self._path = path
         try:
             # Only a connection that may write can roll back the commit that a kill cut short.
             mode = "rw" if os.access(path, os.W_OK) else "ro"
-            self._connection = sqlite3.connect(f"{path.absolute().as_uri()}?mode={mode}", _BUSY_STEP_SECONDS, uri=True)
+            self._file = sqlite3.connect(f"{path.absolute().as_uri()}?mode={mode}", _BUSY_STEP_SECONDS, uri=True)
+            self._connection = self._file
             self._when_free(lambda: self._load(check))
         except InputError:
             raise
@@ -60,7 +65,7 @@ class Database(Store):
         for leftover in path.parent.glob(f"{partial.name}*"):
             leftover.unlink()
         try:
-            _write_empty_study(partial, header, state)
+            _write_empty_study(partial, header, _without_secrets(state))
         except (SQLAlchemyError, StorageInternalError) as error:
             raise MachineFault(f"Cannot write to {path}: {error.__cause__}") from error
         partial.replace(path)
@@ -108,6 +113,7 @@ class Database(Store):
         super().retract(numbers)
 
     def put(self, **facts: Any) -> None:
+        facts = _without_secrets(facts)
         with self._transaction() as db:
             db.executemany(
                 "INSERT OR REPLACE INTO study_system_attributes (study_id, key, value_json) VALUES (?, ?, ?)",
@@ -123,18 +129,22 @@ class Database(Store):
 
     def close(self) -> None:
         self._connection.close()
+        self._file.close()
 
     def _load(self, check: bool) -> None:
-        rows = self._connection.execute("SELECT study_id, key, value_json FROM study_system_attributes").fetchall()
-        facts = {key.removeprefix(_PREFIX): json.loads(value) for _, key, value in rows if key.startswith(_PREFIX)}
-        if (found := facts.pop("format")) > FORMAT:
+        if (found := self._facts()["format"]) > FORMAT:
             raise InputError(
                 f"{self._path} has format {found}, and this optroute reads up to {FORMAT}. It was left untouched. "
                 "Upgrade optroute."
             )
         if check and (finding := self._connection.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
             raise sqlite3.DatabaseError(finding)
-        self._study = next(study for study, key, _ in rows if key.startswith(_PREFIX))
+        if found < FORMAT:
+            self._connection = sqlite3.connect(":memory:")
+            self._file.backup(self._connection)
+            migrate(self._connection)
+        facts = self._facts()
+        del facts["format"]
         space, objective = Space.from_json(facts.pop("space")), Objective.parse(**facts.pop("objective"))
         super().__init__(Header(space, objective, facts.pop("backend"), facts.pop("identity")))
         self.state = facts
@@ -150,6 +160,12 @@ class Database(Store):
             for fields in stored
         ]
 
+    def _facts(self) -> dict[str, Any]:
+        query = f"SELECT study_id, key, value_json FROM study_system_attributes WHERE key GLOB '{_PREFIX}*'"
+        rows = self._connection.execute(query).fetchall()
+        self._study = rows[0][0]
+        return {key.removeprefix(_PREFIX): json.loads(value) for _, key, value in rows}
+
     def _when_free(self, use: Callable[[], _Result]) -> _Result:
         for _ in range(_BUSY_SECONDS // _BUSY_STEP_SECONDS):
             try:
@@ -162,11 +178,19 @@ class Database(Store):
     @contextmanager
     def _transaction(self) -> Iterator[sqlite3.Connection]:
         try:
+            if self._connection is not self._file:
+                self._when_free(lambda: migrate(self._file))
+                self._connection.close()
+                self._connection = self._file
             with self._connection:
                 self._when_free(lambda: self._connection.execute("BEGIN EXCLUSIVE"))
                 yield self._connection
         except sqlite3.OperationalError as error:
             raise MachineFault(f"Cannot write to {self._path}: {error}") from error
+
+
+def _without_secrets(facts: dict[str, Any]) -> dict[str, Any]:
+    return {key: as_stored(value) if key == "settings" else value for key, value in facts.items()}
 
 
 def _write_empty_study(path: Path, header: Header, state: dict[str, Any]) -> None:
