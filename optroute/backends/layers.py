@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import statistics
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from optroute.workload.model.attention import AttentionCount
 
 _LEAST_RUNS, _MOST_RUNS = 2, 30
-_SECONDS = 0.2
+_SECONDS = 0.3
 
 
 class Layer(NamedTuple):
@@ -32,9 +33,14 @@ def profiled_runs() -> Iterator[int]:
 
 
 def typical_run(runs: Sequence[Sequence[Layer]]) -> Sequence[Layer]:
-    """The one of median length. The first run only warms up."""
-    by_length = sorted(runs[1:], key=lambda run: sum(layer.milliseconds for layer in run))
-    return by_length[(len(by_length) - 1) // 2]
+    """Each launch with the median of its times. The first run only warms up."""
+    times = defaultdict(list)
+    for run in runs[1:]:
+        launches: Counter[str] = Counter()
+        for name, kind, milliseconds in run:
+            launches[name] += 1
+            times[name, kind, launches[name]].append(milliseconds)
+    return [Layer(name, kind, statistics.median_low(each)) for (name, kind, _), each in times.items()]
 
 
 def layer_profile(layers: Sequence[Layer], attention: AttentionCount) -> dict[str, Any]:

@@ -50,9 +50,9 @@ class TimeByLayer:
 
     def attention(self) -> str | None:
         """Whether attention is fused, in words. None for a model that has none."""
-        said = (
-            f"In the {name}, attention {_ATTENTION[profile.attention]}."
-            for name, profile in self.profiles.items()
-            if profile.attention
-        )
+        alike = defaultdict(list)
+        for name, profile in self.profiles.items():
+            if profile.attention:
+                alike[profile.attention].append(f"the {name}")
+        said = (f"In {' and '.join(names)}, attention {_ATTENTION[state]}." for state, names in alike.items())
         return " ".join(said) or None

@@ -60,8 +60,9 @@ def test_fusion_is_claimed_or_denied_only_on_evidence(names, count, attention):
     assert layer_profile([Layer(name, kind_of(name), 1) for name in names], count)["attention"] == attention
 
 
-def test_a_profile_is_of_a_typical_warm_run_and_adds_up_a_kernels_launches():
-    runs = [[Layer("b", "", 1.5), Layer("a", "", ms), Layer("a", "", ms)] for ms in (90, 0.5, 70, 1)]
+def test_a_profile_leaves_out_spikes_and_adds_up_a_kernels_launches():
+    times = (90, 90, 90), (70, 0.5, 1.5), (1.5, 70, 1.5), (1.5, 0.5, 70)
+    runs = [[Layer(name, "", ms) for name, ms in zip("baa", run, strict=True)] for run in times]
     layers = layer_profile(typical_run(runs), AttentionCount())["layers"]
     assert [(layer["name"], layer["milliseconds"]) for layer in layers] == [("a", 2), ("b", 1.5)]
 
