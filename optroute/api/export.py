@@ -2,12 +2,19 @@
 
 from __future__ import annotations
 
+import re
 from pathlib import Path
+from typing import Any
 
+from optroute.assembly.earlier import EarlierStudy, named_paths
 from optroute.errors import InputError
 from optroute.exporters.triton import Exported, export_to_triton
 from optroute.files import absolute
+from optroute.record import Record
 from optroute.study.storage.delivered import DeliveredModel
+from optroute.study.storage.folder import StudyFolder
+
+_NO_PATH = "(path removed)"
 
 
 def export(
@@ -33,4 +40,29 @@ def export(
         raise InputError(
             f"{out} lies in {delivered.best}, which the next delivery replaces. Give --out a folder outside it."
         )
-    return export_to_triton(delivered, absolute(out), name, dynamic_batching, profile)
+    return export_to_triton(delivered, _record_without_paths(delivered), absolute(out), name, dynamic_batching, profile)
+
+
+def _record_without_paths(delivered: DeliveredModel) -> Record:
+    """More people read a server's repository than a study, and a sample's path may tell whose data it is.
+
+    The hashes stay. The warnings go, since they name files in their own words.
+    """
+    workload, models = delivered.workload, (delivered.workload.model, *delivered.workload.variants.values())
+    paths = {file.path for file in (*models, *workload.inputs, *workload.references)}
+    paths |= {weights for model in models for weights in model.weights}
+    paths |= {str(path) for _, path in named_paths(EarlierStudy.read(StudyFolder(delivered.best)).settings)}
+    longest_first = re.compile("|".join(map(re.escape, sorted(paths, key=len, reverse=True))))
+
+    def cleaned(data: Any) -> Any:
+        if isinstance(data, dict):
+            return {key: cleaned(value) for key, value in data.items()}
+        if isinstance(data, list):
+            return list(map(cleaned, data))
+        if isinstance(data, str):
+            return _NO_PATH if data in paths else longest_first.sub(_NO_PATH, data)
+        return data
+
+    record = delivered.record.to_json()
+    record["warnings"] = record["workload"]["notes"] = []
+    return Record.model_validate(cleaned(record))

@@ -13,6 +13,7 @@ import pytest
 import optroute
 from optroute import InputError, export
 from optroute.exporters.triton import repository
+from optroute.record import read_record
 from tests.support import models, scripted_gpu
 from tests.support.in_process import tuned, without_workers
 from tests.support.program import ROOT, record_of
@@ -188,6 +189,60 @@ def test_a_shape_tensor_is_marked_and_gets_no_graph_or_zeros(tmp_path, monkeypat
 def test_a_released_result_exports(tmp_path):
     exported = export(ROOT / "tests/fixtures/format-1/model/best", out=tmp_path)
     assert signature(read_config(tmp_path / "model")) == session_signature(exported.file)
+
+
+@pytest.mark.parametrize("best", sorted(ROOT.glob("tests/fixtures/*/model/best")), ids=lambda best: best.parts[-3])
+def test_a_stored_results_paths_stay_out_of_the_repository(best, tmp_path):
+    version = export(best, out=tmp_path).file.parent
+    assert not [name for name, content in contents(tmp_path).items() if content and b"/srv/example" in content]
+    assert read_record(version).workload.inputs[0].sha256 == read_record(best).workload.inputs[0].sha256
+
+
+def test_the_paths_and_names_of_samples_stay_out_of_the_repository(model, tmp_path, monkeypatch):
+    without_workers(monkeypatch)
+    (tmp_path / "ward 7").mkdir()
+    np.savez(tmp_path / "ward 7/jane doe.npz", x=np.ones((4, 32), np.float32))
+    (tmp_path / "ward 7/john doe.txt").touch()
+    np.save(tmp_path / "joan doe.npy", np.full((4, 32), 2, np.float32))
+    study = tuned(model, tmp_path / "s", inputs=[tmp_path / "ward 7", f"x:{tmp_path}/joan doe.npy"])
+    record = export(study, out=tmp_path / "repo").file.with_name("record.json").read_text()
+    assert not [word for word in (str(tmp_path), "ward 7", " doe") if word in record]
+
+
+def with_tensor(side, old, new, **changes):
+    def edit(record):
+        tensors = record["workload"]["model"][side]
+        tensors[new] = tensors.pop(old) | changes
+
+    return edit
+
+
+@pytest.mark.parametrize("name", [None, "model"])
+@pytest.mark.parametrize(
+    ("edit", "difference"),
+    [
+        (with_tensor("inputs", "x", "tokens"), "input 'tokens' is float32 2x8 there and absent here"),
+        (with_tensor("inputs", "x", "x", type="int64"), "input 'x' is int64 2x8 there and float32 2x8 here"),
+        (with_tensor("outputs", "y", "y", dims=[2, 5]), "output 'y' is float32 2x5 there"),
+        (with_tensor("outputs", "y", "y", dims=["n"]), "output 'y' is float32 n there"),
+    ],
+)
+def test_a_model_with_other_tensors_does_not_become_the_served_version(tmp_path, edit, difference, name):
+    best = ROOT / "tests/fixtures/format-1/model/best"
+    edited(export(best, out=tmp_path).file.parent, tmp_path / "model/10", edit)
+    before = contents(tmp_path)
+    with pytest.raises(InputError, match=f"{difference}.*another --name"):
+        export(best, out=tmp_path, name=name)
+    assert contents(tmp_path) == before
+
+
+def test_a_size_may_become_dynamic_and_a_version_without_a_record_needs_a_name(tmp_path):
+    best = ROOT / "tests/fixtures/format-1/model/best"
+    edited(best, tmp_path / "model/1", with_tensor("inputs", "x", "x", dims=["batch", 8]))
+    export(best, out=tmp_path).file.with_name("record.json").unlink()
+    with pytest.raises(InputError, match="give --name model"):
+        export(best, out=tmp_path)
+    assert export(best, out=tmp_path, name="model").version == 3
 
 
 def test_each_export_adds_a_version_and_keeps_an_edited_config(study, tmp_path):

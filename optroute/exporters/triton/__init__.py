@@ -12,6 +12,7 @@ from optroute.exporters.triton.onnxruntime import onnx_serving
 from optroute.exporters.triton.repository import CONFIG, add_version
 from optroute.exporters.triton.tensorrt import engine_serving
 from optroute.exporters.triton.text_format import to_text
+from optroute.record import Record
 from optroute.study.storage.delivered import DeliveredModel
 
 _NAME = re.compile(r"\w[\w.-]*", re.ASCII)
@@ -29,8 +30,15 @@ class Exported:
 
 
 def export_to_triton(
-    delivered: DeliveredModel, repository: Path, name: str | None, dynamic_batching: bool, profile: int | None
+    delivered: DeliveredModel,
+    record: Record,
+    repository: Path,
+    name: str | None,
+    dynamic_batching: bool,
+    profile: int | None,
 ) -> Exported:
+    """`record` is the one to keep in the version's folder."""
+    is_named = name is not None
     name = _name_of_file(delivered) if name is None else name
     if not _NAME.fullmatch(name):
         raise InputError(f"{name!r} cannot name a model in Triton. Use letters, digits, _, - and ., as in my-model.")
@@ -42,7 +50,7 @@ def export_to_triton(
         raise InputError("--profile is for a TensorRT engine, and this study delivered an ONNX model. Leave it out.")
     config, notes = model_config(name, serving, delivered.workload, dynamic_batching)
     folder = repository / name
-    version, set_aside = add_version(folder, delivered, serving.file_name, to_text(config))
+    version, set_aside = add_version(folder, delivered, record, serving.file_name, to_text(config), is_named)
     if set_aside:
         notes.append(
             f"The earlier {CONFIG} was not that of an exported version, so it may hold your edits. "

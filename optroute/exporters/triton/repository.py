@@ -10,8 +10,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from optroute.errors import InputError, MachineFault
+from optroute.exporters.triton.signature import check_successor
 from optroute.files import flush, sha256, write_atomically
-from optroute.record import RECORD
+from optroute.record import Record, write_record
 from optroute.study.storage.delivered import DeliveredModel
 
 CONFIG = "config.pbtxt"
@@ -19,7 +20,9 @@ _PARTIAL = ".partial"
 """Triton passes over a model's folders whose names are no numbers."""
 
 
-def add_version(folder: Path, delivered: DeliveredModel, file_name: str, config: str) -> tuple[int, Path | None]:
+def add_version(
+    folder: Path, delivered: DeliveredModel, record: Record, file_name: str, config: str, is_named: bool
+) -> tuple[int, Path | None]:
     """Gives the version, and where a configuration that the user wrote or edited has been set aside.
 
     Triton takes every folder of a repository for a model, so the slow copying goes to hidden files beside them.
@@ -30,6 +33,8 @@ def add_version(folder: Path, delivered: DeliveredModel, file_name: str, config:
             raise InputError(
                 f"{folder} is a file, where the model's folder should go. Move it, or give another --name."
             )
+        if versions := _versions(folder):
+            check_successor(versions[-1], delivered.workload.model, is_named)
         _clear(folder)
         is_new = not folder.exists()
         try:
@@ -37,6 +42,7 @@ def add_version(folder: Path, delivered: DeliveredModel, file_name: str, config:
             (folder / _PARTIAL).mkdir(parents=True)
             for name, copy in copies.items():
                 shutil.move(copy, folder / _PARTIAL / name)
+            write_record(record, folder / _PARTIAL)
             write_atomically(folder / _PARTIAL / CONFIG, config.encode())
             return _publish(folder, config.encode())
         finally:
@@ -62,6 +68,11 @@ def _locked(repository: Path) -> Iterator[None]:
         os.close(descriptor)
 
 
+def _versions(folder: Path) -> list[Path]:
+    """The last is the one that Triton serves."""
+    return sorted((entry for entry in folder.glob("*") if entry.name.isdecimal()), key=lambda entry: int(entry.name))
+
+
 def _hidden(folder: Path, name: str) -> Path:
     return folder.with_name(f".{folder.name}+{name}{_PARTIAL}")
 
@@ -76,10 +87,10 @@ def _clear(folder: Path) -> None:
 def _copied(folder: Path, delivered: DeliveredModel, file_name: str) -> dict[str, Path]:
     """The hidden copies, by their names in the version."""
     copies = {}
-    for name, expected in {**delivered.artifact.files, RECORD: None}.items():
+    for name, expected in delivered.artifact.files.items():
         copy = Path(shutil.copyfile(delivered.best / name, _hidden(folder, name)))
         flush(copy)
-        if expected and sha256(copy) != expected:
+        if sha256(copy) != expected:
             raise MachineFault(f"The copy of {name} differs from the file that was timed, so nothing was exported.")
         copies[file_name if name == delivered.file.name else name] = copy
     return copies
@@ -87,8 +98,8 @@ def _copied(folder: Path, delivered: DeliveredModel, file_name: str) -> dict[str
 
 def _publish(folder: Path, config: bytes) -> tuple[int, Path | None]:
     """The configuration comes first, since Triton would make one up for a version that had none."""
-    versions = [entry for entry in folder.iterdir() if entry.name.isdecimal()]
-    version, file = max((int(entry.name) for entry in versions), default=0) + 1, folder / CONFIG
+    versions = _versions(folder)
+    version, file = int(versions[-1].name) + 1 if versions else 1, folder / CONFIG
     before = file.read_bytes() if file.exists() else None
     exported = [(entry / CONFIG).read_bytes() for entry in versions if (entry / CONFIG).is_file()]
     set_aside = None
