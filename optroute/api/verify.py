@@ -7,15 +7,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from optroute.accuracy.vacuous import vacuous_text
 from optroute.api.checks import Checker, Finding, check_files
 from optroute.assembly.backends import probe
 from optroute.assembly.earlier import EarlierStudy
-from optroute.assembly.former_rules import under_rules_of
 from optroute.assembly.plan import set_up
 from optroute.assembly.setup import Setup
 from optroute.assembly.without_model import set_up_without_model
 from optroute.backends import MODEL_BACKENDS, model_backend
+from optroute.backends.model import ModelBackend
 from optroute.errors import InputError
+from optroute.families.mixed_precision.precisions import is_int8
 from optroute.measure.stats import Speedup
 from optroute.record import Record
 from optroute.settings import AccuracySettings, CommandSettings, Settings, TimingSettings, flag_of
@@ -49,7 +51,7 @@ class Verification:
         findings: One for each check that was made. Those that depend on a failed one are not.
         changes: What has changed since tuning, each with its value then and now. A change alone fails nothing.
         speedup: Over the default, as timed now. None unless the verdict was `faster`.
-        skipped: The checks that could not be made, each with the reason.
+        skipped: The checks that could not be made or that prove nothing, each with the reason.
     """
 
     findings: list[Finding] = field(default_factory=list)
@@ -99,8 +101,8 @@ def verify_folder(folder: StudyFolder, given: dict[str, Any], listener: Listener
         raise InputError(
             f"{flag_of(shapes[0])} needs the original model, and {missing['model']} is not here. Give --model."
         )
-    settings = under_rules_of(record.study.identity, _settings_here(earlier, given, missing))
-    result.skipped = _skipped(missing, record)
+    settings = _settings_here(earlier, given, missing)
+    result.skipped = _for_lack_of(missing)
     with ExitStack() as stack:
         try:
             if "model" in missing:
@@ -114,6 +116,8 @@ def verify_folder(folder: StudyFolder, given: dict[str, Any], listener: Listener
         result.changes = _changes(record, setup, has_stand_ins=bool(missing))
         checker = Checker(setup, settings, record, best)
         result.findings += checker.check(record.winner)
+        if result.passed:
+            result.skipped = _unproven(setup, settings, record) | result.skipped
         if "model" in missing and result.findings[-1].check == "loads" and not result and checker.opens(record.winner):
             result.findings[-1] = Finding("loads", True, "It loads here.")
             result.skipped["runs"] = "It does not run on synthetic inputs. Give --model and --inputs."
@@ -153,14 +157,31 @@ def _settings_here(earlier: EarlierStudy, given: dict[str, Any], missing: dict[s
     return Settings.read(kept).updated({**given, "backend": None if stored.command else earlier.backend})
 
 
-def _skipped(missing: dict[str, Path], record: Record) -> dict[str, str]:
-    if record.accuracy and record.accuracy.reference == "none":
-        return {"accuracy": "The study was run with --check-against nothing."}
+def _for_lack_of(missing: dict[str, Path]) -> dict[str, str]:
     for name, (check, effect) in _WITHOUT.items():  # The first implies the others.
         if name in missing:
             flags = " and ".join(flag_of(other) for other in _WITHOUT if other in missing)
             return {check: f"{effect} {missing[name]} is not here, so give {flags}."}
     return {}
+
+
+def _unproven(setup: Setup, settings: Settings, record: Record) -> dict[str, str]:
+    """The checks that a wrong result would pass too."""
+    if not isinstance(backend := setup.backend, ModelBackend):
+        is_checked = settings.command and settings.command.check
+        return {} if is_checked else {"accuracy": "The study file has no `check` under [command]. Add one."}
+    if backend.gate is None:
+        return {"accuracy": "It was compared with nothing. Give --check-against onnxruntime."}
+    reasons, parts = {}, record.deploy.precision.parts if record.deploy and record.deploy.precision else []
+    are_the_studys = setup.identity["samples"] == record.study.identity["samples"]
+    is_calibrated_on_them = are_the_studys and any(is_int8(part.precision) for part in parts)
+    if backend.workload.provenance["synthetic"]:
+        reasons["samples"] = "The inputs were synthetic. Give real ones with --inputs."
+    elif is_calibrated_on_them and not backend.workload.distinct("held-out"):
+        reasons["samples"] = "INT8 was calibrated on the only sample. Give others with --inputs."
+    if vacuous := vacuous_text(backend.gate.vacuous):
+        reasons["outputs"] = f"Too little evidence: {'; '.join(vacuous)}. Give --inputs on which it varies."
+    return reasons
 
 
 def _obstacle(name: str) -> str | None:

@@ -16,7 +16,7 @@ from optroute.api.tune import settings_for
 from optroute.assembly.plan import set_up
 from optroute.cli.app import make_app
 from optroute.study.events import Listener
-from tests.support import models
+from tests.support import models, precision
 from tests.support.in_process import tuned as tuned_here
 from tests.support.in_process import without_workers
 from tests.support.program import QUICK, ROOT, optroute, record_of
@@ -143,7 +143,7 @@ def test_a_winner_fails_only_once_it_is_slower_or_does_not_run(tmp_path):
     assert verify(tmp_path / "s").speedup.estimate == pytest.approx(2)
     (tmp_path / "run.sh").write_text("echo 3")
     level = verify(shutil.copytree(tmp_path / "s/best", tmp_path / "copy"))
-    assert (level.passed, level.speedup.estimate) == (True, 1)
+    assert (level.passed, level.speedup.estimate, level.skipped) == (True, 1, {})
     (tmp_path / "run.sh").write_text('grep -q cost=2 "$1" && echo 5 || echo 4')
     assert "Slower than the default: 0.800" in run_here("verify", tmp_path / "s", status=1)
     (tmp_path / "run.sh").write_text("exit 1")
@@ -186,6 +186,34 @@ def test_a_model_that_refuses_synthetic_inputs_is_not_failed_for_it(tmp_path, mo
     (tmp_path / "m.onnx").unlink()
     result = verify(best)
     assert (result.passed, list(result.skipped)) == (True, ["accuracy", "runs"])
+
+
+def test_strict_fails_on_a_check_that_proves_nothing(tuned, study, tmp_path):
+    def unproven(folder, *flags):
+        assert verify(folder).passed
+        return list(json.loads(run_here("verify", folder, "--strict", "--json", *flags, status=1))["skipped"])
+
+    np.savez(tmp_path / "negative.npz", x=-np.ones((4, 32), np.float32))
+    assert "Verified." in run_here("verify", study, "--strict")
+    assert unproven(study, "--inputs", tmp_path / "negative.npz") == ["outputs"]
+    checked = tuned_here(tuned / "model.onnx", tmp_path / "checked", inputs=tuned / "samples")
+    assert unproven(checked, "--check-against=nothing") == ["accuracy"]
+    synthetic = tuned_here(tuned / "model.onnx", tmp_path / "s", check_against="nothing")
+    assert unproven(synthetic) == ["accuracy"]
+    assert unproven(synthetic, "--check-against=onnxruntime") == ["samples"]
+    run_here("verify", synthetic, "--strict", "--check-against=onnxruntime", "--inputs", tuned / "samples")
+    file = toy_study(tmp_path, cost=[1])
+    file.write_text(file.read_text().replace("check = ", "# "))
+    assert unproven(package.tune(file, tmp_path / "toy", trials=1).folder) == ["accuracy"]
+
+
+def test_strict_fails_on_int8_that_an_earlier_release_calibrated_on_the_only_sample(model, tmp_path, monkeypatch):
+    without_workers(monkeypatch)
+    monkeypatch.setattr("optroute.families.mixed_precision.family._check", lambda *_: None)
+    one, other = precision.samples(tmp_path, (4, 32), 2)
+    study = tuned_here(model, tmp_path / "s", inputs=one, mixed_precision="int8", pin_nodes="y=int8", threshold=0.5)
+    assert "calibrated on the only sample" in run_here("verify", study, "--strict", status=1)
+    assert not verify(study, inputs=other).skipped
 
 
 def test_a_released_best_verifies_without_its_study(monkeypatch):

@@ -31,7 +31,9 @@ def command(
     limit: Annotated[
         list[str] | None, typer.Option(metavar="p99<=5ms", help="Check this limit in place of the study's limits.")
     ] = None,
-    strict: Annotated[bool, typer.Option("--strict", help="Exit with 1 too if a check could not be made.")] = False,
+    strict: Annotated[
+        bool, typer.Option("--strict", help="Also fail if a check is skipped or proves nothing.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Check that the delivered file is intact, runs here, is accurate, keeps its limits and is not slower.
