@@ -10,6 +10,7 @@ import numpy as np
 from optroute.accuracy.comparison import Tensors, fingerprint
 from optroute.accuracy.metrics import non_finite
 
+NOT_FINITE = "all NaN or infinite"
 _MOST_NAMED = 3
 
 
@@ -41,5 +42,5 @@ def _blank(tensor: np.ndarray) -> str:
     if not tensor.size:
         return "empty"
     if non_finite(tensor).all():
-        return "all NaN or infinite"
+        return NOT_FINITE
     return "all zeros" if tensor.size > 1 and not tensor.any() else ""

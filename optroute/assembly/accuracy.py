@@ -15,7 +15,7 @@ from optroute.accuracy.blind_spots import blind_spot, missing_mask
 from optroute.accuracy.comparison import Mismatch, Sample
 from optroute.accuracy.detections import Detections
 from optroute.accuracy.gate import AccuracyGate, Tolerance, passes
-from optroute.accuracy.vacuous import find_vacuous, vacuous_text
+from optroute.accuracy.vacuous import NOT_FINITE, find_vacuous, vacuous_text
 from optroute.assembly.accuracy_rules import choose_rules, is_set_by_user
 from optroute.assembly.setup import in_worker
 from optroute.backends.checking import pool_of
@@ -82,7 +82,7 @@ def provide_references(
         "set_by_user": any(rule["set_by_user"] for rule in rules.values()),
         "rules": rules,
     }
-    workload = replace(workload, cases=tuple(case for case in workload.cases if case not in references.unusable))
+    workload = references.applied_to(workload)
     notes = list(dict.fromkeys([*_too_few_samples(workload), *references.notes]))
     return Checked(replace(backend, workload=workload, gate=replace(gate, vacuous=references.vacuous)), section, notes)
 
@@ -106,6 +106,11 @@ def _examined(references: References, workload: Workload, gate: AccuracyGate) ->
 
     _require_passable(gate, next(samples()))
     vacuous = find_vacuous(tensors.load(case.reference) for case in cases)
+    if broken := next((name for name, why in vacuous.items() if NOT_FINITE in why), None):
+        raise InputError(
+            f"The reference of output {broken!r} {vacuous[broken]}, so a broken result would pass. Give --inputs for "
+            "which the model's outputs are finite, or correct the model or the references."
+        )
     notes = list(references.notes)
     for rule in gate.rules.values():
         if isinstance(rule, Detections) and not any(rule.finds_any(tensors.load(case.reference)) for case in cases):

@@ -13,6 +13,7 @@ from optroute.accuracy.pool import Pool
 from optroute.backends.base import Check
 from optroute.errors import AccuracyFailed, Crashed
 from optroute.workload import tensors
+from optroute.workload.privacy import keeping_values_out
 from optroute.workload.reference import Unrepeatable, require_repeatable
 from optroute.workload.shapes.resolve import label
 from optroute.workload.types import Case
@@ -23,10 +24,10 @@ Run = Callable[[Tensors], Tensors]
 def check_cases(run: Run, cases: Sequence[Case], gate: AccuracyGate | None, check: Check) -> dict[str, Any] | None:
     """The gate's report, or `AccuracyFailed`. A shape of the range that has no reference must at least run."""
     due = [case for case in cases if check in ("final", case.role)]
-    compared = [case for case in due if gate and case.reference.exists()]
+    compared = [case for case in due if gate and case.has_reference]
     for case in due:
-        if case.role == "range" and case not in compared:
-            run(tensors.load(case.inputs))
+        if case.role == "range" and not (gate and case.has_reference):
+            _outputs(run, case, cases)
     if gate is None or not compared:
         return None
     checked = dict(Counter(case.role for case in compared))
@@ -57,12 +58,20 @@ def save_as_references(run: Run, cases: Sequence[Case], gate: AccuracyGate) -> l
     notes = []
     for case in cases:
         inputs = tensors.load(case.inputs)
-        outputs = run(inputs)
+        outputs = _outputs(run, case, cases)
         if any(non_finite(output).any() for output in outputs.values()):
             raise Crashed(f"it gives NaN or infinity on {_name(case, cases)}")
         notes += require_repeatable(gate, Sample(run(inputs), outputs, inputs))
         tensors.save(case.reference, outputs)
     return notes
+
+
+def _outputs(run: Run, case: Case, cases: Sequence[Case]) -> Tensors:
+    try:
+        with keeping_values_out():
+            return run(tensors.load(case.inputs))
+    except Crashed as failure:
+        raise type(failure)(f"on {_name(case, cases)}, {failure}") from None
 
 
 def _repeats(run: Run, case: Case, gate: AccuracyGate) -> bool:

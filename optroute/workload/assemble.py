@@ -37,7 +37,7 @@ class Sources:
 
 
 def assemble(sources: Sources, scratch: Path) -> Workload:
-    """Reference files exist afterwards only where the user gave them."""
+    """References are written only where the user gave them."""
     declared, cases = read_model(sources.model), Cases(scratch)
     given = GivenSamples(declared, sources.inputs, sources.references)
     mix = given_mix(declared, sources.shapes or ([] if sources.inputs else [""]))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -28,30 +28,40 @@ class References:
     source: str = "onnxruntime"
     notes: list[str] = field(default_factory=list)
     unusable: list[Case] = field(default_factory=list)
-    """Generated cases that the model itself cannot run."""
+    """Generated cases inside the range that the model itself cannot run."""
+    lacking: list[Case] = field(default_factory=list)
+    """Generated cases that the model may well run, but that have no reference."""
     vacuous: dict[str, str] = field(default_factory=dict)
     """Why an output's reference proves nothing, for those that do not."""
 
+    def applied_to(self, workload: Workload) -> Workload:
+        usable = (case for case in workload.cases if case not in self.unusable)
+        cases = (replace(case, has_reference=False) if case in self.lacking else case for case in usable)
+        return replace(workload, cases=tuple(cases))
+
 
 def write_references(workload: Workload, gate: AccuracyGate | None = None) -> References:
-    """Write the reference of each case that has none. Only a `range` case may be left without."""
-    missing = [case for case in workload.cases if not case.reference.exists()]
+    """Write the references that the user did not give. Only a `range` case may be left without."""
+    are_given = bool(workload.provenance.get("references"))
+    missing = [case for case in workload.cases if case.role == "range" or not are_given]
     written = References()
     if not missing:
         return written
     try:
         session = _Session(workload.model, missing[0].reference.parent)
+        if are_given:  # Unless it runs a real sample, its refusal of a generated one says nothing of the shape.
+            session.run(workload.cases[0])
     except _Refused as refusal:
-        if any(case.role != "range" for case in missing):
+        if not are_given:
             raise InputError(
                 f"There are no reference outputs to check against, since ONNX Runtime cannot load the model. "
                 f"{refusal}\n{_CURE}"
             ) from None
-        written.notes.append(
-            "ONNX Runtime cannot load the model, so shapes without a sample are run but not compared. "
+        note = (
+            "ONNX Runtime cannot run the model, so shapes without a sample are run but not compared. "
             "To check them, add samples and references of those shapes."
         )
-        return written
+        return References(notes=[note], lacking=missing)
     if workload.model.bfloat16:
         written.source = "onnxruntime-fp32"
     may_vary = any(word in operator for operator in workload.model.operators for word in _RANDOM)
@@ -60,11 +70,13 @@ def write_references(workload: Workload, gate: AccuracyGate | None = None) -> Re
             outputs = session.run(case)
             if gate and (may_vary or case is missing[0]):
                 written.notes += require_repeatable(gate, Sample(session.run(case), outputs, tensors.load(case.inputs)))
-        except (_Refused, Unrepeatable) as refusal:
+        except Unrepeatable as refusal:
             if case.role != "range":
-                raise _no_reference(refusal, f"sample {workload.cases.index(case) + 1}") from None
-            if isinstance(refusal, _Refused) and case.inputs in {served.inputs for served in workload.traffic}:
-                raise _no_reference(refusal, f"the served shape {label(case.shapes)}") from None
+                raise
+            written.notes.append(f"The shape {label(case.shapes)} is run but not compared. {refusal}")
+            written.lacking.append(case)
+        except _Refused as refusal:
+            _require_dispensable(case, workload, refusal)
             written.notes.append(
                 f"The shape {label(case.shapes)} is left out of the checks, having no reference. {refusal}"
             )
@@ -72,6 +84,20 @@ def write_references(workload: Workload, gate: AccuracyGate | None = None) -> Re
         else:
             tensors.save(case.reference, outputs)
     return written
+
+
+def _require_dispensable(case: Case, workload: Workload, refusal: _Refused) -> None:
+    """Only a shape inside the range may be one that the model cannot run, as an odd size may be."""
+    if case.role != "range":
+        raise _no_reference(refusal, f"sample {workload.cases.index(case) + 1}") from None
+    if case.inputs in {served.inputs for served in workload.traffic}:
+        raise _no_reference(refusal, f"the served shape {label(case.shapes)}") from None
+    for end, shapes, flag in ("lower", workload.smallest, "--min-shapes"), ("upper", workload.largest, "--max-shapes"):
+        if case.shapes == shapes:
+            raise InputError(
+                f"The model cannot run the shape {label(shapes)}, which is the {end} end of the range. {refusal}\n"
+                f"Give {flag} a shape that it can run. If it can run this one, add a sample of it to --inputs."
+            ) from None
 
 
 class Unrepeatable(InputError):
@@ -99,9 +125,7 @@ def _bytes(tensor: np.ndarray) -> tuple[tuple[int, ...], bytes]:
     return tensor.shape, tensor.tobytes()
 
 
-def _no_reference(refusal: Exception, what: str) -> InputError:
-    if isinstance(refusal, Unrepeatable):
-        return refusal
+def _no_reference(refusal: _Refused, what: str) -> InputError:
     return InputError(
         f"There are no reference outputs to check against, since ONNX Runtime cannot run the model on {what}. "
         f"{refusal}\n"

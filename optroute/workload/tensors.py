@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from optroute.errors import InputError
+from optroute.errors import InputError, MachineFault
 
 
 def numpy_type(name: str) -> np.dtype:
@@ -68,11 +68,20 @@ def save(path: Path, tensors: Mapping[str, np.ndarray]) -> str:
 
 
 def load(path: Path) -> dict[str, np.ndarray]:
+    """A copy that is gone or cut short is the machine's fault, since only optroute writes there."""
     tensors = {}
-    with path.open("rb") as file:
-        for name, dtype, shape in json.loads(file.readline()):
-            tensors[name] = np.empty(shape, numpy_type(dtype))
-            file.readinto(tensors[name].reshape(-1).view(np.uint8).data)
+    try:
+        with path.open("rb") as file:
+            for name, dtype, shape in json.loads(file.readline()):
+                tensor = tensors[name] = np.empty(shape, numpy_type(dtype))
+                if file.readinto(tensor.reshape(-1).view(np.uint8).data) != tensor.nbytes:
+                    raise EOFError
+    except (OSError, EOFError, ValueError) as error:
+        problem = f"cannot be read: {error.strerror}" if isinstance(error, OSError) else "is damaged"
+        raise MachineFault(
+            f"The temporary copy {path} of a sample or reference {problem}. If a program cleans that folder, set "
+            "TMPDIR to another."
+        ) from error
     return tensors
 
 

@@ -10,7 +10,7 @@ Shapes = dict[str, tuple[int, ...]]
 Role = Literal["search", "held-out", "range"]
 """`search` cases are checked on every trial, and the others on finalists only. Copies of a sample share its role.
 
-A `range` case is made up for a shape that no sample has. It goes without a reference where none can be computed.
+A `range` case is made up for a shape that no sample has.
 """
 MAX_SAMPLE_BYTES = 8 * 2**30
 MOST_SAMPLES = 100_000
@@ -89,6 +89,8 @@ class Case:
     role: Role
     digest: str
     """Of the inputs. It tells copies, and gives an order that does not depend on the user's."""
+    has_reference: bool = True
+    """False for a `range` case whose reference cannot be computed. It is only run."""
 
 
 @dataclass(frozen=True)

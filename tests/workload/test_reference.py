@@ -1,5 +1,7 @@
 """References and the check of the samples, in the test's own process."""
 
+from functools import partial
+
 import ml_dtypes
 import numpy as np
 import onnx
@@ -12,7 +14,7 @@ from optroute.assembly.model import prepare_workload
 from optroute.backends.checking import check_cases
 from optroute.backends.onnxruntime.backend import OnnxRuntimeBackend
 from optroute.backends.tensorrt.backend import TensorRTBackend
-from optroute.errors import AccuracyFailed, InputError
+from optroute.errors import AccuracyFailed, InputError, MachineFault
 from optroute.workers.device import InlineDevice
 from optroute.workload import tensors
 from tests.support.models import perceptron, write_model
@@ -105,12 +107,18 @@ def test_a_sample_that_the_model_refuses_is_not_quoted(prepare, tmp_path, capfd)
     assert "873311" not in f"{refusal.value}{capfd.readouterr()}"
 
 
-def test_a_generated_shape_that_the_model_cannot_run_is_left_out(prepare, tmp_path):
+def test_only_a_shape_inside_the_range_may_be_one_that_the_model_cannot_run(prepare, tmp_path):
     graph = "g (float[n] x) => (float[m, 8] y) { y = Reshape(x, rows) }"
     model = write_model(tmp_path / "m.onnx", graph, rows=np.array([-1, 8]))
-    checked = prepare(model, shapes="8", max_shapes="21")
-    assert all(case.shapes["x"][0] % 8 == 0 for case in checked.backend.workload.cases)
-    assert any("shape 21 is left out" in note for note in checked.notes)
+    checked = prepare(model, shapes="8", max_shapes="24")
+    assert {case.shapes["x"][0] for case in checked.backend.workload.cases} == {8, 16, 24}
+    assert any("shape 13 is left out" in note for note in checked.notes)
+    with pytest.raises(InputError, match=r"(?s)shape 21, which is the upper end.*--max-shapes"):
+        prepare(model, shapes="8", max_shapes="21")
+    with pytest.raises(InputError, match=r"(?s)shape 3, which is the lower end.*--min-shapes"):
+        prepare(model, shapes="8", min_shapes="3")
+    with pytest.raises(InputError, match="on a generated sample of shape 21"):
+        prepare(model, shapes="8", max_shapes="21", check_against="default")
     with pytest.raises(InputError, match="the served shape 21"):
         prepare(model, shapes=["8", "21"], inputs=sample(tmp_path / "in.npz", x=np.ones(8)))
 
@@ -135,6 +143,27 @@ def test_held_out_samples_judge_finalists_only(prepare, tmp_path):
     assert check_cases(by_heart, cases, backend.gate, "search")["passed"]
     with pytest.raises(AccuracyFailed, match="on held-out sample 4, output 'y'"):
         check_cases(by_heart, cases, backend.gate, "final")
+
+
+@pytest.mark.parametrize("kept", [None, 0, -1], ids=["removed", "emptied", "cut short"])
+@pytest.mark.parametrize("role", ["search", "held-out", "range"])
+def test_a_lost_copy_of_a_reference_is_the_machines_fault_and_no_pass(prepare, tmp_path, role, kept):
+    model = write_model(tmp_path / "m.onnx", "g (float[n] x) => (float[n] y) { y = Identity(x) }")
+    backend = prepare(model, shapes="8", max_shapes="9").backend
+    check = partial(check_cases, lambda inputs: {"y": inputs["x"]}, backend.workload.cases, backend.gate, "final")
+    assert check()["passed"]
+    file = backend.workload.distinct(role)[0].reference
+    file.unlink() if kept is None else file.write_bytes(file.read_bytes()[:kept])
+    with pytest.raises(MachineFault, match=f"{file}.*TMPDIR"):
+        check()
+
+
+@pytest.mark.parametrize("operator", ["Sqrt", "Log"])
+def test_a_reference_without_a_finite_value_stops_the_study(prepare, tmp_path, operator):
+    model = write_model(tmp_path / "m.onnx", f"g (float[2] x) => (float[2] y) {{ y = {operator}(x) }}")
+    with pytest.raises(InputError, match="'y' is all NaN or infinite for every sample"):
+        prepare(model, inputs=sample(tmp_path / "in.npz", x=np.full(2, -1 if operator == "Sqrt" else 0)))
+    assert not prepare(model, inputs=sample(tmp_path / "in.npz", x=np.array([-1, 2]))).backend.gate.vacuous
 
 
 def test_a_wrong_score_fails_alike_in_the_search_and_at_the_end_wherever_its_sample_stands(prepare, tmp_path):
