@@ -21,7 +21,7 @@ from optroute.report.canvas import (
     scale_to_values,
 )
 from optroute.report.view import Source, View
-from optroute.report.wording import number, shortened
+from optroute.report.wording import number, upright
 from optroute.study import ranking
 
 if TYPE_CHECKING:
@@ -57,7 +57,7 @@ def plot_distributions(study: Source) -> Chart:
         axes.use_sticky_edges = False
         axes.margins(y=0.1)
         scale_to_values(axes, "y", arms.ravel())
-        axes.set(xlim=(-0.7, 1.7), ylabel=shortened(view.goal_label(view.confirmed_goal), 30))
+        axes.set(xlim=(-0.7, 1.7), ylabel=upright(view.goal_label(view.confirmed_goal)))
         axes.grid(axis="y")
         return chart
 

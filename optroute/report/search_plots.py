@@ -24,7 +24,7 @@ from optroute.report.canvas import (
     time_unit,
 )
 from optroute.report.view import Source, View
-from optroute.report.wording import shortened
+from optroute.report.wording import shortened, upright
 from optroute.study import ranking
 from optroute.study.ledger import seconds_by_use
 from optroute.study.trial import count_failures
@@ -71,7 +71,7 @@ def plot_progress(study: Source) -> Chart:
             axes.plot(failed, [0.025] * len(failed), "|", color=RED, alpha=0.7, label="failed", **marks)
         scale_to_values(axes, "y", sign * np.minimum(costs, ceiling))
         axes.margins(y=0.1)
-        axes.set(xlabel=f"{view.time_name} ({unit})", ylabel=shortened(view.goal_label(), 30))
+        axes.set(xlabel=f"{view.time_name} ({unit})", ylabel=upright(view.goal_label()))
         axes.set_xlim(left=0)
         axes.locator_params(axis="x", nbins=6)
         axes.grid(axis="y")
@@ -165,7 +165,7 @@ def plot_front(study: Source) -> Chart:
         scale_to_values(axes, "x", near[:, 0])
         scale_to_values(axes, "y", near[:, 1])
         axes.margins(0.1)
-        axes.set(xlabel=shortened(view.goal_label(0), 40), ylabel=shortened(view.goal_label(1), 30))
+        axes.set(xlabel=shortened(view.goal_label(0), 40), ylabel=upright(view.goal_label(1)))
         _number_points(axes, edge, [trial.number for trial in front])
         axes.grid()
         legend(chart)

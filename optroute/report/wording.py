@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import textwrap
+
 from optroute.text import printable
 
 
@@ -11,6 +13,11 @@ def number(value: float, digits: int = 4) -> str:
 
 def time_name(on_gpu: bool) -> str:
     return "GPU time" if on_gpu else "Device time"
+
+
+def upright(label: str) -> str:
+    """A label for a vertical axis, which has room for two short lines."""
+    return textwrap.fill(shortened(label, 48), 28)
 
 
 def shortened(text: object, longest: int) -> str:
