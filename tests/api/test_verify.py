@@ -204,7 +204,7 @@ def test_strict_fails_on_a_check_that_proves_nothing(tuned, study, tmp_path):
     run_here("verify", synthetic, "--strict", "--check-against=onnxruntime", "--inputs", tuned / "samples")
     file = toy_study(tmp_path, cost=[1])
     file.write_text(file.read_text().replace("check = ", "# "))
-    assert unproven(package.tune(file, tmp_path / "toy", trials=1).folder) == ["accuracy"]
+    assert list(verify(package.tune(file, tmp_path / "toy", trials=1).folder).skipped) == ["accuracy"]
 
 
 def test_strict_fails_on_int8_that_an_earlier_release_calibrated_on_the_only_sample(model, tmp_path, monkeypatch):
