@@ -77,7 +77,7 @@ class Runner(ABC):
 
     @abstractmethod
     def memory(self) -> int:
-        """The bytes that it holds after its runs so far."""
+        """The most bytes that its runs so far have needed."""
 
     @abstractmethod
     def close(self) -> None: ...
@@ -203,16 +203,14 @@ class ModelBackend(Backend):
 
     def _memory(self, runner: Runner, request: Request) -> int:
         """It comes before the check, whose samples differ between search and confirmation, and whose memory stays."""
-        workload, most = self.workload, 0
+        workload = self.workload
         files = [served.inputs for served in workload.traffic]
         if "memory" in request.metrics:  # A limit must hold for the whole range.
             files += [case.inputs for case in workload.cases if case.shapes == workload.largest][:1]
         for inputs in map(tensors.load, files):
             runner.run(inputs)  # ONNX Runtime plans its memory from the first run.
-            outputs = runner.run(inputs)
-            most = max(most, runner.memory())
-            del outputs
-        return most
+            runner.run(inputs)
+        return runner.memory()
 
     def _latency(self, shapes: list[dict[str, Any]]) -> float:
         """The mixture's median would ignore every shape but the one in the middle, so medians are averaged."""

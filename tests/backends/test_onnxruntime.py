@@ -2,9 +2,11 @@ import json
 import platform
 import subprocess
 import sys
+from contextlib import nullcontext
 
 import pytest
 
+from optroute.backends.base import Request
 from tests.support import models
 from tests.support.program import ROOT
 from tests.support.workloads import onnxruntime_for
@@ -22,6 +24,22 @@ for settings in json.loads(sys.argv[2]):
     is_flushed = lambda: not runner.run({"x": x})["y"].view(np.int32).any()
     print(ThreadPoolExecutor().submit(is_flushed).result(), is_flushed(), not (x + x).view(np.int32).any())
 """
+
+
+@pytest.mark.parametrize("has_arena", [True, False])
+def test_memory_includes_what_a_run_frees_again(tmp_path, has_arena):
+    graph = """g (float[4096, 1] x) => (float[4096, 1] y) <int64[1] last = {1}> {
+        row = Transpose(x)
+        outer = Mul(x, row)
+        y = ReduceSum(outer, last)
+    }"""
+    model = models.write_model(tmp_path / "m.onnx", graph)
+    backend, artifact = onnxruntime_for(model, tmp_path, min_runs=1), tmp_path / "build" / "model.onnx"
+    artifact.parent.mkdir()
+    request = Request(
+        {}, artifact, "none", details=backend.build({"enable_cpu_mem_arena": has_arena}, artifact).details
+    )
+    assert backend.measure(request, nullcontext).metrics["memory"] > 0.9 * 4096 * 4096 * 4
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="ONNX Runtime flushes denormals only on x86")

@@ -155,6 +155,7 @@ def test_a_model_study_shows_its_shapes_accuracy_and_deployment(model, tmp_path,
     assert {file.name for file in (tmp_path / "out").iterdir()} == {"report.html", "trials.parquet", "trials.csv"}
     sections, record = Page(tmp_path / "out" / "report.html").sections, record_of(study)
     assert "4x32" in sections["shapes"]
+    assert ("p99" in sections["shapes"]) == (record["winner"]["timing"]["shapes"][0]["runs"] >= 100)
     assert f"{record['winner']['accuracy']['outputs']['y']['threshold']:.3g}" in sections["accuracy"]
     assert record["environment"]["onnxruntime"] in sections["environment"]
     assert record["artifact"]["sha256"] in sections["deploy"]

@@ -13,7 +13,7 @@ from optroute.backends.base import Built, Description, Request
 from optroute.backends.family import BuildContext
 from optroute.backends.layers import Layer
 from optroute.backends.model import METRICS, ModelBackend, Runner
-from optroute.backends.onnxruntime import loading, profiler
+from optroute.backends.onnxruntime import loading, profiler, resident
 from optroute.backends.onnxruntime.runner import PROVIDERS, SessionRunner
 from optroute.errors import BuildFailed, InputError
 from optroute.files import digest, sha256
@@ -81,6 +81,11 @@ class OnnxRuntimeBackend(ModelBackend):
     @classmethod
     def load(cls, artifact: Path, details: Mapping[str, Any], cuda_graph: bool, plugins: Sequence[Path]) -> Runner:
         return SessionRunner(artifact, details["session"])
+
+    def open(self, request: Request) -> Runner:
+        runner = super().open(request)
+        resident.forget_peak()  # Loading holds a second copy of the weights, which would hide what a run needs.
+        return runner
 
     def time_layers(self, request: Request, inputs: Tensors) -> Sequence[Layer]:
         scratch = self.workload.traffic[0].inputs.parent  # It is removed even if the worker is killed.

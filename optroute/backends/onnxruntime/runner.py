@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import psutil
 
 from optroute.accuracy.gate import Tensors
 from optroute.backends.model import Runner, Timer
+from optroute.backends.onnxruntime import resident
 from optroute.backends.onnxruntime.denormals import flushing_denormals
 from optroute.measure.timing import TimingOptions
 from optroute.workload import ort_session
@@ -25,8 +25,7 @@ class SessionRunner(Runner):
     def __init__(self, model: Path, settings: dict[str, Any], profile_to: Path | None = None) -> None:
         import onnxruntime
 
-        self._process = psutil.Process()
-        self._resident_before = self._process.memory_info().rss
+        self._resident_before = resident.now()
         options = _session_options(settings)
         if profile_to:
             options.enable_profiling, options.profile_file_prefix = True, str(profile_to)
@@ -59,7 +58,7 @@ class SessionRunner(Runner):
         return Path(self._session.end_profiling())
 
     def memory(self) -> int:
-        return self._process.memory_info().rss - self._resident_before
+        return resident.peak() - self._resident_before
 
     def close(self) -> None:
         del self._session
