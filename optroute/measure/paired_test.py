@@ -19,6 +19,8 @@ ALPHA = 0.05
 USUAL_MIN_GAIN = 0.01
 QUICK_LOOK = 4
 """The round of a look that only a plain case passes. It is taken where the time that it saves has another use."""
+FAIR_ROUNDS = 6
+"""The fewest rounds after which a gain that is still unproved counts as none."""
 FIRST_LOOK = 8
 """The fewest rounds in which ranks can prove a gain at an early look."""
 _ALPHA_OF_EARLY_LOOKS = {QUICK_LOOK: 0.004, FIRST_LOOK: 0.016, 16: 0.012}
@@ -125,7 +127,7 @@ def sequential_paired_test(
         if repeats_exactly and rounds == _EXACT_PAIRS and all(len(set(own)) <= 1 for own in costs):
             return replace(test, ended_early=True)
         if (left := timer.timings_left()) < 2:
-            return replace(test, ended_early=rounds >= QUICK_LOOK and _is_hopeless(test))
+            return replace(test, ended_early=rounds >= QUICK_LOOK - 1 and _is_hopeless(test))
         if rounds in looks:
             early = replace(test, alpha=looks[rounds], ended_early=True)
             if early.is_won or _is_hopeless(early):

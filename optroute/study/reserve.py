@@ -6,7 +6,7 @@ import math
 import statistics
 from dataclasses import dataclass
 
-from optroute.measure.paired_test import USUAL_MIN_GAIN
+from optroute.measure.paired_test import FAIR_ROUNDS, USUAL_MIN_GAIN
 from optroute.measure.stats import log_gain
 from optroute.study import ranking
 from optroute.study.budget import Budget
@@ -23,6 +23,7 @@ _TIMINGS_IF_SHORT = 16
 _SHORT_RUN_BUILDS = 10
 _CLEAR_LEAD = 1.02
 _FEWEST_USEFUL_TIMINGS, _FEWEST_TO_CREDIT = 8, 9
+_TIMINGS_TO_DECIDE = 3 + 2 * FAIR_ROUNDS
 _TIMINGS_BESIDE_TRIALS = 36
 _AMPLE_TIMINGS = 70
 """Enough to find a gain of 5% nearly always."""
@@ -32,6 +33,8 @@ _TIMINGS_PER_GROUP = 10
 _AMPLE_SHARE, _MOST_SHARE_OF_TIMINGS, _MOST_SHARE = 0.15, 0.3, 0.6
 _CLOSING_SHARE = 0.03
 _RECORD_SECONDS = 3.0
+_FINAL_CHECK = 4 / 3
+"""Of a check in the search, which leaves out a quarter of the samples."""
 _LEAST_PEERS = 3
 
 
@@ -82,16 +85,22 @@ class Reserve:
             return self._closing(timing)
         timings = _TIMINGS_IF_EXACT if self._repeats_exactly else LEAST_TIMINGS
         timings += 0 if least else self._timings_for_groups(best)
-        needed = max(_FEWEST_USEFUL_TIMINGS * timing, min(timings * timing, _MOST_SHARE_OF_TIMINGS * span))
+        # A GPU's timings scatter so little that a few rounds decide. Elsewhere, fewer than a fair test seldom do.
+        fewest = _FEWEST_USEFUL_TIMINGS if self.on_gpu or self._repeats_exactly else _TIMINGS_TO_DECIDE
+        needed = max(fewest * timing, min(timings * timing, _MOST_SHARE_OF_TIMINGS * span))
         if self.is_short:
             needed = min(needed, (TIMINGS_TO_CREDIT if least else _TIMINGS_IF_SHORT) * timing)
-        rebuild = self.rebuild_seconds(best)
+        checks = (1 + self.store.state.get("default_builds", 1)) * self.check_seconds
+        needed += checks
+        rebuild = self.rebuild_seconds(best) + self.check_seconds
         # Judged by when the trial ended, so that the answer stays the same as the time runs down.
         left_when_found = self.budget.left() + (self.budget.spent() - best.spent) / self.budget.devices
-        may_fit = _FEWEST_TO_CREDIT * timing + LUCKY_BUILD * rebuild <= min(_MOST_SHARE * span, left_when_found)
+        may_fit = _FEWEST_TO_CREDIT * timing + LUCKY_BUILD * rebuild <= min(
+            _MOST_SHARE * span, left_when_found - checks
+        )
         if may_fit and (not least or self._is_clear(best)):
             needed += BUILD_MARGIN * rebuild
-        ample = min(self._ample_timings(best) * timing + BUILD_MARGIN * rebuild, _AMPLE_SHARE * span)
+        ample = min(self._ample_timings(best) * timing + checks + BUILD_MARGIN * rebuild, _AMPLE_SHARE * span)
         return max(needed, self._closing(timing), 0.0 if least else ample)
 
     def rebuild_seconds(self, trial: Trial) -> float:
@@ -106,6 +115,11 @@ class Reserve:
         if trial is default or not self.on_gpu or len(peers) < _LEAST_PEERS:
             return max(trial.build_seconds, default.build_seconds)
         return default.build_seconds * max(1.0, trial.build_seconds / max(statistics.median(peers), 1e-9))
+
+    @property
+    def check_seconds(self) -> float:
+        """For one build on every sample."""
+        return _FINAL_CHECK * self.store.state.get("check_seconds", 0.0)
 
     @property
     def is_short(self) -> bool:
@@ -147,5 +161,9 @@ class Reserve:
 
     def _closing(self, timing: float) -> float:
         """To check the default and write the record, and if that costs little, to judge a lead that comes late."""
-        for_default = 0.0 if self._judged else min(1.5 * timing, _MOST_SHARE_OF_TIMINGS * self.budget.run_span)
+        for_default = (
+            0.0
+            if self._judged
+            else min(1.5 * timing, _MOST_SHARE_OF_TIMINGS * self.budget.run_span) + self.check_seconds
+        )
         return max(for_default, min(LEAST_TIMINGS * timing + _RECORD_SECONDS, _CLOSING_SHARE * self.budget.span))

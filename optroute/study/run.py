@@ -212,7 +212,8 @@ class _Run:
             replace(evaluator, device=device).keep_ready("build", wanted)
         seconds = self._budget.left() if self._plan.search else math.inf
         timing, cold_build = self._pacing.timing_seconds(), self._store.trials[0].build_seconds
-        return Remeasurer(evaluator, goal, seconds, timing, cold_build, self._confirmation_calls)
+        check = self._reserve.check_seconds
+        return Remeasurer(evaluator, goal, seconds, timing, check, cold_build, self._confirmation_calls)
 
     def _kept(self, earlier: Record) -> Record:
         record = self._evidence.brought_up_to_date(earlier, self._confirmation_seconds)

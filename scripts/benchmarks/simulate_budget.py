@@ -22,7 +22,10 @@ QUICK_GPU = Host(build=24, later_build=12, timing=1.5, set_up=12, jobs=7, noise=
 QUICK_BUILDS = Host(build=30, later_build=10, timing=2, set_up=12, jobs=7, noise=0.005)
 USUAL_BUILDS = Host(build=45, later_build=18, timing=3, set_up=12, jobs=10, noise=0.005)
 SLOW_BUILDS = Host(build=60, later_build=25, timing=3, set_up=12, jobs=14, noise=0.005)
+WHOLE_MODEL = Host(build=45, later_build=25, timing=3, set_up=20, jobs=10, noise=0.005, samples=10)
 NOISY_CPU = Host(build=2, timing=0.3, jobs=2, noise=0.02)
+SLOW_TIMINGS = Host(build=1, timing=2.5, set_up=8, jobs=2, noise=0.02)
+MANY_SAMPLES = Host(build=1, timing=0.5, set_up=12, jobs=2, noise=0.02, samples=6)
 EXACT_CPU = Host(build=6, timing=0.3)
 
 
@@ -50,6 +53,8 @@ SCENARIOS = {
     "usual builds, 200 s, gains of 20 to 40%": (USUAL_BUILDS, 200, rising),
     "slow builds, 200 s, gains of 20 to 40%": (SLOW_BUILDS, 200, rising),
     "slow builds, 280 s, route 5 gains 5%": (SLOW_BUILDS, 280, gain_at(5, 1.05)),
+    "whole model, 240 s, gains of 20 to 40%": (WHOLE_MODEL, 240, rising),
+    "whole model, 240 s, route 5 gains 30%": (WHOLE_MODEL, 240, gain_at(5, 1.3)),
     "GPU, 240 s, equal routes": (QUICK_GPU, 240, no_gain),
     "GPU, 240 s, route 5 gains 5%": (QUICK_GPU, 240, gain_at(5, 1.05)),
     "slower GPU, 300 s, equal routes": (GPU, 300, no_gain),
@@ -58,6 +63,10 @@ SCENARIOS = {
     "noisy CPU, 60 s, route 5 gains 5%": (NOISY_CPU, 60, gain_at(5, 1.05)),
     "very noisy CPU, 300 s, equal routes": (replace(NOISY_CPU, noise=0.05), 300, no_gain),
     "noisy CPU, 120 s, route 5 gains 5%": (NOISY_CPU, 120, gain_at(5, 1.05)),
+    "slow timings, 60 s, equal routes": (SLOW_TIMINGS, 60, no_gain),
+    "slow timings, 60 s, route 1 gains 5%": (SLOW_TIMINGS, 60, gain_at(1, 1.05)),
+    "many samples, 75 s, equal routes": (MANY_SAMPLES, 75, no_gain),
+    "many samples, 75 s, route 1 gains 20%": (MANY_SAMPLES, 75, gain_at(1, 1.2)),
     "exact objective, 60 s, equal routes": (EXACT_CPU, 60, no_gain),
 }
 
@@ -69,7 +78,8 @@ def _figures(scenario: str, seed: int, min_gain: float | None) -> tuple[float, .
     assert result.record
     study = result.record["study"]
     shares = study["search_seconds"] / budget, 1 - study["spent_seconds"] / budget
-    return study["trials"], result.verdict == "faster", result.record["route_credited"], *shares
+    verdict = result.record["confirmation"]["complete"], result.verdict == "faster", result.record["route_credited"]
+    return study["trials"], *verdict, *shares
 
 
 def main() -> None:
@@ -80,13 +90,14 @@ def main() -> None:
     arguments = parser.parse_args()
     logging.getLogger("optroute").setLevel(logging.ERROR)
     print(
-        f"{'':42}{'trials':>7}{'faster':>8}{'credited':>10}{'search':>8}{'least':>7}{'unused':>8}{'most':>7}{'overrun':>9}"
+        f"{'':42}{'trials':>7}{'complete':>10}{'faster':>8}{'credited':>10}"
+        f"{'search':>8}{'least':>7}{'unused':>8}{'most':>7}{'overrun':>9}"
     )
     for scenario in (name for name in SCENARIOS if arguments.only in name):
         figures = np.array([_figures(scenario, seed, arguments.min_gain) for seed in range(arguments.studies)])
-        trials, faster, credited, search, unused = figures.T
+        trials, complete, faster, credited, search, unused = figures.T
         print(
-            f"{scenario:42}{trials.mean():7.0f}{faster.mean():8.0%}{credited.mean():10.0%}"
+            f"{scenario:42}{trials.mean():7.0f}{complete.mean():10.0%}{faster.mean():8.0%}{credited.mean():10.0%}"
             f"{search.mean():8.0%}{search.min():7.0%}{unused.mean():8.1%}{unused.max():7.1%}"
             f"{max(0, -unused.min()) * SCENARIOS[scenario][1]:7.1f} s",
             flush=True,

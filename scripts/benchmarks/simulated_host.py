@@ -49,6 +49,8 @@ class Host:
     noise: float = 0.0
     build_spread: float = 0.15
     finalist_extra: float = 0.0
+    samples: float = 0.0
+    """To check all of them. The search checks three quarters."""
 
 
 class Clock:
@@ -168,7 +170,7 @@ class SimulatedDevice(Device):
     def _measure(self, job: Job, cancel: threading.Event | None) -> Done:
         """On a GPU, a third of a timing has the device to itself, and elsewhere all of it."""
         host, request = self.host_kind, job.call.args[0]  # type: ignore[attr-defined]
-        check = 0.0 if request.check == "none" else 0.2 * host.timing
+        check = 0.0 if request.check == "none" else 0.2 * host.timing + host.samples * (1 - request.in_search / 4)
         own = host.timing + (0.0 if request.in_search else host.finalist_extra)
         alone = own / 3 if self.pauses_builds else own
         ends = self._busy_until = max(self._busy_until, self.clock.now + check + own - alone) + alone

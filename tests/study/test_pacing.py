@@ -11,10 +11,13 @@ from optroute.study.storage.reader import StoredStudy
 from scripts.benchmarks.simulate_budget import (
     EXACT_CPU,
     GPU,
+    MANY_SAMPLES,
     QUICK_BUILDS,
     QUICK_GPU,
     SLOW_BUILDS,
+    SLOW_TIMINGS,
     USUAL_BUILDS,
+    WHOLE_MODEL,
     gain_at,
     no_gain,
     rising,
@@ -56,6 +59,21 @@ def test_a_budget_of_three_or_four_first_builds_still_credits_a_clear_gain(tmp_p
     result, _ = simulated_study(host, budget, rising, tmp_path, seed=1)
     assert (result.verdict, result.record["route_credited"]) == ("faster", True)
     assert result.record["study"]["spent_seconds"] <= budget + GRACE
+
+
+@pytest.mark.parametrize(
+    ("host", "budget", "gain_of", "verdict"),
+    [
+        pytest.param(replace(WHOLE_MODEL, samples=25), 240, rising, "faster", id="a whole model"),
+        pytest.param(MANY_SAMPLES, 75, gain_at(1, 1.2), "faster", id="many samples"),
+        pytest.param(replace(MANY_SAMPLES, noise=0), 75, no_gain, "no-gain", id="many samples and no lead"),
+        pytest.param(replace(SLOW_TIMINGS, noise=0.05), 75, gain_at(1, 1.2), "faster", id="slow and noisy timings"),
+    ],
+)
+def test_the_search_leaves_time_for_the_checks_and_a_whole_test(tmp_path, host, budget, gain_of, verdict):
+    result, _ = simulated_study(host, budget, gain_of, tmp_path, seed=1)
+    assert (result.verdict, result.record["confirmation"]["complete"]) == (verdict, True)
+    assert result.record["study"]["spent_seconds"] <= budget + 1
 
 
 def test_with_no_time_for_a_fresh_build_the_engine_is_confirmed_and_its_route_is_not_credited(tmp_path):

@@ -11,6 +11,7 @@ import numpy as np
 
 from optroute.errors import MachineFault
 from optroute.measure.paired_test import (
+    FAIR_ROUNDS,
     USUAL_MIN_GAIN,
     OutOfTime,
     PairedTest,
@@ -31,7 +32,6 @@ _FINALISTS_OF_FUNCTION = 40
 _MOST_ROUNDS = {True: 24, False: 40}
 _FEWEST_FINALISTS, _MOST_FINALISTS, _TRIALS_A_FINALIST = 3, 20, 6
 _SELECTION_SHARE = 0.65
-_FAIR_ROUNDS = 6
 _TIMINGS_WITHOUT_TEST = 3
 _CHEAP_BUILD_TIMINGS = 4
 
@@ -199,7 +199,7 @@ class Confirmation:
         default.judged_by(test.rounds)
         challenger.judged_by(test.rounds)
         if not test.is_won:
-            complete = test.ended_early or test.rounds >= _FAIR_ROUNDS
+            complete = test.ended_early or test.rounds >= FAIR_ROUNDS
             return Outcome("no-gain", default, default, NO_SPEEDUP, challenger, test, complete=complete)
         timed = {arm: place for place, arm in enumerate(arms) if len(test.costs[place]) > 1 or place < 2}
         gains = {}
@@ -210,7 +210,7 @@ class Confirmation:
             gains[group] = GroupGain(speedup=test.speedup(over=timed[arm]), without=rest, isolated=isolated)
         second_build = test.speedup(timed[other_build]) if other_build in timed else None
         other_build = other_build if is_promising else self._rebuilt(challenger)
-        if other_build and (second_build is None or (second_build.low <= 1 and test.rounds < _FAIR_ROUNDS)):
+        if other_build and (second_build is None or (second_build.low <= 1 and test.rounds < FAIR_ROUNDS)):
             again = test if other_build is challenger else self._paired_test([default, other_build], 0.0)
             second_build = again.speedup() if again.rounds > 1 else second_build
         return Outcome("faster", challenger, default, test.speedup(), challenger, test, second_build, gains)
@@ -229,7 +229,8 @@ class Confirmation:
 
     def _is_worth_building_for(self, challenger: Candidate) -> bool:
         """Where the search wants the time, a costly build waits for the test unless fresh timings show a gain."""
-        is_cheap = self._remeasurer.timings_for(self._build_seconds(challenger)) < _CHEAP_BUILD_TIMINGS
+        cheap = min(_CHEAP_BUILD_TIMINGS, self._remeasurer.spare_timings())
+        is_cheap = self._remeasurer.timings_for(self._build_seconds(challenger)) < cheap
         if not self._terms.is_hurried or is_cheap or self._repeats_exactly:
             return True
         # Neighbours make a build's result slower, so like is compared with like.
@@ -291,9 +292,11 @@ class Confirmation:
         return self._terms.rebuild_seconds(candidate.trial) if candidate.trial else candidate.build.seconds
 
     def _finalists_in_time(self, rebuild_seconds: float) -> float:
-        """A few finalists come before the later rounds of the test."""
+        """A few finalists come before the later rounds of the test, but not before those that make it fair."""
+        if self._remeasurer.timings_left() < 1 + 2 * FAIR_ROUNDS:
+            return 1
         spare = self._remeasurer.spare_timings(rebuild_seconds)
-        return max(spare / 2, min(_FEWEST_FINALISTS, spare + _FAIR_ROUNDS))
+        return max(spare / 2, min(_FEWEST_FINALISTS, spare + FAIR_ROUNDS))
 
     def _select(self, candidates: list[Candidate], seconds_set_aside: float = 0.0) -> Candidate:
         timings = 0 if self._repeats_exactly else _SELECTION_SHARE * self._remeasurer.spare_timings(seconds_set_aside)

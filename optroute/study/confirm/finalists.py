@@ -104,7 +104,7 @@ class FinalistQueue:
             return []
         admitted: list[Candidate | None] = []
         for build in self._builds.of(default.key):
-            if not any(admitted) or self._remeasurer.timings_left() >= 1:
+            if not any(admitted) or self._remeasurer.can_admit():
                 admitted.append(self.admit(build, default))
         return [candidate for candidate in admitted or [self._built(default.key, default)] if candidate]
 

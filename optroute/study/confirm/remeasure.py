@@ -62,10 +62,11 @@ class Remeasurer:
         goal: int,
         seconds: float,
         timing_seconds: float,
+        check_seconds: float,
         cold_build_seconds: float,
         calls: int = 0,
     ) -> None:
-        """It has `seconds` in all. The next two are what a timing and a build with no cache have taken so far.
+        """It has `seconds` in all. The next three are what a timing, a check and a build with no cache should take.
 
         `calls` counts the timings of the run's earlier confirmations.
         """
@@ -73,7 +74,7 @@ class Remeasurer:
         self._evaluator = replace(evaluator, cancel=self._cancel)
         self.goal, self.builds, self.objective = goal, evaluator.builds, evaluator.objective
         self._seconds, self._cold_build_seconds = [timing_seconds], cold_build_seconds
-        self.calls = calls
+        self._check_seconds, self.calls = check_seconds, calls
         self._made: list[Build] = []
         self._end = time.monotonic() + seconds
 
@@ -91,17 +92,20 @@ class Remeasurer:
                     self.builds.discard(build)
 
     def timings_left(self) -> float:
-        by_time = self._seconds_left() / max(self._timing_seconds(), 1e-9)
+        by_time = self._in_timings(self._seconds_left())
         return by_time if self.builds.holds_files else min(by_time, MOST_FUNCTION_CALLS - self.calls)
 
     def spare_timings(self, build_seconds: float = 0.0) -> float:
-        """Those that the paired test with the default does not need, nor a build of that length and its own timings."""
+        """Those left by a check, the paired test with the default, and a build of that length with its own timings."""
         for_build = BUILD_MARGIN * self.timings_for(build_seconds) + _SECOND_BUILD_TIMINGS if build_seconds else 0
-        return self.timings_left() - _TEST_TIMINGS - for_build
+        return self.timings_left() - self._in_timings(self._check_seconds) - _TEST_TIMINGS - for_build
 
     def timings_for(self, build_seconds: float) -> float:
-        """A build here, counted in timings. A trial's may have had a cache. The default's had none, nor has this."""
-        return max(build_seconds, self._cold_build_seconds) / max(self._timing_seconds(), 1e-9)
+        """A build here and its check. A trial's may have had a cache. The default's had none, nor has this."""
+        return self._in_timings(max(build_seconds, self._cold_build_seconds) + self._check_seconds)
+
+    def can_admit(self) -> bool:
+        return self.timings_left() >= 1 + self._in_timings(self._check_seconds)
 
     def can_build(self, seconds: float) -> bool:
         needed = LUCKY_BUILD * self.timings_for(seconds) + _LEAST_TEST_TIMINGS + 1
@@ -116,7 +120,8 @@ class Remeasurer:
         if not self.builds.holds_files:
             return Build(key)
         late = threading.Event()
-        alarm = start_alarm(self._seconds_left() - (_LEAST_TEST_TIMINGS + 1) * self._timing_seconds(), late)
+        for_the_test = self._check_seconds + (_LEAST_TEST_TIMINGS + 1) * self._timing_seconds()
+        alarm = start_alarm(self._seconds_left() - for_the_test, late)
         try:
             evaluator = replace(self._evaluator, cancel=late)
             return self.adopt(self._in_time(lambda: evaluator.build(key, alone=True)))
@@ -132,7 +137,7 @@ class Remeasurer:
         candidate = Candidate(build, trial)
         measurement = self._measure(candidate, "final").measurement
         self.objective.check_limits(measurement.metrics)
-        candidate.accuracy = measurement.accuracy
+        candidate.accuracy, self._check_seconds = measurement.accuracy, measurement.check_seconds
         return candidate
 
     def time(self, arm: Candidate) -> float:
@@ -142,7 +147,8 @@ class Remeasurer:
             raise CandidateFailed(arm, failure) from failure
 
     def _measure(self, candidate: Candidate, check: Check) -> Measured:
-        fits = self.timings_left() >= 1 or (self.builds.holds_files and self._fits_the_grace())
+        checking = self._check_seconds if check == "final" else 0.0
+        fits = self.timings_left() >= 1 + self._in_timings(checking) or self._fits_the_grace(checking)
         # The default's check is tried in any case, if need be with a rough timing. Nothing is delivered without it.
         if not fits and (self.calls or self._cancel.is_set()):
             raise OutOfTime
@@ -158,8 +164,12 @@ class Remeasurer:
         candidate.costs.append(measured.costs[self.goal])
         return measured
 
-    def _fits_the_grace(self) -> bool:
-        return self._seconds_left() >= max(0.0, self._timing_seconds() - _OVERRUN_SECONDS)
+    def _in_timings(self, seconds: float) -> float:
+        return seconds / max(self._timing_seconds(), 1e-9)
+
+    def _fits_the_grace(self, check_seconds: float) -> bool:
+        needed = max(0.0, check_seconds + self._timing_seconds() - _OVERRUN_SECONDS)
+        return self.builds.holds_files and self._seconds_left() >= needed
 
     def _timing_seconds(self) -> float:
         recent = statistics.median(self._seconds[-7:])

@@ -36,6 +36,7 @@ class TrialWriter:
             raise InputError(str(run.failure))
         if run.measured and "timing_seconds" not in self._store.state:
             self.note_timing_cost(run.measured, run.state.device)
+            self._store.put(check_seconds=run.measured.measurement.check_seconds)
         self._write(run, trial := self._trial(run))
         self.claims.settle(trial)
         if run.failure and trial is self._store.default:
