@@ -38,6 +38,11 @@ class RouteFailed(OptrouteError):
     """Whether its worker had built before, so that an earlier route may be to blame."""
     accuracy: dict[str, Any] | None = None
 
+    @property
+    def is_measured(self) -> bool:
+        """Whether figures show the route to be at fault. Any other failure may be the machine's."""
+        return self.accuracy is not None or isinstance(self, LimitExceeded)
+
 
 class BuildFailed(RouteFailed):
     """The builder refused the route."""

@@ -23,6 +23,7 @@ from optroute.study.events import Listener
 from optroute.study.result import Result
 from optroute.study.run import run_study
 from optroute.study.storage.folder import StudyFolder
+from optroute.workers.blame import blaming_the_machine
 
 
 def tune(model: str | Path, study: str | Path, *, reset: str | Sequence[str] = (), **settings: Any) -> Result:
@@ -76,7 +77,7 @@ def run(
 ) -> Result:
     started = time.monotonic() if started is None else started
     require_an_end(settings)
-    with folder.locked(), ExitStack() as stack:
+    with blaming_the_machine(), folder.locked(), ExitStack() as stack:
         settings, devices = for_resuming(settings, folder, listener), len(settings.devices) or 1
         # A spent study must get far enough to say so, and `finish` heeds no limit.
         limits = [settings.deadline, settings.budget and not folder.exists() and settings.budget / devices]

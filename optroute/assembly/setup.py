@@ -18,6 +18,7 @@ from optroute.files import digest
 from optroute.record import Context
 from optroute.space import Space
 from optroute.study.storage.identity import differences
+from optroute.workers.blame import lack_of_memory, lacks_memory
 from optroute.workers.device import Device, Job
 
 _SET_UP_SECONDS = 1800
@@ -50,6 +51,19 @@ def seconds_left() -> float:
     return _ends.get() - time.monotonic()
 
 
+def require_time(doing: str) -> None:
+    """For a long step that runs in this process."""
+    if seconds_left() <= 0:
+        raise _out_of_time(doing)
+
+
+def _out_of_time(doing: str) -> InputError:
+    return InputError(
+        f"The time given is too small: it ran out while {doing}, before any build. "
+        "Give --budget or --deadline at least ten times as much, and no less than 2m."
+    )
+
+
 def in_worker(device: Device, call: Callable[[], Any], doing: str, cancel: Event | None = None) -> Any:
     """Run a step of the set-up. There is no route yet to blame for a crash."""
     left = seconds_left()
@@ -57,10 +71,9 @@ def in_worker(device: Device, call: Callable[[], Any], doing: str, cancel: Event
         return device.run(Job(call, timeout=min(_SET_UP_SECONDS, left)), cancel).value
     except RouteFailed as failure:
         if isinstance(failure, TimedOut) and left < _SET_UP_SECONDS:
-            raise InputError(
-                f"The time given is too small: it ran out while {doing}, before any build. "
-                "Give --budget or --deadline at least ten times as much, and no less than 2m."
-            ) from failure
+            raise _out_of_time(doing) from failure
+        if lacks_memory(failure):
+            raise lack_of_memory(f"while {doing}, {failure}") from failure
         log = f"\n{failure.log.strip()}" if failure.log.strip() else ""
         raise MachineFault(f"While {doing}, {failure}. `optroute doctor` may say why.{log}") from failure
 

@@ -19,8 +19,9 @@ from optroute.cli import commands
 from optroute.cli.help import Command, Group
 from optroute.cli.signals import Ending, SignalWatch
 from optroute.cli.streams import forgive_readers, print_json
-from optroute.errors import MACHINE_ERRNOS, InputError, MachineFault
+from optroute.errors import InputError, MachineFault
 from optroute.text import printable
+from optroute.workers.blame import blaming_the_machine
 
 FAILED, BAD_INPUT, RESUMABLE, INTERRUPTED = 1, 2, 75, 130
 _UsageError: Any = typer.BadParameter.__base__  # Its home depends on the version of Typer.
@@ -89,14 +90,13 @@ def _with_exit_status(command: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(command)
     def run(*arguments: Any, **options: Any) -> None:
         try:
-            command(*arguments, **options)
+            with blaming_the_machine():
+                command(*arguments, **options)
         except InputError as error:
             _leave(f"Error: {error}", BAD_INPUT)
         except MachineFault as fault:
             _leave(_with_way_on(f"Stopped by a fault of the machine: {fault}"), RESUMABLE)
         except OSError as error:
-            if error.errno in MACHINE_ERRNOS:
-                _leave(_with_way_on(f"Stopped by a fault of the machine: {error}"), RESUMABLE)
             if error.errno in _ERRNOS_OF_PATHS and error.filename:
                 _leave(f"Error: Cannot use {error.filename}: {error.strerror}. Check the path.", BAD_INPUT)
             raise

@@ -11,16 +11,14 @@ from functools import partial
 from pathlib import Path
 
 from optroute.backends.base import Backend, Built, Check, Measurement, Request
-from optroute.errors import MACHINE_ERRNOS, Crashed, InputError, MachineFault, RouteFailed, TimedOut
+from optroute.errors import Crashed, InputError, RouteFailed, TimedOut
 from optroute.files import hash_files
 from optroute.objective import Objective
 from optroute.space import Key, Space
 from optroute.study.storage.builds import Build, BuildStore
 from optroute.study.watch import WatchedFiles
+from optroute.workers.blame import fault_of_disk
 from optroute.workers.device import Device, Job, Role
-
-_FULL_DISK_BYTES = 4 * 2**20
-_FULL_DISK_SIGNS = ("No space left on device", "Disk quota exceeded")
 
 
 @dataclass(frozen=True)
@@ -111,12 +109,7 @@ def may_be_the_builders_fault(failure: RouteFailed, build: Build | None) -> bool
 def _blaming_the_disk(folder: Path) -> Iterator[None]:
     try:
         yield
-    except RouteFailed as failure:
-        told = any(sign in f"{failure}{failure.log}" for sign in _FULL_DISK_SIGNS)
-        if told or (folder.exists() and shutil.disk_usage(folder).free < _FULL_DISK_BYTES):
-            raise MachineFault(f"The disk is full: {failure}") from failure
+    except (RouteFailed, OSError) as error:
+        if fault := fault_of_disk(error, folder):
+            raise fault from error
         raise
-    except OSError as error:
-        if error.errno not in MACHINE_ERRNOS:
-            raise
-        raise MachineFault(str(error)) from error

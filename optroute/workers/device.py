@@ -21,7 +21,7 @@ class Job:
     """Picklable. A `measure` job is called with one argument, a `backends.base.Exclusive`; a `build` job with none."""
     role: Role = "build"
     timeout: float | None = None
-    """Seconds, not counting the worker's start or those in which the job was held back for another's timing."""
+    """Seconds, not counting the worker's start or those in which the job was stopped, as for another's timing."""
     writes: Path | None = None
     """An empty folder that the job fills."""
     reads: Path | None = None

@@ -6,9 +6,13 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from optroute.workers.blame import blaming_the_machine
+
+_MOST_WAIT = 1.0
+"""Some disks take a minute to remove the copies of 10,000 samples. The cleaner goes on alone after these seconds."""
 # A worker that is being killed may still add a file, so the cleaner sweeps more than once.
 _CLEANER = """
 import os, shutil, sys, time
@@ -25,9 +29,15 @@ for _ in range(20):
 def private_folder() -> Iterator[Path]:
     folder = tempfile.mkdtemp(prefix="optroute-")
     cleaner = subprocess.Popen(
-        [sys.executable, "-IS", "-c", _CLEANER, folder], stdin=subprocess.PIPE, start_new_session=True
+        [sys.executable, "-IS", "-c", _CLEANER, folder],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
     )
     try:
-        yield Path(folder)
+        with blaming_the_machine():  # While the disk that it may have filled is still full.
+            yield Path(folder)
     finally:
-        cleaner.communicate()  # Popen's own exit does not wait for it after an interrupt.
+        with suppress(subprocess.TimeoutExpired):
+            cleaner.communicate(timeout=_MOST_WAIT)

@@ -1,5 +1,6 @@
 """Jobs for workers, which must be importable there."""
 
+import ctypes
 import os
 import subprocess
 import time
@@ -23,6 +24,12 @@ def hoard(megabytes):
 def complain():
     print("\n".join(f"line {number}" for number in range(100_000)))
     raise BuildFailed("no")
+
+
+def crash_after_large_imports():
+    import scipy.stats  # noqa: F401 (Python lists its many extension modules after the traceback)
+
+    ctypes.string_at(0)
 
 
 def fill_disk():

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import re
 import time
 from collections import defaultdict, deque
 from dataclasses import dataclass, replace
 from itertools import takewhile
 
-from optroute.errors import DeviceLost, MachineFault, OutOfMemory, TimedOut
+from optroute.errors import DeviceLost, MachineFault, TimedOut
 from optroute.study.budget import DevicePool
 from optroute.study.evaluator import may_be_the_builders_fault
 from optroute.study.events import Listener
@@ -17,14 +16,12 @@ from optroute.study.search.task import Task, TaskRun
 from optroute.study.search.trial_writer import TrialWriter
 from optroute.study.storage.store import Store
 from optroute.study.trial import Trial
+from optroute.workers.blame import lack_of_memory, lacks_memory
 
 _RETRIES = 3
 _SUSPICIOUS_STREAK = 5
 _SUSPICIOUS_ENDING = 2
 _STALLING_NEIGHBOURS = 2
-_NO_MEMORY = re.compile(
-    r"out.?of.?memory|cannot allocate memory|memory exhausted|bad_alloc|MemoryError|Killed signal", re.I
-)
 
 
 @dataclass
@@ -67,11 +64,14 @@ class FaultPolicy:
             self._give_up(state, fault)
 
     def retries_if_in_doubt(self, run: TaskRun) -> bool:
-        """Whether a lost device, the run's neighbours or a used builder may have caused its failure."""
+        """Whether the machine, the run's neighbours or a used builder may have caused its failure."""
         if run.failure is None:
             return False
         if run.state.device not in self._pool:
             self.retry(run)
+            return True
+        if self._store.default is None and lacks_memory(run.failure):  # No route has shown that there is enough.
+            self.on_machine_fault(run, lack_of_memory(f"on the default route, {run.failure}"))
             return True
         if not _was_overloaded(run):
             if in_doubt := not run.task.fresh and may_be_the_builders_fault(run.failure, run.build):
@@ -79,7 +79,8 @@ class FaultPolicy:
             return in_doubt
         limit, among = run.state.concurrency, run.neighbours + 1
         limit.overloaded(among)
-        self.retry(run, replace(run.task, alone=_lacked_memory(run) or limit.is_fixed, failed_among=among, fresh=True))
+        alone = bool(lacks_memory(run.failure)) or limit.is_fixed
+        self.retry(run, replace(run.task, alone=alone, failed_among=among, fresh=True))
         self._listener.note(
             f"Parallel builds stalled or lacked memory on {run.state.device.name}. Going on with {limit.now} at once."
         )
@@ -116,16 +117,9 @@ class FaultPolicy:
             self._queue.remove(task)
 
 
-def _lacked_memory(run: TaskRun) -> bool:
-    failure = run.failure
-    return failure is not None and (
-        isinstance(failure, OutOfMemory) or bool(_NO_MEMORY.search(f"{failure}{failure.log}"))
-    )
-
-
 def _was_overloaded(run: TaskRun) -> bool:
     """Whether memory ran out beside other work, or every build on the device stood still."""
-    if _lacked_memory(run):
+    if run.failure and lacks_memory(run.failure):
         return run.shared_host
     stood_still = run.state.finished_builds == run.builds_finished_before and run.build is None
     return isinstance(run.failure, TimedOut) and stood_still and run.neighbours >= _STALLING_NEIGHBOURS

@@ -6,7 +6,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -21,6 +21,12 @@ _LONGEST_START = 300.0
 _STAGGER_SECONDS = 1.0
 """Between builders that begin on a GPU. Many that load their kernels at the same moment stall each other."""
 _MOST_GROWTH = 1.5
+_STOPPED_SECONDS = 1.0
+"""A poll that takes longer shows that the study was stopped or frozen meanwhile, as a batch scheduler may do."""
+
+
+class _SpoiltTiming(Exception):
+    """The study was stopped during it."""
 
 
 class LocalDevice(Device):
@@ -47,6 +53,11 @@ class LocalDevice(Device):
         self._wanted: dict[Role, tuple[Callable[[], None] | None, int]] = {"build": (None, 0), "measure": (None, 0)}
 
     def run(self, job: Job, cancel: threading.Event | None = None) -> Done:
+        while True:
+            with suppress(_SpoiltTiming):
+                return self._run(job, cancel)
+
+    def _run(self, job: Job, cancel: threading.Event | None) -> Done:
         with self._device_lock.admitted(job.role == "measure", cancel) as ticket:
             process, is_kept = self._take(job), False
             is_used = process.first_peak_memory is not None
@@ -91,7 +102,10 @@ class LocalDevice(Device):
         while True:
             started = time.monotonic()
             ready = process.channel.poll(POLL_SECONDS)
-            seconds += 0 if process.paused else time.monotonic() - started
+            waited = time.monotonic() - started
+            if (was_stopped := waited > _STOPPED_SECONDS) and self._timing is process:
+                raise _SpoiltTiming
+            seconds += 0 if process.paused or was_stopped else waited
             if not ready:
                 if cancel and cancel.is_set():
                     raise Cancelled

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -18,6 +19,8 @@ from optroute.errors import Crashed, MachineFault, OptrouteError, OutOfMemory, R
 
 _SUPERVISOR = Path(__file__).with_name("supervisor.py")
 _EXIT_SECONDS = 20
+_FRAME = re.compile(r'File "(?:.*/)?(.*/.*)", line (\d+) in (.*)')
+_MOST_FRAMES = 6
 
 
 class WorkerProcess:
@@ -82,7 +85,7 @@ class WorkerProcess:
         assert self._report
         if self._report["stopped"]:
             return MachineFault("A worker was stopped from outside.")
-        return death(self._report["status"])
+        return _death(self._report["status"], self._report["log"])
 
     @property
     def _group(self) -> int | None:
@@ -99,9 +102,19 @@ class WorkerProcess:
                 os.killpg(self._group, number)
 
 
-def death(status: int) -> RouteFailed:
+def _death(status: int, log: str) -> RouteFailed:
     if status == -signal.SIGKILL:
         return OutOfMemory("the worker was killed by SIGKILL, as the kernel does when memory runs out")
     if status < 0:
-        return Crashed(f"the worker died of signal {-status} ({signal.strsignal(-status)})")
+        return Crashed(f"the worker died of signal {-status} ({signal.strsignal(-status)}){_traceback_in(log)}")
     return Crashed(f"the worker exited with status {status} before it had finished")
+
+
+def _traceback_in(log: str) -> str:
+    """The innermost calls of the thread that crashed, or of the main thread if that was a library's own."""
+    stacks = [part for part in log.split("\n\n") if "(most recent call first)" in part]
+    crashed = [stack for stack in stacks if "Current thread" in stack] or stacks  # The main thread's comes last.
+    frames = _FRAME.findall("".join(crashed[-1:]))[:_MOST_FRAMES]
+    return "".join(
+        f"{', from' if at else ' in'} {name} ({file}:{line})" for at, (file, line, name) in enumerate(frames)
+    )

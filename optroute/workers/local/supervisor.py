@@ -16,7 +16,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-LOG_TAIL_BYTES = 4000
+LOG_TAIL_BYTES, _BLOCK = 4000, 2**16
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 
 
@@ -38,8 +38,10 @@ def main() -> None:
     _tell(worker)
     tail = _follow(log)
     status = _end_all(worker)
-    while block := os.read(log, 2**16):
-        tail = (tail + block)[-LOG_TAIL_BYTES:]
+    while block := os.read(log, _BLOCK):
+        tail = (tail + block)[-_BLOCK:]
+    # After a crash, Python lists its extension modules. They would push the traceback out of the tail.
+    tail = (tail.rpartition(b"\nExtension modules: ")[0] or tail)[-LOG_TAIL_BYTES:]
     _tell({"status": status, "log": tail.decode(errors="replace"), "stopped": bool(stops)})
     os._exit(0)
 
@@ -65,8 +67,8 @@ def _follow(log: int) -> bytes:
     """Drain the log until the lifeline closes."""
     tail, watched = b"", [0, log]
     while 0 not in select.select(watched, [], [])[0]:
-        block = os.read(log, 2**16)
-        tail = (tail + block)[-LOG_TAIL_BYTES:]
+        block = os.read(log, _BLOCK)
+        tail = (tail + block)[-_BLOCK:]
         watched = watched if block else [0]
     return tail
 

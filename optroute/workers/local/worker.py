@@ -12,7 +12,8 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from multiprocessing.connection import Connection
 
-from optroute.errors import MACHINE_ERRNOS, Crashed, MachineFault, OptrouteError, OutOfMemory
+from optroute.errors import Crashed, InputError, OptrouteError, OutOfMemory
+from optroute.workers.blame import fault_of_disk, lacks_memory
 
 
 def serve(descriptor: int) -> None:
@@ -48,12 +49,14 @@ def _exclusive(channel: Connection) -> Iterator[None]:
 
 
 def _sorted_by_blame(error: Exception) -> OptrouteError:
-    if isinstance(error, OptrouteError):
+    if isinstance(error, OptrouteError) and not isinstance(error, InputError):
         return error
-    if isinstance(error, MemoryError):
-        return OutOfMemory("the worker ran out of memory")
-    if isinstance(error, OSError) and error.errno in MACHINE_ERRNOS:
-        return MachineFault(str(error))
+    if sign := lacks_memory(error):  # A runtime that cannot load the model for this reason seems to refuse it.
+        return OutOfMemory(f"the worker ran out of memory ({sign})")
+    if isinstance(error, InputError):
+        return error
+    if fault := fault_of_disk(error):
+        return fault
     traceback.print_exc()
     return Crashed(f"{type(error).__name__}: {error}")
 

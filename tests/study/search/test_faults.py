@@ -1,5 +1,7 @@
 import itertools
 import signal
+import sys
+import time
 from contextlib import suppress
 
 import psutil
@@ -49,6 +51,33 @@ def test_memory_taken_by_neighbours_is_not_blamed_on_the_route(tmp_path, death):
     result = package.tune(shell_study(tmp_path, build, costs=[9, 8, 7]), tmp_path / "s", trials=3, jobs=3)
     assert list(failures(result.trials)) == [7]
     assert builds(tmp_path).count("7") == 2
+
+
+def test_a_default_that_lacks_memory_is_built_again_by_a_resume(tmp_path, monkeypatch):
+    monkeypatch.setattr(faults, "_RETRIES", 0)
+    build = f"[ -e mended ] || (ulimit -v 500000; exec {sys.executable} -IS -c 'bytearray(2**30)') || exit 1"
+    with pytest.raises(package.MachineFault, match="Memory ran out: on the default route"):
+        package.tune(shell_study(tmp_path, build), tmp_path / "s", trials=1)
+    (tmp_path / "mended").touch()
+    assert [trial.value for trial in package.resume(tmp_path / "s").trials] == [9]
+
+
+def test_stopping_every_process_for_a_while_costs_no_route_and_spoils_no_timing(tmp_path):
+    """Each step waits to be stopped for longer than the timeout. A run that was stopped reports a wrong cost."""
+    wait = "mkdir {0} 2>/dev/null && until [ -e {0}/go ]; do sleep 0.02; done"
+    file = shell_study(tmp_path, wait.format("build"), wait.format("run") + " && cost=99")
+    driver = start("tune", file, "--study", tmp_path / "s", "--trials=1", "--trial-timeout=2s")
+    for step in (tmp_path / "build", tmp_path / "run"):
+        wait_until(step.exists)
+        tree = [psutil.Process(driver.pid), *psutil.Process(driver.pid).children(recursive=True)]
+        for number, pause in ((signal.SIGSTOP, 2.1), (signal.SIGCONT, 0.1)):
+            for process in tree:
+                with suppress(psutil.NoSuchProcess):
+                    process.send_signal(number)
+            time.sleep(pause)
+        (step / "go").touch()
+    output = driver.communicate()[0]
+    assert [trial.value for trial in trials_in(tmp_path / "s")] == [9], output
 
 
 def test_a_disk_that_is_full_for_a_moment_costs_no_trial(tmp_path):

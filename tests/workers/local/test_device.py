@@ -82,6 +82,12 @@ def test_a_failure_is_sorted_by_blame(device, call, error, cause):
         device.run(Job(call))
 
 
+def test_a_crash_names_the_calls_that_led_to_it(device):
+    calls = r"in string_at \(ctypes/__init__.py:\d+\), from crash_after_large_imports \(support/jobs.py:\d+\)"
+    with pytest.raises(Crashed, match=calls):
+        device.run(Job(jobs.crash_after_large_imports))
+
+
 def test_a_failure_carries_the_tail_of_the_log(device):
     with pytest.raises(BuildFailed) as raised:
         device.run(Job(jobs.complain))
