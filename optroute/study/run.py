@@ -9,7 +9,7 @@ from contextlib import closing, nullcontext, suppress
 from dataclasses import replace
 from functools import cached_property
 
-from optroute.errors import MACHINE_ERRNOS, DeviceLost, InputError, MachineFault
+from optroute.errors import DeviceLost, InputError, MachineFault
 from optroute.measure.paired_test import ALPHA
 from optroute.record import Record
 from optroute.samplers import make_sampler
@@ -38,17 +38,14 @@ from optroute.study.storage.sqlite import Database
 from optroute.study.storage.store import Header, Store
 from optroute.study.trial import count_failures
 from optroute.units import format_duration
+from optroute.workers.blame import blaming_the_machine
 
 
 def run_study(plan: Plan, folder: StudyFolder | None, listener: Listener) -> Result:
     """The caller holds the folder's lock."""
-    try:
-        with closing(_open_store(plan, folder)) as store:
-            return _Run(plan, store, folder, listener).result()
-    except OSError as error:
-        if error.errno in MACHINE_ERRNOS and plan.backend.artifact_name is not None:
-            raise MachineFault(str(error)) from error
-        raise
+    runs_users_function = plan.backend.artifact_name is None
+    with nullcontext() if runs_users_function else blaming_the_machine(), closing(_open_store(plan, folder)) as store:
+        return _Run(plan, store, folder, listener).result()
 
 
 def _open_store(plan: Plan, folder: StudyFolder | None) -> Store:
@@ -189,7 +186,12 @@ class _Run:
             self._confirmation_seconds += self._budget.spent() - began
             self._ledger.charge("confirming")
             self._ledger.save()
-            if (earlier := standing or self._delivered) and outcome.yields_to(earlier, self._confirmations > 1):
+            if (earlier := standing or self._delivered) and (doubt := outcome.doubt_against(earlier, store.space)):
+                raise MachineFault(
+                    f"A route that worked before now fails ({doubt}), so best/ is left as it is. "
+                    "If the machine is sound, move best/ away to have it replaced."
+                )
+            if earlier and outcome.yields_to(earlier, self._confirmations > 1):
                 if contender := None if outcome.complete else self._reserve.contender():
                     earlier.confirmation.unconfirmed_trial = contender.number
                 self._listener.note("Nothing was confirmed to beat the result in best/, so that result is kept.")
@@ -213,7 +215,7 @@ class _Run:
         seconds = self._budget.left() if self._plan.search else math.inf
         timing, cold_build = self._pacing.timing_seconds(), self._store.trials[0].build_seconds
         check = self._reserve.check_seconds
-        return Remeasurer(evaluator, goal, seconds, timing, check, cold_build, self._confirmation_calls)
+        return Remeasurer(evaluator, self._reporter, goal, seconds, timing, check, cold_build, self._confirmation_calls)
 
     def _kept(self, earlier: Record) -> Record:
         record = self._evidence.brought_up_to_date(earlier, self._confirmation_seconds)
@@ -255,6 +257,9 @@ class _Run:
             return None
         with suppress(InputError):
             record = folder.read_record()
+        if record and record.study.identity.get("tolerance") != self._plan.identity.get("tolerance"):
+            self._listener.warn("The result in best/ was judged by an earlier accuracy rule, so it is confirmed again.")
+            return None
         for artifact in record.artifacts() if record else ():
             if changed := artifact.first_changed(folder.best):
                 self._listener.warn(

@@ -9,7 +9,7 @@ from itertools import islice
 
 import numpy as np
 
-from optroute.errors import MachineFault
+from optroute.errors import MachineFault, RouteFailed
 from optroute.measure.paired_test import (
     FAIR_ROUNDS,
     USUAL_MIN_GAIN,
@@ -20,7 +20,7 @@ from optroute.measure.paired_test import (
 )
 from optroute.measure.stats import NO_SPEEDUP, Speedup
 from optroute.record import GroupGain, Record, RouteGain, Verdict
-from optroute.space import Key
+from optroute.space import Key, Space
 from optroute.study import ranking
 from optroute.study.confirm.finalists import FinalistQueue, Rejection, is_plainly_ahead, shortest_as_fast
 from optroute.study.confirm.remeasure import Candidate, CandidateFailed, Remeasurer
@@ -69,10 +69,25 @@ class Outcome:
     def is_credited(self) -> bool:
         return self.second_build is not None and self.second_build.low > 1
 
+    def doubt_against(self, earlier: Record, space: Space) -> RouteFailed | None:
+        """A failure that the machine may have caused, and that would cost the earlier result."""
+        if self.verdict == "faster" and self.speedup and self.speedup.high >= (earlier.speedup or NO_SPEEDUP).low:
+            return None
+        delivered = [each.route for each in (earlier.winner, earlier.default) if each]
+        standing = [each.build.key for each in (self.winner, self.default) if each]
+        none_left = earlier.verdict == "faster" and self.challenger is None
+        failures = (
+            each.failure
+            for each in self.rejected
+            if each.key not in standing and (none_left or space.decode(each.key) in delivered)
+        )
+        return next((failure for failure in failures if not failure.is_measured), None)
+
     def yields_to(self, earlier: Record, of_this_run: bool) -> bool:
         """One that ran out of time takes no verdict away, and one made in left-over time only improves on a gain."""
         if not self.complete:
-            return earlier.confirmation.complete if earlier.verdict == "no-gain" else earlier.winner is not None
+            is_provisional = earlier.verdict == "no-gain" and not earlier.confirmation.complete
+            return earlier.winner is not None and not (is_provisional and self.winner)
         if not of_this_run or earlier.verdict != "faster" or earlier.speedup is None:
             return False
         if self.verdict != "faster" or self.speedup is None:
@@ -107,6 +122,10 @@ class Confirmation:
     def run(self) -> Outcome:
         try:
             outcome = self._decide()
+        except CandidateFailed as failed:
+            raise MachineFault(
+                f"The default route ran in the search, and fails in the confirmation: {failed}"
+            ) from failed
         except OutOfTime:
             outcome = self._unconfirmed()
         outcome.goal, outcome.rejected = self._goal, self._queue.rejected
@@ -139,9 +158,7 @@ class Confirmation:
             except CandidateFailed as failed:
                 loser = failed.candidate
                 if loser in self._defaults:
-                    raise MachineFault(
-                        f"The default route ran in the search, and fails in the confirmation: {failed}"
-                    ) from failed
+                    raise
                 self._queue.reject(loser.build.key, loser.trial, failed.failure)
                 self._incumbent = None if loser is self._incumbent else self._incumbent
                 finalists = [other for other in finalists if other.build.key != loser.build.key] or self._finalists()

@@ -7,16 +7,17 @@ import statistics
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from optroute.errors import InputError, RouteFailed
+from optroute.errors import AccuracyFailed, InputError, LimitExceeded, RouteFailed
 from optroute.measure.paired_test import OutOfTime
 from optroute.measure.stats import log_gain
 from optroute.space import Key, Space
 from optroute.study import ranking
-from optroute.study.confirm.remeasure import Candidate, Remeasurer
+from optroute.study.confirm.remeasure import Candidate, CandidateFailed, Remeasurer
 from optroute.study.events import Reporter
 from optroute.study.storage.builds import Build
 from optroute.study.trial import Trial
 from optroute.study.warm_start import Incumbent
+from optroute.workers.blame import lack_of_memory, lacks_memory
 
 _WITHIN_OF_BEST = math.log(1.15)
 _WITHIN_OF_DEFAULT = math.log(1.15)
@@ -79,7 +80,7 @@ class FinalistQueue:
         self.rejected.append(Rejection(key, trial, failure))
         who = "A route from outside the search" if trial is None else f"Trial {trial.number}"
         who = "The default route" if trial is self._default else who
-        self._reporter.warn(f"{who} failed in the confirmation, and is left out: {failure}")
+        self._reporter.warn(f"{who} failed in the confirmation, and its build is left out: {failure}")
 
     def has_rejected(self, key: Key) -> bool:
         return any(rejection.key == key for rejection in self.rejected)
@@ -106,7 +107,21 @@ class FinalistQueue:
         for build in self._builds.of(default.key):
             if not any(admitted) or self._remeasurer.can_admit():
                 admitted.append(self.admit(build, default))
-        return [candidate for candidate in admitted or [self._built(default.key, default)] if candidate]
+        found = [candidate for candidate in admitted or [self._built(default.key, default)] if candidate]
+        if not found and self.rejected:
+            self._require_sound_machine(self.rejected[-1].failure)
+        return found
+
+    def _require_sound_machine(self, failure: RouteFailed) -> None:
+        """The default is to blame for a crash in its last check only if what it did in the search still works."""
+        if isinstance(failure, AccuracyFailed | LimitExceeded):
+            return
+        if lacks_memory(failure):
+            raise lack_of_memory(f"on the default route, {failure}")
+        builds = self._builds.of(self._default.key)
+        if not builds:
+            raise CandidateFailed(Candidate(Build(self._default.key)), failure)
+        self._remeasurer.time(Candidate(builds[0]))
 
     def incumbent(self) -> Candidate | None:
         if (incumbent := self._incumbent) is None:

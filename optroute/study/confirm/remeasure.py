@@ -11,13 +11,15 @@ from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 from optroute.backends.base import Check, Measurement
-from optroute.errors import Cancelled, RouteFailed
+from optroute.errors import Cancelled, Crashed, RouteFailed
 from optroute.measure.paired_test import FIRST_LOOK, QUICK_LOOK, OutOfTime
 from optroute.space import Key
 from optroute.study.evaluator import Evaluator, Measured, SearchTiming
+from optroute.study.events import Reporter
 from optroute.study.reserve import BUILD_MARGIN, LUCKY_BUILD
 from optroute.study.storage.builds import Build
 from optroute.study.trial import Trial
+from optroute.text import change_words
 
 MOST_FUNCTION_CALLS = 200
 _OVERRUN_SECONDS = 2.0
@@ -59,6 +61,7 @@ class Remeasurer:
     def __init__(
         self,
         evaluator: Evaluator,
+        reporter: Reporter,
         goal: int,
         seconds: float,
         timing_seconds: float,
@@ -76,6 +79,8 @@ class Remeasurer:
         self._seconds, self._cold_build_seconds = [timing_seconds], cold_build_seconds
         self._check_seconds, self.calls = check_seconds, calls
         self._made: list[Build] = []
+        self._reporter = reporter
+        self._crashed: set[Key] = set()
         self._end = time.monotonic() + seconds
 
     @contextmanager
@@ -124,7 +129,7 @@ class Remeasurer:
         alarm = start_alarm(self._seconds_left() - for_the_test, late)
         try:
             evaluator = replace(self._evaluator, cancel=late)
-            return self.adopt(self._in_time(lambda: evaluator.build(key, alone=True)))
+            return self.adopt(self._attempt(key, lambda: evaluator.build(key, alone=True)))
         finally:
             alarm.cancel()
 
@@ -157,7 +162,8 @@ class Remeasurer:
         evaluator = self._evaluator
         if check == "final" and evaluator.timeout:  # It runs more samples than any trial did, and the largest shapes.
             evaluator = replace(evaluator, timeout=_FINAL_CHECK_TIMEOUTS * evaluator.timeout)
-        measured = self._in_time(lambda: evaluator.measure(candidate.build, check, None if fits else SearchTiming()))
+        build, rough = candidate.build, None if fits else SearchTiming()
+        measured = self._attempt(build.key, lambda: evaluator.measure(build, check, rough))
         measurement = measured.measurement
         self._seconds.append(time.monotonic() - started - measurement.check_seconds + measurement.seconds_saved)
         candidate.measurements.append(measurement)
@@ -179,12 +185,19 @@ class Remeasurer:
     def _seconds_left(self) -> float:
         return self._end - time.monotonic()
 
-    @staticmethod
-    def _in_time(work: Callable[[], _Result]) -> _Result:
+    def _attempt(self, key: Key, work: Callable[[], _Result]) -> _Result:
+        """A route's first crash may be the machine's, so only a second counts."""
         try:
             return work()
         except Cancelled as error:
             raise OutOfTime from error
+        except Crashed as crash:
+            if key in self._crashed:
+                raise
+            self._crashed.add(key)
+            route = " ".join(change_words(self._evaluator.space.changes(key))) or "the default route"
+            self._reporter.warn(f"A step of the confirmation crashed with {route}, and is repeated: {crash}")
+        return self._attempt(key, work)
 
 
 def start_alarm(seconds: float, event: threading.Event) -> threading.Timer:

@@ -217,7 +217,7 @@ class Scheduler:
 
     def _learn_from_default(self, measured: Measured) -> None:
         shapes = measured.measurement.details.get("shapes", ())
-        if mix := sum(shape["weight"] * shape["latency"] for shape in shapes):
+        if shapes and (mix := measured.measurement.metrics["latency"]):
             self._shape_factors = {shape["label"]: shape["latency"] / mix for shape in shapes}
         if default := self._store.default:
             always = self._store.state.get("repeats_exactly", True)

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import optroute
+from optroute.errors import Crashed
 from optroute.settings import Settings
 from tests.support.toy import toy_study
 
@@ -144,3 +145,49 @@ def test_the_least_gain_is_read_as_people_write_it_and_survives_a_resume(given, 
 def test_a_least_gain_that_is_unclear_is_refused(given):
     with pytest.raises(optroute.InputError, match=r"--min-gain.*like 2%"):
         Settings.read({"min_gain": given})
+
+
+@pytest.mark.parametrize(("crashing", "winner"), [({2}, 3), ({5}, 3), ({2, 3}, 4), ({3, 6}, 4)])
+def test_only_a_crash_that_comes_again_costs_a_route(crashing, winner):
+    rng = np.random.default_rng(0)
+
+    def cost_of(k, nth):
+        if k == 3 and nth in crashing:
+            raise Crashed("signal 11")
+        return {3: 0.3, 4: 0.6}.get(k, 1) * rng.normal(1, 0.02)
+
+    result, _ = confirmed(cost_of)
+    assert (result.verdict, result.best.route) == ("faster", {"k": winner})
+    assert "crashed with k=3, and is repeated: signal 11" in result.record["warnings"][0]
+
+
+def test_a_second_build_that_crashes_once_is_made_again(tmp_path):
+    file = stamped_study(tmp_path, [4, 2], 'test "$2 $nth" = "--cost=2 2" && kill -SEGV $$')
+    record = optroute.tune(file, tmp_path / "s", trials=2).record
+    assert (record["route"], record["route_credited"], record["confirmation"]["rejected"]) == ({"cost": 2}, True, [])
+
+
+def test_a_default_that_fails_at_what_it_did_in_the_search_is_the_machines_fault():
+    def cost_of(k, nth):
+        if k == 0 and nth > 1:
+            raise Crashed("no device")
+        return 1 + k
+
+    with pytest.raises(optroute.MachineFault, match="no device"):
+        confirmed(cost_of)
+
+
+def test_a_passing_fault_leaves_the_delivered_result_as_it_is(tmp_path):
+    def files():
+        return {file: file.read_bytes() for file in (study / "best").rglob("*") if file.is_file()}
+
+    study = optroute.tune(toy_study(tmp_path, cost=[4, 2]), tmp_path / "s", trials=2).folder
+    delivered = files()
+    for script, fault in [("run.sh", "exit 1"), ("check.sh", "exit 1"), ("run.sh", 'grep -q cost=2 "$1" && exit 1')]:
+        sound = (tmp_path / script).read_text()
+        (tmp_path / script).write_text(f"{fault}\n{sound}")
+        with pytest.raises(optroute.MachineFault):
+            optroute.finish(study)
+        assert files() == delivered
+        (tmp_path / script).write_text(sound)
+    assert optroute.finish(study).verdict == "faster"
