@@ -11,12 +11,12 @@ from functools import cached_property
 
 from optroute.errors import DeviceLost, InputError, MachineFault
 from optroute.measure.paired_test import ALPHA
-from optroute.record import Record
+from optroute.record import Record, write_record
 from optroute.samplers import make_sampler
 from optroute.study import advice, ranking
 from optroute.study.budget import Budget, DevicePool
 from optroute.study.confirm.confirmation import Confirmation, Terms
-from optroute.study.confirm.delivery import deliver, write_record
+from optroute.study.confirm.delivery import deliver
 from optroute.study.confirm.evidence import Evidence
 from optroute.study.confirm.finalists import FinalistQueue, goal_to_confirm, picked_trial
 from optroute.study.confirm.profiling import Profiler
@@ -202,7 +202,8 @@ class _Run:
                 )
             record = self._evidence.record_of(outcome, self._confirmation_seconds)
             if folder:
-                deliver(plan.backend, self._builds, outcome, record, folder.best)
+                for note in deliver(plan.backend, self._builds, outcome, record, folder.best):
+                    self._listener.warn(note)
         return record
 
     def _remeasurer(self, goal: int) -> Remeasurer:
