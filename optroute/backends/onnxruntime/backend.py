@@ -76,6 +76,11 @@ class OnnxRuntimeBackend(ModelBackend):
                 raise
             except Exception as error:  # ONNX Runtime's exceptions share no base.
                 raise BuildFailed(str(error)) from error
+        if any("Quant" in name or "Integer" in name or name.startswith("Q") for name in model.operators):
+            from optroute.workload.model import saturation  # Other builds can do without ONNX.
+
+            if not saturation.sums_saturate():  # Otherwise the accuracy check sees the worst case.
+                saturation.make_weights_unsigned(artifact)
         return Built(digest([sha256(*sorted(artifact.parent.iterdir())), details["session"]]), details)
 
     @classmethod
