@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import fcntl
 import math
 import os
@@ -11,7 +12,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from optroute.errors import InputError
+from optroute.errors import MACHINE_ERRNOS, InputError, MachineFault
 from optroute.files import absolute, recover_folder, write_atomically
 from optroute.record import RECORD, Record, read_record, remove_env_values
 from optroute.study.storage.sqlite import Database
@@ -74,6 +75,8 @@ class StudyFolder:
         except Timeout as error:
             raise self.taken() from error
         except OSError as error:
+            if error.errno in MACHINE_ERRNOS and error.errno != errno.EROFS:
+                raise MachineFault(f"Cannot write to {self.path}: {error.strerror}. Check its disk.") from error
             raise InputError(f"Cannot write to {self.path}: {error.strerror}. Give another --study folder.") from error
         try:
             recover_folder(self.best)

@@ -1,3 +1,5 @@
+import errno
+import os
 import shutil
 import sqlite3
 import threading
@@ -127,6 +129,16 @@ def test_a_commit_that_a_kill_cut_short_is_rolled_back_for_a_reader(tmp_path):
 def test_a_file_is_no_place_for_a_study(tmp_path, flags):
     file = shell_study(tmp_path)
     assert "not a folder" in optroute("tune", file, "--study", file / "s", "--trials=1", *flags, status=2)
+
+
+@pytest.mark.parametrize(("number", "blame"), [(errno.ENOSPC, package.MachineFault), (errno.EROFS, package.InputError)])
+def test_a_full_disk_is_the_machines_fault_and_a_read_only_one_is_not(tmp_path, monkeypatch, number, blame):
+    def refuse(*arguments):
+        raise OSError(number, os.strerror(number))
+
+    monkeypatch.setattr(os, "mkdir", refuse)
+    with pytest.raises(blame, match=os.strerror(number)):
+        minimize(tmp_path / "s", 1)
 
 
 def test_a_study_with_no_trial_takes_corrected_input(tmp_path):
