@@ -18,7 +18,6 @@ from optroute.errors import InputError
 from optroute.text import suggestion
 
 DEFAULT_METRIC = "part-l2"
-FORMER_DEFAULT_METRIC = "row-l2"
 
 
 def _l0(actual: np.ndarray, expected: np.ndarray, atol: float, rtol: float) -> float:

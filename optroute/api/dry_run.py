@@ -7,7 +7,6 @@ from contextlib import ExitStack
 
 from optroute.assembly.backends import choose_backend, space_without_model
 from optroute.assembly.command import check_programs
-from optroute.assembly.former_rules import for_resuming
 from optroute.assembly.plan import make_plan, require_an_end, set_up
 from optroute.settings import Settings
 from optroute.space import Space
@@ -31,7 +30,6 @@ def check_without_building(settings: Settings, folder: StudyFolder | None, liste
 def space_of(settings: Settings, folder: StudyFolder | None, listener: Listener) -> Space:
     """Check all input, and give the space that would be searched. With no model, the backend's own knobs."""
     if settings.model or settings.command:
-        settings = for_resuming(settings, folder, listener)
         with set_up(settings, listener, runs=False) as setup:
             return make_plan(settings, setup, folder, listener).space
     with ExitStack() as stack:

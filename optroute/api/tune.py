@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 from optroute.assembly.earlier import for_the_record
-from optroute.assembly.former_rules import for_resuming
 from optroute.assembly.inheritance import fitted, inherit
 from optroute.assembly.plan import make_plan, require_an_end, set_up
 from optroute.assembly.setup import within
@@ -78,7 +77,7 @@ def run(
     started = time.monotonic() if started is None else started
     require_an_end(settings)
     with blaming_the_machine(), folder.locked(), ExitStack() as stack:
-        settings, devices = for_resuming(settings, folder, listener), len(settings.devices) or 1
+        devices = len(settings.devices) or 1
         # A spent study must get far enough to say so, and `finish` heeds no limit.
         limits = [settings.deadline, settings.budget and not folder.exists() and settings.budget / devices]
         seconds = min(filter(None, limits if search else []), default=math.inf) - (time.monotonic() - started)
