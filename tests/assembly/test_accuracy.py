@@ -1,13 +1,17 @@
 """The accuracy check in whole studies."""
 
+import sqlite3
+from contextlib import closing
+
 import numpy as np
 import pytest
 
 import optroute
 from optroute.api.tune import settings_for
-from optroute.assembly import accuracy
+from optroute.assembly import accuracy, accuracy_rules
 from optroute.assembly.model import prepare_workload
 from optroute.workload.reference import write_references
+from tests.support.in_process import tuned, without_workers
 from tests.support.models import write_model
 
 DETECTOR = """g (float[50, 8] x) => (float[50, 12] head, float[50, 8] blank) {
@@ -58,3 +62,18 @@ def test_a_function_with_the_wrong_signature_stops_the_study_before_the_search(t
     (tmp_path / "check.py").write_text("def agrees(outputs): return True")
     with pytest.raises(optroute.InputError, match=r"Define it as agrees\(outputs, reference\) or"):
         notes_before_the_search(tmp_path, accuracy_function=f"{tmp_path}/check.py:agrees")
+
+
+@pytest.mark.parametrize("chosen", [{}, {"metric": "row-l2"}])
+def test_a_study_of_the_first_release_is_judged_by_todays_default_unless_it_chose(chosen, tmp_path, monkeypatch):
+    without_workers(monkeypatch)
+    model, broken = detector(tmp_path / "model.onnx"), detector(tmp_path / "broken.onnx", scores=0.5)
+    with monkeypatch.context() as first_release:
+        first_release.setattr(accuracy_rules, "DEFAULT_METRIC", "row-l2")
+        study = tuned(model, tmp_path / "s", variant=broken, pin={"variant": "broken.onnx"}, **chosen)
+    with closing(sqlite3.connect(study / "study.db")) as db, db:
+        db.execute("UPDATE study_system_attributes SET value_json = '1' WHERE key = 'optroute:format'")
+    assert optroute.verify(study).passed == optroute.verify(study / "best").passed == bool(chosen)
+    resumed = optroute.resume(study)
+    assert [trial.failure for trial in resumed.trials] == [None]
+    assert resumed.verdict == ("no-gain" if chosen else "nothing-eligible")
