@@ -12,7 +12,7 @@ from optroute.assembly.accuracy import Checked, prepare_gate, provide_references
 from optroute.assembly.analysis import analysed
 from optroute.assembly.backends import choose_backend, make_backend
 from optroute.assembly.loading import describe_if_it_loads, tell_of_operators
-from optroute.assembly.setup import Setup, describe
+from optroute.assembly.setup import Setup, describe, require_time
 from optroute.errors import InputError
 from optroute.files import digest, sha256, to_json
 from optroute.record import AccuracyInfo, Context, Method, ModelInfo, ServedShape, TensorInfo, WorkloadInfo
@@ -63,7 +63,8 @@ def set_up_model(stack: ExitStack, settings: Settings, listener: Listener, runs:
 
 
 def prepare_workload(settings: ModelSettings, scratch: Path) -> Workload:
-    return assemble(Sources(**{field.name: getattr(settings, field.name) for field in fields(Sources)}), scratch)
+    sources = Sources(**{field.name: getattr(settings, field.name) for field in fields(Sources)})
+    return assemble(sources, scratch, partial(require_time, "reading the model and its samples"))
 
 
 def _identity(settings: Settings, checked: Checked) -> dict[str, str]:

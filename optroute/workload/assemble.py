@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from optroute.errors import InputError
-from optroute.files import sha256
 from optroute.text import counted
 from optroute.workload import tensors
 from optroute.workload.model.declarations import checked_at, corrected_copy, rules_out, without_names
 from optroute.workload.model.read import read_model
 from optroute.workload.model.variants import read_variants
-from optroute.workload.samples.find import Listing
 from optroute.workload.samples.given import Cases, GivenSamples
 from optroute.workload.samples.synthetic import generate_sample, resize_sample
 from optroute.workload.shapes.resolve import clashes
@@ -36,10 +34,10 @@ class Sources:
     variant: Sequence[Path] = ()
 
 
-def assemble(sources: Sources, scratch: Path) -> Workload:
-    """References are written only where the user gave them."""
+def assemble(sources: Sources, scratch: Path, require_time: Callable[[], None]) -> Workload:
+    """References are written only where the user gave them. `require_time` raises once the time has run out."""
     declared, cases = read_model(sources.model), Cases(scratch)
-    given = GivenSamples(declared, sources.inputs, sources.references)
+    given = GivenSamples(declared, sources.inputs, sources.references, require_time)
     mix = given_mix(declared, sources.shapes or ([] if sources.inputs else [""]))
     served = [shapes for shapes, _ in mix]
     given.add_inputs(cases, served, largest_of(declared, served, sources.max_shapes))
@@ -69,8 +67,8 @@ def assemble(sources: Sources, scratch: Path) -> Workload:
         largest=accepted.largest,
         variants={name: _as_built(each, untied, scratch / "variants" / name) for name, each in variants.items()},
         provenance={
-            "inputs": _hashed(given.inputs),
-            "references": _hashed(given.references),
+            "inputs": given.hashes(given.inputs),
+            "references": given.hashes(given.references),
             "synthetic": not sources.inputs,
         },
         notes=tuple(notes),
@@ -144,7 +142,3 @@ def _notes(real: Cases, mix: Mix, names: Sequence[str], seen: Sequence[Shapes]) 
             "the shapes nearest to it in size. To choose them yourself, give --shapes."
         )
     return notes
-
-
-def _hashed(listing: Listing) -> list[dict[str, str]]:
-    return [{"path": str(file), "sha256": sha256(file)} for file in listing.files]

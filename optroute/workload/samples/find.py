@@ -5,7 +5,7 @@ from __future__ import annotations
 import glob
 import os
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
@@ -48,7 +48,9 @@ class Listing:
         return _listed(uses) if len(uses) == 1 else f"{counted(len(uses), 'file')}: {_listed(uses)}"
 
 
-def find_groups(sources: Sequence[str], side: Side, taken: Collection[Path] = ()) -> Listing:
+def find_groups(
+    sources: Sequence[str], side: Side, taken: Collection[Path], require_time: Callable[[], None]
+) -> Listing:
     """Files that are `taken` are passed over in a folder."""
     listing, reader = Listing(), NameReader(side)
     open_groups: dict[tuple[Path, tuple[str, ...]], dict[str, Path]] = {}
@@ -56,7 +58,7 @@ def find_groups(sources: Sequence[str], side: Side, taken: Collection[Path] = ()
         if named := named_files(source):
             listing.groups.append(named)
             continue
-        root, files = _files(Path(source), side, taken, listing)
+        root, files = _files(Path(source), side, taken, listing, require_time)
         for file, naming in files.items():
             if file.suffix.lower() in WHOLE_SAMPLES:
                 group: Group = file
@@ -72,6 +74,7 @@ def find_groups(sources: Sequence[str], side: Side, taken: Collection[Path] = ()
             if str(file) != source:
                 listing.names.append(naming.rest)
     for file in listing.files:
+        require_time()
         checked_size(file, "sample file", MAX_SAMPLE_BYTES, "Split it.")
     return listing
 
@@ -122,10 +125,12 @@ def _listed(remarks: Mapping[Path, str]) -> str:
     return ", ".join(parts[: 2 * _MOST_LISTED]) + (f", and {counted(more, 'other file')}" if more else "")
 
 
-def _files(path: Path, side: Side, taken: Collection[Path], listing: Listing) -> tuple[Path, dict[Path, Naming]]:
+def _files(
+    path: Path, side: Side, taken: Collection[Path], listing: Listing, require_time: Callable[[], None]
+) -> tuple[Path, dict[Path, Naming]]:
     """The folder that the source starts in, and its files."""
     if path.is_dir():
-        folder = Folder(path, side, taken)
+        folder = Folder(path, side, taken, require_time)
         if not folder.used:
             skipped = f" Skipped: {describe_skipped(folder.skipped)}." if folder.skipped else ""
             raise InputError(
@@ -135,7 +140,7 @@ def _files(path: Path, side: Side, taken: Collection[Path], listing: Listing) ->
         listing.skipped |= folder.skipped
         return path, folder.used
     if os.path.lexists(path) or "*" not in str(path):
-        return path.parent, _named([path], path.parent, side)
+        return path.parent, _named([path], path.parent, side, require_time)
     root = next(folder for folder in path.parents if "*" not in str(folder))
     matches = glob.iglob(glob.escape(str(path)).replace("[*]", "*"))  # noqa: PTH207 (hidden files stay out)
     files = natural_order(map(Path, islice(matches, MOST_FILES + 1)))
@@ -143,13 +148,14 @@ def _files(path: Path, side: Side, taken: Collection[Path], listing: Listing) ->
         raise InputError(f"No file matches the pattern {path}. Check the path.")
     if len(files) > MOST_FILES:
         raise too_many(path)
-    return root, _named(files, root, side)
+    return root, _named(files, root, side, require_time)
 
 
-def _named(files: Iterable[Path], root: Path, side: Side) -> dict[Path, Naming]:
+def _named(files: Iterable[Path], root: Path, side: Side, require_time: Callable[[], None]) -> dict[Path, Naming]:
     """Files that the user named are used, whatever they are called."""
     reader, namings = NameReader(side), {}
     for file in files:
+        require_time()
         checked_size(file, "sample file")
         if file.suffix.lower() not in SUFFIXES:
             raise InputError(

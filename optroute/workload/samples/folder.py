@@ -6,7 +6,7 @@ import math
 import os
 import shlex
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from itertools import islice
@@ -42,7 +42,7 @@ class _Series:
 
 
 class Folder:
-    def __init__(self, root: Path, side: Side, taken: Collection[Path]) -> None:
+    def __init__(self, root: Path, side: Side, taken: Collection[Path], require_time: Callable[[], None]) -> None:
         """`taken` are the files that are known to be something else."""
         self._root, self._side = root, side
         self.skipped: dict[Path, str] = {}
@@ -56,6 +56,7 @@ class Folder:
         own_tensor = reader.tensor_of_folder(root)
         series: dict[tuple[str | None, str], _Series] = defaultdict(_Series)
         for file in files:
+            require_time()
             naming = reader.read(file, root)
             if naming.tensor is None and not naming.sides:
                 naming = Naming(own_tensor, naming.sides, naming.rest)

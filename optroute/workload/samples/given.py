@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -11,10 +11,11 @@ import numpy as np
 from onnx import numpy_helper
 
 from optroute.errors import InputError
+from optroute.files import sha256
 from optroute.text import counted
 from optroute.workload import tensors
 from optroute.workload.model.weights import load_with_weights
-from optroute.workload.samples.find import describe_skipped, find_groups, paired
+from optroute.workload.samples.find import Listing, describe_skipped, find_groups, paired
 from optroute.workload.samples.names import Side
 from optroute.workload.samples.stacks import Found, unstack_inputs, unstack_outputs
 from optroute.workload.samples.validate import complete, fit_inputs, fit_outputs, read_groups
@@ -37,10 +38,13 @@ class Cases(list[Case]):
 
 
 class GivenSamples:
-    def __init__(self, model: Model, inputs: Sequence[str], references: Sequence[str]) -> None:
-        self._model = model
-        self.inputs = find_groups(inputs, Side.inputs(model), set(model.weights))
-        self.references = find_groups(references, Side.outputs(model), {*model.weights, *self.inputs.tensor_files})
+    def __init__(
+        self, model: Model, inputs: Sequence[str], references: Sequence[str], require_time: Callable[[], None]
+    ) -> None:
+        self._model, self._require_time = model, require_time
+        self.inputs = find_groups(inputs, Side.inputs(model), set(model.weights), require_time)
+        taken = {*model.weights, *self.inputs.tensor_files}
+        self.references = find_groups(references, Side.outputs(model), taken, require_time)
         if references and not inputs:
             raise InputError(
                 "--references has outputs, but the samples they belong to are missing. Give those with --inputs."
@@ -63,6 +67,7 @@ class GivenSamples:
                 if stack.stacked:
                     self._stacks[len(cases)] = len(stack)
                 for sample in stack.samples():
+                    self._require_time()
                     cases.add(fit_inputs(sample, model, served), "search")
                     check_fit(model.inputs, cases[-1].shapes)
                     require_work(cases[-1].shapes)
@@ -86,6 +91,7 @@ class GivenSamples:
                 is_stacked = count in self._stacks or len(self.references.groups) == 1 < len(cases)
                 stack = next((stack for stack in stacks if stack.stacked), None) if is_stacked else None
                 for sample in stack.samples() if stack else [own]:
+                    self._require_time()
                     self._save_reference(cases[count], sample, model)
                     count += 1
         if self.references.groups and count != len(cases):
@@ -94,6 +100,13 @@ class GivenSamples:
                 f"for each sample, in the same order. The samples are from {self.inputs.describe()}, and the "
                 f"references from {self.references.describe()}."
             )
+
+    def hashes(self, listing: Listing) -> list[dict[str, str]]:
+        hashes = []
+        for file in listing.files:
+            self._require_time()
+            hashes.append({"path": str(file), "sha256": sha256(file)})
+        return hashes
 
     def summary(self) -> list[str]:
         count, sides = len(self.origins), {"sample": self.inputs, "reference": self.references}

@@ -10,8 +10,12 @@ import onnx
 import pytest
 from onnx import numpy_helper
 
+from optroute.api.tune import settings_for
+from optroute.assembly.model import prepare_workload
+from optroute.assembly.setup import within
 from optroute.errors import InputError
 from optroute.workload import tensors
+from optroute.workload.assemble import Sources, assemble
 from optroute.workload.tensors import converted
 from tests.support import models
 
@@ -225,3 +229,16 @@ def test_sources_that_do_not_add_up_are_refused(workload_of, model, tmp_path, gi
     (tmp_path / "empty").mkdir()
     with pytest.raises(InputError, match=message):
         workload_of(model, **given)
+
+
+@pytest.mark.parametrize("source", ["s", "s/*.npz"])
+def test_reading_stops_at_the_deadline_wherever_it_has_got_to(encoder, tmp_path, source):
+    for n, sample in enumerate(SAMPLES):
+        write(tmp_path / f"s/{n}.npz", sample)
+    (scratch := tmp_path / "scratch").mkdir()
+    settings, copies = settings_for(encoder, {"inputs": tmp_path / source}), []
+    with within(-60), pytest.raises(InputError, match="ran out while reading"):
+        prepare_workload(settings, scratch)
+    assemble(Sources(encoder, inputs=settings.inputs), scratch, lambda: copies.append(len(list(scratch.iterdir()))))
+    assert set(copies) == set(range(len(SAMPLES) + 1))
+    assert min(copies.count(0), copies.count(len(SAMPLES))) >= len(SAMPLES)  # Listing and hashing ask too.
