@@ -7,6 +7,7 @@ import pytest
 
 from optroute.workload.model.saturation import make_weights_unsigned
 from tests.support.models import write_model
+from tests.support.workloads import onnxruntime_for
 
 DYNAMIC = "q, step, zero = DynamicQuantizeLinear(x)"
 STATIC = "q = QuantizeLinear(x, unit, u0) d = DequantizeLinear(q, unit, u0) v = DequantizeLinear(w, one, s0)"
@@ -53,3 +54,15 @@ def test_weights_that_cannot_overflow_keep_the_quicker_form(tmp_path):
     make_weights_unsigned(path)
     assert path.read_bytes() == before
     np.testing.assert_allclose(onnxruntime.InferenceSession(path).run(None, inputs)[0], 64 * 64, rtol=1e-5)
+
+
+def test_a_build_on_a_cpu_that_hides_the_overflow_is_right_on_any(tmp_path, monkeypatch):
+    monkeypatch.setattr("optroute.workload.model.saturation.sums_saturate", lambda: False)
+    _, inputs = saved_by_onnxruntime("QLinearMatMul", tmp_path)
+    backend = onnxruntime_for(tmp_path / "m.onnx", tmp_path)
+    (built := tmp_path / "build" / "model.onnx").parent.mkdir()
+    backend.build(backend.describe().space.default, built)
+    assert [tensor.data_type for tensor in onnx.load(built).graph.initializer if tensor.dims[1:]] == [
+        onnx.TensorProto.UINT8
+    ]
+    np.testing.assert_allclose(onnxruntime.InferenceSession(built).run(None, inputs)[0], 64 * 127)
