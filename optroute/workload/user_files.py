@@ -31,3 +31,9 @@ def checked_size(path: Path, what: str, limit: float = float("inf"), cure: str =
             f"The {what} {path} holds {format_size(status.st_size)}, over the limit of {format_size(limit)}. {cure}"
         )
     return status.st_size
+
+
+def raise_if_out_of_memory(error: Exception) -> None:
+    """Protobuf reports a lack of memory as it does a damaged file."""
+    if "alloc failed" in str(error):
+        raise MemoryError(str(error)) from error

@@ -18,7 +18,7 @@ from optroute.workload.model.input_domains import DomainFinder
 from optroute.workload.model.portability import lacking_in_tensorrt
 from optroute.workload.model.weights import AGAIN, weight_files
 from optroute.workload.types import Model
-from optroute.workload.user_files import checked_size
+from optroute.workload.user_files import checked_size, raise_if_out_of_memory
 
 _PROTOBUF_LIMIT = 2**31
 _KNOWN_DOMAINS = ("ai.onnx", "com.microsoft", "com.ms.")
@@ -59,6 +59,7 @@ def _parse(path: Path) -> onnx.ModelProto:
     try:
         proto = onnx.load(path, format="protobuf", load_external_data=False)
     except DecodeError as error:
+        raise_if_out_of_memory(error)
         raise InputError(
             f"{path} is not a whole ONNX model: its {size:,} bytes are cut off, or of another format. {AGAIN}"
         ) from error

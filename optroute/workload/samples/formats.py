@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import io
 import json
+import math
 import re
 import tokenize
 import zipfile
@@ -22,7 +23,7 @@ from optroute.errors import InputError
 from optroute.files import read_text
 from optroute.units import format_size
 from optroute.workload.types import MAX_SAMPLE_BYTES, MOST_SAMPLES
-from optroute.workload.user_files import checked_size
+from optroute.workload.user_files import checked_size, raise_if_out_of_memory
 
 Sample = dict[str, np.ndarray]
 WHOLE_SAMPLES = (".npz", ".json")
@@ -32,7 +33,7 @@ UNNAMED_ARRAY = "arr_0"
 _MAX_JSON_BYTES = 2**31
 _JSON_FORM = 'Write it like [{"x": [[1, 2], [3, 4]]}, ...], or give what `polygraphy run --save-inputs` writes.'
 _DAMAGE = (
-    *(ValueError, TypeError, LookupError, AttributeError, EOFError, OSError, OverflowError, MemoryError, RuntimeError),
+    *(ValueError, TypeError, LookupError, AttributeError, EOFError, OSError, OverflowError, RuntimeError),
     *(StopIteration, SyntaxError, tokenize.TokenError, zipfile.BadZipFile, zlib.error, DecodeError),
 )
 
@@ -150,6 +151,12 @@ def _archive(file: IO[bytes], path: Path) -> Sample:
 def _array(file: IO[bytes], path: Path) -> np.ndarray:
     try:
         return np.lib.format.read_array(file, allow_pickle=False)
+    except MemoryError as error:
+        # NumPy tells which array it could not make. One that is larger than the file comes of a damaged header.
+        shape, dtype = getattr(error, "shape", (0,)), getattr(error, "dtype", np.dtype(np.uint8))
+        if math.prod(shape) * dtype.itemsize > file.seek(0, io.SEEK_END):
+            raise EOFError from None
+        raise
     except ValueError as error:
         if "allow_pickle" in str(error):
             raise InputError(
@@ -166,7 +173,8 @@ def _reading(path: Path, kind: str, writer: str) -> Iterator[None]:
         yield
     except InputError:
         raise
-    except _DAMAGE:
+    except _DAMAGE as error:
+        raise_if_out_of_memory(error)
         raise InputError(
             f"{path} is not a whole {kind}: its {path.stat().st_size:,} bytes are cut off, damaged or of another "
             f"format. Write it again with {writer}."

@@ -1,7 +1,10 @@
 import base64
 import io
 import json
+import os
 import pickle
+import subprocess
+import sys
 from pathlib import Path
 
 import ml_dtypes
@@ -242,3 +245,29 @@ def test_reading_stops_at_the_deadline_wherever_it_has_got_to(encoder, tmp_path,
     assemble(Sources(encoder, inputs=settings.inputs), scratch, lambda: copies.append(len(list(scratch.iterdir()))))
     assert set(copies) == set(range(len(SAMPLES) + 1))
     assert min(copies.count(0), copies.count(len(SAMPLES))) >= len(SAMPLES)  # Listing and hashing ask too.
+
+
+CAPPED = """
+import pathlib, resource, sys, psutil
+from optroute.workload.model.read import read_model
+from optroute.workload.samples import formats
+
+resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + 48 * 2**20,) * 2)
+readers = formats.read_npy, formats.read_npy, formats.read_npz, formats.read_tensor_proto, read_model
+for read, file in zip(readers, sys.argv[1:]):
+    try:
+        read(pathlib.Path(file))
+    except Exception as error:
+        print(isinstance(error, MemoryError))
+"""
+
+
+def test_a_whole_file_is_not_called_damaged_for_lack_of_memory(tmp_path):
+    large, half = np.zeros(2**26, np.uint8), np.zeros(2**25, np.uint8)  # Protobuf holds the file and its copy.
+    files = [tmp_path / name for name in ("cut.npy", "x.npy", "x.npz", "x.pb", "m.onnx")]
+    for file, content in zip(files, (large, large, {"x": large}, half), strict=False):
+        write(file, content)
+    os.truncate(files[0], 1000)
+    models.write_model(files[-1], "g (uint8[1] x) => (uint8[n] y) { y = Add(x, w) }", w=half)
+    printed = subprocess.check_output([sys.executable, "-c", CAPPED, *files], text=True)
+    assert printed.split() == ["False", "True", "True", "True", "True"]
