@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
+from graphlib import TopologicalSorter
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -18,6 +19,7 @@ from optroute.workload.model.graph import bodies, stored_tensors
 SHAPE_READERS = ("Shape", "Size")
 _LEAST_WEIGHT = 1024
 """Smaller tensors stay in the skeleton, where type inference can read them."""
+_WEIGHT_TYPES = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.INT8, TensorProto.UINT8)
 _ALIGNMENT = 4096
 
 
@@ -47,6 +49,7 @@ class Graph:
         stored = {tensor.name for tensor in model.graph.initializer} | set(weights)
         inputs = [value for value in model.graph.input if value.name not in stored]
         _replace(model.graph.input, [*inputs, *(_as_input(name, array) for name, array in weights.items())])
+        _replace(model.graph.node, _in_order(list(model.graph.node)))
         model.ir_version = max(model.ir_version, 4)  # Before that, every initialiser had to be an input too.
         skeleton = onnx.load_from_string(model.SerializeToString())  # Only a new message frees what was cleared.
         return cls(inliner.inline_local_functions(skeleton) if skeleton.functions else skeleton, weights, is_external)
@@ -111,7 +114,7 @@ class Graph:
         graph = skeleton.graph
         graph.output.extend(onnx.ValueInfoProto(name=name) for name in outputs)
         needed, nodes = {value.name for value in graph.output}, []
-        for node in reversed(edit.nodes):
+        for node in reversed(_in_order(edit.nodes)):
             if needed.intersection(node.output):
                 needed.update(filter(None, _reads(node)))
                 nodes.append(node)
@@ -122,7 +125,8 @@ class Graph:
         _replace(graph.node, nodes[::-1])
         _replace(graph.initializer, [*(tensor for name, tensor in self._small.items() if name in needed), *small])
         _replace(graph.input, [*inputs, *(_as_input(name, array) for name, array in weights.items())])
-        _replace(graph.value_info, [value for value in graph.value_info if value.name in needed])
+        declared = needed - edit.reshaped
+        _replace(graph.value_info, [value for value in graph.value_info if value.name in declared])
         return Graph(skeleton, weights, self._is_external)
 
     def save(self, path: Path) -> tuple[Path, ...]:
@@ -151,6 +155,8 @@ class Edit:
     def __init__(self, graph: Graph) -> None:
         self.nodes: list[NodeProto] = []
         self.constants: dict[str, np.ndarray] = {}
+        self.reshaped: set[str] = set()
+        """The tensors that keep their name and change their shape."""
         self._taken = {*graph.producers, *graph.readers, *(node.name for node in graph.nodes)}
 
     def name(self, wanted: str) -> str:
@@ -188,6 +194,15 @@ def _reads(node: NodeProto) -> Iterator[str]:
         yield from (value.name for value in body.output)
 
 
+def _in_order(nodes: list[NodeProto]) -> list[NodeProto]:
+    """Each node after those that it reads. Runtimes take a file that breaks this rule, so exporters write some."""
+    positions = {name: position for position, node in enumerate(nodes) for name in node.output if name}
+    sources = [[positions[name] for name in _reads(node) if name in positions] for node in nodes]
+    if all(source < position for position, own in enumerate(sources) for source in own):
+        return nodes
+    return [nodes[position] for position in TopologicalSorter(dict(enumerate(sources))).static_order()]
+
+
 def _converted(model: onnx.ModelProto, opset: int, inner: Iterable[str]) -> onnx.ModelProto:
     """Where ONNX replaces an operator, it renames the result unless that is an output. So all are, for the while."""
     exposed = onnx.ModelProto()
@@ -200,16 +215,17 @@ def _converted(model: onnx.ModelProto, opset: int, inner: Iterable[str]) -> onnx
 
 
 def _take_weights(model: onnx.ModelProto, folder: Path) -> dict[str, np.ndarray]:
-    """Remove the large FP32 tensors from the model. External ones are mapped, and read only when they are used."""
+    """Remove the large weights from the model. External ones are mapped, and read only when they are used."""
     graph = model.graph
     in_nodes = {n.output[0]: n.attribute[0].t for n in graph.node if n.op_type == "Constant" and n.attribute}
     weights: dict[str, np.ndarray] = {}
     for name, tensor in (*((tensor.name, tensor) for tensor in graph.initializer), *in_nodes.items()):
-        if tensor.data_type != TensorProto.FLOAT or np.prod(tensor.dims) < _LEAST_WEIGHT:
+        if tensor.data_type not in _WEIGHT_TYPES or np.prod(tensor.dims) < _LEAST_WEIGHT:
             continue
         if external_data_helper.uses_external_data(tensor):
             place = external_data_helper.ExternalDataInfo(tensor)
-            weights[name] = np.memmap(folder / place.location, "<f4", "r", place.offset or 0, tuple(tensor.dims))
+            dtype = helper.tensor_dtype_to_np_dtype(tensor.data_type)
+            weights[name] = np.memmap(folder / place.location, dtype, "r", place.offset or 0, tuple(tensor.dims))
         else:
             weights[name] = numpy_helper.to_array(tensor)
     _replace(graph.initializer, [tensor for tensor in graph.initializer if tensor.name not in weights])
