@@ -74,7 +74,7 @@ def make_plan(settings: Settings, setup: Setup, folder: StudyFolder | None, list
         check_identity(header.identity, identity, folder)
         space = header.space  # On another host, the backend may offer other thread counts.
     else:
-        space = narrowed(description.space, settings.pin, settings.exclude, settings.forbid)
+        space = narrowed(description.space, settings.pin, settings.exclude, settings.forbid, description.absent)
     if {knob.name for knob in space} == {knob.name for knob in description.space}:
         for note in description.notes:
             listener.note(note)

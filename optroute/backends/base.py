@@ -37,6 +37,8 @@ class Description:
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     """Notes that the record keeps too."""
+    absent: tuple[str, ...] = ()
+    """The names of knobs that a model may lack. Excluding one is then no mistake."""
 
 
 @dataclass(frozen=True)

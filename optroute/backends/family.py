@@ -40,6 +40,7 @@ class Declaration:
     cheap: Sequence[Route] = ()
     notes: Sequence[str] = ()
     warnings: Sequence[str] = ()
+    absent: Sequence[str] = ()
     environment: dict[str, Any] = field(default_factory=dict)
 
 
@@ -108,6 +109,6 @@ class KnobFamily(ABC):
         """This and `deliver` run in the parent."""
         return None
 
-    def deliver(self, route: Route, folder: Path) -> dict[str, Any]:
-        """Further keys for the winner's `deploy`. It may add files to `folder`."""
-        return {}
+    def deliver(self, model: Model, route: Route, folder: Path) -> tuple[Model, dict[str, Any]]:
+        """Gives the model for the next family, and keys for the winner's `deploy`. It may add files to `folder`."""
+        return model, {}

@@ -145,8 +145,11 @@ class ModelBackend(Backend):
         return combined(filter(None, (family.guide() for family in self.families)))
 
     def deliver(self, route: Route, details: dict[str, Any], folder: Path) -> dict[str, Any]:
-        added = (family.deliver(route, folder) for family in self._in_rewrite_order())
-        return {**details, **{key: value for keys in added for key, value in keys.items()}}
+        model = self.workload.model
+        for family in self._in_rewrite_order():
+            model, keys = family.deliver(model, route, folder)
+            details = {**details, **keys}
+        return details
 
     def open(self, request: Request) -> Runner:
         return self.load(request.artifact, request.details, self.timing.cuda_graph, self.plugins)

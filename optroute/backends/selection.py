@@ -59,6 +59,7 @@ class Selection:
             guesses=tuple(route for part in parts for route in part.guesses),
             cheap=tuple(route for part in parts for route in part.cheap),
             notes=tuple(notes),
+            absent=tuple(name for part in parts for name in part.absent),
             warnings=tuple(warning for part in parts for warning in part.warnings),
         )
 

@@ -11,6 +11,8 @@ FAMILIES = [
     "optroute.families.session_settings:SessionSettings",
     "optroute.families.builder_settings:BuilderSettings",
     "optroute.families.build_routes.family:BuildRoutes",
+    "optroute.families.graph.family:FormsOnTensorRT",
+    "optroute.families.graph.family:FormsOnOnnxRuntime",
     "optroute.families.profiles:Profiles",
     "optroute.families.precision:Precision",
     "optroute.families.mixed_precision.on_tensorrt:MixedOnTensorRT",

@@ -20,7 +20,7 @@ class Variants(KnobFamily):
     models: dict[str, Model] = field(default_factory=dict)
 
     backends = ("tensorrt", "onnxruntime")
-    rewrite_order = -1  # Other families rewrite the model that this one chooses.
+    rewrite_order = -2  # Other families rewrite the model that this one chooses.
 
     @classmethod
     def from_settings(cls, settings: Settings, workload: Workload | None) -> Variants:
@@ -38,3 +38,6 @@ class Variants(KnobFamily):
 
     def rewrite(self, model: Model, route: Route, scratch: Path) -> Model:
         return self.models.get(str(route.get("variant")), model)
+
+    def deliver(self, model: Model, route: Route, folder: Path) -> tuple[Model, dict[str, Any]]:
+        return self.rewrite(model, route, folder), {}

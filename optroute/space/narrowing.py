@@ -11,9 +11,16 @@ from optroute.space.space import Route, Rule, Space, as_values
 from optroute.text import suggestion
 
 
-def narrowed(space: Space, pin: Route, exclude: Iterable[str] = (), forbid: Iterable[Rule] = ()) -> Space:
-    """A pinned knob keeps one value, in the default route too. A knob left out keeps its default."""
-    fixed = {name: space[name].default for pattern in exclude for name in _matching(space, pattern)}
+def narrowed(
+    space: Space, pin: Route, exclude: Iterable[str] = (), forbid: Iterable[Rule] = (), absent: Iterable[str] = ()
+) -> Space:
+    """A pinned knob keeps one value, in the default route too. A knob left out keeps its default.
+
+    `absent` names the knobs that only other models have, which it is no mistake to leave out.
+    """
+    names = [*(knob.name for knob in space), *absent]
+    excluded = (name for pattern in exclude for name in _matching(names, pattern))
+    fixed = {name: space[name].default for name in excluded if name in space}
     fixed |= {name: space[name].values[space[name].find(value)] for name, value in pin.items()}
     knobs = [
         knob.replace(values=[fixed[knob.name]], default=fixed[knob.name]) if knob.name in fixed else knob
@@ -23,8 +30,7 @@ def narrowed(space: Space, pin: Route, exclude: Iterable[str] = (), forbid: Iter
     return Space(knobs, forbid=[rule for rule in rules if rule is not None])
 
 
-def _matching(space: Space, pattern: str) -> list[str]:
-    names = [knob.name for knob in space]
+def _matching(names: list[str], pattern: str) -> list[str]:
     if matches := [name for name in names if name == pattern or fnmatchcase(name, pattern)]:
         return matches
     raise InputError(f"No knob matches the pattern {pattern!r}. {suggestion(pattern, names)}")

@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 
 from optroute import families
+from optroute.families.graph.family import GraphForms
 from optroute.settings import Settings
-from tests.support import models
+from tests.support import attention, models
 from tests.support.family import Stamps, register
 from tests.support.routes import EXAMPLE, with_routes
 from tests.support.workloads import backend_for
@@ -32,14 +33,16 @@ def make(kind, name, tmp_path, monkeypatch):
     """Gives the backend and the family in it, with the family turned on or not."""
     register(monkeypatch)
     monkeypatch.chdir(tmp_path)
-    model = models.perceptron(tmp_path / "model.onnx", batch="n")
+    model, row = models.perceptron(tmp_path / "model.onnx", batch="n"), "32"
+    if issubclass(kind, GraphForms):
+        model, row = attention.layer(model, mask="causal"), "5x8"
     models.half(tmp_path / "half.onnx", batch="n")
     np.savez("samples.npz", x=np.random.default_rng(0).normal(size=(2, 4, 32)).astype(np.float32))
 
     def made(asked=True):
         (folder := tmp_path / f"asked-{asked}").mkdir()
         given = ASKING.get(kind.__name__, {}) if asked else {}
-        backend = backend_for(name, model, folder, shapes="4x32", max_shapes="8x32", **given)
+        backend = backend_for(name, model, folder, shapes=f"4x{row}", max_shapes=f"8x{row}", **given)
         return backend, next(family for family in backend.families if type(family) is kind)
 
     return made

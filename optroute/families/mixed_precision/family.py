@@ -39,7 +39,6 @@ _PRIOR = 0.3
 class MixedPrecision(KnobFamily):
     asked: tuple[str, ...] = ()
     pins: Mapping[str, str] = field(default_factory=dict)
-    model: Model | None = None
     parts: tuple[Part, ...] = ()
     held: frozenset[str] = frozenset()
     """The parts whose precision the user has fixed."""
@@ -69,7 +68,7 @@ class MixedPrecision(KnobFamily):
         ]
         if not parts:
             warnings.append(f"No part of the model can be {' or '.join(asked)}, so precision is not searched.")
-        return cls(asked, settings.pin_nodes, workload.model, tuple(parts), frozenset(held), tuple(warnings))
+        return cls(asked, settings.pin_nodes, tuple(parts), frozenset(held), tuple(warnings))
 
     @staticmethod
     @abstractmethod
@@ -122,19 +121,19 @@ class MixedPrecision(KnobFamily):
         is_searched = any(plan[part.name] not in (FP32, part.choices[0]) for part in self._free_parts())
         return self.findings.margin if self.findings and is_searched else None
 
-    def deliver(self, route: Route, folder: Path) -> dict[str, Any]:
+    def deliver(self, model: Model, route: Route, folder: Path) -> tuple[Model, dict[str, Any]]:
         if self.findings is None:
-            return {}
+            return model, {}
         section = {
-            "model": self.deliver_model(self.plan_of(route), folder),
+            "model": self.deliver_model(model, self.plan_of(route), folder),
             "margin": self.findings.margin,
             "calibration_samples": self.findings.samples,
             "parts": explained(self.parts, self.plan_of(route), self.findings, self.held),
         }
-        return {"precision": section}
+        return model, {"precision": section}
 
     @abstractmethod
-    def deliver_model(self, plan: Plan, folder: Path) -> str | None:
+    def deliver_model(self, model: Model, plan: Plan, folder: Path) -> str | None:
         """The name of the mixed model in `folder`, or None where the plan changes nothing."""
 
     def plan_of(self, route: Route) -> Plan:
@@ -143,6 +142,26 @@ class MixedPrecision(KnobFamily):
     def lowered_nodes(self, plan: Plan) -> dict[str, str]:
         lowered = (part for part in self.parts if plan.get(part.name, FP32) != FP32)
         return {node: plan[part.name] for part in lowered for node in part.nodes}
+
+    def lowered_in(self, graph: Graph, plan: Plan) -> dict[str, str]:
+        """The same for any form of the model. A node that the form has added takes the precision of its reader."""
+        from optroute.families.mixed_precision.parts import can_change, channel_axis
+
+        planned, known, lowered = self.lowered_nodes(plan), {node for part in self.parts for node in part.nodes}, {}
+        for node in reversed(graph.nodes):
+            name = node.output[0]
+            if name in planned:
+                lowered[name] = planned[name]
+            elif name not in known and channel_axis(graph, node) is None and can_change(graph, node):
+                readers = [reader.output[0] for reader in graph.readers[name]]
+                lowered |= {name: lowered[readers[0]]} if readers and readers[0] in lowered else {}
+        return lowered
+
+    def calibration_in(self, graph: Graph) -> Calibration:
+        """For any form of the model. A slice that the form has added lies within the range of the whole."""
+        ranges = self.calibration.ranges
+        slices = (node for node in graph.nodes if node.op_type == "Slice" and node.input[0] in ranges)
+        return Calibration({**{node.output[0]: ranges[node.input[0]] for node in slices}, **ranges})
 
     def _free_parts(self) -> list[Part]:
         return [part for part in self.parts if part.name not in self.held]

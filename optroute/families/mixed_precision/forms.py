@@ -56,5 +56,5 @@ def whole(graph: Graph, half: str) -> Graph:
 
 
 def _int8_layers(graph: Graph, plan: NodePlan) -> dict[str, str]:
-    asked = {node: precision for node, precision in plan.items() if is_int8(precision)}
+    asked = {node: precision for node, precision in plan.items() if is_int8(precision) and node in graph.producers}
     return {node: asked[node] for node in asked if channel_axis(graph, graph.producers[node]) is not None}

@@ -52,10 +52,10 @@ class MixedOnOnnxRuntime(MixedPrecision):
             return model
         from optroute.families.editing import Graph
 
-        path = scratch / "mixed.onnx"
-        weights = self.for_the_cpu(Graph.load(model.path), plan, self.calibration).save(path)
+        graph, path = Graph.load(model.path), scratch / "mixed.onnx"
+        weights = self.for_the_cpu(graph, plan, self.calibration_in(graph)).save(path)
         return replace(model, path=path, weights=weights)
 
-    def deliver_model(self, plan: Plan, folder: Path) -> str | None:
+    def deliver_model(self, model: Model, plan: Plan, folder: Path) -> str | None:
         """The artifact is that model."""
         return OnnxRuntimeBackend.artifact_name if self.lowered_nodes(plan) else None

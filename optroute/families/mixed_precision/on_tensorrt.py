@@ -48,7 +48,7 @@ class MixedOnTensorRT(MixedPrecision):
         if not (self.lowered_nodes(plan) if is_typed else "int8" in plan.values()):
             return model
         path = scratch / MIXED_MODEL
-        return replace(model, path=path, weights=self._save(plan, path, is_typed))
+        return replace(model, path=path, weights=self._save(model, plan, path, is_typed))
 
     def configure(self, build: BuildContext, route: Route) -> dict[str, Any]:
         if not self.asked:
@@ -68,16 +68,15 @@ class MixedOnTensorRT(MixedPrecision):
         """A single kernel's timing carries its types."""
         return {name: value for name, value in route.items() if not (shared and name.startswith(PREFIX))}
 
-    def deliver_model(self, plan: Plan, folder: Path) -> str | None:
+    def deliver_model(self, model: Model, plan: Plan, folder: Path) -> str | None:
         if not self.lowered_nodes(plan):
             return None
-        self._save(plan, folder / MIXED_MODEL, is_typed=True)
+        self._save(model, plan, folder / MIXED_MODEL, is_typed=True)
         return MIXED_MODEL
 
-    def _save(self, plan: Plan, path: Path, is_typed: bool) -> tuple[Path, ...]:
+    def _save(self, model: Model, plan: Plan, path: Path, is_typed: bool) -> tuple[Path, ...]:
         from optroute.families.editing import Graph
         from optroute.families.mixed_precision import forms
 
-        assert self.model
-        form = forms.strongly_typed if is_typed else forms.weakly_typed
-        return form(Graph.load(self.model.path), self.lowered_nodes(plan), self.calibration).save(path)
+        form, graph = forms.strongly_typed if is_typed else forms.weakly_typed, Graph.load(model.path)
+        return form(graph, self.lowered_in(graph, plan), self.calibration_in(graph)).save(path)

@@ -74,7 +74,7 @@ class Proposer:
 
     def _sampled(self, history: History) -> Key | None:
         key, space = self._sampler.propose(history), history.space
-        if key is None or self._guide is None:
+        if key is None or self._guide is None or not self._sampler.fills_space:  # A sweep's routes are fixed.
             return key
         amended = space.encode(self._guide.amended(space.decode(key), self._store.trials))
         return amended if history.is_new(amended) else key

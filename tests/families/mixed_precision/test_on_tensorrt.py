@@ -11,12 +11,10 @@ from tests.support.versions import pretend
 
 def first_build(version, make, shape, folder, monkeypatch, **given):
     double, given = pretend(version, monkeypatch), {"inputs": precision.samples(folder, shape), **given}
-    backend, family, route = precision.analysed(
-        "tensorrt", make(folder / "m.onnx"), folder, route_variable=False, **given
-    )
+    backend, _, route = precision.analysed("tensorrt", make(folder / "m.onnx"), folder, route_variable=False, **given)
     details = backend.build(route, folder / "model.engine").details
     assert details["tensor_types"] == {"inputs": {"x": "float32"}, "outputs": {"y": "float32"}}
-    return double.builds[-1], family.deliver(route, folder)["precision"]
+    return double.builds[-1], backend.deliver(route, details, folder)["precision"]
 
 
 def types_by_layer(network):

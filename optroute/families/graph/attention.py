@@ -1,0 +1,162 @@
+"""Finding attention by its structure, whatever an exporter has named it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import onnx_ir as ir
+from onnxscript.rewriter import pattern
+
+from optroute.families.editing import Graph, attribute
+from optroute.families.graph.bounds import TRUE, ZERO, Prover, Range, chosen
+from optroute.families.graph.folding import dims, is_known, operator_of, scalar
+from optroute.families.graph.sites import Attention, Dims, Mask
+
+_ABSORBING = -1e38
+"""A fill so low that adding it to a score gives the fill itself."""
+_LEAST_KEPT = -(2.0**15)
+"""A row counts as masked below this, since an engine in FP16 may take such a score as minus infinity."""
+
+
+def _layer(op: Any, queries: Any, keys: Any, values: Any) -> Any:
+    factor, divisor, added, hidden, kept, fill, zero = map(
+        pattern.Var, ("factor", "divisor", "added", "hidden", "kept", "fill", "zero")
+    )
+    product = op.MatMul(queries, keys, _outputs=["product"])
+    scaled = pattern.OrValue([op.Mul(product, factor), op.Mul(factor, product), op.Div(product, divisor), product])
+    masks = [op.Add(scaled, added), op.Add(added, scaled), op.Where(hidden, fill, scaled), op.Where(kept, scaled, fill)]
+    weights = op.Softmax(pattern.OrValue([*masks, scaled]), _outputs=["weights"])
+    return op.MatMul(pattern.OrValue([op.Where(op.IsNaN(weights), zero, weights), weights]), values)
+
+
+def find_attention(graph: Graph, model: ir.Model, values: Mapping[str, ir.Value]) -> Iterator[Attention]:
+    """`model` is the folded copy. The matcher passes over a layer whose inner tensors something else reads."""
+    layer, prover = pattern.Pattern(_layer), Prover(graph.weights)
+    for node in model.graph:
+        match = layer.match(model, model.graph, node) if node.op_type == "MatMul" else None
+        if match and (found := _Match(graph, values, prover, node.outputs[0], match.bindings).described()):
+            yield found
+
+
+class _Match:
+    def __init__(
+        self, graph: Graph, values: Mapping[str, ir.Value], prover: Prover, output: ir.Value, bound: Mapping[str, Any]
+    ) -> None:
+        self._graph, self._values, self._prover, self._output, self._bound = graph, values, prover, output, bound
+        self._scores = dims(bound["product"])
+
+    def described(self) -> Attention | None:
+        """None where the match is not attention after all, or where too little is known of it."""
+        bound, dtype = self._bound, self._output.dtype
+        (queries, query_scale), (keys, key_scale) = _unscaled(bound["queries"]), _unscaled(bound["keys"])
+        scale = query_scale * key_scale * self._scale_of_product()
+        has_guard, masking = bound.get("zero") is not None, self._masking()
+        if not 0 < scale < math.inf or masking is None or dtype is None or not self._normalises_rows():
+            return None
+        source, choice = masking
+        if (has_guard and scalar(bound["zero"]) != 0) or (source is not None and self._is_enlarged_by(source)):
+            return None
+        whole, first_column = self._added(source, choice)
+        keeps_a_key = first_column.low >= _LEAST_KEPT
+        follows_projection = has_guard and not keeps_a_key and dims(source)[1:-2] == (1,)
+        return Attention(
+            output=str(self._output.name),
+            queries=str(queries.name),
+            keys=str(keys.name),
+            values=bound["values"].name,
+            scale=scale,
+            mask=None if source is None or whole == ZERO else Mask(str(source.name), choice),
+            element_type=int(dtype),
+            rank=len(self._scores),
+            heads=_heads(dims(queries), dims(keys), dims(bound["values"])),
+            scales_first=queries is not bound["queries"] or keys is not bound["keys"],
+            adds_zeros=source is not None and whole == ZERO,
+            has_guard=has_guard,
+            keeps_a_key=keeps_a_key,
+            projection=self._projection() if follows_projection else None,
+        )
+
+    def _scale_of_product(self) -> float:
+        """NaN where it is no constant."""
+        if (factor := self._bound.get("factor")) is not None:
+            return scalar(factor) or math.nan
+        divisor = self._bound.get("divisor")
+        return 1.0 if divisor is None else 1 / (scalar(divisor) or math.nan)
+
+    def _normalises_rows(self) -> bool:
+        default = -1 if self._graph.opset >= 13 else 1
+        axis = self._bound["weights"].producer().attributes.get_int("axis", default)
+        is_of_matrices = all(len(dims(self._bound[name])) >= 2 for name in ("queries", "keys", "values"))
+        return is_of_matrices and len(self._scores) >= 2 and axis in (-1, len(self._scores) - 1)
+
+    def _masking(self) -> tuple[ir.Value | None, tuple[float, float] | None] | None:
+        """The fields of a `Mask`. None for a fill that no addition can stand in for."""
+        bound = self._bound
+        if bound.get("fill") is not None:
+            if (fill := scalar(bound["fill"]) or 0.0) > _ABSORBING:
+                return None
+            hides = bound.get("hidden") is not None
+            return self._narrowest(bound["hidden" if hides else "kept"]), (fill, 0.0) if hides else (0.0, fill)
+        operator, inputs = operator_of(added := bound.get("added"))
+        if operator == "Where":
+            if_true, if_false = map(scalar, inputs[1:])
+            if if_true is not None and if_false is not None:
+                return self._narrowest(inputs[0]), (if_true, if_false)
+        return added and self._narrowest(added), None
+
+    def _narrowest(self, mask: ir.Value | None) -> ir.Value | None:
+        """The mask before it was spread over heads or queries, which adding it to the scores does anyway."""
+        while True:
+            operator, inputs = operator_of(mask)
+            if operator == "And":
+                inputs = [each for each in inputs if self._prover.bounds(each).whole != TRUE]
+            if (operator != "Expand" and (operator, len(inputs)) != ("And", 1)) or self._is_enlarged_by(mask):
+                return mask
+            if len(dims(inputs[0])) != len(self._scores):
+                return mask
+            mask = inputs[0]
+
+    def _is_enlarged_by(self, mask: ir.Value | None) -> bool:
+        """Whether the scores are broadcast to the mask, as when one sequence is tried under several masks."""
+        sizes = dims(mask)
+        pairs = zip(reversed(self._scores), reversed(sizes), strict=False)
+        return len(sizes) > len(self._scores) or any(own == 1 != other and is_known(other) for own, other in pairs)
+
+    def _added(self, source: ir.Value | None, choice: tuple[float, float] | None) -> tuple[Range, ...]:
+        if source is None:
+            return ZERO, ZERO
+        bounds = self._prover.bounds(source)
+        return tuple(chosen(each, *(Range(n, n) for n in choice)) for each in bounds) if choice else bounds
+
+    def _projection(self) -> str | None:
+        graph, tensor, chain = self._graph, str(self._output.name), []
+        for operator in ("Transpose", "Reshape", "MatMul", "Add"):
+            node = graph.sole_reader(tensor)
+            if node is None or node.op_type != operator or (operator != "Add" and node.input[0] != tensor):
+                return None
+            chain.append(node)
+            tensor = node.output[0]
+        apart, merged = dims(self._output), dims(self._values.get(chain[1].output[0]))
+        weights = graph.constant(chain[2].input[1])
+        if attribute(chain[0], "perm") != [0, 2, 1, 3] or weights is None or weights.ndim != 2 or None in merged:
+            return None
+        return chain[2].output[0] if len(merged) == 3 and merged[:2] == apart[::2] else None
+
+
+def _unscaled(value: ir.Value) -> tuple[ir.Value, float]:
+    """The tensor that this one is a constant multiple of, and the constant."""
+    operator, inputs = operator_of(value)
+    for tensor, number in {"Mul": (inputs, inputs[::-1]), "Div": (inputs,)}.get(operator, ()):
+        if tensor is not None and (scale := scalar(number)):
+            return tensor, scale if operator == "Mul" else 1 / scale
+    return value, 1.0
+
+
+def _heads(queries: Dims, keys: Dims, values: Dims) -> int | None:
+    """A fused operator broadcasts nothing, where a product would spread one batch or one head over many."""
+    if not len(queries) == len(keys) == len(values) == 4 or not isinstance(heads := queries[1], int):
+        return None
+    is_alike = heads == keys[1] == values[1] and isinstance(queries[3], int) and queries[3] == values[3]
+    return heads if is_alike and len({each[0] == 1 for each in (queries, keys, values)}) == 1 else None
