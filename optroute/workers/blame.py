@@ -43,16 +43,17 @@ def fault_of_disk(error: BaseException, folder: Path | None = None) -> MachineFa
     is_told = _NO_ROOM.search(_all_of(error)) or (isinstance(error, OSError) and error.errno in MACHINE_ERRNOS)
     if not is_told and not _is_unexplained(error):
         return None
+    what = str(error).rstrip(".")
     if folder and _is_full(folder):
-        return MachineFault(f"The disk of {folder} is full: {error}. Free some space there.")
+        return MachineFault(f"The disk of {folder} is full: {what}. Free some space there.")
     if _is_full(temporary := os.environ.get("TMPDIR") or tempfile.gettempdir()):
-        return MachineFault(f"The temporary folder {temporary} is full: {error}. Set TMPDIR to one with more room.")
+        return MachineFault(f"The temporary folder {temporary} is full: {what}. Set TMPDIR to one with more room.")
     cap = resource.getrlimit(resource.RLIMIT_FSIZE)[0]
     is_cut_off = folder and any(file.stat().st_size == cap for file in folder.glob("*"))
     if not is_told and not is_cut_off:
         return None
     cure = " or ".join(filter(None, ["check the disks and quotas", _raising("ulimit -f", resource.RLIMIT_FSIZE)]))
-    return MachineFault(f"A file in the study's folder or in TMPDIR ({temporary}) failed: {error}. To go on, {cure}.")
+    return MachineFault(f"Cannot use the output folder or TMPDIR ({temporary}): {what}. To go on, {cure}.")
 
 
 @contextmanager

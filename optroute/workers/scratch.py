@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import subprocess
 import sys
 import tempfile
@@ -9,6 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from optroute.files import absolute
 from optroute.workers.blame import blaming_the_machine
 
 _MOST_WAIT = 1.0
@@ -27,7 +29,8 @@ for _ in range(20):
 
 @contextmanager
 def private_folder() -> Iterator[Path]:
-    folder = tempfile.mkdtemp(prefix="optroute-")
+    asked = os.environ.get("TMPDIR", "")  # If it is full, `tempfile` would put the samples elsewhere in silence.
+    folder = tempfile.mkdtemp(prefix="optroute-", dir=absolute(asked) if os.access(asked, os.W_OK) else None)
     cleaner = subprocess.Popen(
         [sys.executable, "-IS", "-c", _CLEANER, folder],
         stdin=subprocess.PIPE,

@@ -32,6 +32,10 @@ def crash_after_large_imports():
     ctypes.string_at(0)
 
 
+def throw(error):
+    raise error
+
+
 def fill_disk():
     Path("/dev/full").write_bytes(b"x")
 
