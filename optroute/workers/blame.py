@@ -49,7 +49,7 @@ def fault_of_disk(error: BaseException, folder: Path | None = None) -> MachineFa
     if _is_full(temporary := os.environ.get("TMPDIR") or tempfile.gettempdir()):
         return MachineFault(f"The temporary folder {temporary} is full: {what}. Set TMPDIR to one with more room.")
     cap = resource.getrlimit(resource.RLIMIT_FSIZE)[0]
-    is_cut_off = folder and any(file.stat().st_size == cap for file in folder.glob("*"))
+    is_cut_off = folder and any(file.lstat().st_size == cap for file in folder.glob("*"))
     if not is_told and not is_cut_off:
         return None
     cure = " or ".join(filter(None, ["check the disks and quotas", _raising("ulimit -f", resource.RLIMIT_FSIZE)]))

@@ -7,6 +7,7 @@ is killed, it ends every descendant and reports. It imports only the standard li
 from __future__ import annotations
 
 import ctypes
+import gc
 import json
 import os
 import resource
@@ -57,6 +58,7 @@ def _become_worker(channel: int, log_inlet: int, search_path: list[str]) -> None
     with suppress(OSError):  # When memory runs out, the kernel should take a worker and not the study.
         Path("/proc/self/oom_score_adj").write_text("1000")
     sys.path[:] = search_path
+    gc.disable()  # Until it has warmed up. Imports leave little garbage, and looking for it slows them.
     from optroute.workers.local.worker import serve
 
     serve(channel)

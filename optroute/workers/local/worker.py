@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import faulthandler
+import gc
 import os
 import resource
 import time
@@ -24,6 +25,8 @@ def serve(descriptor: int) -> None:
         time.sleep(delay)
         if warm_up:
             warm_up()
+        gc.freeze()
+        gc.enable()
         while True:  # The study ends the worker once it has no more use for it.
             _do_job(channel)
     except Exception as error:
