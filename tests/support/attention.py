@@ -94,5 +94,5 @@ def assert_equal_outputs(original, rewritten, seed=0, samples=6):
     for _ in range(samples):
         inputs = random_inputs(sessions[0], rng)
         for expected, found in zip(*(each.run(None, inputs) for each in sessions), strict=True):
-            rounding = 5e-5 * np.abs(np.nan_to_num(expected)).max()
+            rounding = 5e-5 * np.abs(np.nan_to_num(expected, neginf=0)).max()
             np.testing.assert_allclose(found, expected, atol=rounding, strict=True)

@@ -9,7 +9,7 @@ from typing import Any
 import onnx_ir as ir
 from onnxscript.rewriter import pattern
 
-from optroute.families.editing import Graph, attribute
+from optroute.families.editing import Graph
 from optroute.families.graph.bounds import TRUE, ZERO, Prover, Range, chosen
 from optroute.families.graph.folding import dims, is_known, operator_of, scalar
 from optroute.families.graph.sites import Attention, Dims, Mask
@@ -31,20 +31,18 @@ def _layer(op: Any, queries: Any, keys: Any, values: Any) -> Any:
     return op.MatMul(pattern.OrValue([op.Where(op.IsNaN(weights), zero, weights), weights]), values)
 
 
-def find_attention(graph: Graph, model: ir.Model, values: Mapping[str, ir.Value]) -> Iterator[Attention]:
+def find_attention(graph: Graph, model: ir.Model) -> Iterator[Attention]:
     """`model` is the folded copy. The matcher passes over a layer whose inner tensors something else reads."""
     layer, prover = pattern.Pattern(_layer), Prover(graph.weights)
     for node in model.graph:
         match = layer.match(model, model.graph, node) if node.op_type == "MatMul" else None
-        if match and (found := _Match(graph, values, prover, node.outputs[0], match.bindings).described()):
+        if match and (found := _Match(graph.opset, prover, node.outputs[0], match.bindings).described()):
             yield found
 
 
 class _Match:
-    def __init__(
-        self, graph: Graph, values: Mapping[str, ir.Value], prover: Prover, output: ir.Value, bound: Mapping[str, Any]
-    ) -> None:
-        self._graph, self._values, self._prover, self._output, self._bound = graph, values, prover, output, bound
+    def __init__(self, opset: int, prover: Prover, output: ir.Value, bound: Mapping[str, Any]) -> None:
+        self._opset, self._prover, self._output, self._bound = opset, prover, output, bound
         self._scores = dims(bound["product"])
 
     def described(self) -> Attention | None:
@@ -59,8 +57,6 @@ class _Match:
         if (has_guard and scalar(bound["zero"]) != 0) or (source is not None and self._is_enlarged_by(source)):
             return None
         whole, first_column = self._added(source, choice)
-        keeps_a_key = first_column.low >= _LEAST_KEPT
-        follows_projection = has_guard and not keeps_a_key and dims(source)[1:-2] == (1,)
         return Attention(
             output=str(self._output.name),
             queries=str(queries.name),
@@ -74,8 +70,8 @@ class _Match:
             scales_first=queries is not bound["queries"] or keys is not bound["keys"],
             adds_zeros=source is not None and whole == ZERO,
             has_guard=has_guard,
-            keeps_a_key=keeps_a_key,
-            projection=self._projection() if follows_projection else None,
+            keeps_a_key=first_column.low >= _LEAST_KEPT,
+            masks_by_key=dims(source)[-2:-1] == (1,),
         )
 
     def _scale_of_product(self) -> float:
@@ -86,7 +82,7 @@ class _Match:
         return 1.0 if divisor is None else 1 / (scalar(divisor) or math.nan)
 
     def _normalises_rows(self) -> bool:
-        default = -1 if self._graph.opset >= 13 else 1
+        default = -1 if self._opset >= 13 else 1
         axis = self._bound["weights"].producer().attributes.get_int("axis", default)
         is_of_matrices = all(len(dims(self._bound[name])) >= 2 for name in ("queries", "keys", "values"))
         return is_of_matrices and len(self._scores) >= 2 and axis in (-1, len(self._scores) - 1)
@@ -129,20 +125,6 @@ class _Match:
             return ZERO, ZERO
         bounds = self._prover.bounds(source)
         return tuple(chosen(each, *(Range(n, n) for n in choice)) for each in bounds) if choice else bounds
-
-    def _projection(self) -> str | None:
-        graph, tensor, chain = self._graph, str(self._output.name), []
-        for operator in ("Transpose", "Reshape", "MatMul", "Add"):
-            node = graph.sole_reader(tensor)
-            if node is None or node.op_type != operator or (operator != "Add" and node.input[0] != tensor):
-                return None
-            chain.append(node)
-            tensor = node.output[0]
-        apart, merged = dims(self._output), dims(self._values.get(chain[1].output[0]))
-        weights = graph.constant(chain[2].input[1])
-        if attribute(chain[0], "perm") != [0, 2, 1, 3] or weights is None or weights.ndim != 2 or None in merged:
-            return None
-        return chain[2].output[0] if len(merged) == 3 and merged[:2] == apart[::2] else None
 
 
 def _unscaled(value: ir.Value) -> tuple[ir.Value, float]:

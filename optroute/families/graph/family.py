@@ -73,7 +73,7 @@ class GraphForms(KnobFamily):
         first: list[dict[str, str]] = [{ATTENTION: form} for form in forms]
         if any(sites.readouts for sites in self.sites.values()):
             knobs.append(_knob(TOKENS, [NEEDED], "Whether the last layers compute only the token that the head reads"))
-            first += [{**route, TOKENS: NEEDED} for route in (*first, {})]
+            first = [*({**route, TOKENS: NEEDED} for route in first), *first, {TOKENS: NEEDED}]
         return Declaration(optional=knobs, first=first, notes=self.notes, absent=_KNOBS)
 
     def rewrite(self, model: Model, route: Route, scratch: Path) -> Model:
@@ -110,12 +110,8 @@ class GraphForms(KnobFamily):
         """The sites that the route rewrites."""
         sites, form = self.sites.get(model.sha256, Sites()), str(route.get(ATTENTION, ORIGINAL))
         readouts = sites.readouts if route.get(TOKENS) == NEEDED else ()
-        cut = {name for readout in readouts for name in readout.cuts}
         layers = (layer for layer in sites.attention if form != ORIGINAL and (layer.takes(form) or layer.takes(PLAIN)))
-        # A flag for each token cannot follow a projection that computes only one.
-        return Sites(
-            tuple(replace(each, projection=None) if each.projection in cut else each for each in layers), readouts
-        )
+        return Sites(tuple(layers), readouts)
 
 
 class FormsOnTensorRT(GraphForms):

@@ -19,4 +19,4 @@ def find_sites(path: Path) -> Sites:
     model = folded(graph)
     values = ir.convenience.create_value_mapping(model.graph)
     ranks = {name: len(value.shape) for name, value in values.items() if value.shape is not None}
-    return Sites(tuple(find_attention(graph, model, values)), tuple(find_readouts(graph, ranks)))
+    return Sites(tuple(find_attention(graph, model)), tuple(find_readouts(graph, ranks)))

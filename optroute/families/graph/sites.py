@@ -45,8 +45,8 @@ class Attention:
     """Whether the original turns the NaN of a wholly masked row into zeros."""
     keeps_a_key: bool = True
     """Whether the graph proves that no row is wholly masked."""
-    projection: str | None = None
-    """The product of the merged heads with weights, where it alone reads them and all heads have one mask."""
+    masks_by_key: bool = False
+    """Whether all queries have the same mask, as they do where it only hides padding."""
 
     @property
     def is_fp32(self) -> bool:

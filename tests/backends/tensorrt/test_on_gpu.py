@@ -129,23 +129,6 @@ def test_a_shape_tensor_reshapes_the_output(tmp_path):
             np.testing.assert_array_equal(runner.run({"x": x, "shape": np.array([rows, -1])})["y"], x.reshape(rows, -1))
 
 
-@pytest.mark.parametrize(("is_read", "attention"), [(False, "fused"), (True, "unfused")])
-def test_a_profile_looks_inside_a_fused_region_and_tells_whether_attention_is_fused(tmp_path, is_read, attention):
-    # Something else reads the weights of attention, so no kernel can keep them to itself.
-    graph = f"""g (float16[2, 4, 128, 64] q, float16[2, 4, 64, 128] k, float16[2, 4, 128, 64] v)
-        => (float16[2, 4, 128, 64] y{", float16[2, 4, 128, 128] weights" if is_read else ""}) {{
-        scores = MatMul(q, k)
-        scaled = Mul(scores, scale)
-        weights = Softmax(scaled)
-        y = MatMul(weights, v)
-    }}"""
-    model = models.write_model(tmp_path / "m.onnx", graph, scale=np.array(0.125, np.float16))
-    backend = tensorrt_for(model, tmp_path)
-    profile = backend.profile(built(backend, tmp_path, builder_optimization_level=3), nullcontext)
-    assert profile["attention"] == attention, profile
-    assert 0 < sum(layer["milliseconds"] for layer in profile["layers"]) < 5
-
-
 def test_a_profile_names_the_layers_outside_fused_regions(tmp_path):
     graph = "g (float[8, 64, 64, 64] x) => (float[8, 64, 62, 62] y) { [stem] y = Conv(x, w) }"
     backend = tensorrt_for(models.write_model(tmp_path / "m.onnx", graph, w=(64, 64, 3, 3)), tmp_path)

@@ -54,32 +54,33 @@ def test_what_the_exporters_write_is_found_and_keeps_its_outputs(name, tmp_path)
         assert each.scale == pytest.approx(0.5 if family == "llama" else 8**-0.5)
         assert each.takes(PLAIN) == (family != "bert-eager")
         assert (each.mask is None) == (family in ("vit", "timm"))
-        assert each.needs_guard == (each.projection is not None) == (family in ("bert", "llama"))
+        assert each.needs_guard == (family in ("bert", "llama"))
+        assert each.masks_by_key == (family in ("bert", "bert-eager", "cross"))
         assert each.heads == (4 if family == "llama" else 2)
     for form, file, operators in forms_of(model):
         assert (operators[OPERATORS[form]], operators["IsNaN"]) == (len(layers), 0)
-        assert operators["ReduceMax"] == (2 if family in ("bert", "llama") else 0)  # The layers share their flags.
+        assert operators["ReduceMax"] == (family in ("bert", "llama"))  # The layers share their flags.
         assert_equal_outputs(model, file)
 
 
 @pytest.mark.parametrize(
-    ("mask", "is_masked", "needs_guard", "follows_projection"),
+    ("mask", "is_masked", "needs_guard", "masks_by_key"),
     [
         ("none", False, False, False),
         ("zeros", False, False, False),
         ("causal", True, False, False),
-        ("only earlier", True, True, True),
+        ("only earlier", True, True, False),
         ("padding", True, True, True),
         ("finite", True, True, True),
-        ("causal and padding", True, True, True),
+        ("causal and padding", True, True, False),
         ("for each head", True, True, False),
     ],
 )
 def test_a_mask_or_a_guard_goes_only_where_the_graph_proves_it_idle(
-    mask, is_masked, needs_guard, follows_projection, tmp_path
+    mask, is_masked, needs_guard, masks_by_key, tmp_path
 ):
     (found,) = find_sites(layer(tmp_path / "model.onnx", mask=mask)).attention
-    assert (bool(found.mask), found.needs_guard, bool(found.projection)) == (is_masked, needs_guard, follows_projection)
+    assert (bool(found.mask), found.needs_guard, found.masks_by_key) == (is_masked, needs_guard, masks_by_key)
 
 
 def test_a_wholly_masked_row_gives_zeros_in_every_form(tmp_path):
@@ -101,8 +102,8 @@ def test_a_layer_whose_insides_are_read_is_left_alone(read, in_branch, tmp_path)
     assert not find_sites(layer(tmp_path / "model.onnx", more=more, outputs=", float[n, 2, t, t] z"))
 
 
-@pytest.mark.parametrize("read", ["mixed", "merged", "projected"])
-def test_other_readers_of_the_result_get_its_zeros_too(read, tmp_path):
+@pytest.mark.parametrize("read", ["mixed", "v", "qs", "added"])
+def test_other_readers_of_its_inputs_and_its_result_get_what_they_did(read, tmp_path):
     model = layer(tmp_path / "model.onnx", outputs=f", float[] {read}")
     forms = list(forms_of(model))
     assert len(forms) == 3
