@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import re
+import statistics
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -14,6 +16,7 @@ from optroute.backends.tensorrt.stream import Stream
 from optroute.errors import OptrouteError
 
 _REGION = "Fused region"
+_WHOLE_RUNS = 3
 # TensorRT gives a layer's type only if the engine was built to keep it, which would change what is timed. So the
 # kind is read from the name, and the first pattern that matches decides.
 _KINDS = {
@@ -63,7 +66,8 @@ def _by_kernel(stream: Stream, enqueue: Callable[[], None]) -> Sequence[Layer]:
         if graph is None:
             return ()
         nodes = cuda.call("cuGraphGetNodes", graph, driver.cuGraphGetNodes(graph)[-1])
-        names, events = list(map(_name_of, nodes)), stream.events(len(nodes) + 1)
+        names, whole = list(map(_name_of, nodes)), _milliseconds_of(graph, stream)
+        events = stream.events(len(nodes) + 1)
         # In CUDA 12, only the second version takes the edges' data. In 13 that one has the plain name.
         add_edge = "cuGraphAddDependencies" + ("_v2" if hasattr(driver, "cuGraphAddDependencies_v2") else "")
         mark = cuda.call("cuGraphAddEventRecordNode", graph, None, 0, events[0])
@@ -78,7 +82,19 @@ def _by_kernel(stream: Stream, enqueue: Callable[[], None]) -> Sequence[Layer]:
             stream.wait()
             times = (cuda.call("cuEventElapsedTime", start, end) for start, end in pairwise(events))
             runs.append([Layer(name, kind_of(name), ms) for name, ms in zip(names, times, strict=True)])
-    return typical_run(runs)
+    # Each event adds about 6 microseconds, which is more than many kernels take. They share the excess equally.
+    kernels = typical_run(runs)
+    excess = max(0.0, sum(kernel.milliseconds for kernel in kernels) - whole) / max(1, len(kernels))
+    return [kernel._replace(milliseconds=max(0.0, kernel.milliseconds - excess)) for kernel in kernels]
+
+
+def _milliseconds_of(graph: Any, stream: Stream) -> float:
+    launchable = cuda.call("cuGraphInstantiate", graph, 0)
+    try:
+        launch = partial(cuda.call, "cuGraphLaunch", launchable, stream.handle)
+        return statistics.median(stream.time(launch, _WHOLE_RUNS))
+    finally:
+        cuda.driver().cuGraphExecDestroy(launchable)
 
 
 def _name_of(node: Any) -> str:

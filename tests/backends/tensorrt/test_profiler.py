@@ -13,7 +13,7 @@ REGION, KERNELS = "{ForeignNode[a...b]}", ["_mha_v2_0x1", "__myl_AddMul"]
 
 
 class GraphDriver(Driver):
-    """Each of its graphs has the two kernels, and each takes 2 ms."""
+    """Each of its graphs has the two kernels, and any two events are 2 ms apart, so half of that is the events' own."""
 
     def _answer(self, name, *arguments):
         answers = {
@@ -29,7 +29,7 @@ class GraphDriver(Driver):
 @pytest.mark.parametrize(
     ("in_region", "lacks", "expected"),
     [
-        (4, (), dict.fromkeys(KERNELS, 2)),
+        (4, (), dict.fromkeys(KERNELS, 1)),
         (0.5, (), {"stem": 1, REGION: 0.5}),
         (4, ("cuFuncGetName",), {"stem": 1, REGION: 4}),
     ],
