@@ -94,25 +94,26 @@ class _Match:
             if (fill := scalar(bound["fill"]) or 0.0) > _ABSORBING:
                 return None
             hides = bound.get("hidden") is not None
-            return self._narrowest(bound["hidden" if hides else "kept"]), (fill, 0.0) if hides else (0.0, fill)
+            return self._by_key(bound["hidden" if hides else "kept"]), (fill, 0.0) if hides else (0.0, fill)
         operator, inputs = operator_of(added := bound.get("added"))
         if operator == "Where":
             if_true, if_false = map(scalar, inputs[1:])
             if if_true is not None and if_false is not None:
-                return self._narrowest(inputs[0]), (if_true, if_false)
-        return added and self._narrowest(added), None
+                return self._by_key(inputs[0]), (if_true, if_false)
+        return added and self._by_key(added), None
 
-    def _narrowest(self, mask: ir.Value | None) -> ir.Value | None:
-        """The mask before it was spread over heads or queries, which adding it to the scores does anyway."""
-        while True:
-            operator, inputs = operator_of(mask)
+    def _by_key(self, mask: ir.Value | None) -> ir.Value | None:
+        """A mask that hides the same keys from every query, before it was spread over them. Any other stays whole."""
+        narrow = mask
+        while dims(narrow)[-2:-1] != (1,):
+            operator, inputs = operator_of(narrow)
             if operator == "And":
                 inputs = [each for each in inputs if self._prover.bounds(each).whole != TRUE]
-            if (operator != "Expand" and (operator, len(inputs)) != ("And", 1)) or self._is_enlarged_by(mask):
+            is_spread = operator == "Expand" or (operator, len(inputs)) == ("And", 1)
+            if not is_spread or self._is_enlarged_by(narrow) or len(dims(inputs[0])) != len(self._scores):
                 return mask
-            if len(dims(inputs[0])) != len(self._scores):
-                return mask
-            mask = inputs[0]
+            narrow = inputs[0]
+        return narrow
 
     def _is_enlarged_by(self, mask: ir.Value | None) -> bool:
         """Whether the scores are broadcast to the mask, as when one sequence is tried under several masks."""

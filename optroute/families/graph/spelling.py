@@ -87,7 +87,10 @@ class _Writer:
     def _additive(self, layer: Attention, mask: Mask) -> str:
         if mask.choice is None:
             return mask.tensor
-        return self._once("Where", mask.tensor, *(self._constant(each, layer.element_type) for each in mask.choice))
+        # Beside a key that is kept, the lowest number hides as infinity does. It is the form that was measured fastest.
+        lowest = float(np.finfo(np.float32).min) if layer.keeps_a_key and layer.is_fp32 else -np.inf
+        numbers = (self._constant(max(each, lowest), layer.element_type) for each in mask.choice)
+        return self._once("Where", mask.tensor, *numbers)
 
     def _is_live(self, layer: Attention, mask: Mask) -> str:
         additive = self._additive(layer, mask)

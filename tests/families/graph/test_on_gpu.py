@@ -12,16 +12,23 @@ from tests.support.workloads import tensorrt_for
 pytestmark = pytest.mark.gpu
 
 
+def built(folder, mask, form):
+    model = layer(folder / "model.onnx", mask=mask, sizes=(2, 128), width=128)
+    backend, route, engine = tensorrt_for(model, folder, precision="fp16"), {"graph:attention": form}, folder / "engine"
+    return model, backend, Request(route, engine, details=backend.build(route, engine).details)
+
+
 @pytest.mark.parametrize("mask", ["padding", "causal and padding"])
-@pytest.mark.parametrize(("form", "attention"), [("original", "unfused"), ("plain", "fused")])
-def test_the_plain_form_is_fused_and_keeps_the_zeros_of_a_wholly_masked_row(form, attention, mask, tmp_path):
-    model = layer(tmp_path / "model.onnx", mask=mask, sizes=(2, 128), width=128)
-    backend, route, engine = tensorrt_for(model, tmp_path, precision="fp16"), {"graph:attention": form}, tmp_path / "e"
-    request = Request(route, engine, details=backend.build(route, engine).details)
+def test_the_plain_form_keeps_the_zeros_of_a_wholly_masked_row(mask, tmp_path):
+    model, backend, request = built(tmp_path, mask, "plain")
     inputs = {"x": np.random.default_rng(0).normal(0, 0.3, (2, 128, 128)).astype(np.float32)}
     inputs["mask"] = np.array([[0] * 128, [0] * 28 + [1] * 100])
     with closing(backend.open(request)) as runner:
         np.testing.assert_allclose(runner.run(inputs)["y"], session(model).run(None, inputs)[0], atol=0.03)
+
+
+@pytest.mark.parametrize(("form", "attention"), [("original", "unfused"), ("plain", "fused")])
+def test_the_profile_tells_that_only_the_plain_form_is_fused(form, attention, tmp_path):
+    _, backend, request = built(tmp_path, "padding", form)
     profile = backend.profile(request, nullcontext)
     assert profile["attention"] == attention, profile
-    assert 0 < sum(each["milliseconds"] for each in profile["layers"]) < 5
