@@ -21,6 +21,7 @@ from typing import Any
 
 import numpy as np
 
+import optroute  # noqa: F401 (it turns the libraries' telemetry off)
 from scripts.real_samples import crops, tokenised
 
 ROOT = Path(__file__).parents[2]
@@ -96,9 +97,9 @@ def export(name: str) -> None:
 def tune(name: str, options: list[str]) -> None:
     import pandas as pd
 
-    study, optroute = ROOT / "out" / name, [sys.executable, "-m", "optroute"]
-    subprocess.run([*optroute, "tune", ROOT / "studies" / f"{name}.toml", "--study", study, *options], check=False)
-    subprocess.run([*optroute, "report", study], check=True)
+    study, program = ROOT / "out" / name, [sys.executable, "-m", "optroute"]
+    subprocess.run([*program, "tune", ROOT / "studies" / f"{name}.toml", "--study", study, *options], check=False)
+    subprocess.run([*program, "report", study], check=True)
     card = re.search(r"[A-Z]\d+", record_of(name)["environment"].get("gpu", ""))
     table = ROOT / "studies" / f"{name}-{card[0].lower() if card else 'trials'}.csv.gz"
     pd.read_parquet(study / "trials.parquet").to_csv(table, index=False, compression={"method": "gzip", "mtime": 0})

@@ -6,16 +6,13 @@ from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
-from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from optroute.backends.family import Declaration, KnobFamily
-from optroute.backends.onnxruntime.backend import OnnxRuntimeBackend
 from optroute.backends.selection import Selection
-from optroute.backends.tensorrt.network import has_precision_flags
 from optroute.families.graph.guide import PREFIX, FormGuide
-from optroute.families.graph.sites import MULTI_HEAD, OPSET_23, ORIGINAL, PLAIN, Sites
+from optroute.families.graph.sites import ORIGINAL, PLAIN, Sites
 from optroute.families.graph.wording import changes_made
 from optroute.families.mixed_precision.precisions import HALVES
 from optroute.space import Knob, Route
@@ -27,8 +24,6 @@ if TYPE_CHECKING:
 ATTENTION, TOKENS = _KNOBS = f"{PREFIX}attention", f"{PREFIX}tokens"
 NEEDED = "needed"
 REWRITTEN_MODEL = "rewritten.onnx"
-_FIRST_WITH_OPERATOR = (1, 23)
-"""The release of ONNX Runtime that first ran opset 23's Attention on a CPU."""
 _PRIOR = 0.3
 """Low, because every form is tried first, and the guide then chooses among them."""
 
@@ -112,29 +107,6 @@ class GraphForms(KnobFamily):
         readouts = sites.readouts if route.get(TOKENS) == NEEDED else ()
         layers = (layer for layer in sites.attention if form != ORIGINAL and (layer.takes(form) or layer.takes(PLAIN)))
         return Sites(tuple(layers), readouts)
-
-
-class FormsOnTensorRT(GraphForms):
-    backends = ("tensorrt",)
-
-    def forms(self) -> list[str]:
-        """The standard operator has kernels only for half precision, and needs every network to be strongly typed."""
-        return [PLAIN, OPSET_23] if self.is_half and not has_precision_flags() else [PLAIN]
-
-    def deliver_model(self, model: Model, route: Route, folder: Path) -> Model:
-        return self.rewrite(model, route, folder)
-
-
-class FormsOnOnnxRuntime(GraphForms):
-    backends = ("onnxruntime",)
-
-    def forms(self) -> list[str]:
-        version = tuple(map(int, import_module("onnxruntime").__version__.split(".")[:2]))
-        return [MULTI_HEAD, PLAIN, *([OPSET_23] if version >= _FIRST_WITH_OPERATOR else [])]
-
-    def deliver_model(self, model: Model, route: Route, folder: Path) -> Model:
-        """The artifact is that model."""
-        return replace(model, path=folder / OnnxRuntimeBackend.artifact_name)
 
 
 def _knob(name: str, forms: list[str], help: str) -> Knob:

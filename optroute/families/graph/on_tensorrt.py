@@ -1,0 +1,22 @@
+"""The forms of a graph that TensorRT takes."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from optroute.backends.tensorrt.network import has_precision_flags
+from optroute.families.graph.family import GraphForms
+from optroute.families.graph.sites import OPSET_23, PLAIN
+from optroute.space import Route
+from optroute.workload.types import Model
+
+
+class FormsOnTensorRT(GraphForms):
+    backends = ("tensorrt",)
+
+    def forms(self) -> list[str]:
+        """The standard operator has kernels only for half precision, and needs every network to be strongly typed."""
+        return [PLAIN, OPSET_23] if self.is_half and not has_precision_flags() else [PLAIN]
+
+    def deliver_model(self, model: Model, route: Route, folder: Path) -> Model:
+        return self.rewrite(model, route, folder)
