@@ -19,7 +19,12 @@ from tests.support import models
 from tests.support.in_process import without_workers
 from tests.support.program import ROOT, record_of
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("studies/*/README.md"))]
+PAGES = [
+    ROOT / "README.md",
+    ROOT / "CHANGELOG.md",
+    *sorted(ROOT.glob("docs/*.md")),
+    *sorted(ROOT.glob("studies/*/README.md")),
+]
 QUICK = ("--backend", "onnxruntime", "--duration", "1ms", "--warm-up", "1ms")
 ENCODER = """g (int64[batch, tokens] input_ids, int64[batch, tokens] attention_mask)
     => (float[batch, tokens, 64] last_hidden_state) <int64[1] last = {2}> {
