@@ -96,6 +96,23 @@ def test_a_command_study_resumes_with_its_builds_and_new_records_keep_its_keys(s
     assert key_paths({**old, "importance": None}) <= key_paths(program.record_of(study))
 
 
+@pytest.mark.parametrize(
+    ("form", "was_resumed", "metric"),
+    [("format-1", True, None), ("format-1", False, "row-l2"), ("format-1-d67bf4f", True, "row-l2")],
+)
+def test_the_former_default_metric_is_no_choice_just_because_a_resume_stored_it(form, was_resumed, metric, tmp_path):
+    database = shutil.copy(FIXTURES / form / "model" / "study.db", tmp_path / "study.db")
+    update = "UPDATE study_system_attributes SET value_json = {} WHERE key = 'optroute:{}'"
+    with closing(sqlite3.connect(database)) as db, db:
+        db.execute(update.format("json_set(value_json, '$.metric', 'row-l2')", "settings"))
+        db.execute(update.format("replace(value_json, 'part-l2', 'row-l2')", "identity"))
+        if was_resumed:
+            db.execute(update.format("json_set(value_json, '$.settings', json('{}'))", "context"))
+    with closing(Database(database)) as store:
+        assert store.state["settings"].get("metric") == metric
+        assert json.loads(store.header.identity["tolerance"])["rules"]["y"]["metric"] == (metric or "part-l2")
+
+
 def test_the_first_write_migrates_the_store_and_keeps_every_trial(stored):
     for database in stored.glob("*/study.db"):
         with closing(Database(database)) as store:

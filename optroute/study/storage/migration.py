@@ -25,8 +25,26 @@ def migrate(db: sqlite3.Connection) -> None:
             _put(db, "settings", as_stored(settings))
         db.execute("VACUUM")  # SQLite leaves what a row held before in the file's free space.
     with db:
+        if _was_given_row_l2(db):
+            settings = _without_row_l2(settings)
+            _put(db, "settings", as_stored(settings))
         _put(db, "identity", _under_todays_default(_get(db, "identity"), settings))
         _put(db, "format", FORMAT)
+
+
+def _was_given_row_l2(db: sqlite3.Connection) -> bool:
+    """Whether the first release began the study and the second resumed it, storing the former default as a choice."""
+    query = "SELECT value_json FROM trial_system_attributes WHERE key = 'optroute:trial' ORDER BY trial_id"
+    first = db.execute(query).fetchone()
+    return bool(first) and "in_used_worker" not in json.loads(first[0]) and "settings" in _get(db, "context")
+
+
+def _without_row_l2(table: dict[str, Any]) -> dict[str, Any]:
+    """Beside an accuracy function, it was stored in each output's own tolerance."""
+    kept = {key: value for key, value in table.items() if (key, value) != ("metric", "row-l2")}
+    if table.get("accuracy_function") and "tolerance" in table:
+        kept["tolerance"] = {name: _without_row_l2(own) for name, own in table["tolerance"].items()}
+    return kept
 
 
 def _under_todays_default(identity: dict[str, str], settings: dict[str, Any]) -> dict[str, str]:
