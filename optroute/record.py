@@ -8,6 +8,7 @@ from __future__ import annotations
 import json
 import math
 from collections import Counter
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
@@ -20,7 +21,7 @@ from optroute.backends.command.environment import Mask, hidden
 from optroute.errors import InputError
 from optroute.files import first_changed, to_json, write_atomically
 from optroute.measure.stats import Speedup
-from optroute.objective import Objective
+from optroute.objective import QUANTILES, Objective
 from optroute.space import Value
 from optroute.text import counted
 
@@ -29,6 +30,7 @@ FORMAT = 2
 RECORD = "record.json"
 DEFAULT_FOLDER = "default"
 """In `best/`, where the default is not the winner."""
+_MAY_QUOTE_ENV = ("deploy", "default_failure", "confirmation", "warnings", "explanation")
 
 Verdict = Literal["faster", "no-gain", "default-failed", "nothing-eligible"]
 Shapes = dict[str, tuple[int, ...]]
@@ -319,6 +321,15 @@ class Context(Part):
         is_mixed = self.method.statistic == "median" and self.workload and len(self.workload.traffic) > 1
         return "weighted mean of median latencies" if is_mixed else f"{self.method.statistic} latency"
 
+    def corrected(self, metrics: Iterable[str]) -> list[str]:
+        """Those of the metrics that optroute 0.1 measured otherwise for such a study."""
+        if not self.workload or not self.method:
+            return []
+        changed = {"memory", *(QUANTILES if self.workload.traffic[1:] else ())}
+        statistic = self.method.statistic
+        named = {statistic if name == "latency" and statistic != "median" else name for name in metrics}
+        return sorted(named & changed)
+
 
 class _Findings(Part):
     format: int
@@ -404,7 +415,8 @@ def remove_env_values(best: Path) -> None:
     """Write an older record again if it holds values of `[command] env`. Whoever needs a damaged one reports it."""
     with suppress(InputError):
         record = read_record(best)
-        if record.deploy and record.deploy.to_json() != json.loads((best / RECORD).read_bytes())["deploy"]:
+        read, stored = record.to_json(), json.loads((best / RECORD).read_bytes())
+        if record.backend == "command" and any(read.get(key) != stored.get(key) for key in _MAY_QUOTE_ENV):
             write_record(record, best)
 
 
@@ -417,10 +429,13 @@ def _migrated(old: Record) -> Record:
         own = {name: value for name, value in env.items() if value not in of_knobs}
         env.update(hidden(own))
         private |= own
-    mask = Mask(private)
+    # A record without a winner does not say what the values were, so none of the commands' output can stay in it.
+    is_unknown = old.backend == "command" and not old.winner
+    masked = (lambda _: "See `optroute show`.") if is_unknown else Mask(private).text
     for failure in filter(None, (data.get("default_failure"), *data["confirmation"]["rejected"])):
-        failure["message"] = mask.text(failure["message"])
-    data |= {key: list(map(mask.text, data[key])) for key in ("warnings", "explanation") if key in data}
+        failure["message"] = masked(failure["message"])
+    for key in {"warnings", "explanation"} & data.keys():
+        data[key] = [] if is_unknown else list(map(masked, data[key]))
     mixed = (deploy.get("precision") or {}).get("model")
     files: dict[str, str | None] = dict.fromkeys(
         filter(None, (deploy.get("options_file"), mixed, mixed and f"{mixed}.data"))

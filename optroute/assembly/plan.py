@@ -5,12 +5,13 @@ from __future__ import annotations
 import platform
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 
 import optroute
 from optroute.assembly.setup import Setup
 from optroute.assembly.warm_start import read_warm_start
+from optroute.backends.base import Backend
 from optroute.errors import InputError
 from optroute.files import to_json
 from optroute.measure.energy import no_energy_counter
@@ -55,11 +56,14 @@ def set_up(settings: Settings, listener: Listener, runs: bool = True) -> Iterato
 
 def full_identity(settings: Settings, setup: Setup) -> dict[str, str]:
     objective = Objective.parse(settings.objective, settings.limit).to_json()
+    ranked_by = Objective.parse(settings.objective).metrics or {"latency"}
+    corrected = setup.context.corrected(ranked_by)
     return {
         "backend": setup.backend.name,
         **setup.identity,
         **setup.description.identity,
         "objective": ", ".join([*(objective["goals"] or ["min:latency"]), *objective["limits"]]),
+        "how the objective is measured": " and ".join(f"corrected {name}" for name in corrected),
         "restrictions on knobs": to_json([settings.pin, settings.exclude, settings.forbid]),
     }
 
@@ -94,7 +98,7 @@ def make_plan(settings: Settings, setup: Setup, folder: StudyFolder | None, list
         first=[*_first(settings, space, description.space), *_that_fit(space, [*guided, *description.first, *guesses])],
         min_gain=settings.min_gain,
         cheap=list(_that_fit(space, description.cheap)),
-        warm_start=_warm_start(settings, space, identity, is_resumed, listener),
+        warm_start=_warm_start(settings, setup.backend, space, identity, is_resumed, listener),
         identity=identity,
         watched=list(_watched(settings, setup)),
         settings=settings.given(),
@@ -148,7 +152,7 @@ def _that_fit(space: Space, routes: Iterable[Route]) -> Iterator[Route]:
 
 
 def _warm_start(
-    settings: Settings, space: Space, identity: dict[str, str], is_resumed: bool, listener: Listener
+    settings: Settings, backend: Backend, space: Space, identity: dict[str, str], is_resumed: bool, listener: Listener
 ) -> WarmStart:
     if settings.from_ is None:
         return WarmStart()
@@ -156,6 +160,8 @@ def _warm_start(
         listener.warn(f"{settings.from_} is gone, so the study goes on without the trials that --from took from it.")
         return WarmStart()
     older = read_warm_start(settings.from_, space, identity, listener)
+    if older.incumbent and backend.is_outdated(older.incumbent.folder, older.incumbent.build.details):
+        older = replace(older, incumbent=None)
     dropped = f" Knobs that no longer exist: {', '.join(older.dropped_knobs[:10])}." if older.dropped_knobs else ""
     kept = " Its delivered file is timed again, and is kept unless a new one is faster." if older.incumbent else ""
     listener.note(f"Starting from {counted(len(older.observations), 'trial')} in {settings.from_}.{dropped}{kept}")

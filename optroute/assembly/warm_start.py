@@ -13,7 +13,15 @@ from optroute.study.events import Listener
 from optroute.study.warm_start import WarmStart, from_past_trials, from_study
 from optroute.text import counted
 
-_EVALUATION_KEYS = ("samples", "references", "tolerance", "timing", "objective", "restrictions on knobs")
+_EVALUATION_KEYS = (
+    "samples",
+    "references",
+    "tolerance",
+    "timing",
+    "objective",
+    "how the objective is measured",
+    "restrictions on knobs",
+)
 """These parts of an identity never reach a model's artifact. All others count, so each family answers for itself."""
 
 

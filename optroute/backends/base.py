@@ -116,6 +116,10 @@ class Backend(ABC):
         """With `has_profiler`, where the artifact's time goes, as the record's `LayerProfile`."""
         raise NotImplementedError
 
+    def is_outdated(self, folder: Path, details: dict[str, Any]) -> bool:
+        """Whether an earlier release left a flaw in the build in `folder`. Like `deliver`, it runs in the parent."""
+        return False
+
     def guide(self) -> Guide | None:
         """What proposes routes beside the sampler. Like `deliver`, it runs in the parent."""
         return None

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import psutil
 
 from optroute.backends.family import BuildContext, Declaration, KnobFamily
-from optroute.backends.onnxruntime.runner import DENORMALS_ENTRY, SESSION_ATTRIBUTES
+from optroute.backends.onnxruntime.runner import DENORMALS_ENTRY, DISABLED_ENTRY, SESSION_ATTRIBUTES
 from optroute.backends.selection import Selection
 from optroute.hardware.host import usable_cores
 from optroute.space import Knob, Route
@@ -66,6 +66,9 @@ _OPTIMIZERS = {
     "DynamicQuantizeMatMulFusion": "DynamicQuantizeLinear",
     "MatMulIntegerToFloatFusion": "MatMulInteger",
 }
+_OF_THE_LAST_LEVEL = ("NchwcTransformer", "ConvAddActivationFusion")
+_WITH_A_LAYOUT = frozenset({"Conv", "FusedConv", "MaxPool", "AveragePool", "GlobalMaxPool", "GlobalAveragePool"})
+"""NchwcTransformer packs their channels in blocks of the CPU's vector width, which another CPU would misread."""
 
 
 @dataclass(frozen=True)
@@ -86,12 +89,18 @@ class SessionSettings(KnobFamily):
         import onnxruntime
 
         route = {**{knob.name: knob.default for knob in _knobs(self.operators)}, **route}
-        level = _LEVELS[str(route["graph_optimization_level"])]
+        level, session = _LEVELS[str(route["graph_optimization_level"])], _session(route)
+        has_layout = self.operators is None or self.operators & _WITH_A_LAYOUT
+        if level == _LEVELS["all"] and route[f"{_PREFIX}NchwcTransformer"] and has_layout:
+            # The last level is left to the machine that loads the file. The others have had their turn by then.
+            level, session["graph_optimization_level"] = _LEVELS["extended"], level
+            done = (name for name in _OPTIMIZERS if name not in _OF_THE_LAST_LEVEL or not route[_PREFIX + name])
+            session["config_entries"][DISABLED_ENTRY] = ";".join(done)
         build.config.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, level)
         approximates = str(int(route["gelu_approximation"]))
         build.config.add_session_config_entry("optimization.enable_gelu_approximation", approximates)
         build.arguments["disabled_optimizers"] = [name for name in _OPTIMIZERS if not route[_PREFIX + name]]
-        return {"session": _session(route)}
+        return {"session": session}
 
 
 def _knobs(operators: frozenset[str] | None) -> list[Knob]:

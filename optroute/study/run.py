@@ -74,6 +74,7 @@ class _Run:
         self._budget = Budget(plan.limits.budget, spent, len(plan.devices), plan.started, deadline)
         self._pool = DevicePool(plan.devices, self._budget, self._reporter)
         self._builds = BuildStore(folder.builds if folder and in_workers else None)
+        self._builds.discard_if(lambda place, build: plan.backend.is_outdated(place, build.details))
         caches = folder.caches if folder else None
         self._evaluator = Evaluator(
             plan.backend, store.space, plan.objective, self._builds, caches, first, plan.watched
@@ -186,7 +187,8 @@ class _Run:
             self._confirmation_seconds += self._budget.spent() - began
             self._ledger.charge("confirming")
             self._ledger.save()
-            if (earlier := standing or self._delivered) and (doubt := outcome.doubt_against(earlier, store.space)):
+            earlier, in_best = standing or self._delivered, standing or self._intact
+            if in_best and (doubt := outcome.doubt_against(in_best, store.space)):
                 raise MachineFault(
                     f"A route that worked before now fails ({doubt}), so best/ is left as it is. "
                     "If the machine is sound, move best/ away to have it replaced."
@@ -196,6 +198,11 @@ class _Run:
                     earlier.confirmation.unconfirmed_trial = contender.number
                 self._listener.note("Nothing was confirmed to beat the result in best/, so that result is kept.")
                 return self._kept(earlier) if has_searched else earlier
+            if in_best and not earlier and not outcome.complete:
+                raise InputError(
+                    "The result in best/ must be confirmed again, and the time ran out, so it is left as it is. "
+                    "Run `optroute finish DIR` before you use it."
+                )
             if not outcome.complete:
                 reporter.warn(
                     "The time ran out before the confirmation ended. Run `optroute finish DIR` to complete it."
@@ -252,15 +259,31 @@ class _Run:
 
     @cached_property
     def _delivered(self) -> Record | None:
-        """What an earlier run left in best/, if it is intact."""
+        """What an earlier run left in best/, if it is intact and its verdict still stands."""
+        if why := self._why_outdated:
+            self._listener.warn(f"The result in best/ {why}, so it is confirmed again.")
+        return None if why else self._intact
+
+    @cached_property
+    def _why_outdated(self) -> str | None:
+        if not (record := self._intact) or not self._folder:
+            return None
+        plan, best = self._plan, self._folder.best
+        if record.study.identity.get("tolerance") != plan.identity.get("tolerance"):
+            return "was judged by an earlier accuracy rule"
+        if record.optroute.startswith("0.1.") and (stale := record.corrected({"latency", *plan.objective.metrics})):
+            return f"was judged by figures for {' and '.join(stale)} that could be too low"
+        if record.winner and plan.backend.is_outdated(best, record.winner.build.details):
+            return "could be wrong on another CPU"
+        return None
+
+    @cached_property
+    def _intact(self) -> Record | None:
         record = None
         if (folder := self._folder) is None or not self._plan.confirm:
             return None
         with suppress(InputError):
             record = folder.read_record()
-        if record and record.study.identity.get("tolerance") != self._plan.identity.get("tolerance"):
-            self._listener.warn("The result in best/ was judged by an earlier accuracy rule, so it is confirmed again.")
-            return None
         for artifact in record.artifacts() if record else ():
             if changed := artifact.first_changed(folder.best):
                 self._listener.warn(

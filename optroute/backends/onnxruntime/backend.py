@@ -65,7 +65,7 @@ class OnnxRuntimeBackend(ModelBackend):
 
         with self.rewritten(route, artifact.parent) as model:
             build = BuildContext(self.workload, self.new_config())
-            details = self.configure(build, route)
+            details = self.configure(build, route, right_on_any_cpu=True)
             build.config.optimized_model_filepath = str(artifact)
             if model.weights:
                 entry = "session.optimized_model_external_initializers_file_name"
@@ -82,6 +82,13 @@ class OnnxRuntimeBackend(ModelBackend):
             if not saturation.sums_saturate():  # Otherwise the accuracy check sees the worst case.
                 saturation.make_weights_unsigned(artifact)
         return Built(digest([sha256(*sorted(artifact.parent.iterdir())), details["session"]]), details)
+
+    def is_outdated(self, folder: Path, details: dict[str, Any]) -> bool:
+        if details.get("right_on_any_cpu"):
+            return False
+        from optroute.workload.model.saturation import depends_on_the_cpu
+
+        return depends_on_the_cpu(folder / self.artifact_name)
 
     @classmethod
     def load(cls, artifact: Path, details: Mapping[str, Any], cuda_graph: bool, plugins: Sequence[Path]) -> Runner:

@@ -18,6 +18,7 @@ from optroute.workload import ort_session
 
 PROVIDERS = ["CPUExecutionProvider"]
 DENORMALS_ENTRY = "session.set_denormal_as_zero"
+DISABLED_ENTRY = "optimization.disable_specified_optimizers"
 SESSION_ATTRIBUTES = ("intra_op_num_threads", "inter_op_num_threads", "enable_mem_pattern", "enable_cpu_mem_arena")
 
 

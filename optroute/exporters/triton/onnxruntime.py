@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
+from optroute.backends.onnxruntime.runner import DISABLED_ENTRY
 from optroute.errors import InputError
 from optroute.exporters.triton.config import DYNAMIC, Serving, Tensor
 from optroute.exporters.triton.text_format import Symbol, map_field
 from optroute.study.storage.delivered import DeliveredModel
 from optroute.workload.types import TensorSpec
 
-_NO_GRAPH_OPTIMISATION = 2
-"""The delivered graph is optimised already, and was timed with no further rewrites."""
+_ALL_REWRITES, _NO_REWRITES = 0, 2
 _PARAMETERS = {
     "intra_op_num_threads": "intra_op_thread_count",
     "inter_op_num_threads": "inter_op_thread_count",
@@ -29,9 +29,12 @@ def onnx_serving(delivered: DeliveredModel) -> Serving:
     model, session = read_model(delivered.file), delivered.winner.build.details["session"]
     parameters = {parameter: session[name] for name, parameter in _PARAMETERS.items() if name in session}
     parameters["execution_mode"] = session["execution_mode"] == "ORT_PARALLEL"
+    # Triton cannot leave single rewrites out, and one that the route has turned off may give wrong results.
+    needs_layout = session["graph_optimization_level"] == "ORT_ENABLE_ALL"
+    gets_layout = needs_layout and not any(name.startswith("optimizer:") for name in delivered.winner.changes)
     settings = {
         "instance_group": {"kind": Symbol("KIND_CPU"), "count": 1},
-        "optimization": {"graph": {"level": _NO_GRAPH_OPTIMISATION}},
+        "optimization": {"graph": {"level": _ALL_REWRITES if gets_layout else _NO_REWRITES}},
         "parameters": map_field({name: {"string_value": str(int(value))} for name, value in parameters.items()}),
     }
     return Serving(
@@ -43,7 +46,7 @@ def onnx_serving(delivered: DeliveredModel) -> Serving:
         largest=delivered.workload.range["max"],
         settings=settings,
         batches_unasked=True,
-        notes=list(_notes(session, delivered.record.environment)),
+        notes=list(_notes(session, delivered.record.environment, needs_layout and not gets_layout)),
     )
 
 
@@ -59,12 +62,17 @@ def _tensor(spec: TensorSpec) -> Tensor:
     return Tensor(spec.name, spec.dtype, dims, takes_zeros=not needs_more)
 
 
-def _notes(session: dict[str, Any], environment: dict[str, Any]) -> Iterator[str]:
+def _notes(session: dict[str, Any], environment: dict[str, Any], lacks_layout: bool) -> Iterator[str]:
     yield (
         f"The graph was optimised by ONNX Runtime {environment['onnxruntime']} for this CPU: {environment['cpu']}. "
-        "Serve it with that version or a later one, on the same kind of CPU."
+        "Serve it with that version or a later one. Its speed holds for that kind of CPU."
     )
-    entries = session["config_entries"].items()
+    if lacks_layout:
+        yield (
+            "Triton cannot turn single optimisers off, so it runs none, and convolutions may be slower than timed. "
+            "To avoid that, tune with --exclude 'optimizer:*'."
+        )
+    entries = (item for item in session["config_entries"].items() if item[0] != DISABLED_ENTRY)
     if lost := [f"{entry}={value}" for entry, value in entries if value != str(int(entry in _ON_BY_DEFAULT))]:
         yield (
             f"Triton cannot set {', '.join(lost)}, with which the model was timed, so it may be slower there. "

@@ -7,7 +7,7 @@ import math
 import os
 import re
 import secrets
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -91,6 +91,11 @@ class BuildStore:
             remove(self._root / f"{build.name}.json")
             remove(self.folder(build))
 
+    def discard_if(self, is_unwanted: Callable[[Path, Build], bool]) -> None:
+        for build in self._builds:
+            if is_unwanted(self.folder(build), build):
+                self.discard(build)
+
     def prune(self, trials: Sequence[Trial]) -> None:
         """Keep only the builds that the confirmation is likely to want."""
         if not trials:
@@ -102,6 +107,4 @@ class BuildStore:
             front = ranking.front(trials)
             wanted += front[:: math.ceil(len(front) / _KEPT_OF_FRONT)]
         keys = {trial.key for trial in wanted}
-        for build in self._builds:
-            if build.key not in keys:
-                self.discard(build)
+        self.discard_if(lambda _, build: build.key not in keys)

@@ -41,7 +41,7 @@ def sums_saturate() -> bool:
 def make_weights_unsigned(path: Path) -> None:
     """Rewrite a model that ONNX Runtime has saved, wherever its sums could overflow."""
     model = onnx.load(path)
-    signed = {t.name: t for body in graph.graphs(model) for t in body.initializer if t.data_type == TensorProto.INT8}
+    signed = _signed(model)
     unsigned: dict[str, np.ndarray] = {}
     for node in graph.nodes(model):
         for at in _at_risk(node, signed):
@@ -60,6 +60,17 @@ def make_weights_unsigned(path: Path) -> None:
     is_split = (data := path.with_name(f"{path.name}.data")).exists()
     data.unlink(missing_ok=True)  # ONNX would append to it.
     onnx.save(model, path, save_as_external_data=is_split, location=data.name)
+
+
+def depends_on_the_cpu(path: Path) -> bool:
+    """Whether its sums could overflow, or its channels are packed for one width of vectors."""
+    model = onnx.load(path)
+    signed = _signed(model)
+    return any(node.domain == "com.microsoft.nchwc" or any(_at_risk(node, signed)) for node in graph.nodes(model))
+
+
+def _signed(model: onnx.ModelProto) -> dict[str, TensorProto]:
+    return {t.name: t for body in graph.graphs(model) for t in body.initializer if t.data_type == TensorProto.INT8}
 
 
 def _at_risk(node: NodeProto, signed: Mapping[str, TensorProto]) -> Iterator[int]:

@@ -1,5 +1,6 @@
 """The values of `[command] env` reach the commands, and no file of a study, new or old."""
 
+import json
 import shutil
 import sqlite3
 from contextlib import closing
@@ -66,6 +67,16 @@ def test_resuming_an_older_study_removes_the_values_even_with_nothing_to_do(old,
     assert len(optroute.resume(old).trials) == 4
     assert (holders(old), record_of(old)["format"], read_record(old / "best")) == ([], FORMAT, before)
     check_nothing_is_shown(old, old)
+
+
+def test_an_older_record_without_a_winner_quotes_no_value(old):
+    failure = {"trial": 0, "failure": "build", "message": f"key {SECRET}", "accuracy": None}
+    record = record_of(old) | dict.fromkeys(("winner", "default", "artifact", "route", "deploy"))
+    record |= {"verdict": "nothing-eligible", "default_failure": failure, "warnings": [f"It fails: key {SECRET}"]}
+    (old / "best/record.json").write_text(json.dumps(record))
+    assert SECRET not in str(read_record(old / "best").to_json())
+    assert optroute.resume(old).verdict == "nothing-eligible"
+    assert holders(old) == []
 
 
 def test_a_value_that_has_left_the_study_file_must_come_from_the_environment(old, file, monkeypatch):
