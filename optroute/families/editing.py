@@ -98,7 +98,7 @@ class Graph:
         return self.readers[name][0] if len(self.readers[name]) == 1 and name not in self.outputs else None
 
     def at_opset(self, least: int) -> Graph:
-        """The same graph where ONNX cannot convert it. Its schemas then leave more nodes as they are."""
+        """The graph at that opset or a later one. It stays at its own where ONNX cannot convert it."""
         if self.opset < least:
             with suppress(RuntimeError, version_converter.ConvertError):
                 skeleton = _converted(self.skeleton, least, self.producers.keys() - set(self.outputs))

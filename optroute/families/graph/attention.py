@@ -10,12 +10,20 @@ import onnx_ir as ir
 from onnxscript.rewriter import pattern
 
 from optroute.families.editing import Graph
-from optroute.families.graph.bounds import TRUE, ZERO, Prover, Range, chosen
+from optroute.families.graph.bounds import TRUE, ZERO, Prover, Range, range_of_choice
 from optroute.families.graph.folding import dims, is_known, operator_of, scalar
-from optroute.families.graph.sites import Attention, Dims, Mask
+from optroute.families.graph.sites import (
+    ABSORBING,
+    MULTI_HEAD,
+    OPSET_23,
+    PLAIN,
+    Attention,
+    Choice,
+    Dims,
+    Mask,
+    MaskedRows,
+)
 
-_ABSORBING = -1e38
-"""A fill so low that adding it to a score gives the fill itself."""
 _LEAST_KEPT = -(2.0**15)
 """A row counts as masked below this, since an engine in FP16 may take such a score as minus infinity."""
 
@@ -34,10 +42,14 @@ def _layer(op: Any, queries: Any, keys: Any, values: Any) -> Any:
 def find_attention(graph: Graph, model: ir.Model) -> Iterator[Attention]:
     """`model` is the folded copy. The matcher passes over a layer whose inner tensors something else reads."""
     layer, prover = pattern.Pattern(_layer), Prover(graph.weights)
+    names = {*graph.producers, *graph.readers}
     for node in model.graph:
         match = layer.match(model, model.graph, node) if node.op_type == "MatMul" else None
-        if match and (found := _Match(graph.opset, prover, node.outputs[0], match.bindings).described()):
-            yield found
+        found = _Match(graph.opset, prover, node.outputs[0], match.bindings).described() if match else None
+        if found and any(map(found.takes, (PLAIN, OPSET_23, MULTI_HEAD))):
+            masks = [found.mask.tensor] if found.mask else []
+            if names.issuperset([found.output, found.queries, found.keys, found.values, *masks]):
+                yield found
 
 
 class _Match:
@@ -50,27 +62,29 @@ class _Match:
         bound, dtype = self._bound, self._output.dtype
         (queries, query_scale), (keys, key_scale) = _unscaled(bound["queries"]), _unscaled(bound["keys"])
         scale = query_scale * key_scale * self._scale_of_product()
-        has_guard, masking = bound.get("zero") is not None, self._masking()
-        if not 0 < scale < math.inf or masking is None or dtype is None or not self._normalises_rows():
+        has_guard = bound.get("zero") is not None
+        if not 0 < scale < math.inf or dtype is None or not self._normalises_rows():
             return None
-        source, choice = masking
-        if (has_guard and scalar(bound["zero"]) != 0) or (source is not None and self._is_enlarged_by(source)):
+        if (has_guard and scalar(bound["zero"]) != 0) or not self._is_additive():
             return None
-        whole, first_column = self._added(source, choice)
+        source, choice = self._mask()
+        whole, first_column = self._ranges(source, choice)
+        is_enlarged = source is not None and self._may_be_enlarged_by(source)
+        adds_zeros = source is not None and whole == ZERO and not is_enlarged
         return Attention(
             output=str(self._output.name),
             queries=str(queries.name),
             keys=str(keys.name),
             values=bound["values"].name,
             scale=scale,
-            mask=None if source is None or whole == ZERO else Mask(str(source.name), choice),
+            mask=None if source is None or adds_zeros else Mask(str(source.name), choice),
             element_type=int(dtype),
-            rank=len(self._scores),
-            heads=_heads(dims(queries), dims(keys), dims(bound["values"])),
+            rank=len(dims(bound["weights"])),
+            heads=None if is_enlarged else _heads(dims(queries), dims(keys), dims(bound["values"])),
             scales_first=queries is not bound["queries"] or keys is not bound["keys"],
-            adds_zeros=source is not None and whole == ZERO,
+            adds_zeros=adds_zeros,
             has_guard=has_guard,
-            keeps_a_key=first_column.low >= _LEAST_KEPT,
+            masked_rows=_masked_rows(first_column, choice if dims(source) else None, has_guard),
             masks_by_key=dims(source)[-2:-1] == (1,),
         )
 
@@ -84,23 +98,27 @@ class _Match:
     def _normalises_rows(self) -> bool:
         default = -1 if self._opset >= 13 else 1
         axis = self._bound["weights"].producer().attributes.get_int("axis", default)
+        rank = len(dims(self._bound["weights"]))
         is_of_matrices = all(len(dims(self._bound[name])) >= 2 for name in ("queries", "keys", "values"))
-        return is_of_matrices and len(self._scores) >= 2 and axis in (-1, len(self._scores) - 1)
+        return is_of_matrices and rank >= 2 and axis in (-1, rank - 1)
 
-    def _masking(self) -> tuple[ir.Value | None, tuple[float, float] | None] | None:
-        """The fields of a `Mask`. None for a fill that no addition can stand in for."""
+    def _is_additive(self) -> bool:
+        """Whether adding a mask can stand in for any fill that takes the place of scores."""
+        fill = self._bound.get("fill")
+        return fill is None or (scalar(fill) or 0) <= ABSORBING
+
+    def _mask(self) -> tuple[ir.Value | None, Choice | None]:
+        """The fields of a `Mask`, whose tensor is None where the layer has none."""
         bound = self._bound
-        if bound.get("fill") is not None:
-            if (fill := scalar(bound["fill"]) or 0.0) > _ABSORBING:
-                return None
+        if fill := scalar(bound.get("fill")):
             hides = bound.get("hidden") is not None
             return self._by_key(bound["hidden" if hides else "kept"]), (fill, 0.0) if hides else (0.0, fill)
-        operator, inputs = operator_of(added := bound.get("added"))
+        operator, inputs = operator_of(bound.get("added"))
         if operator == "Where":
             if_true, if_false = map(scalar, inputs[1:])
             if if_true is not None and if_false is not None:
                 return self._by_key(inputs[0]), (if_true, if_false)
-        return added and self._by_key(added), None
+        return self._by_key(bound.get("added")), None
 
     def _by_key(self, mask: ir.Value | None) -> ir.Value | None:
         """A mask that hides the same keys from every query, before it was spread over them. Any other stays whole."""
@@ -110,22 +128,34 @@ class _Match:
             if operator == "And":
                 inputs = [each for each in inputs if self._prover.bounds(each).whole != TRUE]
             is_spread = operator == "Expand" or (operator, len(inputs)) == ("And", 1)
-            if not is_spread or self._is_enlarged_by(narrow) or len(dims(inputs[0])) != len(self._scores):
+            if not is_spread or self._may_be_enlarged_by(narrow) or len(dims(inputs[0])) != len(self._scores):
                 return mask
             narrow = inputs[0]
         return narrow
 
-    def _is_enlarged_by(self, mask: ir.Value | None) -> bool:
-        """Whether the scores are broadcast to the mask, as when one sequence is tried under several masks."""
-        sizes = dims(mask)
-        pairs = zip(reversed(self._scores), reversed(sizes), strict=False)
-        return len(sizes) > len(self._scores) or any(own == 1 != other and is_known(other) for own, other in pairs)
+    def _may_be_enlarged_by(self, mask: ir.Value | None) -> bool:
+        """Whether the scores may be broadcast to the mask, as when one sequence is tried under several masks."""
+        if mask is None or mask.shape is None or len(mask.shape) > len(self._scores):
+            return True
+        pairs = list(zip(reversed(self._scores), reversed(dims(mask)), strict=False))
+        differing = [(own, other) for own, other in pairs[2:] if other not in (1, own)]
+        has_own_batch = any(isinstance(own, str) and is_known(own) and is_known(other) for own, other in differing)
+        return has_own_batch or any(own == 1 != other for own, other in pairs)
 
-    def _added(self, source: ir.Value | None, choice: tuple[float, float] | None) -> tuple[Range, ...]:
+    def _ranges(self, source: ir.Value | None, choice: Choice | None) -> tuple[Range, ...]:
+        """Of all that is added to the scores, and of its first column."""
         if source is None:
             return ZERO, ZERO
         bounds = self._prover.bounds(source)
-        return tuple(chosen(each, *(Range(n, n) for n in choice)) for each in bounds) if choice else bounds
+        return tuple(range_of_choice(each, *(Range(n, n) for n in choice)) for each in bounds) if choice else bounds
+
+
+def _masked_rows(first_column: Range, choice: Choice | None, has_guard: bool) -> MaskedRows:
+    if first_column.low >= _LEAST_KEPT:
+        return "none"
+    if choice is None or max(choice) != 0 or min(choice) > ABSORBING:
+        return "unknown"
+    return "uniform" if math.isfinite(min(choice)) else "zeros" if has_guard else "unknown"
 
 
 def _unscaled(value: ir.Value) -> tuple[ir.Value, float]:
@@ -141,5 +171,5 @@ def _heads(queries: Dims, keys: Dims, values: Dims) -> int | None:
     """A fused operator broadcasts nothing, where a product would spread one batch or one head over many."""
     if not len(queries) == len(keys) == len(values) == 4 or not isinstance(heads := queries[1], int):
         return None
-    is_alike = heads == keys[1] == values[1] and isinstance(queries[3], int) and queries[3] == values[3]
-    return heads if is_alike and len({each[0] == 1 for each in (queries, keys, values)}) == 1 else None
+    is_alike = queries[:2] == keys[:2] == values[:2] and isinstance(queries[3], int) and queries[3] == values[3]
+    return heads if is_alike and queries[0] is not None else None

@@ -36,7 +36,7 @@ class Bounds(NamedTuple):
 ANY, ZERO, TRUE, EITHER = Range(-math.inf, math.inf), Range(0, 0), Range(1, 1), Range(0, 1)
 
 
-def chosen(condition: Range, if_true: Range, if_false: Range) -> Range:
+def range_of_choice(condition: Range, if_true: Range, if_false: Range) -> Range:
     return {TRUE: if_true, ZERO: if_false}.get(condition) or if_true.joined(if_false)
 
 
@@ -66,8 +66,10 @@ _ELEMENTWISE: dict[str, Callable[..., Range]] = {
     "Or": _at_corners(max),
     "Not": _at_corners(lambda a: 1 - a),
     "Equal": _equal,
-    "Where": chosen,
+    "Where": range_of_choice,
 }
+_WIDE = (ir.DataType.INT32, ir.DataType.INT64, ir.DataType.FLOAT, ir.DataType.DOUBLE)
+"""Arithmetic in any other type may wrap around or overflow."""
 _RESHAPING = ("Reshape", "Unsqueeze", "Squeeze", "Flatten")
 _SELECTING = ("Slice", "Gather", "GatherElements", "GatherND", "Transpose", *_RESHAPING)
 
@@ -98,6 +100,8 @@ class Prover:
         if operator in ("Shape", "Size"):
             return Bounds(Range(0, math.inf), Range(0, math.inf))
         if node is None or operator not in (*_ELEMENTWISE, *_SELECTING, "Expand", "Tile", "Cast", "Range", "Trilu"):
+            return None
+        if operator in ("Add", "Sub", "Mul") and value.dtype not in _WIDE:
             return None
         first = self.bounds(inputs[0], depth)
         if operator in _ELEMENTWISE:

@@ -21,7 +21,8 @@ from optroute.workload.types import Model, Workload
 if TYPE_CHECKING:
     from optroute.settings import Settings
 
-ATTENTION, TOKENS = _KNOBS = f"{PREFIX}attention", f"{PREFIX}tokens"
+ATTENTION, TOKENS = f"{PREFIX}attention", f"{PREFIX}tokens"
+_KNOBS = (ATTENTION, TOKENS)
 NEEDED = "needed"
 REWRITTEN_MODEL = "rewritten.onnx"
 _PRIOR = 0.3
@@ -53,7 +54,8 @@ class GraphForms(KnobFamily):
                 except Exception as error:  # The libraries that fold and match a graph raise many kinds.
                     notes.append(f"The graph of {model.path.name} cannot be analysed, so it is left as it is: {error}")
         is_narrow = any(not layer.is_fp32 for found in sites.values() for layer in found.attention)
-        return cls(sites, tuple(notes), is_narrow or any(half in "".join(settings.precision[:1]) for half in HALVES))
+        asked = {name for default in settings.precision[:1] for name in default.split("+")}
+        return cls(sites, tuple(notes), is_narrow or not asked.isdisjoint(HALVES))
 
     @abstractmethod
     def forms(self) -> list[str]:
@@ -72,7 +74,7 @@ class GraphForms(KnobFamily):
         return Declaration(optional=knobs, first=first, notes=self.notes, absent=_KNOBS)
 
     def rewrite(self, model: Model, route: Route, scratch: Path) -> Model:
-        if not (sites := self._chosen(model, route)):
+        if not (sites := self._rewritten_sites(model, route)):
             return model
         from optroute.families.editing import Graph
         from optroute.families.graph.readouts import with_needed_tokens
@@ -88,7 +90,7 @@ class GraphForms(KnobFamily):
         return {name: value for name, value in route.items() if not (shared and name in _KNOBS)}
 
     def deliver(self, model: Model, route: Route, folder: Path) -> tuple[Model, dict[str, Any]]:
-        if not (sites := self._chosen(model, route)):
+        if not (sites := self._rewritten_sites(model, route)):
             return model, {}
         delivered = self.deliver_model(model, route, folder)
         changes = changes_made(sites, str(route.get(ATTENTION)))
@@ -101,8 +103,7 @@ class GraphForms(KnobFamily):
     def guide(self) -> FormGuide | None:
         return FormGuide() if any(self.sites.values()) else None
 
-    def _chosen(self, model: Model, route: Route) -> Sites:
-        """The sites that the route rewrites."""
+    def _rewritten_sites(self, model: Model, route: Route) -> Sites:
         sites, form = self.sites.get(model.sha256, Sites()), str(route.get(ATTENTION, ORIGINAL))
         readouts = sites.readouts if route.get(TOKENS) == NEEDED else ()
         layers = (layer for layer in sites.attention if form != ORIGINAL and (layer.takes(form) or layer.takes(PLAIN)))

@@ -18,11 +18,16 @@ for _library in ("onnxscript", "onnx_ir", "onnx_shape_inference"):  # They warn 
 
 
 def folded(graph: Graph) -> ir.Model:
-    """Every tensor that remains has the name of a tensor of `graph` that is equal to it."""
+    """A tensor that has the name of one in `graph` is equal to it. Folding a branch or a sequence adds other names."""
     model = ir.from_proto(graph.skeleton)
     for node in model.graph.all_nodes():  # What a file declares may be stale.
         for value in node.outputs:
             value.shape = None
+    names: dict[object, str] = {}
+    for value in model.graph.inputs:  # Inference would believe a name such as `past + 1`, which exporters do not mean.
+        if value.shape is not None:
+            sizes = (size if isinstance(size, int) else size.value or object() for size in value.shape)
+            value.shape = ir.Shape(n if isinstance(n, int) else names.setdefault(n, f"n{len(names)}") for n in sizes)
     # Folding gives the targets of reshapes, and their shapes then give a scale that is computed from a size.
     fold_constants(model, onnx_shape_inference=True)
     infer_symbolic_shapes(model)

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from optroute.backends.guide import Tried
-from optroute.families.graph.sites import ORIGINAL
 from optroute.space import Route, Space
 
 PREFIX = "graph:"
 _LEADERS = 3
-_CLEARLY_SLOWER = 1.03
+_NOISE = 0.03
+"""Two builds of one route differ by about this share."""
 
 
 class FormGuide:
@@ -23,13 +23,14 @@ class FormGuide:
 
         A form that only ties the original is taken too, since a backend may fuse it only in a profile for one shape.
         """
-        ranked = _ranked(trials)
+        ranked, given = _ranked(trials), _form(space.default)
         alone = [trial for trial in ranked if _others(trial.route) == _others(space.default)]
-        rewritten = next((trial for trial in alone if set(_form(trial.route).values()) - {ORIGINAL}), None)
-        if rewritten and rewritten.costs[0] - alone[0].costs[0] <= (_CLEARLY_SLOWER - 1) * abs(alone[0].costs[0]):
-            best_of_original = (trial for trial in ranked if set(_form(trial.route).values()) <= {ORIGINAL})
-            for _, trial in zip(range(_LEADERS), best_of_original, strict=False):
-                if trial not in alone:
+        rewritten = next((trial for trial in alone if _form(trial.route) != given), None)
+        if rewritten and _keeps_up(rewritten, alone[0]):
+            as_given = [trial for trial in ranked if _form(trial.route) == given]
+            default = next((trial for trial in as_given if trial in alone), None)
+            for trial in as_given[:_LEADERS]:
+                if trial is not default and _keeps_up(trial, default or trial):
                     yield {**trial.route, **_form(rewritten.route)}
 
     def amended(self, route: Route, trials: Sequence[Tried]) -> Route:
@@ -38,6 +39,10 @@ class FormGuide:
 
 def _ranked(trials: Sequence[Tried]) -> list[Tried]:
     return sorted((trial for trial in trials if trial.costs), key=lambda trial: trial.costs[0])
+
+
+def _keeps_up(trial: Tried, other: Tried) -> bool:
+    return trial.costs[0] - other.costs[0] <= _NOISE * abs(other.costs[0])
 
 
 def _form(route: Route) -> Route:

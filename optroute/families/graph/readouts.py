@@ -59,7 +59,7 @@ def _token_axes(graph: Graph, node: NodeProto, ranks: Mapping[str, int]) -> dict
         return {}
     last = (-1, axes.get(0, -2) + 1)
     if node.op_type == "MatMul":
-        return {0: axes[0]} if 0 in axes and known[1] == 2 else {}
+        return {0: axes[0]} if 0 in axes and constants[1] is not None and known[1] == 2 else {}
     if node.op_type == "LayerNormalization":
         return axes if attribute(node, "axis", -1) in last else {}
     if node.op_type == "ReduceMean":

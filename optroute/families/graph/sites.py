@@ -2,16 +2,26 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Literal
 
 ORIGINAL, PLAIN, OPSET_23, MULTI_HEAD = "original", "plain", "opset23", "multi-head"
-_FLOAT = 1
-"""ONNX's number for FP32."""
+ABSORBING = -1e38
+"""A fill so low that adding it to a score gives the fill itself."""
+_FLOAT, _DOUBLE = 1, 11
+"""ONNX's numbers for these types."""
 
 Dims = tuple[int | str | None, ...]
 """A dynamic size is an expression in the sizes of the inputs, or None where it is unknown."""
+
+
+Choice = tuple[float, float]
+MaskedRows = Literal["none", "zeros", "uniform", "unknown"]
+"""What a layer makes of a row whose keys are all masked. `none` means that the graph proves there is no such row.
+
+Minus infinity and a guard give `zeros`. A fill so low that it swallows the scores gives `uniform` weights.
+"""
 
 
 @dataclass(frozen=True)
@@ -19,7 +29,7 @@ class Mask:
     """What is added to the scores: a tensor, or one of two numbers by a condition."""
 
     tensor: str
-    choice: tuple[float, float] | None = None
+    choice: Choice | None = None
     """If `tensor` is a condition, the numbers for where it is true and where it is false."""
 
 
@@ -43,8 +53,7 @@ class Attention:
     """Whether the original adds a mask that is always zero. `mask` is then None."""
     has_guard: bool = False
     """Whether the original turns the NaN of a wholly masked row into zeros."""
-    keeps_a_key: bool = True
-    """Whether the graph proves that no row is wholly masked."""
+    masked_rows: MaskedRows = "none"
     masks_by_key: bool = False
     """Whether all queries have the same mask, as they do where it only hides padding."""
 
@@ -54,7 +63,7 @@ class Attention:
 
     @property
     def needs_guard(self) -> bool:
-        return self.has_guard and not self.keeps_a_key
+        return self.has_guard and self.masked_rows != "none"
 
     def takes(self, form: str) -> bool:
         """Whether the layer can be written in that form, and is not already."""
@@ -63,8 +72,7 @@ class Attention:
         if form == MULTI_HEAD:
             return self.heads is not None and self.is_fp32
         # Runtimes differ in what this operator makes of a wholly masked row, so it must never meet one.
-        is_flagged = self.has_guard and self.mask is not None and {*(self.mask.choice or ())} == {0, -math.inf}
-        return self.heads is not None and (self.keeps_a_key or is_flagged)
+        return self.heads is not None and self.masked_rows != "unknown" and self.element_type != _DOUBLE
 
 
 @dataclass(frozen=True)

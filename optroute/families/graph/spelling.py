@@ -1,9 +1,10 @@
 """Attention written again, in each of the forms that a backend may fuse.
 
-Where a row of the mask can hide every key, the original's guard turns that row's NaN into zeros, and keeps a compiler
-from fusing the layer. Here such a row is left unmasked instead, and a flag that is computed once for each mask zeroes
-it. The flag multiplies the values where all queries have one mask, and otherwise the result. Anywhere later, such as
-after the output projection, it costs TensorRT the fusion of the residual addition with the norm.
+A guard that turns the NaN of a wholly masked row into zeros keeps a compiler from fusing the layer. Where it is known
+what such a row gives, it is left unmasked here, and a flag that is computed once for each mask restores its result.
+The flag zeroes the queries for uniform weights. For zeros it multiplies the values if all queries have one mask, and
+otherwise the result. Anywhere later, it costs TensorRT the fusion of the residual addition with the norm. Where nothing
+is known, the guard moves to the result.
 """
 
 from __future__ import annotations
@@ -15,10 +16,12 @@ from functools import cache
 import numpy as np
 from onnx import TensorProto, helper
 
+from optroute.errors import BuildFailed
 from optroute.families.editing import Edit, Graph
-from optroute.families.graph.sites import MULTI_HEAD, OPSET_23, PLAIN, Attention, Mask
+from optroute.families.graph.sites import ABSORBING, MULTI_HEAD, OPSET_23, PLAIN, Attention
 
 _OPERATOR_OPSET, _AXES_AS_INPUT = 23, 18
+_LOWEST = float(np.finfo(np.float32).min)
 _RUNTIME_DOMAIN = "com.microsoft"
 _SWAP_HEADS_AND_TOKENS, _SWAP_LAST = [0, 2, 1, 3], [0, 1, 3, 2]
 
@@ -26,6 +29,8 @@ _SWAP_HEADS_AND_TOKENS, _SWAP_LAST = [0, 2, 1, 3], [0, 1, 3, 2]
 def respelt(graph: Graph, layers: Sequence[Attention], form: str) -> Graph:
     """A layer that the form's operator does not take is written plainly."""
     graph = graph.at_opset(_OPERATOR_OPSET) if form == OPSET_23 else graph
+    if form == OPSET_23 and graph.opset < _OPERATOR_OPSET:
+        raise BuildFailed(f"ONNX cannot convert the model to opset {_OPERATOR_OPSET}, which has the operator Attention")
     writer, by_output = _Writer(graph), {layer.output: layer for layer in layers}
     for node in graph.nodes:
         if layer := by_output.get(node.output[0]):
@@ -39,82 +44,79 @@ def respelt(graph: Graph, layers: Sequence[Attention], form: str) -> Graph:
 
 
 class _Writer:
-    """What layers share, such as a mask, is added once."""
-
     def __init__(self, graph: Graph) -> None:
         self.edit, self._opset = Edit(graph), graph.opset
-        self._once, self._constant = cache(self.edit.add), cache(self._new_constant)
+        # Layers share their mask and all that follows from it.
+        self._shared, self._constant = cache(self.edit.add), cache(self._new_constant)
 
     def write(self, layer: Attention, form: str) -> None:
+        add = self.edit.add
         core = {PLAIN: self._plain, OPSET_23: self._standard_operator, MULTI_HEAD: self._runtime_operator}[form]
-        if not layer.needs_guard:
-            core(layer)
-        elif layer.masks_by_key:
-            core(replace(layer, values=self.edit.add("Mul", layer.values, self._flags(layer))))
+        if layer.masked_rows in ("zeros", "uniform") and (layer.has_guard or form == OPSET_23):
+            mask, flags = self._unmasked_rows(layer)
+            if layer.masked_rows == "uniform":
+                core(replace(layer, queries=add("Mul", layer.queries, flags)), mask)
+            elif layer.masks_by_key:
+                core(replace(layer, values=add("Mul", layer.values, flags)), mask)
+            else:
+                add("Mul", core(layer, mask), flags)
         else:
-            flags = self._flags(layer)
-            self.edit.add("Mul", core(layer), flags)
+            # Beside a key that is kept, the lowest number hides as infinity does. That form was measured fastest.
+            is_finite = layer.masked_rows == "none" and layer.is_fp32
+            result = core(layer, self._additive(layer, _LOWEST if is_finite else None))
+            if layer.needs_guard:
+                add("Where", add("IsNaN", result), self._constant(0.0, layer.element_type), result)
         self.edit.nodes[-1].output[0] = layer.output
 
-    def _plain(self, layer: Attention) -> str:
+    def _plain(self, layer: Attention, mask: str) -> str:
         add = self.edit.add
         scores = add("MatMul", layer.queries, layer.keys)
         if layer.scale != 1:
             scores = add("Mul", scores, self._constant(layer.scale, layer.element_type))
-        if layer.mask:
-            scores = add("Add", scores, self._safe_mask(layer, layer.mask))
+        scores = add("Add", scores, mask) if mask else scores
         return add("MatMul", add("Softmax", scores, axis=layer.rank - 1), layer.values)
 
-    def _standard_operator(self, layer: Attention) -> str:
-        keys = self.edit.add("Transpose", layer.keys, perm=_SWAP_LAST)
-        return self.edit.add("Attention", layer.queries, keys, layer.values, *self._full_mask(layer), scale=layer.scale)
+    def _standard_operator(self, layer: Attention, mask: str) -> str:
+        keys, masks = self.edit.add("Transpose", layer.keys, perm=_SWAP_LAST), self._spread(layer, mask)
+        return self.edit.add("Attention", layer.queries, keys, layer.values, *masks, scale=layer.scale)
 
-    def _runtime_operator(self, layer: Attention) -> str:
+    def _runtime_operator(self, layer: Attention, mask: str) -> str:
         """ONNX Runtime's takes the queries, and gives the result, with their heads merged."""
+        assert layer.heads
         add = self.edit.add
         queries = add("Reshape", add("Transpose", layer.queries, perm=_SWAP_HEADS_AND_TOKENS), self._integers(0, 0, -1))
-        keys, masks = add("Transpose", layer.keys, perm=_SWAP_LAST), self._full_mask(layer)
+        keys, masks = add("Transpose", layer.keys, perm=_SWAP_LAST), self._spread(layer, mask)
         inputs = [queries, keys, layer.values, *(["", "", *masks] if masks else [])]
         merged = add("MultiHeadAttention", *inputs, domain=_RUNTIME_DOMAIN, num_heads=layer.heads, scale=layer.scale)
-        apart = add("Reshape", merged, self._integers(0, 0, layer.heads or 0, -1))
+        apart = add("Reshape", merged, self._integers(0, 0, layer.heads, -1))
         return add("Transpose", apart, perm=_SWAP_HEADS_AND_TOKENS)
 
-    def _flags(self, layer: Attention) -> str:
-        """One for each row that keeps a key, and zero for the others."""
-        assert layer.mask
-        return self._once("Cast", self._is_live(layer, layer.mask), to=layer.element_type)
+    def _additive(self, layer: Attention, fill: float | None) -> str:
+        """What is added to the scores, if anything is. `fill` takes the place of a number that hides a key."""
+        if layer.mask is None or layer.mask.choice is None:
+            return layer.mask.tensor if layer.mask else ""
+        numbers = (fill if fill and each <= ABSORBING else each for each in layer.mask.choice)
+        return self._shared("Where", layer.mask.tensor, *(self._constant(n, layer.element_type) for n in numbers))
 
-    def _additive(self, layer: Attention, mask: Mask) -> str:
-        if mask.choice is None:
-            return mask.tensor
-        # Beside a key that is kept, the lowest number hides as infinity does. It is the form that was measured fastest.
-        lowest = float(np.finfo(np.float32).min) if layer.keeps_a_key and layer.is_fp32 else -np.inf
-        numbers = (self._constant(max(each, lowest), layer.element_type) for each in mask.choice)
-        return self._once("Where", mask.tensor, *numbers)
-
-    def _is_live(self, layer: Attention, mask: Mask) -> str:
-        additive = self._additive(layer, mask)
+    def _unmasked_rows(self, layer: Attention) -> tuple[str, str]:
+        """The mask with its wholly masked rows unmasked, and flags that are zero for those rows and one for others."""
+        additive = self._additive(layer, -np.inf)
         if self._opset < _AXES_AS_INPUT:
-            largest = self._once("ReduceMax", additive, axes=(-1,))
+            largest = self._shared("ReduceMax", additive, axes=(-1,))
         else:
-            largest = self._once("ReduceMax", additive, self._integers(-1))
-        return self._once("Greater", largest, self._constant(-np.inf, layer.element_type))
+            largest = self._shared("ReduceMax", additive, self._integers(-1))
+        keeps_a_key = self._shared("Greater", largest, self._constant(-np.inf, layer.element_type))
+        mask = self._shared("Where", keeps_a_key, additive, self._constant(0.0, layer.element_type))
+        return mask, self._shared("Cast", keeps_a_key, to=layer.element_type)
 
-    def _safe_mask(self, layer: Attention, mask: Mask) -> str:
-        additive = self._additive(layer, mask)
-        if not layer.needs_guard:
-            return additive
-        return self._once("Where", self._is_live(layer, mask), additive, self._constant(0.0, layer.element_type))
-
-    def _full_mask(self, layer: Attention) -> list[str]:
+    def _spread(self, layer: Attention, mask: str) -> list[str]:
         """The mask, if there is one, with four axes and a value for each query and key, as fused operators want it."""
-        if layer.mask is None:
+        if not mask:
             return []
         add = self.edit.add
         queries = add("Gather", add("Shape", layer.queries), self._integers(2))
         keys = add("Gather", add("Shape", layer.keys), self._integers(3))
-        shape = add("Concat", self._integers(1, 1), queries, keys, axis=0)
-        return [add("Expand", self._safe_mask(layer, layer.mask), shape)]
+        return [add("Expand", mask, add("Concat", self._integers(1, 1), queries, keys, axis=0))]
 
     def _integers(self, *values: int) -> str:
         return self._constant(values, TensorProto.INT64)

@@ -11,14 +11,14 @@ _OPERATORS = {OPSET_23: "ONNX's Attention operator", MULTI_HEAD: "ONNX Runtime's
 def changes_made(sites: Sites, form: str) -> str:
     """`sites` are those that were rewritten."""
     layers = sites.attention
+    guarded = {each.masked_rows for each in layers if each.has_guard}
     changes = {
         f"{_OPERATORS.get(form)} does the work": form in _OPERATORS and any(each.takes(form) for each in layers),
         "one scale follows the product of queries and keys": any(each.scales_first for each in layers),
         "a mask of zeros is gone": any(each.adds_zeros for each in layers),
-        "a guard against NaN that no input needs is gone": any(each.has_guard and each.keeps_a_key for each in layers),
-        "a flag for each row, in place of the guard against NaN, zeroes wholly masked rows": any(
-            each.needs_guard for each in layers
-        ),
+        "a guard against NaN that no input needs is gone": "none" in guarded,
+        "a flag for wholly masked rows takes the place of the guard against NaN": bool(guarded & {"zeros", "uniform"}),
+        "the guard against NaN follows the product with the values": "unknown" in guarded,
     }
     made = [change for change, applies in changes.items() if applies]
     listed = f"{', '.join(made[:-1])}, and {made[-1]}" if made[1:] else "".join(made)

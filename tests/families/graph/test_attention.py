@@ -7,9 +7,11 @@ import onnx
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from onnx.reference import ReferenceEvaluator
 
 from optroute.families.editing import Graph
 from optroute.families.graph.finding import find_sites
+from optroute.families.graph.folding import dims, folded
 from optroute.families.graph.sites import MULTI_HEAD, OPSET_23, PLAIN
 from optroute.families.graph.spelling import respelt
 from tests.support.attention import EXPORTS, GUARD, MASKS, SCALES, assert_equal_outputs, exported, layer, session
@@ -38,10 +40,11 @@ def forms_of(model):
 )
 def test_every_form_of_every_spelling_equals_the_original(tmp_path_factory, scale, mask, guard, sizes, opset, seed):
     model = layer(tmp_path_factory.mktemp("forms") / "model.onnx", scale, mask, guard, sizes, opset)
-    forms = list(forms_of(model))
+    forms, (found,) = list(forms_of(model)), find_sites(model).attention
+    keeps_guard = bool(guard) and found.masked_rows == "unknown"
     assert MULTI_HEAD in [form for form, _, _ in forms]
     for form, file, operators in forms:
-        assert (operators[OPERATORS[form]], operators["IsNaN"]) == (1, 0)
+        assert (operators[OPERATORS[form]], operators["IsNaN"]) == (1, keeps_guard)
         assert_equal_outputs(model, file, seed)
 
 
@@ -59,28 +62,29 @@ def test_what_the_exporters_write_is_found_and_keeps_its_outputs(name, tmp_path)
         assert each.heads == (4 if family == "llama" else 2)
     for form, file, operators in forms_of(model):
         assert (operators[OPERATORS[form]], operators["IsNaN"]) == (len(layers), 0)
-        assert operators["ReduceMax"] == (family in ("bert", "llama"))  # The layers share their flags.
+        is_flagged = family in ("bert", "llama") or (family, form) == ("bert-eager", OPSET_23)
+        assert operators["ReduceMax"] == is_flagged  # The layers share their flags.
         assert_equal_outputs(model, file)
 
 
 @pytest.mark.parametrize(
-    ("mask", "is_masked", "needs_guard", "masks_by_key"),
+    ("mask", "is_masked", "masked_rows", "masks_by_key"),
     [
-        ("none", False, False, False),
-        ("zeros", False, False, False),
-        ("causal", True, False, False),
-        ("only earlier", True, True, False),
-        ("padding", True, True, True),
-        ("finite", True, True, True),
-        ("causal and padding", True, True, False),
-        ("for each head", True, True, False),
+        ("none", False, "none", False),
+        ("zeros", False, "none", False),
+        ("causal", True, "none", False),
+        ("only earlier", True, "zeros", False),
+        ("padding", True, "zeros", True),
+        ("finite", True, "uniform", True),
+        ("causal and padding", True, "zeros", False),
+        ("for each head", True, "unknown", False),
     ],
 )
 def test_a_mask_or_a_guard_goes_only_where_the_graph_proves_it_idle(
-    mask, is_masked, needs_guard, masks_by_key, tmp_path
+    mask, is_masked, masked_rows, masks_by_key, tmp_path
 ):
     (found,) = find_sites(layer(tmp_path / "model.onnx", mask=mask)).attention
-    assert (bool(found.mask), found.needs_guard, found.masks_by_key) == (is_masked, needs_guard, masks_by_key)
+    assert (bool(found.mask), found.masked_rows, found.masks_by_key) == (is_masked, masked_rows, masks_by_key)
 
 
 def test_a_wholly_masked_row_gives_zeros_in_every_form(tmp_path):
@@ -125,6 +129,52 @@ def test_other_readers_of_its_inputs_and_its_result_get_what_they_did(read, tmp_
 def test_what_only_looks_like_attention_is_left_alone(body, tmp_path):
     graph = f"g (float[1, 4, 4] q, float[1, 4, 4] k, float[1, 4, 4] v) => (float[] y) <float one = {{1}}> {{ {body} }}"
     assert not find_sites(write_model(tmp_path / "model.onnx", graph, zeros=np.zeros((3, 4, 4), np.float32)))
+
+
+@pytest.mark.parametrize("tokens", ["past + 1", "?", "number of tokens"])
+def test_the_name_of_an_axis_proves_nothing(tokens, tmp_path):
+    proto = onnx.load(model := layer(tmp_path / "model.onnx", mask="causal and padding"))
+    for value in proto.graph.input:
+        value.type.tensor_type.shape.dim[1].dim_param = tokens
+    onnx.save(proto, model)
+    assert dims(folded(Graph.load(model)).graph.inputs[0]) == ("n0", "n1", 8)
+    assert len(list(forms_of(model))) == 3
+
+
+@pytest.mark.parametrize(
+    ("inputs", "mask"),
+    [
+        ("float[1, 2, 3, 4] q, float[1, 2, 4, 4] k, float[c, 1, 1, 1] x", "s = Shape(x)  m = ConstantOfShape(s)"),
+        ("float[b, 2, 3, 4] q, float[b, 2, 4, 4] k, float[c, 1, 1, 4] x", "m = Identity(x)"),
+        ("float[b, 2, 3, 4] q, float[c, 2, 4, 4] k, float[4] x", "m = Identity(x)"),
+    ],
+    ids=["more masks than rows", "masks with their own batch", "keys with their own batch"],
+)
+def test_a_batch_that_is_broadcast_stays_so(inputs, mask, tmp_path):
+    graph = f"""g ({inputs}) => (float[] y) <float half = {{0.5}}> {{
+        {mask}  h = Mul(q, half)  p = MatMul(h, k)  t = Add(p, m)  w = Softmax(t)  y = MatMul(w, k)
+    }}"""
+    model = write_model(tmp_path / "model.onnx", graph)
+    ((form, file, _),) = forms_of(model)
+    original, rng = session(model), np.random.default_rng(0)
+    shapes = {each.name: [{"b": 1, "c": 3}.get(n, n) for n in each.shape] for each in original.get_inputs()}
+    given = {name: rng.normal(size=shape).astype(np.float32) for name, shape in shapes.items()}
+    assert form == PLAIN
+    np.testing.assert_allclose(session(file).run(None, given)[0], original.run(None, given)[0], atol=1e-5, strict=True)
+
+
+def test_a_row_that_overflows_under_a_finite_fp16_mask_still_gives_zeros(tmp_path):
+    """ONNX Runtime computes FP16 in FP32, so this takes ONNX's own evaluator."""
+    graph = """g (float16[1, 2, 2] q, float16[1, 2, 2] k, bool[1, 1, 2] kept) => (float16[1, 2, 2] y) {
+        p = MatMul(q, k)  m = Where(kept, zero, lowest)  t = Add(p, m)  w = Softmax(t)
+        n = IsNaN(w)  g = Where(n, zero, w)  y = MatMul(g, k)
+    }"""
+    numbers = {"zero": np.array(0, np.float16), "lowest": np.array(-65504, np.float16)}
+    ((_, file, _),) = forms_of(write_model(tmp_path / "model.onnx", graph, **numbers))
+    given = {"q": np.full((1, 2, 2), -8, np.float16), "k": np.full((1, 2, 2), 4, np.float16)}
+    with np.errstate(all="ignore"):
+        (y,) = ReferenceEvaluator(str(file)).run(None, {**given, "kept": np.zeros((1, 1, 2), bool)})
+    np.testing.assert_array_equal(y, 0)
 
 
 def test_external_weights_and_nodes_out_of_order_are_rewritten(tmp_path):

@@ -32,6 +32,8 @@ STEPS = [
         for diagonal in ("minus", "zero", "one")
     ),
     "{out} = Transpose({a})",
+    "a{out} = Cast<to = 9>({a})  b{out} = Cast<to = 2>(a{out})  c{out} = Cast<to = 2>(one) "
+    "d{out} = Sub(b{out}, c{out})  e{out} = Greater(d{out}, c{out})  {out} = Cast<to = 7>(e{out})",
     "{out} = Sub({a}, one)",
     "{out} = Slice({a}, first, sizes, second)",
     "{out} = Slice({a}, back, far, second, back)",

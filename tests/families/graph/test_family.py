@@ -37,7 +37,7 @@ def samples_for(model, count=4):
     ("backend", "name", "forms"),
     [
         ("onnxruntime", "bert-script-fixed", ["multi-head", "plain", "opset23"]),
-        ("onnxruntime", "bert-eager-script-fixed", ["multi-head"]),
+        ("onnxruntime", "bert-eager-script-fixed", ["multi-head", "opset23"]),
         ("8.6", "bert-script-fixed", ["plain"]),
         ("8.6", "bert-eager-script-fixed", []),
         ("11.1", "bert-script-fixed", ["plain", "opset23"]),
@@ -57,7 +57,7 @@ def test_a_form_is_offered_where_it_changes_the_graph_and_the_backend_takes_it(
     assert [route[ATTENTION] for route in made.describe().first] == forms
 
 
-@pytest.mark.parametrize("mask", ["padding", "causal"])
+@pytest.mark.parametrize("mask", ["padding", "finite", "causal"])
 def test_tensorrt_builds_each_form_in_fp16_and_delivers_its_model(mask, tmp_path):
     only_rtx()
     model = layer(tmp_path / "model.onnx", mask=mask, sizes=(2, 64), width=128)

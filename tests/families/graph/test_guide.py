@@ -27,3 +27,11 @@ def test_a_form_that_loses_or_fails_is_not_built_on():
 def test_a_samplers_route_takes_the_form_of_the_best_trial():
     seen = trials(("original", 0, 10), ("plain", 0, 8))
     assert FormGuide().amended({**SPACE.default, "a": 2}, seen) == {"graph:attention": "plain", "a": 2}
+
+
+def test_a_loser_is_not_tried_again_and_a_pinned_knob_counts_as_given():
+    space = Space([*SPACE, Knob("graph:tokens", ["needed"])])
+    seen = trials(("original", 0, 10), ("plain", 0, 8), ("original", 1, 7), ("original", 2, 30))
+    for trial in seen:
+        trial.route["graph:tokens"] = "needed"
+    assert list(FormGuide().further(space, seen)) == [{"graph:attention": "plain", "graph:tokens": "needed", "a": 1}]
