@@ -16,6 +16,7 @@ from optroute.record import FORMAT, read_record
 from optroute.study.storage.sqlite import Database
 from tests.fixtures.make import SPACE, cost
 from tests.support import program
+from tests.support.in_process import without_workers
 from tests.support.toy import builds, toy_study
 
 FIXTURES = program.ROOT / "tests" / "fixtures"
@@ -74,7 +75,8 @@ def as_if_tuned_here(study):
         db.execute(f"UPDATE study_system_attributes SET value_json = ? {where}", [json.dumps(identity)])
 
 
-def test_a_model_study_resumes_and_lends_its_result_and_new_records_keep_its_keys(stored):
+def test_a_model_study_resumes_and_lends_its_result_and_new_records_keep_its_keys(stored, monkeypatch):
+    without_workers(monkeypatch)
     study, old = stored / "model", program.record_of(stored / "model")
     given = {"inputs": stored / "sample.npz", "backend": "onnxruntime", "duration": "5ms", "warm_up": "1ms"}
     as_if_tuned_here(study)

@@ -5,6 +5,7 @@ import onnx
 import optroute
 from tests.support import models
 from tests.support.family import register
+from tests.support.in_process import without_workers
 
 QUICK = {"backend": "onnxruntime", "duration": "5ms", "warm_up": "1ms"}
 
@@ -23,6 +24,7 @@ def test_its_knob_is_searched_and_its_rewrite_of_a_variant_is_delivered(model, t
 
 
 def test_a_study_from_before_the_family_resumes_with_its_own_space(model, tmp_path, monkeypatch):
+    without_workers(monkeypatch)
     optroute.tune(model, tmp_path / "s", trials=1, **QUICK)
     register(monkeypatch)
     monkeypatch.setattr("tests.support.family.Stamps.identity", lambda self: {"stamps": ""})

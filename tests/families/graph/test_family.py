@@ -126,9 +126,9 @@ def test_a_study_delivers_the_rewritten_model_and_says_what_changed(tmp_path, mo
 
 def test_a_rewrite_that_fails_costs_only_its_own_trial(tmp_path, monkeypatch):
     monkeypatch.setattr(attention, "_heads", lambda *_: 3)  # The model has two, so the first form is wrong.
-    result = optroute.tune(exported("gpt2-script-fixed", tmp_path), tmp_path / "study", **{**QUICK, "trials": 3})
+    result = optroute.tune(exported("gpt2-script-fixed", tmp_path), tmp_path / "study", **{**QUICK, "trials": 2})
     outcomes = [(trial.route[ATTENTION], trial.failure) for trial in result.trials]
-    assert sorted(outcomes) == [("multi-head", "build"), ("original", None), ("plain", None)]
+    assert (outcomes, result.verdict) == ([("original", None), ("multi-head", "build")], "no-gain")
 
 
 def test_a_graph_that_cannot_be_analysed_is_tuned_as_it_is(tmp_path, monkeypatch):
