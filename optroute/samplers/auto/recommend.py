@@ -14,7 +14,6 @@ _MOST_LOSS = 0.05
 _LEAST_NOISE = 0.01
 _SMALL_NOISE = 0.1
 _SPARE_TIMINGS = 4
-_TOP = 10
 
 
 def recommended(history: History, ranked: list[int]) -> int:
@@ -23,14 +22,12 @@ def recommended(history: History, ranked: list[int]) -> int:
     `ranked` holds the positions from the lowest cost up.
     """
     best, seen = ranked[0], history.observations
-    costs = [seen[at].cost for at in ranked if seen[at].same_as is None][:_TOP]
-    # Different routes cost exactly the same only where there is no noise.
-    if len(set(costs)) < len(costs) or seen[best].key == history.space.default_key:
+    if seen[best].key == history.space.default_key:
         return best
     encoding = Encoding(history.space)
     models = Models.settled(encoding, seen, history.prior)
     posterior, noise = models.posterior, models.surrogate.interactions.noise
-    if posterior is None or not _noise_is_evident(models):
+    if posterior is None or models.data.repeats_exactly or not _noise_is_evident(models):
         return best
     rows, scores = models.data.all_rows, models.data.all_scores
     lengths = (rows != encoding.default).sum(axis=1)

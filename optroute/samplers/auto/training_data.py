@@ -3,14 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
+from scipy.spatial.distance import pdist
 
 from optroute.samplers.auto.encoding import Encoding
 from optroute.samplers.history import Observation, scores
 
 _MOST_TIMED = 240
 _MOST_FAILED = 300
+_ROUNDING, _MOST_NOISE = 1e-6, 0.05
+"""Two scores that differ by noise lie between these."""
+_NEAR = 2.5
+"""In steps of the timer. The median of an even number of timings moves in half steps."""
 _OUTLYING = 30
 _PLAUSIBLE = 3.0
 """A route can really be twenty times slower than the best, however alike the others are."""
@@ -32,11 +38,15 @@ class TrainingData:
         self.is_idle = _idle_changes(encoding, self.all_rows[is_duplicate], originals)
         """The changes that were seen to leave the built artifact as it was."""
 
-    @property
+    @cached_property
     def repeats_exactly(self) -> bool:
-        """Different routes cost exactly the same only where there is no noise."""
-        costs = self.scores[self.scores < self.scores.max()]  # The highest may have been capped.
-        return len(np.unique(costs)) < len(costs)
+        """Whether different routes tie too often for their costs to be noisy.
+
+        A timer counts in steps, so noisy timings tie too. But then more pairs of them lie a step or two apart.
+        """
+        gaps = pdist(self.scores[self.scores < self.scores.max(), None])  # The highest may have been capped.
+        apart = gaps[(gaps > _ROUNDING) & (gaps < _MOST_NOISE)]
+        return bool((gaps == 0).sum() > max(1, (apart < _NEAR * apart.min(initial=np.inf)).sum()))
 
     @property
     def scale(self) -> float:
