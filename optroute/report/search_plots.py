@@ -81,7 +81,10 @@ def plot_progress(study: Source) -> Chart:
 
 def plot_knobs(study: Source) -> Chart:
     """The changes that mattered most, each as a speed-up over its knob's default, with a 95% interval."""
-    if not (effects := View.of(study).importance.effects[:_MOST_EFFECTS]):
+    view = View.of(study)
+    if not (effects := view.importance.effects[:_MOST_EFFECTS]):
+        if view.record and view.record.verdict == "faster":
+            return absent("The gain is confirmed, but the search has too few trials to say what each change gives.")
         return absent("No knob has shown an effect beyond noise.")
     with rows([""] * len(effects), 0.42) as (chart, axes):
         axes.axvline(1, color=INK, lw=1, ls="--")

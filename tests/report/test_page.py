@@ -208,3 +208,9 @@ def test_matplotlib_is_imported_only_to_draw(study):
     environment = {**os.environ, "PYTHONPATH": str(ROOT)}
     modules = subprocess.check_output([sys.executable, "-c", code, study], env=environment, encoding="utf-8")
     assert "matplotlib" not in modules.split()
+
+
+@pytest.mark.parametrize(("cost", "words"), [(0.5, "The gain is confirmed"), (1.0, "No knob has shown an effect")])
+def test_a_confirmed_gain_is_not_denied_where_too_few_trials_tell_the_knobs_apart(cost, words):
+    result = optroute.minimize(lambda route: cost if route != SPACE.default else 1.0, SPACE, trials=2, confirm=True)
+    assert report.plot_knobs(result).absent.startswith(words)
