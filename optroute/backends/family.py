@@ -44,7 +44,7 @@ class Declaration:
     environment: dict[str, Any] = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
+@dataclass
 class BuildContext:
     """One build, just before it starts."""
 
@@ -57,6 +57,8 @@ class BuildContext:
     """On ONNX Runtime, further keyword arguments for the `InferenceSession` that writes the artifact."""
     until_built: ExitStack = field(default_factory=ExitStack)
     """On TensorRT, what is entered here lasts until the builder has returned. Its exit may raise `BuildFailed`."""
+    may_use_cache: bool = True
+    """On TensorRT, a family turns this off where a timing cache would keep its knobs from being read."""
 
 
 class KnobFamily(ABC):

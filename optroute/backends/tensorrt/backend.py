@@ -92,7 +92,7 @@ class TensorRTBackend(ModelBackend):
             statements = [flag.write(config, True) for flag in flags if flag.exists(config)]
             context = BuildContext(self.workload, config, network, until_built=until_built)
             details = self.configure(context, route, python=statements)
-            with timing_cache(config, files) if files else nullcontext(False) as used_cache:
+            with timing_cache(config, files) if files and context.may_use_cache else nullcontext(False) as used_cache:
                 engine = library.builder().build_serialized_network(network.definition, config)
                 if engine is None:
                     raise library.failure(BuildFailed, "TensorRT could not build the engine")

@@ -61,8 +61,8 @@ class BuildRoutes(KnobFamily):
             if asked:
                 raise InputError(f"This TensorRT takes {asked} only through {channel.name}. Drop --no-route-variable.")
             return self._without_routes("--no-route-variable is given")
-        if not asked and not self._reaches_the_compiler():
-            return self._without_routes(f"TensorRT {library.version()} applies them only to models with attention")
+        if not asked and isinstance(channel, Variable) and not self._reaches_the_compiler():
+            return self._without_routes(f"TensorRT {library.version()} seldom applies them without attention")
         if (catalogue := channel.catalogue()) is None:
             if asked:
                 raise unsupported(asked)
@@ -72,6 +72,10 @@ class BuildRoutes(KnobFamily):
     def configure(self, build: BuildContext, route: Route) -> dict[str, Any]:
         channel = channel_of(build.config)
         text = channel.text_of(route)
+        if text and isinstance(
+            channel, Variable
+        ):  # With all its timings cached, TensorRT 8.6 never reads the variable.
+            build.may_use_cache = False
         return {"build_route": text, **channel.apply(build.config, build.until_built, text, self.fixed)}
 
     def _with_routes(self, channel: Channel, catalogue: Catalogue, selection: Selection) -> Declaration:
@@ -113,8 +117,10 @@ class BuildRoutes(KnobFamily):
         return next((f"the knob {name}" for name in (*selection.named, *self.include) if is_route_knob(name)), None)
 
     def _reaches_the_compiler(self) -> bool:
-        is_old = library.version().startswith("8.")
-        return not is_old or self.operators is None or {"MatMul", "Softmax"} <= self.operators
+        """RTX compiles every layer. The others have ready-made kernels for a CNN, whose routes would fail unread."""
+        if library.is_rtx() or self.operators is None:
+            return True
+        return "Attention" in self.operators or {"MatMul", "Softmax"} <= self.operators
 
     def _notes_on_fixed(self) -> list[str]:
         return [f"Every build keeps what you have in {variable.NAME}: {' '.join(self.fixed)}"] if self.fixed else []

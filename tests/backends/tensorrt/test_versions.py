@@ -13,6 +13,7 @@ from optroute.backends.tensorrt.profile import Profile
 from optroute.backends.tensorrt.runner import EngineRunner
 from optroute.families.builder_settings import BuilderSettings, apply_settings
 from optroute.space.narrowing import narrowed
+from tests.support import models
 from tests.support.cuda_driver import Driver
 from tests.support.routes import EXAMPLE, with_routes
 from tests.support.versions import VERSIONS, pretend, real_api
@@ -115,3 +116,23 @@ def test_an_engine_runs_and_counts_scratch_memory_for_each_profile(version, scra
     with closing(EngineRunner(tmp_path / "model.engine", [profile, profile], cuda_graph=False)) as runner:
         np.testing.assert_array_equal(runner.run({"x": x})["y"], x)
         assert runner.memory() == 100 + 2 * scratch + 2 * x.nbytes
+
+
+def test_a_route_through_the_variable_is_never_answered_from_a_timing_cache(tmp_path, monkeypatch):
+    pretend("8.6", monkeypatch)
+    backend = tensorrt_for(models.attention(tmp_path / "attention.onnx"), tmp_path)
+    routes = [{}, {}, {"-concat_elim": "off"}, {"-concat_elim": "off", "max_aux_streams": 0}]
+    builds = [backend.build(route, tmp_path / "model.engine", tmp_path / "caches") for route in routes]
+    assert [build.details["used_timing_cache"] for build in builds] == [False, True, False, False]
+
+
+@pytest.mark.parametrize("version", ["8.6", "10.16"])
+def test_the_variable_is_searched_only_for_a_model_with_attention_or_on_request(version, tmp_path_factory, monkeypatch):
+    def has_routes(write, **given):
+        folder = tmp_path_factory.mktemp("model")
+        return "-concat_elim" in tensorrt_for(write(folder / "model.onnx"), folder, **given).describe().space
+
+    pretend(version, monkeypatch)
+    assert has_routes(models.attention)
+    assert not has_routes(models.perceptron)
+    assert has_routes(models.perceptron, include=["-concat*"])

@@ -127,6 +127,7 @@ def test_one_flag_turns_the_variable_off(backend):
 def test_a_study_from_before_the_variable_resumes_with_the_knobs_that_it_had(tmp_path, monkeypatch):
     ScriptedGpu.install(monkeypatch)
     monkeypatch.setattr(library.tensorrt().IBuilderConfig, "all_build_routes", "")
+    monkeypatch.setattr(library, "is_rtx", lambda: True)  # Only RTX has routes for a model without attention.
     write_model(model := tmp_path / "model.onnx")
     with monkeypatch.context() as patch:
         without_routes(patch, tmp_path)
