@@ -119,7 +119,7 @@ def row(name: str) -> list[str]:
         *(f"{record[side]['metrics']['latency']:.3f} ms" if record[side] else "" for side in ("default", "winner")),
         "**{estimate:.3f}×** ({low:.3f} to {high:.3f})".format(**record["speedup"]) if is_faster else record["verdict"],
         ", ".join(f"{group} {gain['speedup']['estimate']:.3f}×" for group, gain in record["gains"].items()),
-        f"{second['estimate']:.3f}×" if second else "",
+        f"{second['estimate']:.3f}×" if second else "None",
     ]
 
 
