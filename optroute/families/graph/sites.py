@@ -15,8 +15,8 @@ _FLOAT, _DOUBLE = 1, 11
 Dims = tuple[int | str | None, ...]
 """A dynamic size is an expression in the sizes of the inputs, or None where it is unknown."""
 
-
 Choice = tuple[float, float]
+"""What a mask adds to the scores where its condition is true, and where it is false."""
 MaskedRows = Literal["none", "zeros", "uniform", "unknown"]
 """What a layer makes of a row whose keys are all masked. `none` means that the graph proves there is no such row.
 
@@ -30,7 +30,7 @@ class Mask:
 
     tensor: str
     choice: Choice | None = None
-    """If `tensor` is a condition, the numbers for where it is true and where it is false."""
+    """It is set if `tensor` is a condition."""
 
 
 @dataclass(frozen=True)
