@@ -47,7 +47,7 @@ class Telemetry:
         """Clocks and the reasons for which they are held down."""
         if self._nvml is None:
             return None
-        reasons = self._read(lambda nvml: nvml.nvmlDeviceGetCurrentClocksThrottleReasons(self._card))
+        reasons = self._read(lambda nvml: nvml.nvmlDeviceGetCurrentClocksEventReasons(self._card))
         throttled = None if reasons is None else sorted({why for bit, why in _THROTTLE_BITS.items() if reasons & bit})
         return {
             "sm_mhz": self._read(lambda nvml: nvml.nvmlDeviceGetClockInfo(self._card, nvml.NVML_CLOCK_SM)),

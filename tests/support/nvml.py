@@ -43,7 +43,7 @@ def nvmlDeviceGetClockInfo(handle, clock):
     return 1000 * clock
 
 
-def nvmlDeviceGetCurrentClocksThrottleReasons(handle):
+def nvmlDeviceGetCurrentClocksEventReasons(handle):
     if handle == INSTANCE:
         raise NVMLError
     return 0
