@@ -19,6 +19,7 @@ def read_arguments(arguments: Sequence[str]) -> tuple[list[tuple[str, str]], lis
     if len(arguments) > _MOST_ARGUMENTS:
         raise InputError(f"{len(arguments):,} arguments are over the limit of {_MOST_ARGUMENTS:,}. Give fewer.")
     flags: list[tuple[str, str]] = []
+    translated: list[tuple[str, str]] = []
     notes: list[str] = []
     ignored, refused = defaultdict[str, list[str]](list), defaultdict[str, list[str]](list)
     for argument in filter(str.strip, arguments):  # An empty variable in a script leaves an empty argument.
@@ -32,13 +33,14 @@ def read_arguments(arguments: Sequence[str]) -> tuple[list[tuple[str, str]], lis
         elif flag in TRANSLATED:
             spelling, remark = TRANSLATED[flag]
             modern = spelling.format(_flag_and_value(argument)[1])
-            flags.insert(0, _flag_and_value(modern))  # Where both spellings are given, the modern one counts.
+            translated.append(_flag_and_value(modern))
             notes.append(f"{argument} is read as {modern}.{remark}")
         else:
             flags.append(_flag_and_value(argument))
     if refused:
         raise InputError("\n".join(f"{_subject(names)} not supported. {cure}" for cure, names in refused.items()))
-    return flags, [*notes, *(f"{_subject(names)} ignored: {reason}." for reason, names in ignored.items())]
+    # The last value counts, so a modern spelling wins over an old one.
+    return translated + flags, [*notes, *(f"{_subject(names)} ignored: {reason}." for reason, names in ignored.items())]
 
 
 def _subject(flags: list[str]) -> str:

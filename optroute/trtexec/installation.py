@@ -45,6 +45,8 @@ def ask_tensorrt(line: CommandLine, settings: Settings, runs: bool) -> Installat
         raise channel.unsupported(asking[0], found.version)
     if runs and found.obstacle:
         raise unusable
+    if found.obstacle and settings.devices not in ([], ["0"]):  # Any machine can check a line for the default GPU.
+        raise InputError(f"{unusable} To check the rest of the line on this machine, leave out --device.")
     return Installation(found.version, catalogue, knobs)
 
 

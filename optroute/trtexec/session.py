@@ -42,7 +42,9 @@ class Session:
 
 def dry_run(line: CommandLine, listener: Listener) -> Iterator[str]:
     """Check all input, and give the routes in the order in which they would be built."""
-    settings, _, space = _settings(line, Settings.read(translate(line)), listener, runs=False)
+    settings = Settings.read(translate(line))
+    check_targets(line, line.cache_path)
+    settings, _, space = _settings(line, settings, listener, runs=False)
     space_of(settings, None, listener)
     if space is None:
         return iter([""])

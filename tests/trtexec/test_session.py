@@ -9,6 +9,8 @@ import pytest
 
 import optroute
 from optroute.assembly.warm_start import read_warm_start
+from optroute.backends.model import Probe
+from optroute.backends.tensorrt.backend import TensorRTBackend
 from optroute.study.events import Listener
 from optroute.study.storage.reader import StoredStudy
 from optroute.trtexec import translation
@@ -185,6 +187,17 @@ def test_help_on_one_knob(trtexec):
 def test_what_cannot_work_is_refused_before_any_build(trtexec, flag, cause):
     assert cause in trtexec(SWEEP[0], flag, status=2)
     assert (trtexec.routes_set, list(Path().glob("best*"))) == ([], [])
+
+
+@pytest.mark.parametrize("flag", ["--saveEngine=/dev/null", "--tuningResultFile=model.onnx", "--tuningCacheFile=no/c"])
+def test_a_dry_run_refuses_the_files_that_a_real_one_could_not_write(trtexec, flag):
+    assert flag.partition("=")[0] in trtexec(SWEEP[0], flag, "--dryRun", status=2)
+
+
+def test_a_dry_run_vouches_for_no_other_gpu_than_the_default_one(trtexec, monkeypatch):
+    monkeypatch.setattr(TensorRTBackend, "probe", lambda: Probe("11.1", None, "no driver", builds=True))
+    assert "leave out --device" in trtexec("--device=1", "--dryRun", status=2)
+    assert "[0]:" in trtexec("--device=0", "--dryRun")
 
 
 def test_auto_without_an_expression_searches_everything_and_its_cache_tells_each_route(trtexec, monkeypatch):

@@ -91,6 +91,7 @@ def test_builder_flags_become_pins():
     ("flags", "pins"),
     [
         ("--workspace=2048", {"workspace": str(2**31)}),
+        ("--workspace=1 --workspace=2048", {"workspace": str(2**31)}),
         ("--memPoolSize=workspace:1M, --workspace=2048", {"workspace": str(2**20)}),
         ("--tacticSources=-cublasLt,+CUDNN", {"tactics:cublas_lt": False, "tactics:cudnn": True}),
         ("--preview=-fasterDynamicShapes0805,+profileSharing0806", {"faster_dynamic_shapes": False}),
