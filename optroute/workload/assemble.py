@@ -119,7 +119,7 @@ def _fill_in(cases: Cases, model: Model, mix: Mix, accepted: Range) -> None:
     distinct = list(dict.fromkeys(case.digest for case in cases))
     held_out = set(distinct[len(distinct) - (len(distinct) + 2) // 4 :])
     cases[:] = [replace(case, role="held-out") if case.digest in held_out else case for case in cases]
-    for shapes in (*(shapes for shapes, _ in mix), *accepted.checkpoints()):
+    for shapes in (*(shapes for shapes, _ in mix), *accepted.checkpoints(model.inputs)):
         if not cases.at(shapes):
             made = (
                 resize_sample(model.inputs, real, shapes) if real else generate_sample(model.inputs, shapes, len(cases))

@@ -25,10 +25,11 @@ def resize_sample(
     """A real sample, cut or repeated along each axis. Its values keep rules that the graph does not show."""
     before = _sequence_length(specs, {name: tensor.shape for name, tensor in sample.items()})
     after, resized = _sequence_length(specs, shapes), {}
+    made = generate_sample(specs, shapes, seed=0) if any(not tensor.size for tensor in sample.values()) else {}
     for spec in specs:
         tensor, shape = sample[spec.name], shapes[spec.name]
         if not tensor.size:
-            resized[spec.name] = generate_sample(specs, shapes, seed=0)[spec.name]
+            resized[spec.name] = made[spec.name]
             continue
         for axis, size in enumerate(shape):
             tensor = tensor.take(np.arange(size), axis, mode="wrap")

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from fnmatch import fnmatchcase
 
 from optroute.errors import InputError
 from optroute.text import suggestion
 from optroute.units import format_size
+from optroute.workload.shapes.formulas import worked_out
 from optroute.workload.shapes.parse import UNNAMED, parse_shapes
 from optroute.workload.tensors import numpy_type
 from optroute.workload.types import MAX_SAMPLE_BYTES, Model, Shapes, TensorSpec
@@ -31,7 +32,7 @@ def label(shapes: Shapes) -> str:
 def read_shapes(model: Model, text: str, otherwise: Shapes | None = None) -> Shapes:
     """A shape for every input.
 
-    One that `text` leaves out follows from the dimensions that it shares by name with the others, or from `otherwise`.
+    One that `text` leaves out follows from the names of its dimensions, which may be formulas, or from `otherwise`.
     """
     names = [spec.name for spec in model.inputs]
     symbols = [dim for spec in model.inputs for dim in spec.dims or () if isinstance(dim, str) and dim]
@@ -45,6 +46,8 @@ def read_shapes(model: Model, text: str, otherwise: Shapes | None = None) -> Sha
             given = {**dict.fromkeys(_meant_by(key, shape, model), shape), **given}
     check_fit(model.inputs, given)
     sizes |= named_sizes(model.inputs, given)
+    formulas = true_formulas(model.inputs, [otherwise]) if otherwise else symbols
+    sizes = _formula_sizes(formulas, named_sizes(model.inputs, otherwise or {}) | sizes) | sizes
     shapes = {
         spec.name: given[spec.name] if spec.name in given else _completed(spec, sizes, (otherwise or {}).get(spec.name))
         for spec in model.inputs
@@ -64,10 +67,15 @@ def check_fit(specs: Sequence[TensorSpec], shapes: Shapes) -> None:
     total = 0
     for spec in (spec for spec in specs if spec.name in shapes):
         shape = shapes[spec.name]
-        if not spec.fits(shape) or len(shape) > _MOST_DIMENSIONS:
+        if not spec.fits(shape):
             raise InputError(
                 f"Input {spec.name!r} is {format_shape(spec.dims)} in the model, not {format_shape(shape)}. "
                 "Correct the shape."
+            )
+        if len(shape) > _MOST_DIMENSIONS:
+            raise InputError(
+                f"Input {spec.name!r} has {len(shape):,} dimensions, over the limit of {_MOST_DIMENSIONS}. "
+                "Export the model with fewer."
             )
         total += math.prod(max(size, 1) for size in shape) * numpy_type(spec.dtype).itemsize
     if total > MAX_SAMPLE_BYTES:
@@ -83,6 +91,27 @@ def named_sizes(specs: Sequence[TensorSpec], shapes: Shapes) -> dict[str, int]:
     return {dim: size for dim, size, _ in _named_axes(specs, shapes) if dim not in unclear}
 
 
+def true_formulas(specs: Sequence[TensorSpec], seen: Sequence[Shapes]) -> set[str]:
+    """Those that all of these shapes bear out. Some exporters write `past + 1` where any length may follow."""
+    formulas = {dim for dim, _, _ in _named_axes(specs, seen[0])}
+    for shapes in seen:
+        if formulas:
+            sizes = named_sizes(specs, shapes)
+            formulas = {dim for dim, size in _formula_sizes(formulas, sizes).items() if size == sizes.get(dim)}
+    return formulas
+
+
+def keeping(formulas: Collection[str], specs: Sequence[TensorSpec], shapes: Shapes) -> Shapes:
+    """These shapes, with each dimension that is one of the `formulas` worked out afresh."""
+    sizes = _formula_sizes(formulas, named_sizes(specs, shapes))
+    return {spec.name: _completed(spec, sizes, shapes[spec.name]) for spec in specs}
+
+
+def matches(name: str, pattern: str) -> bool:
+    """A pattern has a star. Brackets stand for themselves, since tensors' names hold them."""
+    return name == pattern or ("*" in pattern and fnmatchcase(name, pattern.replace("[", "[[]")))
+
+
 def clashes(specs: Sequence[TensorSpec], shapes: Shapes) -> dict[str, str]:
     """The names of dimensions that have two sizes, each with a clause that says where."""
     first: dict[str, tuple[int, str]] = {}
@@ -93,6 +122,10 @@ def clashes(specs: Sequence[TensorSpec], shapes: Shapes) -> dict[str, str]:
             sizes = f"both {other_size} and {size}" if other == tensor else f"{other_size} in {other!r} but {size}"
             found.setdefault(dim, f"The dimension {dim!r} is {sizes} in {tensor!r}")
     return found
+
+
+def _formula_sizes(formulas: Collection[str], sizes: dict[str, int]) -> dict[str, int]:
+    return {dim: size for dim in formulas if (size := worked_out(dim, sizes)) is not None}
 
 
 def _named_axes(specs: Sequence[TensorSpec], shapes: Shapes) -> Iterator[tuple[str, int, str]]:
@@ -108,8 +141,8 @@ def _meant_by(key: str, shape: tuple[int, ...], model: Model) -> list[str]:
         candidates = [spec for spec in model.inputs if spec.is_dynamic] or list(model.inputs)
         return [spec.name for spec in [spec for spec in candidates if spec.fits(shape)] or candidates[:1]]
     names = [spec.name for spec in model.inputs]
-    if "*" in key and (matches := [name for name in names if fnmatchcase(name, key.replace("[", "[[]"))]):
-        return matches
+    if meant := [name for name in names if matches(name, key)]:
+        return meant
     if key in model.listed_weights:
         return []  # Tools that write a shape for every listed input name the weights too.
     raise InputError(f"The model has no input {key!r}. {suggestion(key, names)}")

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 from optroute.errors import InputError
 from optroute.workload.shapes.parse import split_weight
-from optroute.workload.shapes.resolve import format_shape, label, read_shapes
-from optroute.workload.types import Model, Shapes
+from optroute.workload.shapes.resolve import format_shape, keeping, label, read_shapes, true_formulas
+from optroute.workload.types import Model, Shapes, TensorSpec
 
 MOST_GIVEN_SHAPES = 256
 MOST_COUNTED_SHAPES = 16
@@ -76,7 +76,7 @@ class Range:
     @classmethod
     def around(cls, model: Model, seen: Sequence[Shapes], smallest: str | None, largest: str | None) -> Range:
         """The range that the user gave. What they left out just holds the shapes `seen`."""
-        low, high = _bound(min, seen), _bound(max, seen)
+        low, high = _bound(min, model, seen), _bound(max, model, seen)
         found = cls(read_shapes(model, smallest or "", low), read_shapes(model, largest or "", high))
         for name, least in found.smallest.items():
             most = found.largest[name]
@@ -103,17 +103,23 @@ class Range:
                     "Correct the shape, or widen the range with --min-shapes and --max-shapes."
                 )
 
-    def checkpoints(self) -> list[Shapes]:
+    def checkpoints(self, specs: Sequence[TensorSpec]) -> list[Shapes]:
         """Where finalists are checked: both ends, a round and an odd size between them, and a lopsided corner."""
         spans = (span for name in self.smallest for span in zip(self.smallest[name], self.largest[name], strict=True))
         first = next((span for span in spans if span[0] != span[1]), None)
-        return [
-            self.smallest,
-            self.largest,
+        ends = [self.smallest, self.largest]
+        between = [
             self._at(_round_middle),
             self._at(lambda low, high: min(high, (low + (high - low) // 3) | 1)),
             self._at(lambda low, high: low if (low, high) == first else high),
         ]
+        formulas = true_formulas(specs, ends)
+        return [*ends, *filter(self._holds, (keeping(formulas, specs, shapes) for shapes in between))]
+
+    def _holds(self, shapes: Shapes) -> bool:
+        """A formula that subtracts can lead out of the range."""
+        axes = (zip(self.smallest[name], shape, self.largest[name], strict=True) for name, shape in shapes.items())
+        return all(low <= size <= high for each in axes for low, size, high in each)
 
     def _at(self, size: Callable[[int, int], int]) -> Shapes:
         """Dimensions with equal bounds get equal sizes, so those that the model ties together stay tied."""
@@ -122,7 +128,7 @@ class Range:
 
 def largest_of(model: Model, served: Sequence[Shapes], largest: str | None) -> Shapes:
     """The upper end of the range, as far as it is known before any sample is read."""
-    return read_shapes(model, largest or "", _bound(max, served)) if served else {}
+    return read_shapes(model, largest or "", _bound(max, model, served)) if served else {}
 
 
 def _round_middle(low: int, high: int) -> int:
@@ -131,8 +137,10 @@ def _round_middle(low: int, high: int) -> int:
     return (low + high) // 2 // step * step
 
 
-def _bound(pick: Callable[[Iterable[int]], int], seen: Sequence[Shapes]) -> Shapes:
-    return {name: tuple(map(pick, zip(*(shapes[name] for shapes in seen), strict=False))) for name in seen[0]}
+def _bound(pick: Callable[[Iterable[int]], int], model: Model, seen: Sequence[Shapes]) -> Shapes:
+    """The longest past and the longest prompt come from different samples, and their sum from none."""
+    bound = {name: tuple(map(pick, zip(*(shapes[name] for shapes in seen), strict=False))) for name in seen[0]}
+    return keeping(true_formulas(model.inputs, seen), model.inputs, bound)
 
 
 def _normalised(weights: dict[_Key, float]) -> Mix:

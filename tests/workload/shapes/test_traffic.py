@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from optroute.errors import InputError
 from optroute.workload.shapes.parse import parse_shapes, split_weight
 from optroute.workload.shapes.traffic import MOST_COUNTED_SHAPES, Range, counted_mix
+from optroute.workload.types import TensorSpec
 from tests.support import models
 
 
@@ -116,9 +117,16 @@ def test_finalists_meet_both_ends_every_served_shape_and_some_between(workload_o
 def test_checkpoints_lie_in_the_range_and_keep_tied_dimensions_equal(spans):
     low, high = zip(*spans, strict=True)
     accepted = Range({"a": low, "b": low[::-1]}, {"a": high, "b": high[::-1]})
-    for shapes in accepted.checkpoints():
+    for shapes in accepted.checkpoints([TensorSpec(name, "float32", None) for name in "ab"]):
         accepted.require(shapes, "a checkpoint")
         assert shapes["a"] == shapes["b"][::-1]
+
+
+def test_the_limit_on_dimensions_is_named(workload_of, tmp_path):
+    dims = ", ".join("1" * 33)
+    model = models.write_model(tmp_path / "m.onnx", f"g (float[{dims}] x) => (float[{dims}] y) {{ y = Relu(x) }}")
+    with pytest.raises(InputError, match="'x' has 33 dimensions, over the limit of 32"):
+        workload_of(model)
 
 
 def test_a_sample_outside_the_shapes_given_is_refused(workload_of, encoder, tmp_path):
