@@ -14,6 +14,7 @@ from optroute.files import sha256
 from optroute.settings import flag_of
 from optroute.settings.accuracy import AccuracySettings, ToleranceTable
 from optroute.text import suggestion
+from optroute.workload.shapes.resolve import matches
 from optroute.workload.types import TensorSpec
 
 DETECTIONS, FUNCTION = "(detections)", "(function)"
@@ -24,16 +25,18 @@ def choose_rules(settings: AccuracySettings, outputs: Sequence[TensorSpec]) -> d
     rules: dict[str, Rule] = {}
     if settings.detections:
         rules[DETECTIONS] = Detections(**{key: value for key, value in settings.detections if value is not None})
-    claimed = [*settings.tolerance, *(name for rule in rules.values() for name in rule.outputs)]
     names = [spec.name for spec in outputs]
-    if unknown := [name for name in claimed if name not in names]:
+    own = {name: table for name in names if (table := _own_tolerance(settings, name)) is not None}
+    claimed = [*own, *(name for rule in rules.values() for name in rule.outputs)]
+    idle = [pattern for pattern in settings.tolerance if not any(matches(name, pattern) for name in names)]
+    if unknown := [name for name in (*idle, *claimed) if name not in names]:
         raise InputError(f"The model has no output {unknown[0]!r}. {suggestion(unknown[0], names)}")
     if settings.accuracy_function:
         rules[FUNCTION] = _function(settings, [name for name in names if name not in claimed])
     general = _general(settings)
     for spec in outputs:
-        if spec.name in settings.tolerance or not (spec.name in claimed or FUNCTION in rules):
-            rules[spec.name] = _tolerance(spec, general, settings.tolerance.get(spec.name, ToleranceTable()))
+        if spec.name in own or not (spec.name in claimed or FUNCTION in rules):
+            rules[spec.name] = _tolerance(spec, general, own.get(spec.name, ToleranceTable()))
     if general.threshold is not None and not any(is_set_by_user(settings, name, rule) for name, rule in rules.items()):
         raise InputError(
             f"--threshold is for the metric {general.metric}, which judges no output of this model. "
@@ -44,10 +47,16 @@ def choose_rules(settings: AccuracySettings, outputs: Sequence[TensorSpec]) -> d
 
 def is_set_by_user(settings: AccuracySettings, name: str, rule: Rule) -> bool:
     """Whether the rule's threshold is the user's."""
-    own = settings.detections if name == DETECTIONS else settings.tolerance.get(name)
+    own = settings.detections if name == DETECTIONS else _own_tolerance(settings, name)
     if name == FUNCTION or (own and own.threshold is not None):
         return True
     return settings.threshold is not None and rule.describe()["metric"] == _general(settings).metric
+
+
+def _own_tolerance(settings: AccuracySettings, output: str) -> ToleranceTable | None:
+    """Its own name counts first, and then the longest pattern, so that the order of the flags has no bearing."""
+    fitting = [pattern for pattern in sorted(settings.tolerance) if matches(output, pattern)]
+    return settings.tolerance[max(fitting, key=lambda key: (key == output, len(key)))] if fitting else None
 
 
 def _general(settings: AccuracySettings) -> ToleranceTable:

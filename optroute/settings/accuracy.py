@@ -114,7 +114,7 @@ class AccuracySettings(Section):
     top_k: Count | None = option(None, "How many of the highest values top-k compares.", "K")
     axis: Whole | None = option(None, "The axis of top-k or set.", "-1")
     tolerance: Annotated[dict[str, ToleranceTable], BeforeValidator(_by_output)] = option(
-        {}, "One output's own metric or threshold.", "OUTPUT=cos,0.001"
+        {}, "An output's own metric or threshold. A * in its name matches any text.", "OUTPUT=cos,0.001"
     )
     detections: DetectionsTable | None = option(
         None, "Match these outputs as sets of detections.", "boxes=NAME,scores=NAME,classes=NAME"

@@ -170,6 +170,16 @@ def test_one_output_has_its_own_tolerance(own):
     assert {name: finding["passed"] for name, finding in report["outputs"].items()} == {"a:0": True, "b": False}
 
 
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_pattern_gives_way_to_a_longer_one_and_to_a_name(order):
+    given = ["present.*=0.1", "present.*.key=0.2", "present.1.key=0.3", "kv[0]*=0.4", "*present.1.key*=0.5"]
+    settings = Settings.read({"tolerance": given[::order]})
+    wanted = {"present.0.value": 0.1, "present.0.key": 0.2, "present.1.key": 0.3, "kv[0]": 0.4, "logits": 0.03}
+    rules = choose_rules(settings, [TensorSpec(name, "float32", None) for name in wanted])
+    assert {name: rule.threshold for name, rule in rules.items()} == wanted
+    assert [is_set_by_user(settings, *entry) for entry in rules.items()] == [True] * 4 + [False]
+
+
 def test_it_is_known_which_thresholds_the_user_set():
     settings = Settings.read({"threshold": 0.1})
     rules = choose_rules(settings, [TensorSpec("y", "float16", None), TensorSpec("ids", "int64", None)])
@@ -185,6 +195,7 @@ def test_it_is_known_which_thresholds_the_user_set():
         ({"threshold": "inf"}, "finite"),
         ({"threshold": -1}, "greater than or equal to 0"),
         ({"tolerance": "why=0.1"}, "no output 'why'"),
+        ({"tolerance": "why.*=0.1"}, r"no output 'why\.\*'"),
         ({"tolerance": "0.1"}, "Write it like OUTPUT=0.01"),
         ({"tolerance": "y=0.1,0.2"}, "twice"),
         ({"tolerance": "y=cos,kk=2"}, "kk is not a known key"),
