@@ -213,7 +213,8 @@ def _named_alike(series: list[_Series]) -> tuple[_Series, _Series] | None:
 
 def _is_one_tensor(file: Path, side: Side) -> bool:
     if file.suffix.lower() == ".npz":
-        return len(side.specs) == 1 and formats.names_in_archive(file) == [formats.UNNAMED_ARRAY]
+        names = formats.names_in_archive(file) if len(side.specs) == 1 else None
+        return bool(names and formats.unnamed_arrays(names) and side.names[0] not in names)
     return file.suffix.lower() != ".json"
 
 

@@ -10,8 +10,9 @@ import re
 import tokenize
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -22,14 +23,13 @@ from google.protobuf.message import DecodeError
 from optroute.errors import InputError
 from optroute.files import read_text
 from optroute.units import format_size
+from optroute.workload.samples import perf_analyzer
 from optroute.workload.types import MAX_SAMPLE_BYTES, MOST_SAMPLES
 from optroute.workload.user_files import checked_size, raise_if_out_of_memory
 
 Sample = dict[str, np.ndarray]
 WHOLE_SAMPLES = (".npz", ".json")
 SUFFIXES = (*WHOLE_SAMPLES, ".npy", ".pb", ".bin", ".raw", ".dat")
-UNNAMED_ARRAY = "arr_0"
-"""What `numpy.savez` calls an array without a name."""
 _MAX_JSON_BYTES = 2**31
 _JSON_FORM = 'Write it like [{"x": [[1, 2], [3, 4]]}, ...], or give what `polygraphy run --save-inputs` writes.'
 _DAMAGE = (
@@ -78,7 +78,12 @@ def shape_in(path: Path) -> tuple[int, ...] | None:
     return read_tensor_proto(path)[1].shape if suffix == ".pb" else None
 
 
-def read_json(path: Path) -> list[Sample]:
+def unnamed_arrays(names: Iterable[str]) -> list[str]:
+    """Those that `numpy.savez` has numbered, for want of a name."""
+    return [name for name in names if re.fullmatch(r"arr_\d+", name)]
+
+
+def read_json(path: Path, wants_outputs: bool) -> list[dict[str, np.ndarray | perf_analyzer.Flat]]:
     """Nested lists by name, or what Polygraphy, trtexec's `--exportOutput` or Triton's perf_analyzer has."""
     text = read_text(path, "sample file", _MAX_JSON_BYTES)
     try:
@@ -90,9 +95,11 @@ def read_json(path: Path) -> list[Sample]:
     except (RecursionError, ValueError):
         raise InputError(f"{path} nests too deeply, or has too long a number, to be samples. {_JSON_FORM}") from None
     try:
-        if len(samples := _json_samples(document)) > MOST_SAMPLES:
+        requests = perf_analyzer.requests_in(document, wants_outputs)
+        if len(samples := _json_samples(document) if requests is None else requests) > MOST_SAMPLES:
             raise InputError(f"{path} holds {len(samples):,} samples, over the limit of {MOST_SAMPLES:,}. Give fewer.")
-        return [{name: _json_array(value, path) for name, value in each.items()} for each in samples]
+        read = partial(_json_array, path=path) if requests is None else partial(perf_analyzer.tensor_of, path=path)
+        return [{name: read(value) for name, value in each.items()} for each in samples]
     except InputError:
         raise
     except _DAMAGE:
@@ -103,10 +110,9 @@ def _json_samples(document: Any) -> list[dict[str, Any]]:
     if isinstance(document, dict):
         if _polygraphy_type(document) == "RunResults":  # Of several runners, the first counts.
             return _json_samples(document["lst"][0][1])
-        is_perf_analyzer = isinstance(data := document.get("data"), list) and all(isinstance(i, dict) for i in data)
-        return document["data"] if is_perf_analyzer else [document]
+        return [document]
     if document and not isinstance(document[0], dict):
-        return [{UNNAMED_ARRAY: document}]
+        return [{"arr_0": document}]
     if document and all(item.keys() == {"name", "dimensions", "values"} for item in document):  # From trtexec.
         shaped = ({"content": i["values"], "shape": re.findall(r"\d+", i["dimensions"])} for i in document)
         return [dict(zip((item["name"] for item in document), shaped, strict=True))]

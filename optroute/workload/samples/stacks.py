@@ -9,11 +9,12 @@ from pathlib import Path
 import numpy as np
 
 from optroute.errors import InputError
+from optroute.workload.samples.perf_analyzer import Flat
 from optroute.workload.shapes.resolve import named_sizes
 from optroute.workload.types import Model, Shapes, TensorSpec
 
-Found = Mapping[str, np.ndarray | Path]
-"""Tensors as their files give them. A raw file stays a path, since its type and shape come from the model."""
+Found = Mapping[str, np.ndarray | Path | Flat]
+"""Tensors as their files give them. A raw file stays a path and a flat list flat, since the model gives the shape."""
 
 
 @dataclass(frozen=True)

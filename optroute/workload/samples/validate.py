@@ -15,6 +15,7 @@ from optroute.workload.samples import formats
 from optroute.workload.samples.find import Group
 from optroute.workload.samples.formats import Sample
 from optroute.workload.samples.names import Side
+from optroute.workload.samples.perf_analyzer import Flat
 from optroute.workload.samples.stacks import Found
 from optroute.workload.shapes.resolve import format_shape, named_sizes
 from optroute.workload.tensors import converted, numpy_type
@@ -29,17 +30,16 @@ def read_groups(groups: Sequence[Group], side: Side) -> Iterator[tuple[str, Foun
                 raise _no_such_tensor(unknown[0], side)
             yield " and ".join(map(str, group.values())), dict(_tensor(*item, side) for item in group.items())
         elif group.suffix.lower() == ".npz":
-            yield str(group), formats.read_npz(group)
-        elif samples := formats.read_json(group):
-            yield from ((f"{group}, sample {number}", sample) for number, sample in enumerate(samples, 1))
+            yield from _by_name(str(group), formats.read_npz(group), side)
+        elif samples := formats.read_json(group, wants_outputs=side.word == "output"):
+            for number, sample in enumerate(samples, 1):
+                yield from _by_name(f"{group}, sample {number}", sample, side)
         else:
             raise InputError(f"{group} holds no samples. Check that it is the right file.")
 
 
 def complete(found: Found, side: Side) -> tuple[Found, Found]:
     """The side's tensors, and those that are not the model's, such as labels."""
-    if list(found) == [formats.UNNAMED_ARRAY] and len(side.specs) == 1:
-        return {side.names[0]: found[formats.UNNAMED_ARRAY]}, {}
     known = {*side.names, *(spec.name for spec in side.others)}
     extra = {name: given for name, given in found.items() if name not in known}
     if missing := [name for name in side.names if name not in found]:
@@ -52,6 +52,7 @@ def complete(found: Found, side: Side) -> tuple[Found, Found]:
 def fit_inputs(found: Found, model: Model, served: Sequence[Shapes]) -> Sample:
     """The sample in the model's types. Raw files have one of the `served` shapes, if there are any."""
     side = Side.inputs(model)
+    found = _unflattened(found, side, served)
     raw = {spec: file for spec in side.specs if isinstance(file := found[spec.name], Path)}
     fitting = [shapes for shapes in served if all(_holds(file, spec, shapes[spec.name]) for spec, file in raw.items())]
     if served:
@@ -64,12 +65,33 @@ def fit_outputs(found: Found, model: Model, input_shapes: Shapes) -> Sample:
     side, sizes = Side.outputs(model), named_sizes(model.inputs, input_shapes)
     raw = {spec: file for spec in side.specs if isinstance(file := found[spec.name], Path)}
     shapes = {spec.name: tuple(sizes.get(str(dim), dim) for dim in spec.dims or ()) for spec in side.specs}
+    found = _unflattened(found, side, [shapes])
     shapes |= {spec.name: _raw_shape(file, spec, sizes, input_shapes.values()) for spec, file in raw.items()}
     return _fit(found, side, shapes)
 
 
+def _by_name(origin: str, found: Found, side: Side) -> Iterator[tuple[str, Found]]:
+    """Where the model has one tensor on this side, each array without a name is a sample of it."""
+    unnamed = formats.unnamed_arrays(found)
+    if not unnamed or len(side.specs) != 1 or side.names[0] in found:
+        yield origin, found
+        return
+    named = {name: found[name] for name in sorted(found.keys() - unnamed)}
+    for name in unnamed:
+        yield f"{origin}, {name}" if unnamed[1:] else origin, {**named, side.names[0]: found[name]}
+
+
+def _unflattened(found: Found, side: Side, likely: Sequence[Mapping[str, tuple[int | str, ...]]]) -> Found:
+    flat = {spec: given for spec in side.specs if isinstance(given := found[spec.name], Flat)}
+    shaped = {
+        spec.name: given.shaped(spec, [shapes[spec.name] for shapes in likely], may_be_row=side.word == "input")
+        for spec, given in flat.items()
+    }
+    return {**found, **shaped}
+
+
 def _no_such_tensor(name: str, side: Side, missing: Sequence[str] = ()) -> InputError:
-    if name == formats.UNNAMED_ARRAY:
+    if formats.unnamed_arrays([name]):
         return InputError(
             f"The arrays have no names, and the model has several {side.word}s. "
             f"Name each, as in numpy.savez(file, **{{{side.names[0]!r}: ...}})."
@@ -83,6 +105,7 @@ def _fit(found: Found, side: Side, expected: Mapping[str, tuple[int | str, ...]]
     for spec in side.specs:
         given, dims = found[spec.name], expected.get(spec.name, spec.dims)
         tensor = _read_raw(given, spec, tuple(map(int, dims or ()))) if isinstance(given, Path) else given
+        assert isinstance(tensor, np.ndarray)
         sample[spec.name] = _shaped(converted(tensor, spec.dtype, spec.name), spec, side, dims)
     return sample
 

@@ -122,6 +122,25 @@ def test_an_array_without_a_name_is_for_the_only_input(workload_of, model, tmp_p
         np.testing.assert_array_equal(tensors.load(case.inputs)["x"], x.astype(np.float32), strict=True)
 
 
+@pytest.mark.parametrize(("inputs", "references"), [("s/in.npz", "s/out.npz"), ("s", "s")])
+def test_each_array_without_a_name_is_a_sample(workload_of, model, tmp_path, inputs, references):
+    (tmp_path / "s").mkdir()
+    np.savez("s/in.npz", *(np.full((4, 32), n) for n in range(11)), labels=np.arange(11))
+    np.savez("s/out.npz", *(np.full((4, 16), -n) for n in range(11)))
+    workload = workload_of(model, inputs=inputs, references=references)
+    pairs = [(tensors.load(case.inputs)["x"][0, 0], tensors.load(case.reference)["y"][0, 0]) for case in workload.cases]
+    assert pairs == [(n, -n) for n in range(11)]
+    assert "no input or output of the model: 'labels'" in "".join(workload.notes)
+
+
+def test_arrays_without_names_are_refused_where_they_are_not_all_samples(workload_of, model, encoder):
+    np.savez("a.npz", np.ones((4, 32)), np.arange(4))
+    with pytest.raises(InputError, match=r"a\.npz, arr_1: The input 'x' is 4,"):
+        workload_of(model, inputs="a.npz")
+    with pytest.raises(InputError, match="no names, and the model has several inputs"):
+        workload_of(encoder, inputs="a.npz")
+
+
 def test_bf16_survives_numpys_files(workload_of, tmp_path):
     x = np.full((4, 32), 1.5, ml_dtypes.bfloat16)
     (case,) = workload_of(models.bfloat16(tmp_path / "m.onnx"), inputs=write(tmp_path / "x.npz", {"x": x})).cases
