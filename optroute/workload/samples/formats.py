@@ -89,8 +89,11 @@ def read_json(path: Path, wants_outputs: bool) -> list[dict[str, np.ndarray | pe
     try:
         document = json.loads(text)
     except json.JSONDecodeError as error:
+        if not text.strip():
+            raise InputError(f"{path} is empty. {_JSON_FORM}") from None
         raise InputError(
-            f"{path} is not valid JSON: at line {error.lineno}, column {error.colno}, {error.msg.lower()}. Correct it."
+            f"{path} is not valid JSON: at line {error.lineno}, column {error.colno}, {error.msg.lower()}. It must be "
+            "one whole list or object, with no text around it, no comments, and no comma before a closing bracket."
         ) from None
     except (RecursionError, ValueError):
         raise InputError(f"{path} nests too deeply, or has too long a number, to be samples. {_JSON_FORM}") from None

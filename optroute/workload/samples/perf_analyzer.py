@@ -79,7 +79,7 @@ def tensor_of(value: Any, path: Path) -> np.ndarray | Flat:
     shape = value.get("shape") if isinstance(value, dict) else None
     content = value.get("content", value) if isinstance(value, dict) else value
     if shape is not None and not (isinstance(shape, list) and all(map(_is_size, shape))):
-        raise InputError(f"{path} has a shape that is not a list of sizes. Write it like [3, 224, 224].")
+        raise InputError(f"{path} has a shape that is not a list of whole numbers. Write it like [3, 224, 224].")
     shape = None if shape is None else tuple(shape)
     if not isinstance(content, dict):
         array = np.array(content)

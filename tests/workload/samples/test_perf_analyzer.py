@@ -66,7 +66,7 @@ def test_streams_are_read_in_turn_and_validation_data_gives_the_references(read)
         ("n, t", FLAT, {"shapes": ["2x3", "3x2"]}, "no shape, where 2x3 or 3x2 is"),
         ("2, 2", ENCODED, {}, "6 values of float16 and no shape, where 2x2 is"),
         ("n, t", {"content": FLAT, "shape": [2, 2]}, {}, "6 values of float16, and its shape 2x2 takes 4"),
-        ("n, t", {"content": FLAT, "shape": [-1, 2]}, {}, "not a list of sizes"),
+        ("n, t", {"content": FLAT, "shape": [-1, 2]}, {}, "not a list of whole numbers"),
         ("n", {"b64": "AAAA"}, {}, "3 bytes, which is no whole number of float16"),
         ("n", {"b64": "AA-_AA=="}, {}, "nor Base64 text"),
         ("n", {"shape": [6]}, {}, "neither a list"),

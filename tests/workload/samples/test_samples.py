@@ -213,6 +213,21 @@ def test_a_file_cut_off_anywhere_or_an_lfs_pointer_is_refused(workload_of, model
         workload_of(model, inputs=file)
 
 
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("\n", "is empty"),
+        ('[{"x": [1]},\n]', r"line \d.*no comma before a closing bracket"),
+        ('// Samples\n[{"x": [1]}]', "line 1, column 1.*no comments"),
+        ('{"x": [1]}\n{"x": [2]}', "line 2, column 1.*one whole list or object"),
+    ],
+)
+def test_json_as_people_type_it_is_refused_with_the_cause(workload_of, model, text, cause):
+    Path("x.json").write_text(text)
+    with pytest.raises(InputError, match=cause):
+        workload_of(model, inputs="x.json")
+
+
 class Trap:
     def __reduce__(self):
         return Path.touch, (Path("unpickled"),)
