@@ -101,7 +101,7 @@ def test_the_script_ships_an_engine(pipeline):
     assert (deploy["profile_of_shape"], deploy["output_dims"]) == ({"8x16": 1}, {"hidden": [-1, -1, 8]})
     assert "was timed on profile" not in printed
     text = (pipeline / "repository/encoder/config.pbtxt").read_text(encoding="utf-8")
-    assert all(line in text for line in ('profile: ["0", "1"]', "graphs: true", "dim: [8, 16]", "max_batch_size: 0"))
+    assert all(line in text for line in ('profile: ["0", "1"]', "graphs: true", "dim: [16]", "max_batch_size: 16"))
     if find_spec("tritonclient"):
         shapes = {name: tensor.shape for name, tensor in SAMPLE.items()}
         assert profile_chosen(read_config(pipeline / "repository/encoder"), deploy["profiles"], shapes) == 1

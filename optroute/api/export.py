@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from optroute.assembly.earlier import EarlierStudy, named_paths
+from optroute.assembly.serving import ServingChecks
 from optroute.errors import InputError
 from optroute.exporters.triton import Exported, export_to_triton
 from optroute.files import absolute
 from optroute.record import Record
+from optroute.settings import Settings
 from optroute.study.storage.delivered import DeliveredModel
 from optroute.study.storage.folder import StudyFolder
 
@@ -25,6 +28,8 @@ def export(
     name: str | None = None,
     dynamic_batching: bool = False,
     profile: int | None = None,
+    model: str | Path | None = None,
+    inputs: str | Path | Sequence[str | Path] = (),
 ) -> Exported:
     """Add a study's delivered model to the Triton model repository `out`, as the next version of `name`.
 
@@ -40,10 +45,13 @@ def export(
         raise InputError(
             f"{out} lies in {delivered.best}, which the next delivery replaces. Give --out a folder outside it."
         )
-    return export_to_triton(delivered, _record_without_paths(delivered), absolute(out), name, dynamic_batching, profile)
+    earlier = EarlierStudy.read(StudyFolder(delivered.best))
+    checks = ServingChecks(delivered, earlier, Settings.read({"model": model, "inputs": inputs}))
+    record = _record_without_paths(delivered, earlier.settings)
+    return export_to_triton(delivered, record, checks, absolute(out), name, dynamic_batching, profile)
 
 
-def _record_without_paths(delivered: DeliveredModel) -> Record:
+def _record_without_paths(delivered: DeliveredModel, settings: Settings) -> Record:
     """More people read a server's repository than a study, and a sample's path may tell whose data it is.
 
     The hashes stay. The warnings go, since they name files in their own words.
@@ -51,7 +59,7 @@ def _record_without_paths(delivered: DeliveredModel) -> Record:
     workload, models = delivered.workload, (delivered.workload.model, *delivered.workload.variants.values())
     paths = {file.path for file in (*models, *workload.inputs, *workload.references)}
     paths |= {weights for model in models for weights in model.weights}
-    paths |= {str(path) for _, path in named_paths(EarlierStudy.read(StudyFolder(delivered.best)).settings)}
+    paths |= {str(path) for _, path in named_paths(settings)}
     longest_first = re.compile("|".join(map(re.escape, sorted(paths, key=len, reverse=True))))
 
     def cleaned(data: Any) -> Any:

@@ -52,16 +52,15 @@ def signature(config):
 
 
 def profile_chosen(config, profiles, shapes):
-    """Among the loaded profiles that accept a request, the nearest by opt shape, and on a tie the lowest."""
+    """Among the loaded profiles that accept a request, the nearest by Triton's measure, and on a tie the lowest."""
     distances = {}
     for index in sorted(map(int, config.instance_group[0].profile or ["0"])):
-        ends = [
-            sizes
-            for name, shape in shapes.items()
-            for sizes in zip(shape, *(profiles[index][end][name] for end in ("min", "opt", "max")), strict=True)
-        ]
-        if all(low <= size <= high for size, low, _, high in ends):
-            distances[index] = sum(abs(size - opt) for size, _, opt, _ in ends)
+        low, opt, high = (profiles[index][end] for end in ("min", "opt", "max"))
+        if all(low[name][i] <= size <= high[name][i] for name in shapes for i, size in enumerate(shapes[name])):
+            distances[index] = 0
+            for name, shape in shapes.items():
+                distances[index] += abs(opt[name][0] - (shape[0] if config.max_batch_size else 1))
+                distances[index] += sum(abs(opt[name][i] - shape[i - 1]) for i in range(1, len(shape)))
     return min(distances, key=distances.get, default=None)
 
 

@@ -26,13 +26,22 @@ def command(
     profile: Annotated[
         int | None, typer.Option(metavar="N", help="Load only this optimisation profile of a TensorRT engine.")
     ] = None,
+    model: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The ONNX model of a TensorRT engine, if it has moved.")
+    ] = None,
+    inputs: Annotated[
+        list[str] | None,
+        typer.Option(metavar="FILE", help="Samples on which to check batching. By default, the study's."),
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Add the delivered model to a Triton model repository, with a config.pbtxt that runs it as it was timed.
 
     DIR is a study's folder, or a copy of its best/. Each export adds the next version, and overwrites none.
     """
-    exported = export(study, to, out, name=name, dynamic_batching=dynamic_batching, profile=profile)
+    exported = export(
+        study, to, out, name=name, dynamic_batching=dynamic_batching, profile=profile, model=model, inputs=inputs or ()
+    )
     if as_json:
         print_json({key: str(value) if isinstance(value, Path) else value for key, value in asdict(exported).items()})
         return

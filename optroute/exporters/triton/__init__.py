@@ -5,15 +5,20 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from optroute.errors import InputError
-from optroute.exporters.triton.config import model_config
+from optroute.exporters.triton.batching import batch_size
+from optroute.exporters.triton.config import Serving, model_config, tensor_notes
 from optroute.exporters.triton.onnxruntime import onnx_serving
 from optroute.exporters.triton.repository import CONFIG, add_version
-from optroute.exporters.triton.tensorrt import engine_serving
+from optroute.exporters.triton.tensorrt import engine_serving, profile_notes
 from optroute.exporters.triton.text_format import to_text
 from optroute.record import Record
 from optroute.study.storage.delivered import DeliveredModel
+
+if TYPE_CHECKING:
+    from optroute.assembly.serving import ServingChecks
 
 _NAME = re.compile(r"\w[\w.-]*", re.ASCII)
 """A name is a folder, and a part of the model's URL."""
@@ -32,6 +37,7 @@ class Exported:
 def export_to_triton(
     delivered: DeliveredModel,
     record: Record,
+    checks: ServingChecks,
     repository: Path,
     name: str | None,
     dynamic_batching: bool,
@@ -48,7 +54,15 @@ def export_to_triton(
         serving = onnx_serving(delivered)
     else:
         raise InputError("--profile is for a TensorRT engine, and this study delivered an ONNX model. Leave it out.")
-    config, notes = model_config(name, serving, delivered.workload, dynamic_batching)
+    most, batch_notes = batch_size(serving, checks, dynamic_batching)
+    notes = [*serving.notes, *batch_notes, *profile_notes(serving, most > 0)]
+    notes += tensor_notes(serving, delivered.workload.model, most > 0)
+    if obstacle := _obstacle_to_warm_up(serving, checks):
+        notes.append(
+            "There is no warm-up, since Triton's is made of zeros and one that fails stops the model from loading. "
+            f"Send a real request of each shape before the traffic. {obstacle}"
+        )
+    config = model_config(name, serving, most, dynamic_batching, warms_up=not obstacle)
     folder = repository / name
     version, set_aside = add_version(folder, delivered, record, serving.file_name, to_text(config), is_named)
     if set_aside:
@@ -57,6 +71,11 @@ def export_to_triton(
             f"It is kept as {set_aside}. Copy what you need from it into the new one."
         )
     return Exported(name, version, folder / str(version) / serving.file_name, folder / CONFIG, notes)
+
+
+def _obstacle_to_warm_up(serving: Serving, checks: ServingChecks) -> str | None:
+    picky = [tensor.name for tensor in serving.inputs if not tensor.takes_zeros]
+    return f"The engine may refuse zeros for {picky[0]!r}." if picky else checks.obstacle_to_zeros()
 
 
 def _name_of_file(delivered: DeliveredModel) -> str:

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from optroute.backends.tensorrt.profile import Profile
 from optroute.errors import InputError
 from optroute.exporters.triton.text_format import Message, Symbol, map_field
-from optroute.record import ServedShape, WorkloadInfo
+from optroute.record import ModelInfo, ServedShape
 
 DYNAMIC = -1
 _WARM_UP_RUNS = 3
@@ -28,6 +29,7 @@ class Tensor:
     dims: tuple[int, ...]
     is_shape_tensor: bool = False
     takes_zeros: bool = True
+    """False where the backend may refuse zeros that the model itself takes."""
 
 
 @dataclass(frozen=True)
@@ -45,79 +47,44 @@ class Serving:
     """The backend's own part of the configuration."""
     graphs: list[ServedShape] = field(default_factory=list)
     """The shapes that were timed as CUDA graphs."""
-    batches_unasked: bool = False
-    """Whether Triton may choose a batch size of its own for a model that could batch and is given none."""
+    profiles: dict[int, Profile] = field(default_factory=dict)
+    """Those of an engine that are loaded."""
     notes: list[str] = field(default_factory=list)
 
 
-def model_config(
-    name: str, serving: Serving, workload: WorkloadInfo, dynamic_batching: bool
-) -> tuple[Message, list[str]]:
-    """The configuration, and notes for the user. Clients send the same shapes with and without a batch size."""
-    obstacle = _obstacle_to_batching(serving, workload)
-    if dynamic_batching and obstacle:
-        raise InputError(f"Triton cannot join requests to this model: {obstacle}. Leave out --dynamic-batching.")
-    batches = not obstacle and (dynamic_batching or serving.batches_unasked)
-    most = serving.largest[serving.inputs[0].name][0] if batches else 0
-    if dynamic_batching and most == 1:
-        raise InputError("The largest tuned batch is 1, so no requests can be joined. Tune with a larger --max-shapes.")
+def model_config(name: str, serving: Serving, max_batch_size: int, dynamic_batching: bool, warms_up: bool) -> Message:
+    batches = max_batch_size > 0
     config: Message = {
         "name": name,
         "backend": serving.backend,
-        "max_batch_size": most,
+        "max_batch_size": max_batch_size,
         "input": [_tensor(tensor, batches) for tensor in serving.inputs],
         "output": [_tensor(tensor, batches) for tensor in serving.outputs],
-        **({"dynamic_batching": {}} if dynamic_batching else {}),
         **serving.settings,
     }
+    if dynamic_batching:
+        config["dynamic_batching"] = {}
+    elif max_batch_size > 1:
+        # Triton turns joining on for any engine with a batch size. Preferring one row keeps requests at their shapes.
+        config["dynamic_batching"] = {"preferred_batch_size": (1,)}
     if serving.graphs:
         specs = [_graph_spec(served, batches) for served in serving.graphs]
         config["optimization"] = {"cuda": {"graphs": True, "graph_spec": specs}}
-    if all(tensor.takes_zeros for tensor in serving.inputs):
+    if warms_up:
         config["model_warmup"] = [_warm_up(served, serving.inputs, batches) for served in serving.traffic]
-    return config, [*serving.notes, *_notes(serving, workload, most, dynamic_batching)]
+    return config
 
 
-def _obstacle_to_batching(serving: Serving, workload: WorkloadInfo) -> str | None:
-    """Triton joins requests along the first axis and cuts the outputs along it, so all must share that one alone."""
-    declared = {**workload.model.inputs, **workload.model.outputs}
-    if not serving.inputs:
-        return "it has no inputs"
-    first = serving.inputs[0].name
-    batch = (declared[first].dims or ("",))[0]
-    for tensor in (*serving.inputs, *serving.outputs):
-        dims = declared[tensor.name].dims or ()
-        if tensor.is_shape_tensor or tensor.dims[:1] != (DYNAMIC,):
-            return f"the first axis of {tensor.name!r} is fixed, by the model or by the tuned shapes"
-        if not batch or dims[:1] != (batch,):
-            return f"the model does not give the first axes of {first!r} and {tensor.name!r} one name, such as batch"
-        if batch in dims[1:]:
-            return f"{tensor.name!r} has the batch's size on a second axis"
-    return None
-
-
-def _notes(serving: Serving, workload: WorkloadInfo, most: int, dynamic_batching: bool) -> Iterator[str]:
-    tensors, declared = (*serving.inputs, *serving.outputs), {**workload.model.inputs, **workload.model.outputs}
+def tensor_notes(serving: Serving, model: ModelInfo, batches: bool) -> Iterator[str]:
+    """Where clients must send or expect other tensors than the model's."""
+    tensors, declared = (*serving.inputs, *serving.outputs), {**model.inputs, **model.outputs}
     if retyped := [
         f"{t.name} ({t.dtype}, not {declared[t.name].type})" for t in tensors if t.dtype != declared[t.name].type
     ]:
         yield f"Clients must use the delivered file's types, which differ from the model's: {', '.join(retyped)}."
-    if scalars := [tensor.name for tensor in tensors if not tensor.dims]:
-        yield f"Triton has no scalars, so clients see these with the shape [1]: {', '.join(scalars)}."
-    if picky := [tensor.name for tensor in serving.inputs if not tensor.takes_zeros]:
-        yield (
-            f"There is no warm-up, because Triton's is made of zeros, which {picky[0]!r} may not accept. "
-            "Send a real request of each shape before the traffic."
-        )
-    if dynamic_batching:
-        yield "Joined requests can have shapes that the study did not time. Measure the latency in the server."
-    elif most:
-        yield f"Triton refuses a batch over {most}, the largest that was tuned. To raise that, tune with --max-shapes."
-    elif serving.batches_unasked and all(tensor.dims[:1] == (DYNAMIC,) for tensor in tensors):
-        yield (
-            "Triton could take the first axis for a batch, which the model does not say it is. "
-            "Start the server with --disable-auto-complete-config."
-        )
+    if widened := [tensor.name for tensor in tensors if not tensor.dims[batches:]]:
+        lack, shape = ("joins no tensors of one axis", "[batch, 1]") if batches else ("has no scalars", "[1]")
+        yield f"Triton {lack}, so clients see these with the shape {shape}: {', '.join(widened)}."
 
 
 def _data_type(tensor: Tensor) -> Symbol:

@@ -45,7 +45,6 @@ def onnx_serving(delivered: DeliveredModel) -> Serving:
         traffic=delivered.workload.traffic,
         largest=delivered.workload.range["max"],
         settings=settings,
-        batches_unasked=True,
         notes=list(_notes(session, delivered.record.environment, needs_layout and not gets_layout)),
     )
 
@@ -56,10 +55,7 @@ def _tensor(spec: TensorSpec) -> Tensor:
             f"Triton needs the rank of every tensor, and the model declares none for {spec.name!r}. "
             "Declare its shape in the model, with names for the sizes that vary, and tune that."
         )
-    kind, is_float = spec.domain.kind, "float" in spec.dtype
-    needs_more = kind in ("one", "reshape") or (kind in ("positive", "length") and not is_float)
-    dims = tuple(dim if isinstance(dim, int) else DYNAMIC for dim in spec.dims)
-    return Tensor(spec.name, spec.dtype, dims, takes_zeros=not needs_more)
+    return Tensor(spec.name, spec.dtype, tuple(dim if isinstance(dim, int) else DYNAMIC for dim in spec.dims))
 
 
 def _notes(session: dict[str, Any], environment: dict[str, Any], lacks_layout: bool) -> Iterator[str]:

@@ -9,7 +9,7 @@ from optroute.backends.tensorrt.profile import Profile
 from optroute.errors import InputError
 from optroute.exporters.triton.config import DYNAMIC, Serving, Tensor
 from optroute.exporters.triton.text_format import Symbol
-from optroute.record import Deployment, ServedShape
+from optroute.record import Deployment
 from optroute.study.storage.delivered import DeliveredModel
 from optroute.text import counted
 from optroute.workload.types import Shapes
@@ -27,7 +27,7 @@ def engine_serving(delivered: DeliveredModel, only_profile: int | None) -> Servi
     traffic = [served for served in delivered.workload.traffic if widest.accepts(served.shapes)]
     as_graph = {shape.label for shape in delivered.winner.timing.shapes if shape.cuda_graph}
     graphs = [served for served in traffic if served.label in as_graph]
-    notes = [*_environment_notes(delivered, deploy), *_profile_notes(deploy, profiles, traffic)]
+    notes = list(_environment_notes(delivered, deploy))
     if graphs and deploy.shape_tensors:
         notes.append("Triton captures no CUDA graph for an engine with a shape tensor, so it is slower than timed.")
     if scalars := [tensor.name for tensor in (*inputs, *outputs) if not tensor.dims]:
@@ -45,6 +45,7 @@ def engine_serving(delivered: DeliveredModel, only_profile: int | None) -> Servi
         largest=widest.largest,
         settings={"instance_group": group},
         graphs=[] if deploy.shape_tensors else graphs,
+        profiles=profiles,
         notes=notes,
     )
 
@@ -83,28 +84,30 @@ def _environment_notes(delivered: DeliveredModel, deploy: Deployment) -> Iterato
         names = ";".join(Path(plugin).name for plugin in deploy.plugins)
         yield (
             f"The engine needs plugins, which only the server can load. Copy {', '.join(deploy.plugins)} to it, and "
-            f"start it with their paths in --backend-config='tensorrt,plugins={names}'."
+            f"start it with their paths in --backend-config='tensorrt,plugins={names}'. Triton only opens a library, "
+            "and never calls its getCreators. Build one that offers nothing else again with REGISTER_TENSORRT_PLUGIN."
         )
 
 
-def _profile_notes(deploy: Deployment, profiles: dict[int, Profile], traffic: list[ServedShape]) -> Iterator[str]:
-    for served in traffic:
-        timed_on, chosen = deploy.profile_of_shape[served.label], _chosen_by_triton(profiles, served.shapes)
-        if chosen != timed_on:
+def profile_notes(serving: Serving, batches: bool) -> Iterator[str]:
+    for served in serving.traffic if serving.profiles else ():
+        accepting = {index: each for index, each in serving.profiles.items() if each.accepts(served.shapes)}
+        distances = {index: _distance(each, served.shapes, batches) for index, each in accepting.items()}
+        # Triton gives a tie to the lowest index. The study timed a shape on the highest, which is its exact profile.
+        if (chosen := min(distances, key=distances.__getitem__)) != (timed_on := max(accepting)):
             yield (
                 f"{served.label} was timed on profile {timed_on}, but Triton will run it on profile {chosen}, which is "
                 f"likely to be slower. To keep the gain, export again with --profile {timed_on} and another --name, "
                 "and send requests of that shape to that model."
             )
-    if 0 not in profiles:
-        yield f"Only profile {min(profiles)} is loaded, so this model accepts no shape but {traffic[0].label}."
+    if only := min(serving.profiles, default=0):
+        yield f"Only profile {only} is loaded, so this model accepts no shape but {serving.traffic[0].label}."
 
 
-def _chosen_by_triton(profiles: dict[int, Profile], shapes: Shapes) -> int:
-    """Of those that accept the shapes, the one whose opt shape is nearest. A tie goes to the lowest index."""
-
-    def distance(index: int) -> int:
-        opt = profiles[index].tuned_for
-        return sum(abs(a - b) for name, shape in shapes.items() for a, b in zip(shape, opt[name], strict=True))
-
-    return min((index for index, profile in profiles.items() if profile.accepts(shapes)), key=distance)
+def _distance(profile: Profile, shapes: Shapes, batches: bool) -> int:
+    """Triton puts the batch size, or else 1, before the whole shape, so it compares each axis with the one before."""
+    return sum(
+        abs(opt - size)
+        for name, shape in shapes.items()
+        for opt, size in zip(profile.tuned_for[name], (shape[0] if batches else 1, *shape), strict=False)
+    )

@@ -1,0 +1,43 @@
+"""Whether a model gets a batch size, with which Triton joins requests and cuts outputs along the first axis."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from optroute.errors import InputError
+from optroute.exporters.triton.config import DYNAMIC, Serving
+
+if TYPE_CHECKING:
+    from optroute.assembly.serving import ServingChecks
+
+
+def batch_size(serving: Serving, checks: ServingChecks, dynamic_batching: bool) -> tuple[int, list[str]]:
+    """`max_batch_size`, and notes for the user. At 0, Triton hands every tensor on as it is."""
+    largest = max((shape[0] for shape in serving.largest.values() if shape), default=0)
+    if dynamic_batching:
+        if obstacle := _obstacle_to_joining(serving, largest) or checks.obstacle_to_batching():
+            raise InputError(f"Triton cannot join requests to this model, so leave out --dynamic-batching. {obstacle}")
+        return largest, [
+            f"Triton joins requests up to a batch of {largest}, the largest that was tuned, and refuses a larger one. "
+            "Joined requests can have shapes that the study did not time, so measure the latency in the server."
+        ]
+    if not serving.graphs and len(serving.profiles) < 2:  # Only these need a batch size to run as they were timed.
+        return 0, []
+    if not (obstacle := _obstacle_to_keeping_shapes(serving, checks)):
+        return largest, []
+    loss = "Triton up to release 26.07 launches no CUDA graph" if serving.graphs else "Triton may choose other profiles"
+    return 0, [f"The engine gets no batch size, so {loss}, and it may be slower than timed. {obstacle}"]
+
+
+def _obstacle_to_joining(serving: Serving, largest: int) -> str | None:
+    if fixed := [tensor.name for tensor in serving.inputs if tensor.dims[:1] != (DYNAMIC,)]:
+        return f"The first axis of {fixed[0]!r} is fixed, by the model or by the tuned shapes."
+    return "The largest tuned batch is 1. To raise that, tune with --max-shapes." if largest == 1 else None
+
+
+def _obstacle_to_keeping_shapes(serving: Serving, checks: ServingChecks) -> str | None:
+    tensors = (*serving.inputs, *serving.outputs)
+    if flat := [tensor.name for tensor in tensors if len(tensor.dims) < 2]:
+        return f"With a batch size, Triton would give {flat[0]!r} a second axis. To avoid that, add one in the model."
+    # An engine for one row has nothing that Triton could join or cut.
+    return None if all(tensor.dims[0] == 1 for tensor in tensors) else checks.obstacle_to_batching()
