@@ -31,6 +31,7 @@ class TrainingData:
         # A duplicate's cost is a copy. As a measurement it would make the noise look smaller than it is.
         timed = _subsampled(np.flatnonzero(~failed & ~is_duplicate), self.all_scores)
         self.rows, self.scores = self.all_rows[timed], _capped(self.all_scores[timed])
+        self._are_counts = all(float(seen.cost or 0).is_integer() for seen in observations)
         self.passed = self.all_rows[~failed]
         self.failed = self.all_rows[failed][-_MOST_FAILED:]
         self.duplicates = self.all_rows[is_duplicate & ~failed][-_MOST_TIMED:]
@@ -40,13 +41,15 @@ class TrainingData:
 
     @cached_property
     def repeats_exactly(self) -> bool:
-        """Whether different routes tie too often for their costs to be noisy.
+        """Whether ties between different routes show that their costs have no noise.
 
-        A timer counts in steps, so noisy timings tie too. But then more pairs of them lie a step or two apart.
+        Whole numbers are taken for counts, such as bytes, and one tie is enough. Noisy timings tie too, since a timer
+        moves in steps, but then more pairs of them lie a step or two apart.
         """
         gaps = pdist(self.scores[self.scores < self.scores.max(), None])  # The highest may have been capped.
         apart = gaps[(gaps > _ROUNDING) & (gaps < _MOST_NOISE)]
-        return bool((gaps == 0).sum() > max(1, (apart < _NEAR * apart.min(initial=np.inf)).sum()))
+        near = (apart < _NEAR * apart.min(initial=np.inf)).sum()
+        return bool((gaps == 0).sum() > (0 if self._are_counts else max(1, near)))
 
     @property
     def scale(self) -> float:

@@ -31,12 +31,12 @@ def test_timings_that_tie_by_the_timers_step_are_seldom_taken_for_exact(millisec
     assert sum(map(repeats_exactly, medians)) <= 3
 
 
-def test_sizes_that_idle_knobs_leave_alone_are_exact():
-    assert repeats_exactly([4826, 4826, 4700, 4826, 4705, 4700, 4910, 5200])
+def test_one_tie_among_counts_makes_them_exact():
+    assert repeats_exactly([2037, 1886, 1886, 1885, 1884, 1882, 2507])
 
 
 def test_a_few_costs_that_lie_far_apart_and_repeat_are_exact():
-    assert repeats_exactly([9, 6, 5, 6, 7, 5, 4, 7])
+    assert repeats_exactly([0.9, 0.6, 0.5, 0.6, 0.7, 0.5, 0.4, 0.7])
 
 
 def test_a_penalty_that_many_routes_share_is_no_tie():
