@@ -156,8 +156,8 @@ def _read_csv(path: Path) -> pd.DataFrame:
     if first_knob := re.search(r"\bknob\.", text, re.IGNORECASE):  # A title may stand above the headings.
         text = text[text.rfind("\n", 0, first_knob.start()) + 1 :]
     delimiter = max(",;\t", key=text.partition("\n")[0].count)
-    lines = [line for line in csv.reader(io.StringIO(text), delimiter=delimiter) if "".join(line).strip()]
-    names, *rows = lines or [[]]
+    lines = ([cell.strip() for cell in line] for line in csv.reader(io.StringIO(text), delimiter=delimiter))
+    names, *rows = list(filter(any, lines)) or [[]]
     for row, cells in enumerate(rows, 1):
         if len(cells) != len(names):
             raise InputError(f"Row {row} of {path} has {len(cells)} cells under {len(names)} headings. Correct it.")
@@ -167,14 +167,14 @@ def _read_csv(path: Path) -> pd.DataFrame:
 
 def _heading(text: str) -> str:
     """Only a knob's own name keeps its case."""
-    kind, dot, name = text.strip().partition(".")
+    kind, dot, name = text.partition(".")
     return kind.lower().replace(" ", "_") + dot + name
 
 
 def _typed(cells: pd.Series) -> pd.Series:
     """Numbers and switches get their types back, since a sampler may use their order."""
     texts = cells.unique()
-    for parse in (int, float, lambda text: {"true": True, "false": False}[text.strip().lower()]):
+    for parse in (int, float, lambda text: {"true": True, "false": False}[text.lower()]):
         with suppress(ValueError, KeyError, OverflowError):
             values: dict[str, Any] = {text: parse(text) for text in texts}
             if len(set(values.values())) == len(texts) and all(map(math.isfinite, values.values())):
