@@ -26,6 +26,11 @@ class Pool:
                 if len(kept) > _PEERS + 1:
                     del kept[max(kept)]
 
+    def draws_on(self, reference: Tensors) -> bool:
+        """The references for which this holds make the same pool by themselves."""
+        small = self._small(reference)
+        return any(fingerprint(tensor) in self._kept.get((name, tensor.shape), ()) for name, tensor in small)
+
     def with_peers(self, sample: Sample) -> Sample:
         peers = {}
         for name, tensor in self._small(sample.reference):

@@ -32,7 +32,8 @@ def check_cases(run: Run, cases: Sequence[Case], gate: AccuracyGate | None, chec
         return None
     checked = dict(Counter(case.role for case in compared))
     try:
-        report = gate.judge((sample_of(run, case) for case in compared), pool_of(gate, cases))
+        pool = pool_of(gate, [case for case in cases if case.is_pooled])
+        report = gate.judge((sample_of(run, case) for case in compared), pool)
     except AccuracyFailed as failure:
         assert failure.accuracy
         case = compared[next(found["sample"] for found in failure.accuracy["outputs"].values() if not found["passed"])]

@@ -33,10 +33,15 @@ class References:
     """Generated cases that the model may well run, but that have no reference."""
     vacuous: dict[str, str] = field(default_factory=dict)
     """Why an output's reference proves nothing, for those that do not."""
+    unpooled: frozenset[Path] = frozenset()
+    """The references that the check of no other sample needs."""
 
     def applied_to(self, workload: Workload) -> Workload:
         usable = (case for case in workload.cases if case not in self.unusable)
-        cases = (replace(case, has_reference=False) if case in self.lacking else case for case in usable)
+        cases = (
+            replace(case, has_reference=case not in self.lacking, is_pooled=case.reference not in self.unpooled)
+            for case in usable
+        )
         return replace(workload, cases=tuple(cases))
 
 

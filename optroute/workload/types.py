@@ -91,6 +91,8 @@ class Case:
     """Of the inputs. It tells copies, and gives an order that does not depend on the user's."""
     has_reference: bool = True
     """False for a `range` case whose reference cannot be computed. It is only run."""
+    is_pooled: bool = True
+    """False where the accuracy check needs its reference for no other sample."""
 
 
 @dataclass(frozen=True)

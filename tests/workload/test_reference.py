@@ -1,5 +1,6 @@
 """References and the check of the samples, in the test's own process."""
 
+from dataclasses import replace
 from functools import partial
 
 import ml_dtypes
@@ -184,6 +185,20 @@ def test_a_wrong_score_fails_alike_in_the_search_and_at_the_end_wherever_its_sam
                 check_cases(run, backend.workload.cases, backend.gate, check)
             errors.add(failure.value.accuracy["outputs"]["y"]["error"])
     assert len(errors) == len(generated) == 1
+
+
+def test_a_trial_reads_only_the_references_that_its_verdict_rests_on(prepare, tmp_path):
+    model = write_model(tmp_path / "m.onnx", "g (float[1, 5] x) => (float[1, 5] y) { y = Identity(x) }")
+    rows = np.random.default_rng(0).uniform(0.5, 1, (200, 1, 5)).astype(np.float32) * np.float32([640] * 4 + [1])
+    backend = prepare(model, inputs=sample(tmp_path / "in.npz", x=rows)).backend
+    check = partial(check_cases, lambda inputs: {"y": inputs["x"] + 0.001}, gate=backend.gate, check="search")
+    cases = backend.workload.cases
+    with_all = check([replace(case, is_pooled=True) for case in cases])
+    unread = [case.reference for case in cases if case.role == "held-out" and not case.is_pooled]
+    for file in unread:
+        file.unlink()
+    assert sum(case.is_pooled for case in cases) == 16 < len(unread)
+    assert check(cases) == with_all
 
 
 @pytest.mark.parametrize(
