@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from optroute.assembly.earlier import EarlierStudy, named_paths
-from optroute.assembly.serving import ServingChecks
 from optroute.errors import InputError
+from optroute.exporters.checks import ServingChecks
 from optroute.exporters.triton import Exported, export_to_triton
 from optroute.files import absolute
 from optroute.record import Record

@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from optroute.errors import InputError
+from optroute.exporters.checks import ServingChecks
 from optroute.exporters.triton.batching import batch_size
 from optroute.exporters.triton.config import Serving, model_config, tensor_notes
 from optroute.exporters.triton.onnxruntime import onnx_serving
@@ -16,9 +16,6 @@ from optroute.exporters.triton.tensorrt import engine_serving, profile_notes
 from optroute.exporters.triton.text_format import to_text
 from optroute.record import Record
 from optroute.study.storage.delivered import DeliveredModel
-
-if TYPE_CHECKING:
-    from optroute.assembly.serving import ServingChecks
 
 _NAME = re.compile(r"\w[\w.-]*", re.ASCII)
 """A name is a folder, and a part of the model's URL."""

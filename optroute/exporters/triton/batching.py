@@ -2,13 +2,9 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from optroute.errors import InputError
+from optroute.exporters.checks import ServingChecks
 from optroute.exporters.triton.config import DYNAMIC, Serving
-
-if TYPE_CHECKING:
-    from optroute.assembly.serving import ServingChecks
 
 
 def batch_size(serving: Serving, checks: ServingChecks, dynamic_batching: bool) -> tuple[int, list[str]]:
