@@ -105,7 +105,7 @@ def test_a_bad_table_is_explained(name, content, complaint, tmp_path):
 
 def test_spaces_round_a_cell_make_no_new_value(tmp_path):
     (tmp_path / "t.csv").write_text(CSV.replace("2,x,", "2, x ,"))
-    assert Recorded(tmp_path / "t.csv").space["b"].values == ("x", "y")
+    assert Recorded(tmp_path / "t.csv").space(0)["b"].values == ("x", "y")
 
 
 def test_a_table_may_come_from_a_spreadsheet(tmp_path):
