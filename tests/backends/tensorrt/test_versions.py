@@ -135,4 +135,4 @@ def test_the_variable_is_searched_only_for_a_model_with_attention_or_on_request(
     pretend(version, monkeypatch)
     assert has_routes(models.attention)
     assert not has_routes(models.perceptron)
-    assert has_routes(models.perceptron, include=["-concat*"])
+    assert has_routes(models.perceptron, include=["-copy_ppg"])
