@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
-from graphlib import TopologicalSorter
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -14,13 +13,17 @@ import numpy as np
 import onnx
 from onnx import NodeProto, TensorProto, external_data_helper, helper, inliner, numpy_helper, version_converter
 
-from optroute.workload.model.graph import bodies, stored_tensors
+from optroute.families.ordering import in_order, needed_for, reads
+from optroute.workload.model.graph import bodies, graphs, nodes, stored_tensors
 
 SHAPE_READERS = ("Shape", "Size")
 _LEAST_WEIGHT = 1024
 """Smaller tensors stay in the skeleton, where type inference can read them."""
 _WEIGHT_TYPES = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.INT8, TensorProto.UINT8)
 _ALIGNMENT = 4096
+_NOT_FOLDED = ("Random", "Bernoulli", "Multinomial", "DequantizeLinear")
+"""These start the names of operators that give another result each time, or weights that are quantised already."""
+_NORM_BY_CHANNEL_OPSET = 21
 
 
 class Graph:
@@ -32,10 +35,11 @@ class Graph:
         self.outputs = [value.name for value in skeleton.graph.output]
         self.producers = {name: node for node in self.nodes for name in node.output if name}
         self._small = {tensor.name: tensor for tensor in skeleton.graph.initializer}
+        self._computed: dict[str, np.ndarray | None] = {}
         self.readers: dict[str, list[NodeProto]] = defaultdict(list)
         """The nodes that read each tensor's values."""
         for node in self.nodes:
-            for name in () if node.op_type in SHAPE_READERS else dict.fromkeys(_reads(node)):
+            for name in () if node.op_type in SHAPE_READERS else dict.fromkeys(reads(node)):
                 self.readers[name].append(node)
 
     @classmethod
@@ -49,10 +53,15 @@ class Graph:
         stored = {tensor.name for tensor in model.graph.initializer} | set(weights)
         inputs = [value for value in model.graph.input if value.name not in stored]
         _replace(model.graph.input, [*inputs, *(_as_input(name, array) for name, array in weights.items())])
-        _replace(model.graph.node, _in_order(list(model.graph.node)))
         model.ir_version = max(model.ir_version, 4)  # Before that, every initialiser had to be an input too.
         skeleton = onnx.load_from_string(model.SerializeToString())  # Only a new message frees what was cleared.
-        return cls(inliner.inline_local_functions(skeleton) if skeleton.functions else skeleton, weights, is_external)
+        skeleton = inliner.inline_local_functions(skeleton) if skeleton.functions else skeleton
+        for body in graphs(skeleton):
+            _replace(body.node, in_order(list(body.node)))
+        return cls(skeleton, weights, is_external)
+
+    def with_skeleton(self, skeleton: onnx.ModelProto) -> Graph:
+        return Graph(skeleton, self.weights, self._is_external)
 
     @property
     def opset(self) -> int:
@@ -61,17 +70,19 @@ class Graph:
     @cached_property
     def types(self) -> dict[str, int]:
         """The element type of each tensor, as far as ONNX can infer it."""
-        graph = onnx.shape_inference.infer_shapes(self.skeleton).graph
-        values = (*graph.input, *graph.value_info, *graph.output)
-        found = {value.name: value.type.tensor_type.elem_type for value in values}
-        return found | {name: tensor.data_type for name, tensor in self._small.items()}
+        found: dict[str, int] = {}
+        for graph in reversed(list(graphs(onnx.shape_inference.infer_shapes(self.skeleton)))):
+            values = (*graph.input, *graph.value_info, *graph.output)
+            found |= {value.name: value.type.tensor_type.elem_type for value in values}
+            found |= {tensor.name: tensor.data_type for tensor in graph.initializer}
+        return found
 
     @cached_property
     def data(self) -> set[str]:
         """The tensors that depend on the inputs' values, and not only on weights and shapes."""
         found = {value.name for value in self.skeleton.graph.input} - set(self.weights)
         for node in self.nodes:
-            if node.op_type not in SHAPE_READERS and found.intersection(_reads(node)):
+            if node.op_type not in SHAPE_READERS and found.intersection(reads(node)):
                 found.update(filter(None, node.output))
         return found
 
@@ -87,12 +98,40 @@ class Graph:
         node = self.producers.get(name, NodeProto())
         if node.op_type == "Constant" and node.attribute[0].name == "value":
             return numpy_helper.to_array(node.attribute[0].t)
+        if node.op_type == "Constant" and node.attribute[0].name in ("value_float", "value_floats"):
+            return np.array(helper.get_attribute_value(node.attribute[0]), np.float32)
         if node.op_type in ("Identity", "Transpose") and (value := self.constant(node.input[0])) is not None:
             return value if node.op_type == "Identity" else value.transpose(attribute(node, "perm"))
         is_widened = node.op_type == "Cast" and attribute(node, "to") == TensorProto.FLOAT
         if is_widened and (value := self.constant(node.input[0])) is not None:
             return value.astype(np.float32, copy=False)
         return None
+
+    def computed(self, name: str) -> np.ndarray | None:
+        """The value of a tensor that follows from stored ones alone, as a weight does behind a Split or a norm."""
+        if (value := self.constant(name)) is not None or name not in self._fixed:
+            return value
+        if name not in self._computed:
+            from onnx.reference import ReferenceEvaluator  # It is slow to import, and few models need it.
+
+            steps = needed_for([name], self.nodes)
+            stored = {source for node in steps for source in reads(node) if source and source not in self.producers}
+            graph = helper.make_graph(steps, name, [], [onnx.ValueInfoProto(name=name)])
+            try:
+                evaluator = ReferenceEvaluator(graph, opsets={"": self.opset})
+                results: Any = evaluator.run(None, {source: self.constant(source) for source in stored})
+                self._computed[name] = results[0]
+            except (RuntimeError, TypeError, ValueError):  # It lacks one of the operators, or this use of one.
+                self._computed[name] = None
+        return self._computed[name]
+
+    @cached_property
+    def _fixed(self) -> set[str]:
+        found = {*self.weights, *self._small}
+        for node in self.nodes:
+            if found.issuperset(filter(None, reads(node))) and not node.op_type.startswith(_NOT_FOLDED):
+                found.update(filter(None, node.output))
+        return found
 
     def sole_reader(self, name: str) -> NodeProto | None:
         return self.readers[name][0] if len(self.readers[name]) == 1 and name not in self.outputs else None
@@ -104,7 +143,8 @@ class Graph:
                 skeleton = _converted(self.skeleton, least, self.producers.keys() - set(self.outputs))
                 needed = helper.find_min_ir_version_for([helper.make_opsetid("", least)])
                 skeleton.ir_version = max(skeleton.ir_version, needed)
-                return Graph(skeleton, self.weights, self._is_external)
+                graph = self.with_skeleton(skeleton)
+                return _with_norms_by_channel(graph) if self.opset < _NORM_BY_CHANNEL_OPSET <= least else graph
         return self
 
     def edited(self, edit: Edit, outputs: Iterable[str] = ()) -> Graph:
@@ -113,16 +153,13 @@ class Graph:
         skeleton.CopyFrom(self.skeleton)
         graph = skeleton.graph
         graph.output.extend(onnx.ValueInfoProto(name=name) for name in outputs)
-        needed, nodes = {value.name for value in graph.output}, []
-        for node in reversed(_in_order(edit.nodes)):
-            if needed.intersection(node.output):
-                needed.update(filter(None, _reads(node)))
-                nodes.append(node)
+        needed = {value.name for value in graph.output}
+        _replace(graph.node, needed_for(needed, edit.nodes))
+        needed.update(name for node in graph.node for name in reads(node))
         arrays = {name: array for name, array in (self.weights | edit.constants).items() if name in needed}
         weights = {name: array for name, array in arrays.items() if array.size >= _LEAST_WEIGHT}
         small = [numpy_helper.from_array(array, name) for name, array in arrays.items() if name not in weights]
         inputs = [value for value in graph.input if value.name not in self.weights]
-        _replace(graph.node, nodes[::-1])
         _replace(graph.initializer, [*(tensor for name, tensor in self._small.items() if name in needed), *small])
         _replace(graph.input, [*inputs, *(_as_input(name, array) for name, array in weights.items())])
         declared = needed - edit.reshaped
@@ -157,7 +194,8 @@ class Edit:
         self.constants: dict[str, np.ndarray] = {}
         self.reshaped: set[str] = set()
         """The tensors that keep their name and change their shape."""
-        self._taken = {*graph.producers, *graph.readers, *(node.name for node in graph.nodes)}
+        self._taken = {name for node in nodes(graph.skeleton) for name in (node.name, *node.input, *node.output)}
+        self._alike: dict[tuple[Any, ...], list[str]] = defaultdict(list)
 
     def name(self, wanted: str) -> str:
         while wanted in self._taken:
@@ -168,6 +206,15 @@ class Edit:
     def constant(self, wanted: str, value: np.ndarray) -> str:
         self.constants[name := self.name(wanted)] = value
         return name
+
+    def weights(self, wanted: str, value: np.ndarray) -> str:
+        """A constant that is stored once if it is large, however many layers ask for it."""
+        alike = self._alike[value.dtype, value.shape, value.flat[:_LEAST_WEIGHT].tobytes()]
+        for name in alike if value.size >= _LEAST_WEIGHT else ():
+            if np.array_equal(self.constants[name], value):
+                return name
+        alike.append(self.constant(wanted, value))
+        return alike[-1]
 
     def add(self, operator: str, *inputs: str, output: str = "", **attributes: Any) -> str:
         """Gives the new node's output."""
@@ -181,26 +228,18 @@ class Edit:
         copy.CopyFrom(node)
         return copy
 
+    def rewrite_bodies(self, node: NodeProto, write: Callable[[Sequence[NodeProto]], None]) -> None:
+        """Give each branch or loop of a kept node the nodes that `write` adds for its present ones."""
+        outer = self.nodes
+        for body in bodies(node):
+            self.nodes = []
+            write(body.node)
+            _replace(body.node, needed_for((value.name for value in body.output), self.nodes))
+        self.nodes = outer
+
 
 def attribute(node: NodeProto, name: str, default: Any = None) -> Any:
     return next((helper.get_attribute_value(found) for found in node.attribute if found.name == name), default)
-
-
-def _reads(node: NodeProto) -> Iterator[str]:
-    """Its inputs, and what its branches and loops read."""
-    yield from node.input
-    for body in bodies(node):
-        yield from (name for inner in body.node for name in _reads(inner))
-        yield from (value.name for value in body.output)
-
-
-def _in_order(nodes: list[NodeProto]) -> list[NodeProto]:
-    """Each node after those that it reads. Runtimes take a file that breaks this rule, so exporters write some."""
-    positions = {name: position for position, node in enumerate(nodes) for name in node.output if name}
-    sources = [[positions[name] for name in _reads(node) if name in positions] for node in nodes]
-    if all(source < position for position, own in enumerate(sources) for source in own):
-        return nodes
-    return [nodes[position] for position in TopologicalSorter(dict(enumerate(sources))).static_order()]
 
 
 def _converted(model: onnx.ModelProto, opset: int, inner: Iterable[str]) -> onnx.ModelProto:
@@ -212,6 +251,29 @@ def _converted(model: onnx.ModelProto, opset: int, inner: Iterable[str]) -> onnx
     _replace(converted.graph.output, model.graph.output)
     _replace(converted.graph.value_info, model.graph.value_info)
     return converted
+
+
+def _with_norms_by_channel(graph: Graph) -> Graph:
+    """GroupNormalization's scale and bias were by group and are now by channel, which ONNX's converter overlooks."""
+    edit = Edit(graph)
+
+    def integers(*values: int) -> str:
+        return edit.constant("sizes", np.array(values, np.int64))
+
+    def write(old: Sequence[NodeProto]) -> None:
+        for node in old:
+            inputs = list(node.input)
+            if node.op_type == "GroupNormalization":
+                groups = attribute(node, "num_groups")
+                each = edit.add("Div", edit.add("Shape", inputs[0], start=1, end=2), integers(groups))
+                columns = [edit.add("Reshape", name, integers(groups, -1)) for name in inputs[1:]]
+                inputs[1:] = (edit.add("Reshape", edit.add("Expand", name, each), integers(-1)) for name in columns)
+            copy = edit.keep(node)
+            copy.input[:] = inputs
+            edit.rewrite_bodies(copy, write)
+
+    write(graph.nodes)
+    return graph.edited(edit) if edit.constants else graph
 
 
 def _take_weights(model: onnx.ModelProto, folder: Path) -> dict[str, np.ndarray]:

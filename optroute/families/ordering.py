@@ -1,0 +1,39 @@
+"""Which nodes of an ONNX graph depend on which, also through branches and loops."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from graphlib import TopologicalSorter
+
+from onnx import NodeProto
+
+from optroute.workload.model.graph import bodies
+
+
+def reads(node: NodeProto) -> Iterator[str]:
+    """Its inputs, and what its branches and loops read from outside."""
+    yield from node.input
+    for body in bodies(node):
+        own = {value.name for value in (*body.input, *body.initializer)}
+        own.update(name for inner in body.node for name in inner.output)
+        read = (*(name for inner in body.node for name in reads(inner)), *(value.name for value in body.output))
+        yield from (name for name in read if name not in own)
+
+
+def needed_for(outputs: Iterable[str], nodes: Sequence[NodeProto]) -> list[NodeProto]:
+    """The nodes that the outputs depend on, in order."""
+    needed, found = set(outputs), []
+    for node in reversed(in_order(nodes)):
+        if needed.intersection(node.output):
+            needed.update(filter(None, reads(node)))
+            found.append(node)
+    return found[::-1]
+
+
+def in_order(nodes: Sequence[NodeProto]) -> list[NodeProto]:
+    """Each node after those that it reads. Runtimes take a file that breaks this rule, so exporters write some."""
+    positions = {name: position for position, node in enumerate(nodes) for name in node.output if name}
+    sources = [[positions[name] for name in reads(node) if name in positions] for node in nodes]
+    if all(source < position for position, own in enumerate(sources) for source in own):
+        return list(nodes)
+    return [nodes[position] for position in TopologicalSorter(dict(enumerate(sources))).static_order()]
