@@ -2,98 +2,100 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping, Sequence
 
-import ml_dtypes
 import numpy as np
-import onnx
-from onnx import NodeProto, TensorProto, helper
+from onnx import NodeProto, TensorProto
 
 from optroute.families.editing import SHAPE_READERS, Edit, Graph
+from optroute.families.mixed_precision.extremes import Extremes, rounded
+from optroute.families.mixed_precision.halves import TYPES, half_inputs, is_other_float
 
-_TYPES = {"fp16": TensorProto.FLOAT16, "bf16": TensorProto.BFLOAT16}
-BF16_OPSET = 22
-_SCHEMA_NAMES = {"fp16": "tensor(float16)", "bf16": "tensor(bfloat16)"}
+_COMPARISONS = ("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual")
 
 
 def with_casts(graph: Graph, halves: Mapping[str, str]) -> Graph:
-    """`halves` gives nodes their precision. One whose operator lacks it stays as it is."""
-    edit = Edit(graph)
-    forms: dict[tuple[str, str], str] = {}
-    computed: dict[str, str] = {}
+    """`halves` gives nodes their precision. One whose operator lacks it stays as it is.
 
-    def narrow(name: str, half: str) -> str:
-        if (name, half) not in forms:
-            if (value := graph.constant(name)) is None:
-                forms[name, half] = edit.add("Cast", name, to=_TYPES[half])
-            else:
-                forms[name, half] = edit.constant(f"{name}/{half}", _rounded(value, half))
-        return forms[name, half]
-
-    for node, half, positions in _narrowed(graph, halves, graph.opset):
-        inputs = [narrow(name, half) if at in positions else name for at, name in enumerate(node.input)]
-        copy = edit.keep(node)
-        copy.input[:] = [computed.get(name, name) for name in inputs] if node.op_type in SHAPE_READERS else inputs
-        for at, name in enumerate(node.output if positions else ()):
-            if graph.floats([name]):
-                copy.output[at] = forms[name, half] = computed[name] = edit.name(f"{name}/{half}")
-                edit.add("Cast", copy.output[at], output=name, to=TensorProto.FLOAT)
-        if positions and node.op_type == "Cast":
-            next(found for found in copy.attribute if found.name == "to").i = _TYPES[half]
-    return graph.edited(edit)
+    The nodes of a branch or a loop count only where `halves` has the node that holds them too.
+    """
+    return _Casts(graph, halves).graph()
 
 
 def with_rounding(graph: Graph, halves: Mapping[str, str]) -> Graph:
     """What `with_casts` computes, for a CPU that has only FP32 arithmetic: each value is rounded, and may overflow."""
-    edit = Edit(graph)
-    forms: dict[tuple[str, str], str] = {}
+    return _Rounding(graph, halves).graph()
 
-    def rounded(name: str, half: str, output: str = "") -> str:
-        return edit.add("Cast", edit.add("Cast", name, to=_TYPES[half]), output=output, to=TensorProto.FLOAT)
 
-    def narrow(name: str, half: str) -> str:
-        if (name, half) not in forms:
-            if (value := graph.constant(name)) is None:
-                forms[name, half] = rounded(name, half)
+class _Casts:
+    def __init__(self, graph: Graph, halves: Mapping[str, str]) -> None:
+        self._graph, self._halves, self._edit = graph, halves, Edit(graph)
+        self._extremes = {half: Extremes(graph, half) for half in set(halves.values())}
+        self._forms: dict[tuple[str, str], str] = {}
+        self._computed_in: dict[str, str] = {}
+
+    def graph(self) -> Graph:
+        self._write(self._graph.nodes)
+        return self._graph.edited(self._edit)
+
+    def _write(self, nodes: Sequence[NodeProto]) -> None:
+        outer, self._forms = self._forms, dict(self._forms)  # What a branch casts is not known outside it.
+        for node in nodes:
+            half = self._halves.get(node.output[0]) or self._half_of_comparison(node)
+            positions = half_inputs(self._graph, node, half) if half else set()
+            inputs = [self._narrow(name, half) if at in positions else name for at, name in enumerate(node.input)]
+            if node.op_type in SHAPE_READERS and inputs[0] in self._computed_in:
+                inputs = [self._forms[inputs[0], self._computed_in[inputs[0]]]]
+            copy = self._edit.keep(node)
+            copy.input[:] = inputs
+            if positions:
+                self._narrow_results(copy, half)
+            elif half:
+                self._edit.rewrite_bodies(copy, self._write)
+            for other in self._extremes.keys() - ({half} if positions else set()):
+                self._extremes[other].follow(node)
+        self._forms = outer
+
+    def _half_of_comparison(self, node: NodeProto) -> str:
+        """Models look for a mask's fill by its value, so the two must be rounded alike."""
+        halves = filter(None, map(self._computed_in.get, node.input)) if node.op_type in _COMPARISONS else ()
+        return next((half for half in halves if any(map(self._extremes[half].may_be_in, node.input))), "")
+
+    def _narrow(self, name: str, half: str) -> str:
+        if (name, half) not in self._forms:
+            if (value := self._graph.constant(name)) is None:
+                self._forms[name, half] = self._cast(self._extremes[half].limited(self._edit, name), half)
             else:
-                forms[name, half] = edit.constant(f"{name}/{half}", _rounded(value, half).astype(np.float32))
-        return forms[name, half]
+                self._forms[name, half] = self._edit.weights(f"{name}/{half}", self._stored(value, half))
+        return self._forms[name, half]
 
-    # The graph stays at its own opset, since ONNX Runtime lacks some operators of the one that BF16 is built in.
-    opset = max(graph.opset, BF16_OPSET) if "bf16" in halves.values() else graph.opset
-    for node, half, positions in _narrowed(graph, halves, opset):
-        inputs = [narrow(name, half) if at in positions else name for at, name in enumerate(node.input)]
-        copy = edit.keep(node)
-        copy.input[:] = inputs
-        for at, name in enumerate(node.output if positions else ()):
-            if graph.floats([name]):
-                copy.output[at] = edit.name(f"{name}/exact")
-                forms[name, half] = rounded(copy.output[at], half, name)
-    return graph.edited(edit)
+    def _narrow_results(self, node: NodeProto, half: str) -> None:
+        for at, name in enumerate(node.output):
+            if is_other_float(self._graph, name, half):
+                node.output[at], self._computed_in[name] = self._edit.name(f"{name}/{half}"), half
+                self._forms[name, half] = self._result(node, at, name, half)
 
+    def _cast(self, name: str, half: str) -> str:
+        return self._edit.add("Cast", name, to=TYPES[half])
 
-def _narrowed(graph: Graph, halves: Mapping[str, str], opset: int) -> Iterator[tuple[NodeProto, str, set[int]]]:
-    """Every node with its half precision, and the positions of the inputs that take it."""
-    for node in graph.nodes:
-        half = halves.get(node.output[0], "")
-        yield node, half, _positions(graph, node, half, opset) if half else set()
+    def _stored(self, value: np.ndarray, half: str) -> np.ndarray:
+        return rounded(value, half)
 
-
-def _positions(graph: Graph, node: NodeProto, half: str, opset: int) -> set[int]:
-    """By the operator's schema, which fixes some inputs at FP32, such as the scales of a Resize."""
-    if not onnx.defs.has(node.op_type):
-        return set()
-    schema = onnx.defs.get_schema(node.op_type, opset)
-    if graph.floats(node.output) and _SCHEMA_NAMES[half] not in schema.outputs[0].types:
-        return set()
-    formal = [schema.inputs[min(at, len(schema.inputs) - 1)].types for at in range(len(node.input))]
-    return {at for at, name in enumerate(node.input) if graph.floats([name]) and _SCHEMA_NAMES[half] in formal[at]}
+    def _result(self, node: NodeProto, at: int, name: str, half: str) -> str:
+        """Give the tensor `name` again from the node's renamed output. Gives its form in half precision."""
+        for found in node.attribute:
+            if found.name in ("to", "output_dtype"):
+                found.i = TYPES[half]
+        self._edit.add("Cast", node.output[at], output=name, to=self._graph.types[name])
+        return node.output[at]
 
 
-def _rounded(value: np.ndarray, half: str) -> np.ndarray:
-    """A finite value stays finite, as an attention mask's fill must: it is multiplied by zero."""
-    dtype = helper.tensor_dtype_to_np_dtype(_TYPES[half])
-    largest = float(ml_dtypes.finfo(dtype).max)
-    if np.max(value, initial=0) > largest or np.min(value, initial=0) < -largest:
-        value = np.where(np.isfinite(value), np.clip(value, -largest, largest), value)
-    return np.asarray(value).astype(dtype)
+class _Rounding(_Casts):
+    def _cast(self, name: str, half: str, output: str = "") -> str:
+        return self._edit.add("Cast", super()._cast(name, half), output=output, to=TensorProto.FLOAT)
+
+    def _stored(self, value: np.ndarray, half: str) -> np.ndarray:
+        return rounded(value, half).astype(np.float32)
+
+    def _result(self, node: NodeProto, at: int, name: str, half: str) -> str:
+        return self._cast(node.output[at], half, name)

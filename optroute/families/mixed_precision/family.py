@@ -137,7 +137,10 @@ class MixedPrecision(KnobFamily):
         """The name of the mixed model in `folder`, or None where the plan changes nothing."""
 
     def plan_of(self, route: Route) -> Plan:
-        return {part.name: str(route.get(PREFIX + part.name, part.choices[0])) for part in self.parts}
+        return {
+            part.name: str(route.get(PREFIX + part.name) or route.get(PREFIX + part.within, part.choices[0]))
+            for part in self.parts
+        }
 
     def lowered_nodes(self, plan: Plan) -> dict[str, str]:
         lowered = (part for part in self.parts if plan.get(part.name, FP32) != FP32)

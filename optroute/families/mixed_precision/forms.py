@@ -5,15 +5,20 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from optroute.families.editing import Graph
-from optroute.families.mixed_precision.casts import BF16_OPSET, with_casts, with_rounding
+from optroute.families.mixed_precision.casts import with_casts, with_rounding
+from optroute.families.mixed_precision.halves import BF16_OPSET, QDQ
 from optroute.families.mixed_precision.int8 import with_integer_operators, with_qdq
-from optroute.families.mixed_precision.parts import can_change, channel_axis
+from optroute.families.mixed_precision.parts import channel_axis
 from optroute.families.mixed_precision.precisions import HALVES, is_int8
+from optroute.families.mixed_precision.reach import ParsedTypes, computing_nodes, with_all_types, with_one_scope
 from optroute.families.mixed_precision.types import Calibration
+from optroute.workload.model.graph import nodes
 
 PER_CHANNEL_OPSET = 13
 _HALF_SCALES_OPSET = 19
 _BF16_CAST_OPSET = 13
+_HALF_OPSETS = {"fp16": 11, "bf16": BF16_OPSET}
+"""Before opset 11, a Clip's guard and a Pad's fill are attributes, which cannot be rounded as constants are."""
 NodePlan = Mapping[str, str]
 
 
@@ -22,11 +27,10 @@ def strongly_typed(graph: Graph, plan: NodePlan, calibration: Calibration) -> Gr
     around = next((half for half in HALVES if half in plan.values()), "")
     layers = _int8_layers(graph, plan)
     halves = {node: around if is_int8(precision) else precision for node, precision in plan.items()}
-    if "bf16" in plan.values():
-        graph = graph.at_opset(BF16_OPSET)
+    graph = graph.at_opset(max((_HALF_OPSETS.get(precision, 0) for precision in plan.values()), default=0))
     if layers:
         graph = graph.at_opset(_HALF_SCALES_OPSET if around else PER_CHANNEL_OPSET)
-        graph, served = with_qdq(graph, layers.keys(), calibration)
+        graph, served = with_qdq(graph, layers.keys(), calibration, share_weights=True)
         halves |= {added: halves.get(node, "") for added, node in served.items()}
     return with_casts(graph, {node: half for node, half in halves.items() if half in HALVES})
 
@@ -49,10 +53,12 @@ def integer(graph: Graph, plan: NodePlan, calibration: Calibration) -> Graph:
     return with_integer_operators(graph.at_opset(PER_CHANNEL_OPSET), _int8_layers(graph, plan), calibration)
 
 
-def whole(graph: Graph, half: str) -> Graph:
-    """Every node that can change in one half precision."""
-    plan = {node.output[0]: half for node in graph.nodes if can_change(graph, node)}
-    return strongly_typed(graph, plan, Calibration())
+def whole(graph: Graph, half: str, parsed_types: ParsedTypes = dict) -> Graph:
+    """Every node that can change in one half precision. `parsed_types` is called only where ONNX cannot infer one."""
+    is_quantised = any(node.op_type in QDQ for node in nodes(graph.skeleton))
+    graph = with_one_scope(with_all_types(graph, parsed_types))
+    graph = graph.at_opset(max(_HALF_OPSETS[half], _HALF_SCALES_OPSET * is_quantised))
+    return with_casts(graph, {node.output[0]: half for node in computing_nodes(graph, half)})
 
 
 def _int8_layers(graph: Graph, plan: NodePlan) -> dict[str, str]:

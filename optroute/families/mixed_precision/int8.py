@@ -10,14 +10,13 @@ from onnx import NodeProto, TensorProto
 from optroute.families.editing import Edit, Graph, attribute
 from optroute.families.mixed_precision.parts import channel_axis
 from optroute.families.mixed_precision.types import Calibration
+from optroute.workload.model.saturation import LARGEST_SAFE_WEIGHT
 
 _LEAST_SCALE = 2.0**-23
 """It must not round to zero in FP16."""
 _LARGEST_BIAS = 2.0**30
 """It shares 32 bits with the sum of products."""
 _ROW_ZERO = 128
-_LARGEST_CPU_WEIGHT = 63
-"""An x86 CPU without VNNI adds pairs of products in 16 bits, and a model may be served on one wherever it was tuned."""
 
 
 def calibrated_tensors(graph: Graph, layers: Set[str]) -> set[str]:
@@ -28,10 +27,13 @@ def calibrated_tensors(graph: Graph, layers: Set[str]) -> set[str]:
     return found | {graph.producers[add].input[at] for add, at in _shortcuts(graph, layers, every=True)}
 
 
-def with_qdq(graph: Graph, layers: Set[str], calibration: Calibration) -> tuple[Graph, dict[str, str]]:
+def with_qdq(
+    graph: Graph, layers: Set[str], calibration: Calibration, share_weights: bool = False
+) -> tuple[Graph, dict[str, str]]:
     """TensorRT's form: symmetric Q/DQ pairs before each layer, and on the shortcuts that join a convolution.
 
-    Each use has its own pair and the weights stay FP32, which is all that TensorRT 8.6 parses.
+    Each use has its own pair and the weights stay FP32, which is all that TensorRT 8.6 parses. It has run only with
+    a copy of the weights for each use too, which is what it gets without `share_weights`.
     Gives the graph, and for each new node the node that it serves.
     """
     edit = Edit(graph)
@@ -49,7 +51,7 @@ def with_qdq(graph: Graph, layers: Set[str], calibration: Calibration) -> tuple[
         name, inputs, before = node.output[0], list(node.input), len(edit.nodes)
         if name in layers:
             weights, axis = _weights(graph, node)
-            own = edit.constant(f"{inputs[1]}/weights", weights)
+            own = (edit.weights if share_weights else edit.constant)(f"{inputs[1]}/weights", weights)
             inputs[:2] = activation(inputs[0]), pair(own, _channel_scales(weights, axis, 127), axis=axis)
         elif name in shortcuts:
             inputs[shortcuts[name]] = activation(inputs[shortcuts[name]])
@@ -97,7 +99,7 @@ class _IntegerWriter:
     def convolution(self, node: NodeProto) -> NodeProto:
         edit = self.edit
         integers, scale, zero, _ = self._input(node.input[0], "int8-static")
-        bias = self._graph.constant("".join(node.input[2:]))
+        bias = self._graph.computed("".join(node.input[2:]))
         # A channel that training has left with almost no weights needs a coarser scale, for its bias to fit.
         least = 0.0 if bias is None else np.abs(bias) / edit.constants[scale] / _LARGEST_BIAS
         stored, scales, zeros = self._stored(node, *_weights(self._graph, node), least)
@@ -158,15 +160,15 @@ class _IntegerWriter:
     def _stored(
         self, node: NodeProto, weights: np.ndarray, axis: int, least: float | np.ndarray = 0
     ) -> tuple[str, ...]:
-        """The weights as integers, their scales and their zero points."""
-        scales = np.maximum(_channel_scales(weights, axis, _LARGEST_CPU_WEIGHT), least, dtype=np.float32)
+        """The weights as integers, their scales and their zero points. They suit any CPU that may serve the model."""
+        scales = np.maximum(_channel_scales(weights, axis, LARGEST_SAFE_WEIGHT), least, dtype=np.float32)
         steps = np.expand_dims(scales, _other_axes(weights, axis))
-        arrays = {
-            "int8": np.rint(weights / steps).astype(np.int8),
-            "scale": scales,
-            "zero": np.zeros_like(scales, "i1"),
-        }
-        return tuple(self.edit.constant(f"{node.input[1]}/{kind}", array) for kind, array in arrays.items())
+        edit, name = self.edit, node.input[1]
+        return (
+            edit.weights(f"{name}/int8", np.rint(weights / steps).astype(np.int8)),
+            edit.constant(f"{name}/scale", scales),
+            edit.constant(f"{name}/zero", np.zeros_like(scales, np.int8)),
+        )
 
 
 def _pair(edit: Edit, name: str, scale: str, zero: str, **axis: int) -> str:
@@ -175,7 +177,7 @@ def _pair(edit: Edit, name: str, scale: str, zero: str, **axis: int) -> str:
 
 
 def _weights(graph: Graph, node: NodeProto) -> tuple[np.ndarray, int]:
-    weights, axis = graph.constant(node.input[1]), channel_axis(graph, node)
+    weights, axis = graph.computed(node.input[1]), channel_axis(graph, node)
     assert weights is not None
     assert axis is not None
     return weights, axis

@@ -21,7 +21,7 @@ _KINDS = {
     "Attention": "attention",
     **{f"{scope}Normalization": "norm" for scope in ("Layer", "RMS", "Group", "Instance", "Lp", "MeanVariance")},
 }
-_MOVING = {"Reshape", "Transpose", "Flatten", "Squeeze", "Unsqueeze", "Identity", "Cast", "Dropout", "Slice", "Split"}
+MOVING = {"Reshape", "Transpose", "Flatten", "Squeeze", "Unsqueeze", "Identity", "Cast", "Dropout", "Slice", "Split"}
 _SELECTING = {"Relu", "Clip", "LeakyRelu", "MaxPool"}
 _AFFINE = {"Add", "Sub", "Mul", "Div", "BatchNormalization"}
 _POINTWISE = {*_AFFINE, "Erf", "Tanh", "Sigmoid", "HardSigmoid", "HardSwish", "Gelu", "Pow", "Softplus", "Elu", "PRelu"}
@@ -37,27 +37,43 @@ class _Unit:
 
 
 def divide(graph: Graph) -> list[Part]:
-    """In the graph's order. In a deep model, one part takes several layers that have the same role."""
-    units = _Units(graph).find()
-    weighted = [unit for unit in units if unit.kind in WEIGHTED]
-    roles = {unit: _role(graph, unit) for unit in weighted}
-    if len(set(roles.values())) > _MOST_WEIGHTED_PARTS // 2:
+    """In the graph's order. In a deep model, one part takes several layers that have the same role.
+
+    Layers whose weights are computed count as `other` at first, and then leave that part for ones within it.
+    Stored studies have knobs for the first division, whose names must keep their meaning.
+    """
+    parts = []
+    for name, role, run in _runs(graph, _Units(graph).find(), _MOST_WEIGHTED_PARTS):
+        layers = [unit for unit in run if unit.kind == "other" and channel_axis(graph, unit.nodes[0]) is not None]
+        if rest := [unit for unit in run if unit not in layers]:
+            parts.append(Part(name, run[0].kind, _names(rest), role))
+        units = [_Unit(_kind_of_layer(unit.nodes[0]), unit.nodes) for unit in layers]
+        for inner, role, own in _runs(graph, units, _MOST_WEIGHTED_PARTS // _MOST_OF_OTHER_KIND):
+            parts.append(Part(f"{name}.{inner}", own[0].kind, _names(own), role, within=name))
+    order = {name: position for position, name in enumerate(graph.producers)}
+    return sorted(parts, key=lambda part: order[part.nodes[0]])
+
+
+def _runs(graph: Graph, units: list[_Unit], most_weighted: int) -> Iterator[tuple[str, str, list[_Unit]]]:
+    """The units that share a part, with its name and role."""
+    roles = {unit: _role(graph, unit) for unit in units if unit.kind in WEIGHTED}
+    if len(set(roles.values())) > most_weighted // 2:
         roles = {}
     alike: dict[str, list[_Unit]] = defaultdict(list)
     for unit in units:
         alike[roles.get(unit, unit.kind)].append(unit)
     sizes = [len(same) for same in alike.values() if same[0].kind in WEIGHTED]
-    layers = next(n for n in count(1) if sum(math.ceil(size / n) for size in sizes) <= _MOST_WEIGHTED_PARTS)
-    parts = []
+    layers = next(n for n in count(1) if sum(math.ceil(size / n) for size in sizes) <= most_weighted)
     for role, same in alike.items():
         step = layers if same[0].kind in WEIGHTED else math.ceil(len(same) / _MOST_OF_OTHER_KIND)
         for start in range(0, len(same), step):
             run = same[start : start + step]
             span = f"{start + 1}-{start + len(run)}" if run[1:] else f"{start + 1}"
-            nodes = tuple(node.output[0] for unit in run for node in unit.nodes)
-            parts.append(Part(f"{role}.{span}", run[0].kind, nodes, role))
-    order = {name: position for position, name in enumerate(graph.producers)}
-    return sorted(parts, key=lambda part: order[part.nodes[0]])
+            yield f"{role}.{span}", role, run
+
+
+def _names(units: list[_Unit]) -> tuple[str, ...]:
+    return tuple(node.output[0] for unit in units for node in unit.nodes)
 
 
 def can_change(graph: Graph, node: NodeProto) -> bool:
@@ -76,20 +92,24 @@ def can_change(graph: Graph, node: NodeProto) -> bool:
 
 
 def channel_axis(graph: Graph, node: NodeProto) -> int | None:
-    """For a convolution or a product with stored weights, the axis of their output channels."""
+    """For a convolution or a product with weights, the axis of their output channels."""
     if node.op_type not in ("Conv", "ConvTranspose", "Gemm", "MatMul"):
         return None
-    weights = graph.constant(node.input[1])
+    weights = graph.computed(node.input[1])
     if weights is None or (node.op_type == "MatMul" and weights.ndim != 2):
         return None
     return 0 if node.op_type == "Conv" or attribute(node, "transB") else 1
+
+
+def _kind_of_layer(node: NodeProto) -> str:
+    return "conv" if node.op_type.startswith("Conv") else "linear"
 
 
 def _role(graph: Graph, unit: _Unit) -> str:
     """Its kind, with its input and output channels."""
     inputs = outputs = 0
     for node in unit.nodes:
-        if (axis := channel_axis(graph, node)) is not None and (weights := graph.constant(node.input[1])) is not None:
+        if (axis := channel_axis(graph, node)) is not None and (weights := graph.computed(node.input[1])) is not None:
             inputs, outputs = weights.shape[1 - axis], outputs + weights.shape[axis]
     return f"{unit.kind}_{inputs}x{outputs}"
 
@@ -116,16 +136,16 @@ class _Units:
 
     def _unit_for(self, node: NodeProto) -> _Unit:
         graph, operator, inputs = self._graph, node.op_type, self._data_inputs(node)
-        if channel_axis(graph, node) is not None:
+        if self._has_stored_weights(node):
             # Layers that read one tensor, as queries, keys and values do, are fused and share its quantisation.
-            siblings = (other for other in graph.readers[node.input[0]] if channel_axis(graph, other) is not None)
+            siblings = filter(self._has_stored_weights, graph.readers[node.input[0]])
             known = filter(None, (self._unit_of.get(other.output[0]) for other in siblings))
-            return next(known, _Unit("conv" if operator.startswith("Conv") else "linear"))
+            return next(known, _Unit(_kind_of_layer(node)))
         if operator in _KINDS:
             return _Unit(_KINDS[operator])
         sources = [self._unit_of[name] for name in inputs if name in self._unit_of]
         if len(inputs) == len(sources) == 1 and (
-            operator in _MOVING | _SELECTING or (operator in _AFFINE and graph.sole_reader(inputs[0]))
+            operator in MOVING | _SELECTING or (operator in _AFFINE and graph.sole_reader(inputs[0]))
         ):
             return sources[0]
         if operator == "Add" and len(set(sources)) + len(inputs) - len(sources) == 2:
@@ -170,7 +190,7 @@ class _Units:
     def _path_from_product(self, node: NodeProto, steps: int) -> list[NodeProto]:
         if self._is_product(node):
             return [node]
-        if steps and channel_axis(self._graph, node) is None:
+        if steps and not self._has_stored_weights(node):
             for producer in filter(None, map(self._nodes.get, node.input)):
                 if path := self._path_from_product(producer, steps - 1):
                     return [*path, node]
@@ -180,9 +200,12 @@ class _Units:
         """The nodes that follow it without a fork."""
         for _ in range(_LONGEST_PATTERN):
             reader = self._graph.sole_reader(node.output[0])
-            if reader is None or reader.output[0] not in self._nodes or channel_axis(self._graph, reader) is not None:
+            if reader is None or reader.output[0] not in self._nodes or self._has_stored_weights(reader):
                 return
             yield (node := reader)
+
+    def _has_stored_weights(self, node: NodeProto) -> bool:
+        return channel_axis(self._graph, node) is not None and self._graph.constant(node.input[1]) is not None
 
     def _is_product(self, node: NodeProto) -> bool:
         return node.op_type in _PRODUCTS and self._graph.data.issuperset(node.input)

@@ -68,7 +68,7 @@ class Ranges:
         """About as many multiplications as take its time, on the first sample."""
         graph, total = self._graph, 1.0
         for node in map(graph.producers.__getitem__, part.nodes):
-            weights = graph.constant(node.input[1]) if (axis := channel_axis(graph, node)) is not None else None
+            weights = graph.computed(node.input[1]) if (axis := channel_axis(graph, node)) is not None else None
             each = _WORK_OF_ELEMENT if weights is None else weights.size // weights.shape[axis or 0]
             total += each * math.prod(self._shapes[node.output[0]])
         return total
@@ -92,9 +92,7 @@ class Ranges:
 
     def candidates(self) -> list[dict[str, tuple[float, float]]]:
         """Ranges to quantise to: from the lowest to the highest value, and then with the rarest ones clipped."""
-        # An infinity has no scale. The sensitivities then show whether its layer can do without it.
-        finite = {name: pair for name, pair in self._extremes.items() if np.isfinite(pair).all()}
-        whole = {name: finite.get(name, (0.0, 0.0)) for name in self._clipped}
+        whole = {name: self._extremes.get(name, (0.0, 0.0)) for name in self._clipped}
         means = {name: np.mean(seen, axis=0).tolist() for name, seen in self._clipped.items() if seen}
         clipped = ({name: tuple(mean[at]) for name, mean in means.items()} for at in range(len(_CLIPPED_SHARES)))
         return [whole, *(whole | ranges for ranges in clipped)]
@@ -109,5 +107,8 @@ def _probe(edit: Edit, name: str, draws: bool) -> _Probe:
         size = edit.add("Reshape", edit.add("Size", name), whole(1))
         step = edit.add("Add", edit.add("Mul", edit.add("Div", size, whole(2 * _DRAWN)), whole(2)), whole(1))
         drawn = edit.add("Slice", edit.add("Reshape", name, whole(-1)), whole(0), size, whole(0), step)
-    low, high = (edit.add(reduction, name, keepdims=0) for reduction in ("ReduceMin", "ReduceMax"))
+    # Padding may hold NaN or an infinity. Neither has a scale, and the sensitivities show whether a layer needs them.
+    zero, infinity = (edit.constant(f"{name}/{value}", np.array(value, np.float32)) for value in (0.0, np.inf))
+    finite = edit.add("Where", edit.add("Less", edit.add("Abs", name), infinity), name, zero)
+    low, high = (edit.add(reduction, finite, keepdims=0) for reduction in ("ReduceMin", "ReduceMax"))
     return _Probe(low, high, edit.add("Shape", name), drawn)

@@ -21,6 +21,8 @@ class Part:
     """Where its owner finds it in the model."""
     choices: tuple[str, ...] = ()
     """Its precisions. The first is the default route's."""
+    within: str = ""
+    """The part whose knob holds for it in a study that lacks its own."""
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,8 @@ from onnx import NodeProto, TensorProto, numpy_helper, parser
 
 from optroute.workload.model import graph
 
-_LARGEST_SAFE = 64
+LARGEST_SAFE_WEIGHT = 64
+"""Two products of it with 255 fit in 16 bits."""
 _OPERANDS: dict[str, tuple[int | None, list[tuple[int, int]]]] = {
     **dict.fromkeys(("MatMulInteger", "ConvInteger"), (2, [(1, 3)])),
     **dict.fromkeys(("QLinearMatMul", "QLinearConv", "QGemm"), (2, [(3, 5)])),
@@ -82,5 +83,5 @@ def _at_risk(node: NodeProto, signed: Mapping[str, TensorProto]) -> Iterator[int
     for weights, zero in operands:
         if names[weights] in signed and (not names.get(zero) or names[zero] in signed):
             values = numpy_helper.to_array(signed[names[weights]])
-            if values.max(initial=0) > _LARGEST_SAFE or values.min(initial=0) < -_LARGEST_SAFE:
+            if values.max(initial=0) > LARGEST_SAFE_WEIGHT or values.min(initial=0) < -LARGEST_SAFE_WEIGHT:
                 yield from (weights, zero)

@@ -10,6 +10,9 @@ import optroute
 from optroute import report
 from optroute.cli.output import changes_text
 from optroute.errors import InputError
+from optroute.families.editing import Graph
+from optroute.families.mixed_precision.parts import divide
+from optroute.families.mixed_precision.ranges import Ranges
 from tests.report.test_page import page_of
 from tests.support import precision
 from tests.support.models import write_model
@@ -69,6 +72,16 @@ def test_a_layer_that_reads_infinities_stays_high(tmp_path):
     model = write_model(tmp_path / "m.onnx", graph, w=(64, 64))
     _, family, route = precision.analysed("onnxruntime", model, tmp_path, **given)
     assert [value[:4] for value in family.plan_of(route).values()] == ["fp32", "int8"]
+
+
+@pytest.mark.parametrize("padding", [np.nan, -np.inf])
+def test_padding_that_is_not_finite_has_no_part_in_the_ranges(padding, model):
+    x = np.full((4, 32), padding, np.float32)
+    x[1:3] = np.linspace(-2, 3, 32)
+    graph = Graph.load(model)
+    ranges = Ranges(graph, divide(graph), {"x"})
+    ranges.observe({"x": x})
+    assert [candidate["x"] for candidate in ranges.candidates()] == [(-2, 3)] * 3
 
 
 def test_a_pin_that_holds_no_node_gets_a_warning(tmp_path):

@@ -8,6 +8,7 @@ from onnxruntime import InferenceSession, SessionOptions
 from optroute.families.editing import Graph
 from optroute.families.mixed_precision import forms
 from optroute.families.mixed_precision.offer import left_alone
+from optroute.families.mixed_precision.parts import divide
 from optroute.families.mixed_precision.precisions import INT8_SCALINGS
 from optroute.families.mixed_precision.types import Calibration
 from optroute.workload import tensors
@@ -110,9 +111,9 @@ def test_odd_names_and_types_are_kept(tmp_path):
     ("make", "note"),
     [(models.half, "already in FP16"), (models.quantised, "own quantisation"), (models.branches, "branches or loops")],
 )
-def test_what_cannot_change_is_left_as_it_is_with_a_note(make, note, tmp_path):
+def test_what_has_no_parts_gets_a_note(make, note, tmp_path):
     graph = Graph.load(make(tmp_path / "m.onnx"))
-    assert forms.whole(graph, "fp16").nodes == graph.nodes
+    assert not divide(graph)
     assert note in " ".join(left_alone(graph))
 
 
