@@ -66,13 +66,14 @@ class Precision(KnobFamily):
     def rewrite(self, model: Model, route: Route, scratch: Path) -> Model:
         """INT8 and FP8 are in the model already, as Q/DQ."""
         halves = [name for name in self._of(route) if name in ("fp16", "bf16")]
-        if self.by_part or not halves or self._uses_flags():
+        if self.by_part or not halves or (self._uses_flags() and not _needs_types(model)):
             return model
         from optroute.families.editing import Graph
         from optroute.families.mixed_precision import forms  # Workers that only time can do without onnx.
 
         path = scratch / f"{halves[0]}.onnx"
-        return replace(model, path=path, weights=forms.whole(Graph.load(model.path), halves[0]).save(path))
+        graph = forms.whole(Graph.load(model.path), halves[0], lambda: Network(model.path).own_types())
+        return replace(model, path=path, weights=graph.save(path))
 
     def configure(self, build: BuildContext, route: Route) -> dict[str, Any]:
         if self.by_part:
@@ -80,7 +81,7 @@ class Precision(KnobFamily):
         flags = [Flag(name.upper()) for name in self._of(route)]
         # A flag for the model's own narrow tensors would let TensorRT narrow all the others too.
         is_typed = not flags and library.has_strong_typing() and {"HALF", "BF16", "FP8"} & build.network.types()
-        if is_typed or not self._uses_flags():
+        if is_typed or build.network.is_strongly_typed or not self._uses_flags():
             return {"python": [], **build.network.keep_own_types()}
         flags += flags_for_own_types(build.network, build.config)
         return {"python": [flag.write(build.config, True) for flag in dict.fromkeys(flags)]}
@@ -113,6 +114,11 @@ def flags_for_own_types(network: Network, config: Any) -> list[Flag]:
     needed = {"FP16": "HALF" in types, "BF16": "BF16" in types, "FP8": "FP8" in types}
     needed["INT8"] = "FP8" not in types and network.is_quantised()
     return [flag for name, needs in needed.items() if needs and (flag := Flag(name)).exists(config)]
+
+
+def _needs_types(model: Model) -> bool:
+    """Whether it parses only as a strongly typed network, which takes no precision flag."""
+    return library.has_strong_typing() and Network(model.path).is_strongly_typed
 
 
 def _below_fp32(choice: str) -> list[str]:

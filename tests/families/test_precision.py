@@ -44,6 +44,17 @@ def test_a_models_own_fp16_turns_the_flag_on_only_where_there_are_no_types(versi
     assert (build.strongly_typed, "FP16" in build.flags) == (is_typed, not is_typed)
 
 
+@pytest.mark.parametrize(("precision", "expected"), [("fp32", "FLOAT"), ("fp16", "HALF")])
+def test_a_model_that_tensorrt_10_parses_only_with_types_gets_them(precision, expected, model, tmp_path, monkeypatch):
+    """TensorRT-RTX has no weak typing, so the refusal that 10 gives to opset 23's Attention is acted here."""
+    double, parser = pretend("10.16", monkeypatch), library.tensorrt().OnnxParser
+    parse = parser.parse_from_file
+    monkeypatch.setattr(parser, "parse_from_file", lambda *given: double._strongly_typed and parse(*given))
+    backend = tensorrt_for(model, tmp_path, route_variable=False, precision=precision)
+    assert backend.build(backend.describe().space.default, tmp_path / "model.engine").details["strongly_typed"]
+    assert product_types(double.builds[-1].network) == {expected}
+
+
 def test_int8_needs_scales_in_the_model(model, tmp_path_factory):
     with pytest.raises(InputError, match="--mixed-precision int8"):
         tensorrt_for(model, tmp_path_factory.mktemp("s"), precision="fp16+int8")

@@ -25,14 +25,22 @@ def has_precision_flags() -> bool:
 
 class Network:
     def __init__(self, model: Path) -> None:
+        """It is weakly typed if it can be. TensorRT 10 parses some operators, such as Attention, only with types."""
         self._model = model
-        self._parse(strongly_typed=False)
+        try:
+            self._parse(strongly_typed=False)
+        except BuildFailed:
+            if self.is_strongly_typed or not library.has_strong_typing():
+                raise
+            library.take_errors()
+            self._parse(strongly_typed=True)
 
     def keep_own_types(self) -> dict[str, Any]:
         """Have every tensor built in its own type, as TensorRT 11 does unasked. Gives what the record says of it."""
         if not has_precision_flags():
             return {}
-        self._parse(strongly_typed=True)
+        if not self.is_strongly_typed:
+            self._parse(strongly_typed=True)
         return {"strongly_typed": True}
 
     def keep_in_fp32(self, high: Set[str], others: Set[str]) -> list[str]:
@@ -70,6 +78,7 @@ class Network:
     def _parse(self, strongly_typed: bool) -> None:
         model, self._parser = self._model, None  # An earlier parser goes before its network, and frees its weights.
         self.definition = library.new_network(strongly_typed)
+        self.is_strongly_typed = strongly_typed or not has_precision_flags()
         # The parser owns the weights, so it must outlive the build.
         self._parser = library.tensorrt().OnnxParser(self.definition, library.logger())
         if not self._parser.parse_from_file(str(model)):
@@ -94,8 +103,15 @@ class Network:
 
     def types(self) -> set[str]:
         """TensorRT's names for the types of all its tensors."""
-        produced = (tensor for layer in self._layers for tensor in _outputs(layer))
-        return {tensor.dtype.name for tensor in (*self._inputs, *produced)}
+        return {tensor.dtype.name for tensor in self._tensors()}
+
+    def own_types(self) -> dict[str, str]:
+        """NumPy's name for each tensor's type, which only a strongly typed network works out."""
+        self.keep_own_types()
+        return {tensor.name: type_name(tensor.dtype) for tensor in self._tensors()}
+
+    def _tensors(self) -> list[Any]:
+        return [*self._inputs, *(tensor for layer in self._layers for tensor in _outputs(layer))]
 
     def is_quantised(self) -> bool:
         return self.has_layer(*_QDQ)
