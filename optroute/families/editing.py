@@ -248,6 +248,9 @@ def _converted(model: onnx.ModelProto, opset: int, inner: Iterable[str]) -> onnx
     exposed.CopyFrom(model)
     exposed.graph.output.extend(onnx.ValueInfoProto(name=name) for name in inner)
     converted = version_converter.convert_version(exposed, opset)
+    before, after = ([len(value.type.tensor_type.shape.dim) for value in m.graph.input] for m in (model, converted))
+    if before != after:  # It drops the batch axis from what a Scan of opset 8 reads.
+        raise version_converter.ConvertError("The model's inputs would change.")
     _replace(converted.graph.output, model.graph.output)
     _replace(converted.graph.value_info, model.graph.value_info)
     return converted

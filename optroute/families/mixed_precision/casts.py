@@ -50,7 +50,7 @@ class _Casts:
             copy.input[:] = inputs
             if positions:
                 self._narrow_results(copy, half)
-            elif half:
+            elif half and node.op_type in ("If", "Loop"):  # TensorRT cannot cast the slices that a Scan reads.
                 self._edit.rewrite_bodies(copy, self._write)
             for other in self._extremes.keys() - ({half} if positions else set()):
                 self._extremes[other].follow(node)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 
 from optroute.families.editing import Graph
 from optroute.families.mixed_precision.casts import with_casts, with_rounding
@@ -17,8 +17,8 @@ from optroute.workload.model.graph import nodes
 PER_CHANNEL_OPSET = 13
 _HALF_SCALES_OPSET = 19
 _BF16_CAST_OPSET = 13
-_HALF_OPSETS = {"fp16": 11, "bf16": BF16_OPSET}
-"""Before opset 11, a Clip's guard and a Pad's fill are attributes, which cannot be rounded as constants are."""
+_BOUNDS_AS_INPUTS_OPSET = 11
+"""Before it, a Clip's guard and a Pad's fill are attributes, which cannot be rounded as constants are."""
 NodePlan = Mapping[str, str]
 
 
@@ -27,7 +27,7 @@ def strongly_typed(graph: Graph, plan: NodePlan, calibration: Calibration) -> Gr
     around = next((half for half in HALVES if half in plan.values()), "")
     layers = _int8_layers(graph, plan)
     halves = {node: around if is_int8(precision) else precision for node, precision in plan.items()}
-    graph = graph.at_opset(max((_HALF_OPSETS.get(precision, 0) for precision in plan.values()), default=0))
+    graph = _at_opset_for(graph, set(plan.values())) if around else graph
     if layers:
         graph = graph.at_opset(_HALF_SCALES_OPSET if around else PER_CHANNEL_OPSET)
         graph, served = with_qdq(graph, layers.keys(), calibration, share_weights=True)
@@ -55,10 +55,19 @@ def integer(graph: Graph, plan: NodePlan, calibration: Calibration) -> Graph:
 
 def whole(graph: Graph, half: str, parsed_types: ParsedTypes = dict) -> Graph:
     """Every node that can change in one half precision. `parsed_types` is called only where ONNX cannot infer one."""
-    is_quantised = any(node.op_type in QDQ for node in nodes(graph.skeleton))
     graph = with_one_scope(with_all_types(graph, parsed_types))
-    graph = graph.at_opset(max(_HALF_OPSETS[half], _HALF_SCALES_OPSET * is_quantised))
+    graph = _at_opset_for(graph.at_opset(_HALF_SCALES_OPSET) if _has(graph, *QDQ) else graph, {half})
     return with_casts(graph, {node.output[0]: half for node in computing_nodes(graph, half)})
+
+
+def _at_opset_for(graph: Graph, precisions: Set[str]) -> Graph:
+    if "bf16" in precisions:
+        return graph.at_opset(BF16_OPSET)
+    return graph.at_opset(_BOUNDS_AS_INPUTS_OPSET) if _has(graph, "Clip", "Pad") else graph
+
+
+def _has(graph: Graph, *operators: str) -> bool:
+    return any(node.op_type in operators for node in nodes(graph.skeleton))
 
 
 def _int8_layers(graph: Graph, plan: NodePlan) -> dict[str, str]:

@@ -14,7 +14,7 @@ TYPES = {"fp16": TensorProto.FLOAT16, "bf16": TensorProto.BFLOAT16}
 QDQ = ("QuantizeLinear", "DequantizeLinear")
 BF16_OPSET = 22
 """From this opset on, nearly every operator has both half precisions."""
-_LACKING_IN_BOTH = {"Celu", "MeanVarianceNormalization"}
+_LACKING_IN_BOTH = {"Celu", "MeanVarianceNormalization", "TensorScatter"}
 _LACKING_IN_TENSORRT = {
     "fp16": _LACKING_IN_BOTH,
     "bf16": {

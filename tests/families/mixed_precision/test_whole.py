@@ -135,6 +135,18 @@ def test_operators_that_tensorrt_lacks_in_a_half_precision_stay_as_they_are(half
     assert built_types(whole(model, half), "CONVOLUTION", "DECONVOLUTION") == expected
 
 
+def test_a_scan_and_a_cache_are_built_with_no_cast_on_what_they_read(tmp_path):
+    graph = """g (float[8] start, float[3, 8] x, float[1, 1, 4, 8] cache, float[1, 1, 1, 8] new)
+    => (float[8] y, float[1, 1, 4, 8] longer) <int64[1] at = {0}> {
+        sum = Scan(start, x) <num_scan_inputs = 1, body = b (float[8] s, float[8] n) => (float[8] t) { t = Add(s, n) }>
+        y = Tanh(sum)
+        longer = TensorScatter(cache, new, at)
+    }"""
+    assert built_types(whole(models.write_model(tmp_path / "m.onnx", graph, opset=24), "fp16"), "ACTIVATION") == [
+        "HALF"
+    ]
+
+
 def test_qdq_stays_in_fp32_with_a_layer_that_lacks_bf16(tmp_path):
     only_rtx()
     graph = "g (float[1, 4, 4, 4] x) => (float[1, 4, 4, 4] y) { a = Relu(x) y = ConvTranspose(a, w) }"
