@@ -64,6 +64,8 @@ class Model:
     """The precisions that its Q/DQ nodes give scales for: `fp8`, and `int8` for any other."""
     branches_on_data: bool = False
     """Whether its inputs' values decide which operators run."""
+    sized_by_data: frozenset[str] = frozenset()
+    """The outputs whose size its inputs' values may decide."""
     runtime_operators: frozenset[str] = frozenset()
     """Those that ONNX Runtime runs and that TensorRT is known to have only from plugins."""
     listed_weights: frozenset[str] = frozenset()

@@ -60,6 +60,47 @@ def test_what_synthetic_inputs_never_trigger_counts_as_unproven_and_samples_show
     assert DEPENDS in obstacle(model, tmp_path, inputs=[str(tmp_path / "real.npz")])
 
 
+def rows_of(seed, folder, change=lambda x: x):
+    np.savez(folder / "real.npz", x=change(np.random.default_rng(seed).normal(size=(24, 8))).astype(np.float32))
+    return {"inputs": [str(folder / "real.npz")], "shapes": ["8x8"]}
+
+
+@pytest.mark.parametrize(
+    ("scores", "reason"),
+    [
+        ("p = MatMul(x, w)", None),
+        ("mean = ReduceMean<axes = [0]>(x)  c = Sub(x, mean)  p = MatMul(c, w)", DEPENDS),
+        ("c = MatMul(x, w)  p = Softmax<axis = 0>(c)", DEPENDS),
+    ],
+)
+def test_a_label_that_agrees_by_chance_neither_passes_a_model_nor_refuses_one(scores, reason, tmp_path):
+    graph = f"g (float[n, 8] x) => (int64[n] y) {{ {scores}  y = ArgMax<axis = 1, keepdims = 0>(p) }}"
+    model = models.write_model(tmp_path / "m.onnx", graph, w=(8, 2))
+    for seed in range(10):
+        found = obstacle(model, tmp_path, **rows_of(seed, tmp_path))
+        assert reason in found if reason else found is None
+
+
+@pytest.mark.parametrize(
+    ("body", "reason"),
+    [
+        ("top = ReduceMax(x)  y = Div(x, top)", DEPENDS),
+        ("five = Constant<value_ints = [5]>()  y = Slice(x, first, five)", NO_ROWS),
+        ("top = ReduceMax<axes = [1], keepdims = 0>(x)  ok = Less(top, limit)  y = Compress<axis = 0>(x, ok)", "size"),
+        ("b = Greater(x, faint)  p = NonZero(b)  i = Transpose(p)  v = GatherND(x, i)  y = ScatterND(x, i, v)", None),
+    ],
+)
+def test_what_small_batches_of_like_samples_hide_is_found(body, reason, tmp_path):
+    found = obstacle(model_of(body, tmp_path), tmp_path, **rows_of(0, tmp_path, lambda x: x / x.max(1, keepdims=True)))
+    assert reason in found if reason else found is None
+
+
+def test_a_model_need_not_take_values_beyond_its_samples(tmp_path):
+    body = """at = Cast<to = 7>(x)  far = Constant<value_int = 100>()
+        near = Sub(at, far)  y = GatherElements<axis = 1>(x, near)"""
+    assert obstacle(model_of(body, tmp_path), tmp_path, **rows_of(0, tmp_path, lambda x: 100 + x)) is None
+
+
 @pytest.mark.parametrize(("other", "shape"), [("float[m, 1]", "x:4x8,z:1x1"), ("float", "x:4x8")])
 def test_inputs_must_share_their_first_axis(other, shape, tmp_path):
     graph = f"g (float[n, 8] x, {other} z) => (float[n, 8] y) {{ y = Add(x, z) }}"

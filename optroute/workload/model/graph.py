@@ -9,7 +9,7 @@ from onnx import GraphProto, ModelProto, NodeProto, TensorProto
 
 def nodes(model: ModelProto) -> Iterator[NodeProto]:
     for body in (model.graph, *model.functions):
-        yield from _with_inner_nodes(body.node)
+        yield from with_inner_nodes(body.node)
 
 
 def graphs(model: ModelProto) -> Iterator[GraphProto]:
@@ -32,11 +32,11 @@ def integer_attribute(node: NodeProto, name: str, default: int = 0) -> int:
     return next((attribute.i for attribute in node.attribute if attribute.name == name), default)
 
 
-def _with_inner_nodes(outer: Iterable[NodeProto]) -> Iterator[NodeProto]:
+def with_inner_nodes(outer: Iterable[NodeProto]) -> Iterator[NodeProto]:
     for node in outer:
         yield node
         for body in bodies(node):
-            yield from _with_inner_nodes(body.node)
+            yield from with_inner_nodes(body.node)
 
 
 def bodies(node: NodeProto) -> Iterator[GraphProto]:

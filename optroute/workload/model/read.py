@@ -13,6 +13,7 @@ from optroute.errors import InputError
 from optroute.files import sha256
 from optroute.workload.model import graph
 from optroute.workload.model.control_flow import branches_on_data
+from optroute.workload.model.data_sizes import sized_by_data
 from optroute.workload.model.declarations import read_outputs, spec_of
 from optroute.workload.model.input_domains import DomainFinder
 from optroute.workload.model.portability import lacking_in_tensorrt
@@ -48,6 +49,7 @@ def read_model(path: Path) -> Model:
         bfloat16=_uses_bfloat16(proto),
         quantised=_quantised(proto),
         branches_on_data=branches_on_data(proto, (spec.name for spec in inputs)),
+        sized_by_data=sized_by_data(proto, (spec.name for spec in inputs)),
         runtime_operators=lacking_in_tensorrt(proto),
         listed_weights=frozenset(value.name for value in proto.graph.input if value.name in constants),
         stale=stale,
