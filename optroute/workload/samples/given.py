@@ -59,7 +59,7 @@ class GivenSamples:
 
     def add_inputs(self, cases: Cases, served: Sequence[Shapes], largest: Shapes) -> None:
         model = self._model
-        for origin, found in read_groups(self.inputs.groups, Side.inputs(model)):
+        for origin, found in read_groups(self.inputs.groups, Side.inputs(model), self._warnings.setdefault):
             with _blaming(origin):
                 stack = unstack_inputs(self._own(found, Side.inputs(model)), model, served, largest)
                 if len(cases) + len(stack) > MOST_SAMPLES:
@@ -79,7 +79,7 @@ class GivenSamples:
     def add_references(self, cases: Cases, model: Model) -> None:
         """`model` may know more of its outputs than before the samples were read."""
         count = 0
-        for origin, found in read_groups(self.references.groups, Side.outputs(model)):
+        for origin, found in read_groups(self.references.groups, Side.outputs(model), self._warnings.setdefault):
             if count >= len(cases):
                 count += 1
                 continue

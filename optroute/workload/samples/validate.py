@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -22,7 +22,7 @@ from optroute.workload.tensors import converted, numpy_type
 from optroute.workload.types import Model, Shapes, TensorSpec
 
 
-def read_groups(groups: Sequence[Group], side: Side) -> Iterator[tuple[str, Found]]:
+def read_groups(groups: Sequence[Group], side: Side, warn: Callable[[str], None]) -> Iterator[tuple[str, Found]]:
     """What the files hold, one sample or stack of samples at a time, each with its origin for messages."""
     for group in groups:
         if isinstance(group, dict):
@@ -30,10 +30,10 @@ def read_groups(groups: Sequence[Group], side: Side) -> Iterator[tuple[str, Foun
                 raise _no_such_tensor(unknown[0], side)
             yield " and ".join(map(str, group.values())), dict(_tensor(*item, side) for item in group.items())
         elif group.suffix.lower() == ".npz":
-            yield from _by_name(str(group), formats.read_npz(group), side)
+            yield from _by_name(str(group), formats.read_npz(group), side, warn)
         elif samples := formats.read_json(group, wants_outputs=side.word == "output"):
             for number, sample in enumerate(samples, 1):
-                yield from _by_name(f"{group}, sample {number}", sample, side)
+                yield from _by_name(f"{group}, sample {number}", sample, side, warn)
         else:
             raise InputError(f"{group} holds no samples. Check that it is the right file.")
 
@@ -46,7 +46,11 @@ def complete(found: Found, side: Side) -> tuple[Found, Found]:
         if extra:
             raise _no_such_tensor(next(iter(extra)), side, missing)
         raise InputError(f"The {side.word} {missing[0]!r} is missing (found: {', '.join(found) or 'none'}). Add it.")
-    return {name: found[name] for name in side.names}, extra
+    own = {name: found[name] for name in side.names}
+    for spec in side.specs:  # A flat list with a shape of its own may be a stack, like any array.
+        if isinstance(given := own[spec.name], Flat) and given.shape is not None:
+            own[spec.name] = given.shaped(spec, [], may_be_row=False)
+    return own, extra
 
 
 def fit_inputs(found: Found, model: Model, served: Sequence[Shapes]) -> Sample:
@@ -70,12 +74,23 @@ def fit_outputs(found: Found, model: Model, input_shapes: Shapes) -> Sample:
     return _fit(found, side, shapes)
 
 
-def _by_name(origin: str, found: Found, side: Side) -> Iterator[tuple[str, Found]]:
+def _by_name(origin: str, found: Found, side: Side, warn: Callable[[str], None]) -> Iterator[tuple[str, Found]]:
     """Where the model has one tensor on this side, each array without a name is a sample of it."""
     unnamed = formats.unnamed_arrays(found)
     if not unnamed or len(side.specs) != 1 or side.names[0] in found:
         yield origin, found
         return
+    if unnamed[1:]:
+        cure = f"name the samples, as in numpy.savez(file, **{{{side.names[0]!r}: ...}})."
+        arrays = {name: np.asarray(found[name]) for name in unnamed}
+        first = arrays[unnamed[0]]
+        for name, other in arrays.items():
+            if (other.dtype.kind, other.ndim) != (first.dtype.kind, first.ndim):
+                raise InputError(
+                    f"{origin}: {unnamed[0]} is {first.dtype} {format_shape(first.shape)} and {name} is {other.dtype} "
+                    f"{format_shape(other.shape)}, so they are not both samples. To skip labels, {cure}"
+                )
+        warn(f"Every array without a name was read as the {side.word} {side.names[0]!r}. If some are labels, {cure}")
     named = {name: found[name] for name in sorted(found.keys() - unnamed)}
     for name in unnamed:
         yield f"{origin}, {name}" if unnamed[1:] else origin, {**named, side.names[0]: found[name]}

@@ -50,6 +50,11 @@ def test_a_tensor_takes_its_shape_from_the_file_the_traffic_or_the_model(read, d
     np.testing.assert_array_equal(tensors.load(case.inputs)["x"], np.float16(FLAT).reshape(shape), strict=True)
 
 
+def test_a_tensor_with_a_shape_of_its_own_may_be_a_stack(read):
+    cases = read("n, 3", {"data": [{"x": {"content": FLAT, "shape": [2, 3]}}]}, shapes="1x3")
+    assert [tensors.load(case.inputs)["x"].tolist() for case in cases] == [[FLAT[:3]], [FLAT[3:]]]
+
+
 def test_streams_are_read_in_turn_and_validation_data_gives_the_references(read):
     def streams(name, sign):
         return [[{name: [sign * n] * 6} for n in stream] for stream in ([1, 2], [3])]

@@ -131,12 +131,14 @@ def test_each_array_without_a_name_is_a_sample(workload_of, model, tmp_path, inp
     pairs = [(tensors.load(case.inputs)["x"][0, 0], tensors.load(case.reference)["y"][0, 0]) for case in workload.cases]
     assert pairs == [(n, -n) for n in range(11)]
     assert "no input or output of the model: 'labels'" in "".join(workload.notes)
+    assert "Every array without a name was read as the input 'x'" in "".join(workload.notes)
 
 
 def test_arrays_without_names_are_refused_where_they_are_not_all_samples(workload_of, model, encoder):
-    np.savez("a.npz", np.ones((4, 32)), np.arange(4))
-    with pytest.raises(InputError, match=r"a\.npz, arr_1: The input 'x' is 4,"):
-        workload_of(model, inputs="a.npz")
+    for labels, described in (np.ones(32), "float64 32"), (np.ones((4, 32), np.uint8), "uint8 4x32"):
+        np.savez("a.npz", np.ones((4, 32)), labels)
+        with pytest.raises(InputError, match=f"arr_1 is {described}, so they are not both samples"):
+            workload_of(model, inputs="a.npz")
     with pytest.raises(InputError, match="no names, and the model has several inputs"):
         workload_of(encoder, inputs="a.npz")
 
