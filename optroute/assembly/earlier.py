@@ -17,6 +17,8 @@ from optroute.settings.fields import listed
 from optroute.study.storage.delivered import find_record, require_record
 from optroute.study.storage.folder import StudyFolder
 from optroute.workload.samples.sources import named_files
+from optroute.workload.shapes.resolve import keeping, true_formulas
+from optroute.workload.types import TensorSpec
 
 OF_THE_MACHINE = frozenset({*DeviceSettings.model_fields, "jobs"})
 _TEXT_WITH_PATHS = ("inputs", "references", "accuracy_function")
@@ -59,7 +61,13 @@ class EarlierStudy:
         """The settings that give the same traffic without the samples from which it was counted."""
         if not (workload := self.context.workload) or not any(workload.range["max"].values()):
             return {}
-        ends = {f"{end}_shapes": _spelt(workload.range[end]) for end in ("min", "max")}
+        specs = [TensorSpec(name, tensor.type, tensor.dims) for name, tensor in workload.model.inputs.items()]
+        formulas = true_formulas(specs, [served.shapes for served in workload.traffic])
+        ends = {}
+        for end in ("min", "max"):
+            # The first releases did not work out formulas, so an end that they chose may be one that cannot run.
+            name, shapes = f"{end}_shapes", workload.range[end]
+            ends[name] = _spelt(shapes if getattr(self.settings, name) else keeping(formulas, specs, shapes))
         return {**ends, "shapes": [f"{_spelt(served.shapes)}@{served.weight!r}" for served in workload.traffic]}
 
 

@@ -3,6 +3,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from optroute.assembly.earlier import EarlierStudy
+from optroute.record import Context, ModelInfo, ServedShape, TensorInfo, WorkloadInfo
+from optroute.settings import Settings
 from optroute.workload.model.read import read_model
 from optroute.workload.reference import write_references
 from optroute.workload.shapes.formulas import worked_out
@@ -62,6 +65,19 @@ def test_a_formula_that_subtracts_gives_no_shape_outside_the_range(workload_of, 
     model = decoder(tmp_path / "m.onnx", past="total - new", total="total")
     workload = workload_of(model, shapes="new=4,total=14", min_shapes="new=1,total=11", max_shapes="new=9,total=19")
     assert {lengths(case.shapes)[1] for case in workload.cases} == {10}
+
+
+@pytest.mark.parametrize(("settings", "mask"), [({}, 28), ({"max_shapes": "mask:1x21"}, 21)])
+def test_an_end_that_an_earlier_release_chose_without_the_sum_gets_it(tmp_path, settings, mask):
+    model = read_model(decoder(tmp_path / "m.onnx"))
+    steps = [read_shapes(model, text) for text in ("new=8,past=0", "new=1,past=20")]
+    workload = WorkloadInfo.model_construct(
+        model=ModelInfo.model_construct(inputs={s.name: TensorInfo(type=s.dtype, dims=s.dims) for s in model.inputs}),
+        traffic=[ServedShape(label="", shapes=shapes, weight=0.5) for shapes in steps],
+        range={"min": steps[0], "max": read_shapes(model, "x:1x8,cache:1x20,mask:1x21")},
+    )
+    earlier = EarlierStudy(tmp_path, "onnxruntime", Settings.read(settings), Context(workload=workload), None)
+    assert earlier.shapes_of_samples()["max_shapes"] == f"x:1x8,cache:1x20,mask:1x{mask}"
 
 
 def test_a_changed_term_changes_the_sum_of_a_favoured_shape(tmp_path):
