@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from functools import partial
@@ -48,12 +49,13 @@ class ServingChecks:
             raise InputError("--model is for a TensorRT engine, and this study delivered an ONNX model. Leave it out.")
 
     def obstacle_to_batching(self) -> str | None:
-        return self._obstacle(rows.obstacle_to_batching, self._inputs)
+        cure = "" if self._inputs else " The inputs were synthetic, so give real ones with --inputs."
+        return self._obstacle(rows.obstacle_to_batching, self._inputs, cure)
 
     def obstacle_to_zeros(self) -> str | None:
         return self._obstacle(_run_on_zeros, [])
 
-    def _obstacle(self, check: Check, inputs: Sequence[str]) -> str | None:
+    def _obstacle(self, check: Check, inputs: Sequence[str], cure_of_failure: str = "") -> str | None:
         from optroute.assembly.model import prepare_workload  # The worker can do without ONNX.
 
         if self._lack:
@@ -64,11 +66,13 @@ class ServingChecks:
                 call = partial(_checked, check, prepare_workload(settings, scratch), scratch)
                 return host.run(Job(call, timeout=_MOST_SECONDS)).value
             except RouteFailed as failure:
-                return f"ONNX Runtime failed on the model: {reason_in(failure)}"
+                return f"ONNX Runtime failed on the model: {reason_in(failure)}{cure_of_failure}"
             except InputError as error:
+                # The advice on samples is written for `tune`, whose flags for shapes `export` lacks.
+                reason = re.sub(r"[^.]*--\S*shapes\b.*", " Give --inputs of the shapes that were tuned.", str(error))
                 if inputs and self._are_inputs_given:
-                    raise
-                return str(error)
+                    raise InputError(reason) from None
+                return reason
 
 
 def _has_hash(model: Path, expected: str) -> bool:

@@ -131,8 +131,11 @@ def test_a_model_that_fails_on_zeros_gets_no_warm_up_and_is_batched_by_its_sampl
     config = read_config(tmp_path / "m")
     assert (config.max_batch_size, config.input[0].dims, len(config.model_warmup)) == (0, [-1], 0)
     moved = (tmp_path / "years.npz").rename(tmp_path / "moved.npz")
-    with pytest.raises(InputError, match=r"cannot join requests.*ONNX Runtime failed"):
+    with pytest.raises(InputError, match=r"cannot join requests.*ONNX Runtime failed.*give real ones with --inputs"):
         export(study, out=tmp_path, dynamic_batching=True)
+    np.savez(tmp_path / "few.npz", year=np.arange(2000, 2003))
+    with pytest.raises(InputError, match=r"where 8 is expected\. Give --inputs of the shapes that were tuned\.$"):
+        export(study, out=tmp_path, dynamic_batching=True, inputs=tmp_path / "few.npz")
     with pytest.raises(InputError, match=r"^(?!Triton).*years\.npz"):
         export(study, out=tmp_path, dynamic_batching=True, inputs=tmp_path / "years.npz")
     words = map(str, ("export", study, "--out", tmp_path, "--dynamic-batching", "--inputs", moved))
