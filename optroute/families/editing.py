@@ -13,7 +13,7 @@ import numpy as np
 import onnx
 from onnx import NodeProto, TensorProto, external_data_helper, helper, inliner, numpy_helper, version_converter
 
-from optroute.families.ordering import in_order, needed_for, reads
+from optroute.families.ordering import in_order, needed_for, reads, upstream
 from optroute.workload.model.graph import bodies, graphs, nodes, stored_tensors
 
 SHAPE_READERS = ("Shape", "Size")
@@ -114,14 +114,14 @@ class Graph:
         if name not in self._computed:
             from onnx.reference import ReferenceEvaluator  # It is slow to import, and few models need it.
 
-            steps = needed_for([name], self.nodes)
+            steps = upstream(name, self.producers)
             stored = {source for node in steps for source in reads(node) if source and source not in self.producers}
             graph = helper.make_graph(steps, name, [], [onnx.ValueInfoProto(name=name)])
             try:
                 evaluator = ReferenceEvaluator(graph, opsets={"": self.opset})
                 results: Any = evaluator.run(None, {source: self.constant(source) for source in stored})
                 self._computed[name] = results[0]
-            except (RuntimeError, TypeError, ValueError):  # It lacks one of the operators, or this use of one.
+            except (IndexError, RuntimeError, TypeError, ValueError):  # It lacks an operator, or this use of one.
                 self._computed[name] = None
         return self._computed[name]
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from graphlib import TopologicalSorter
 
 from onnx import NodeProto
@@ -28,6 +28,17 @@ def needed_for(outputs: Iterable[str], nodes: Sequence[NodeProto]) -> list[NodeP
             needed.update(filter(None, reads(node)))
             found.append(node)
     return found[::-1]
+
+
+def upstream(name: str, producers: Mapping[str, NodeProto]) -> list[NodeProto]:
+    """The same for one tensor, without a look at the rest of the graph."""
+    found: dict[int, NodeProto] = {}
+    waiting = [name]
+    while waiting:
+        if (node := producers.get(waiting.pop())) and id(node) not in found:
+            found[id(node)] = node
+            waiting.extend(reads(node))
+    return in_order(list(found.values()))
 
 
 def in_order(nodes: Sequence[NodeProto]) -> list[NodeProto]:

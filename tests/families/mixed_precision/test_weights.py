@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from optroute.families import ordering
 from optroute.families.editing import Graph
 from optroute.families.mixed_precision import forms
 from optroute.families.mixed_precision.offer import offered_parts
@@ -47,6 +48,15 @@ def test_computed_weights_become_int8(nodes, shape, tmp_path):
 )
 def test_weights_that_are_random_or_quantised_already_do_not(nodes, tmp_path):
     assert not offered(one_layer(tmp_path / "m.onnx", nodes, np.ones((32, 32), np.int8)), "int8")
+
+
+def test_working_out_a_weight_looks_only_at_the_nodes_that_give_it(tmp_path, monkeypatch):
+    """A pass over the whole graph for each weight takes minutes on a deep model."""
+    graph = one_layer(tmp_path / "m.onnx", *COMPUTED["normed"])
+    seen, reads = set(), ordering.reads
+    monkeypatch.setattr(ordering, "reads", lambda node: seen.add(node.op_type) or reads(node))
+    np.testing.assert_allclose(np.linalg.norm(graph.computed("w"), axis=0), 1, rtol=1e-5)
+    assert seen == {"ReduceL2", "Div"}
 
 
 def test_the_knobs_of_a_study_without_parts_for_computed_weights_hold_for_the_same_nodes(tmp_path):
