@@ -47,8 +47,7 @@ def half_inputs(graph: Graph, node: NodeProto, half: str) -> set[int]:
     """Their positions. The schema fixes some inputs at FP32, such as the scales of a Resize."""
     if any(bodies(node)) or _stays(graph, node, half):
         return set()
-    # TensorRT takes these types at any opset, so a graph that ONNX could not convert loses nothing.
-    schema = onnx.defs.get_schema(operator_of(node), max(graph.opset, BF16_OPSET))
+    schema = _schema(operator_of(node), graph.opset, half)
     inputs = {at: schema.inputs[min(at, len(schema.inputs) - 1)] for at in range(len(node.input))}
     positions = {
         at for at in inputs if is_other_float(graph, node.input[at], half) and _SCHEMA_NAMES[half] in inputs[at].types
@@ -59,11 +58,16 @@ def half_inputs(graph: Graph, node: NodeProto, half: str) -> set[int]:
     return positions if results_follow or operator_of(node) in ("Cast", "DequantizeLinear") else set()
 
 
+def _schema(operator: str, opset: int, half: str) -> onnx.defs.OpSchema:
+    """For BF16 and Q/DQ the opset is raised. TensorRT takes those at any, so it is no loss if ONNX cannot do that."""
+    is_own = half == "fp16" and operator not in QDQ and onnx.defs.has(operator, opset)
+    return onnx.defs.get_schema(operator, opset if is_own else max(opset, BF16_OPSET))
+
+
 def _stays(graph: Graph, node: NodeProto, half: str) -> bool:
     """Q/DQ stays with the layer that reads it, since a cast between them would keep that layer out of INT8."""
     if (operator := operator_of(node)) in QDQ:
-        is_bias = graph.types.get(node.input[0]) == TensorProto.INT32  # Its scale is too small for FP16.
-        return is_bias or any(_stays(graph, reader, half) for reader in graph.readers[node.output[0]])
+        return any(_stays(graph, reader, half) for reader in graph.readers[node.output[0]])
     if operator in ("LSTM", "GRU", "RNN") and any(node.input[4:5]):
         return True  # TensorRT pads sequences of given lengths with zeros that are always FP32.
     return not operator or operator in _LACKING_IN_TENSORRT[half]

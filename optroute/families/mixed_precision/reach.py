@@ -49,15 +49,19 @@ def with_one_scope(graph: Graph) -> Graph:
 def computing_nodes(graph: Graph, half: str) -> Iterator[NodeProto]:
     """Those that work on the inputs' values or on quantised weights, and do not give `half` already.
 
-    What follows from shapes and a loop's count, such as an encoding of positions, needs more digits than it has.
+    What follows from shapes or counts a loop's turns, such as an encoding of positions, needs more digits than it has.
     """
-    data = set(graph.data)
-    for node in nodes(graph.skeleton):
-        if operator_of(node) in QDQ or (node.op_type not in SHAPE_READERS and data.intersection(reads(node))):
-            data.update(filter(None, node.output))
-            data.update(value.name for body in bodies(node) for value in body.input[node.op_type == "Loop" :])
-            if any(bodies(node)) or _can_change(graph, node, half):
-                yield node
+    data, known = set(graph.data), -1
+    while known < len(data):  # What a loop carries may meet the inputs only at the end of its first turn.
+        known, found = len(data), []
+        for node in nodes(graph.skeleton):
+            if operator_of(node) in QDQ or (node.op_type not in SHAPE_READERS and data.intersection(reads(node))):
+                found.append(node)
+                data.update(filter(None, node.output))
+                for body in bodies(node) if node.op_type == "Loop" else ():
+                    carried = zip(node.input[1:], body.input[1:], body.output, strict=False)
+                    data.update(value.name for first, value, later in carried if data & {first, later.name})
+    return (node for node in found if any(bodies(node)) or _can_change(graph, node, half))
 
 
 def _can_change(graph: Graph, node: NodeProto, half: str) -> bool:

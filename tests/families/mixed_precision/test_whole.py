@@ -9,6 +9,7 @@ from optroute.backends.tensorrt import library
 from optroute.backends.tensorrt.network import Network
 from optroute.families.editing import Graph
 from optroute.families.mixed_precision import forms
+from optroute.families.mixed_precision.simulation import Session
 from optroute.families.mixed_precision.types import Calibration
 from optroute.families.precision import Precision
 from optroute.workload.model.read import read_model
@@ -67,6 +68,34 @@ def test_branches_and_loops_are_converted(half, tmp_path):
     Graph.load(model).save(in_order := tmp_path / "sorted.onnx")
     for flip in (True, False):
         assert 1e-5 < error(converted, in_order, x=X, flip=np.array(flip)) < 0.02
+
+
+def test_a_loops_own_count_keeps_its_digits_and_a_sum_of_inputs_is_converted(tmp_path):
+    """BF16 cannot count past 256."""
+    graph = """g (float x) => (float count, float sum) <int64 turns = {2}, bool go = {1}, float start = {256}> {
+        count, sum = Loop(turns, go, start, start) <
+            body = turn (int64 i, bool on, float n, float s) => (bool still, float next, float more) <float one = {1}> {
+                still = Identity(on)
+                next = Add(n, one)
+                grown = Add(s, one)
+                more = Add(grown, x)
+            }
+        >
+    }"""
+    forms.whole(Graph.load(models.write_model(tmp_path / "m.onnx", graph)), "bf16").save(saved := tmp_path / "b.onnx")
+    assert ReferenceEvaluator(str(saved)).run(None, {"x": np.array(4, np.float32)}) == [258, 264]
+
+
+@pytest.mark.parametrize(("opset", "nodes"), [(10, "y = Resize(a, scales)"), (13, "y = CumSum(a, axis)")])
+def test_fp16_goes_only_where_the_models_own_opset_allows_it(opset, nodes, tmp_path):
+    graph = f"""g (float[1, 2] x) => (float[1, n] y) <float[2] scales = {{1, 2}}, int64 axis = {{1}}> {{
+        a = Abs(x) {nodes}
+    }}"""
+    model = models.write_model(tmp_path / "m.onnx", graph, opset=opset)
+    forms.whole(Graph.load(model), "fp16").save(saved := tmp_path / "half.onnx")
+    onnx.checker.check_model(saved, full_check=True)
+    (y,) = Session(Graph.load(saved)).run({"x": np.float32([[1, -2]])}).values()
+    assert y.tolist() == [{10: [1, 1, 2, 2], 13: [1, 3]}[opset]]
 
 
 def test_what_follows_an_operator_that_only_tensorrt_knows_is_converted(tmp_path):
