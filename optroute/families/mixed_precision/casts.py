@@ -52,14 +52,12 @@ class _Casts:
                 self._narrow_results(copy, half)
             elif half and node.op_type in ("If", "Loop"):  # TensorRT cannot cast the slices that a Scan reads.
                 self._edit.rewrite_bodies(copy, self._write)
-            for other in self._extremes.keys() - ({half} if positions else set()):
-                self._extremes[other].follow(node)
         self._forms = outer
 
     def _half_of_comparison(self, node: NodeProto) -> str:
-        """Models look for a mask's fill by its value, so the two must be rounded alike."""
+        """Models look for a mask's fill by its value, so the two must be rounded alike. Any other bound stays exact."""
         halves = filter(None, map(self._computed_in.get, node.input)) if node.op_type in _COMPARISONS else ()
-        return next((half for half in halves if any(map(self._extremes[half].may_be_in, node.input))), "")
+        return next((half for half in halves if set.intersection(*map(self._extremes[half].kinds, node.input))), "")
 
     def _narrow(self, name: str, half: str) -> str:
         if (name, half) not in self._forms:

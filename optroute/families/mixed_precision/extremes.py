@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from typing import Literal
+
 import ml_dtypes
 import numpy as np
 from onnx import NodeProto, helper, numpy_helper
@@ -11,6 +14,7 @@ from optroute.families.mixed_precision.halves import TYPES, is_other_float
 from optroute.families.mixed_precision.parts import MOVING
 from optroute.workload.model.graph import bodies
 
+Kind = Literal["fill", "guard"]
 _ROOM = 7 / 8
 """A fill becomes this share of the largest number, so that it stays finite when a score is added to it."""
 _CARRYING = {
@@ -23,56 +27,74 @@ _CARRYING = {
 
 def rounded(value: np.ndarray, half: str) -> np.ndarray:
     """No finite value becomes infinite, and no other than zero becomes zero."""
-    value, (least, largest) = np.asarray(value), _limits(half)
-    with np.errstate(over="ignore"):
-        result = value.astype(helper.tensor_dtype_to_np_dtype(TYPES[half]))
-    lost = np.flatnonzero(((result == 0) & (value != 0)) | np.isinf(result))
+    result, lost = _plainly_rounded(value := np.asarray(value), half)
     exact = value.flat[lost].astype(np.float32)
-    result.flat[lost] = np.where(np.isinf(exact), exact, np.sign(exact) * np.clip(np.abs(exact), least, largest))
+    result.flat[lost] = np.sign(exact) * np.clip(np.abs(exact), *_limits(value.dtype, half))
     return result
 
 
 class Extremes:
-    """Follows the stored numbers that `half` cannot hold through the nodes that are in another precision."""
+    """Follows the stored numbers that `half` cannot hold through the graph."""
 
     def __init__(self, graph: Graph, half: str) -> None:
         self._graph, self._half = graph, half
-        self._reached: set[str] = set()
+        self._found: dict[str, set[Kind]] = {}
+        self._follow(graph.nodes)
 
-    def follow(self, node: NodeProto) -> None:
-        if node.op_type == "ConstantOfShape":
-            fill = attribute(node, "value")
-            if fill is not None and self._is_extreme(numpy_helper.to_array(fill)):
-                self._reached.update(node.output)
-        elif node.op_type in _CARRYING and self._graph.constant(node.output[0]) is None:
-            sources = (*node.input, *(value.name for body in bodies(node) for value in body.output))
-            if any(map(self.may_be_in, sources)):
-                self._reached.update(node.output)
-
-    def may_be_in(self, name: str) -> bool:
-        if not is_other_float(self._graph, name, self._half):
-            return False
-        value = self._graph.constant(name)
-        return name in self._reached if value is None else self._is_extreme(value)
+    def kinds(self, name: str) -> set[Kind]:
+        """Those that the tensor may hold."""
+        if name not in self._found:
+            self._store(name, self._graph.constant(name))
+        return self._found.get(name, set())
 
     def limited(self, edit: Edit, name: str) -> str:
-        """A computed tensor, brought within the limits at run time if it may lie beyond them."""
-        if name not in self._reached:
+        """A computed tensor, with its fills and guards changed at run time as `rounded` changes stored ones."""
+        if not (kinds := self.kinds(name)):
             return name
         dtype = helper.tensor_dtype_to_np_dtype(self._graph.types[name])
-        least, largest = (edit.constant(f"{name}/limit", np.array(limit, dtype)) for limit in _limits(self._half))
-        size = edit.add("Min", edit.add("Max", edit.add("Abs", name), least), largest)
-        return edit.add("Mul", edit.add("Sign", name), size)
+        numbers = (*_limits(dtype, self._half), np.inf)
+        least, largest, infinity = (edit.constant(f"{name}/limit", np.array(number, dtype)) for number in numbers)
+        size = exact = edit.add("Abs", name)
+        size = edit.add("Max", size, least) if "guard" in kinds else size
+        size = edit.add("Min", size, largest) if "fill" in kinds else size
+        # A mask may tell minus infinity from its fill, and NaN must not turn into a number.
+        return edit.add("Where", edit.add("Less", exact, infinity), edit.add("Mul", edit.add("Sign", name), size), name)
 
-    def _is_extreme(self, value: np.ndarray) -> bool:
+    def _follow(self, nodes: Sequence[NodeProto]) -> None:
+        for node in nodes:
+            carried = set().union(*map(self.kinds, node.input if node.op_type in _CARRYING else ()))
+            for body in bodies(node):
+                for tensor in body.initializer:
+                    self._store(tensor.name, numpy_helper.to_array(tensor))
+                self._follow(body.node)
+                carried.update(*(self.kinds(value.name) for value in body.output))
+            if node.op_type in ("Constant", "ConstantOfShape") and (value := attribute(node, "value")):
+                self._store(node.output[0], numpy_helper.to_array(value))
+            elif node.op_type in _CARRYING:
+                self._found |= {name: carried for name in node.output if is_other_float(self._graph, name, self._half)}
+
+    def _store(self, name: str, value: np.ndarray | None) -> None:
         """By its largest finite magnitude, since ordinary weights have a few tiny values too."""
-        peak = max(float(value.max(initial=0)), -float(value.min(initial=0)))
+        if value is None or not is_other_float(self._graph, name, self._half):
+            return
+        peak = np.maximum(value.max(initial=0), -value.min(initial=0))
         if not np.isfinite(peak):
-            return self._is_extreme(value[np.isfinite(value)])
-        least, largest = _limits(self._half)
-        return 0 < peak < least or peak > largest / _ROOM
+            self._store(name, value[np.isfinite(value)])
+        else:
+            is_lost = _plainly_rounded(np.array(peak, value.dtype), self._half)[1].size
+            self._found[name] = {"fill" if peak > 1 else "guard"} if is_lost else set()
 
 
-def _limits(half: str) -> tuple[float, float]:
-    facts = ml_dtypes.finfo(helper.tensor_dtype_to_np_dtype(TYPES[half]))
-    return float(facts.smallest_subnormal), _ROOM * float(facts.max)
+def _plainly_rounded(value: np.ndarray, half: str) -> tuple[np.ndarray, np.ndarray]:
+    """Gives also the flat positions of the values that have become zero or infinite."""
+    with np.errstate(over="ignore"):
+        result = value.astype(helper.tensor_dtype_to_np_dtype(TYPES[half]))
+        # BF16 rounds FP16's largest numbers up, so they overflow on the way back.
+        held = result.astype(value.dtype) if value.dtype == np.float16 else result
+    return result, np.flatnonzero(((held == 0) & (value != 0)) | (np.isinf(held) & np.isfinite(value)))
+
+
+def _limits(dtype: np.dtype, half: str) -> tuple[float, float]:
+    """The magnitudes that both the half precision and the tensor's own type hold."""
+    both = [ml_dtypes.finfo(each) for each in (dtype, helper.tensor_dtype_to_np_dtype(TYPES[half]))]
+    return max(float(each.smallest_subnormal) for each in both), _ROOM * min(float(each.max) for each in both)
