@@ -72,10 +72,8 @@ class BuildRoutes(KnobFamily):
     def configure(self, build: BuildContext, route: Route) -> dict[str, Any]:
         channel = channel_of(build.config)
         text = channel.text_of(route)
-        if text and isinstance(
-            channel, Variable
-        ):  # With all its timings cached, TensorRT 8.6 never reads the variable.
-            build.may_use_cache = False
+        if text and isinstance(channel, Variable):
+            build.may_use_cache = False  # With all its timings cached, TensorRT 8.6 never reads the variable.
         return {"build_route": text, **channel.apply(build.config, build.until_built, text, self.fixed)}
 
     def _with_routes(self, channel: Channel, catalogue: Catalogue, selection: Selection) -> Declaration:
