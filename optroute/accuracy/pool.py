@@ -19,17 +19,15 @@ class Pool:
     def __init__(self, outputs: Collection[str], references: Iterable[Tensors]) -> None:
         self._outputs = outputs
         self._kept: dict[tuple[str, tuple[int, ...]], dict[bytes, np.ndarray]] = defaultdict(dict)
-        for reference in references if outputs else ():
+        positions: dict[tuple[str, bytes], int] = {}
+        for position, reference in enumerate(references if outputs else ()):
             for name, tensor in self._small(reference):
-                kept = self._kept[name, tensor.shape]
-                kept[fingerprint(tensor)] = tensor
+                kept, key = self._kept[name, tensor.shape], fingerprint(tensor)
+                kept[key], positions[name, key] = tensor, position
                 if len(kept) > _PEERS + 1:
                     del kept[max(kept)]
-
-    def draws_on(self, reference: Tensors) -> bool:
-        """The references for which this holds make the same pool by themselves."""
-        small = self._small(reference)
-        return any(fingerprint(tensor) in self._kept.get((name, tensor.shape), ()) for name, tensor in small)
+        self.sources = {positions[name, key] for (name, _), kept in self._kept.items() for key in kept}
+        """The positions of the references that it keeps. Those make the same pool by themselves."""
 
     def with_peers(self, sample: Sample) -> Sample:
         peers = {}

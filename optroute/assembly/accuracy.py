@@ -123,7 +123,7 @@ def _examined(references: References, workload: Workload, gate: AccuracyGate) ->
             vacuous[rule.output] = "is the same for every sample, to within the threshold"
     if vacuous:
         notes.append(f"Too little evidence: {'; '.join(vacuous_text(vacuous))}. Give --inputs on which it varies.")
-    unpooled = frozenset(case.reference for case in cases if not pool.draws_on(tensors.load(case.reference)))
+    unpooled = frozenset(case.reference for at, case in enumerate(cases) if at not in pool.sources)
     return replace(references, notes=notes, vacuous=vacuous, unpooled=unpooled)
 
 

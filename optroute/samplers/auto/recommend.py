@@ -6,6 +6,7 @@ import numpy as np
 
 from optroute.samplers.auto.encoding import Encoding
 from optroute.samplers.auto.models import Models
+from optroute.samplers.auto.training_data import TrainingData
 from optroute.samplers.history import History
 
 _WITHIN_NOISE = 6.0
@@ -25,9 +26,11 @@ def recommended(history: History, ranked: list[int]) -> int:
     if seen[best].key == history.space.default_key:
         return best
     encoding = Encoding(history.space)
+    if TrainingData(encoding, seen).repeats_exactly:
+        return best
     models = Models.settled(encoding, seen, history.prior)
     posterior, noise = models.posterior, models.surrogate.interactions.noise
-    if posterior is None or models.data.repeats_exactly or not _noise_is_evident(models):
+    if posterior is None or not _noise_is_evident(models):
         return best
     rows, scores = models.data.all_rows, models.data.all_scores
     lengths = (rows != encoding.default).sum(axis=1)

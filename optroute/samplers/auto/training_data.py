@@ -14,9 +14,9 @@ from optroute.samplers.history import Observation, scores
 _MOST_TIMED = 240
 _MOST_FAILED = 300
 _ROUNDING, _MOST_NOISE = 1e-6, 0.05
-"""Two scores that differ by noise lie between these."""
+"""A gap between two scores can be noise only if it lies between these."""
 _NEAR = 2.5
-"""In steps of the timer. The median of an even number of timings moves in half steps."""
+"""Near timings lie this many of the smallest gaps apart. The median of an even number moves in half steps."""
 _OUTLYING = 30
 _PLAUSIBLE = 3.0
 """A route can really be twenty times slower than the best, however alike the others are."""
@@ -46,7 +46,8 @@ class TrainingData:
         Whole numbers are taken for counts, such as bytes, and one tie is enough. Noisy timings tie too, since a timer
         moves in steps, but then more pairs of them lie a step or two apart.
         """
-        gaps = pdist(self.scores[self.scores < self.scores.max(), None])  # The highest may have been capped.
+        highest = self.scores.max(initial=-np.inf)  # It may have been capped, so its ties do not count.
+        gaps = pdist(self.scores[self.scores < highest, None])
         apart = gaps[(gaps > _ROUNDING) & (gaps < _MOST_NOISE)]
         near = (apart < _NEAR * apart.min(initial=np.inf)).sum()
         return bool((gaps == 0).sum() > (0 if self._are_counts else max(1, near)))
