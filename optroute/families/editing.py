@@ -14,9 +14,8 @@ import onnx
 from onnx import NodeProto, TensorProto, external_data_helper, helper, inliner, numpy_helper, version_converter
 
 from optroute.families.ordering import in_order, needed_for, reads, upstream
-from optroute.workload.model.graph import bodies, graphs, nodes, stored_tensors
+from optroute.workload.model.graph import SHAPE_READERS, bodies, graphs, nodes, stored_tensors
 
-SHAPE_READERS = ("Shape", "Size")
 _LEAST_WEIGHT = 1024
 """Smaller tensors stay in the skeleton, where type inference can read them."""
 _WEIGHT_TYPES = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.INT8, TensorProto.UINT8)

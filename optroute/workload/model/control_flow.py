@@ -6,10 +6,9 @@ from collections.abc import Iterable
 
 import onnx
 
-from optroute.workload.model.graph import bodies, nodes
+from optroute.workload.model.graph import SHAPE_READERS, bodies, nodes
 
 _CONTROL_FLOW = frozenset({"If", "Loop"})
-_READ_ONLY_THE_SHAPE = ("Shape", "Size")
 
 
 def branches_on_data(proto: onnx.ModelProto, inputs: Iterable[str]) -> bool:
@@ -25,7 +24,7 @@ def _branches(graph: onnx.GraphProto, from_data: set[str]) -> bool:
         deciding = {"If": node.input[:1], "Loop": node.input[:2]}.get(node.op_type, ())
         if from_data.intersection(deciding):
             return True
-        reads_data = node.op_type not in _READ_ONLY_THE_SHAPE and not from_data.isdisjoint(node.input)
+        reads_data = node.op_type not in SHAPE_READERS and not from_data.isdisjoint(node.input)
         for body in bodies(node):
             is_loop = node.op_type == "Loop"
             # A loop's counter and condition come first. What it carries may pick up data in any round.

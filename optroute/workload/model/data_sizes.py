@@ -24,7 +24,7 @@ def sized_by_data(proto: onnx.ModelProto, inputs: Iterable[str]) -> frozenset[st
         reads, gives = {name for each in inner for name in each.input}, set(node.output) - {""}
         if not sized.isdisjoint(node.input[:1] if node.op_type.startswith("Scatter") else reads):
             sized |= gives
-        if node.op_type not in ("Shape", "Size") and reads & from_data:
+        if node.op_type not in graph.SHAPE_READERS and reads & from_data:
             from_data |= gives
             if any(each.op_type in counting for each in inner):
                 sized |= gives

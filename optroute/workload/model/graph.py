@@ -6,6 +6,9 @@ from collections.abc import Iterable, Iterator
 
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto
 
+SHAPE_READERS = ("Shape", "Size")
+"""These operators read a tensor's shape, and none of its values."""
+
 
 def nodes(model: ModelProto) -> Iterator[NodeProto]:
     for body in (model.graph, *model.functions):

@@ -91,9 +91,9 @@ class Range:
 
     def require(self, shapes: Shapes, source: str) -> None:
         for name, shape in shapes.items():
-            low, high = self.smallest[name], self.largest[name]
-            same_rank = len(low) == len(shape) == len(high)
-            if not same_rank or not all(a <= size <= b for a, size, b in zip(low, shape, high, strict=True)):
+            if not self._holds(name, shape):
+                low, high = self.smallest[name], self.largest[name]
+                same_rank = len(low) == len(shape) == len(high)
                 expected = format_shape(low) if low == high else f"{format_shape(low)} to {format_shape(high)}"
                 if same_rank and any(a > b for a, b in zip(low, high, strict=True)):  # One end was not given.
                     is_over = any(size > b for size, b in zip(shape, high, strict=True))
@@ -114,12 +114,14 @@ class Range:
             self._at(lambda low, high: low if (low, high) == first else high),
         ]
         formulas = true_formulas(specs, ends)
-        return [*ends, *filter(self._holds, (keeping(formulas, specs, shapes) for shapes in between))]
+        between = [keeping(formulas, specs, shapes) for shapes in between]
+        # A formula that subtracts can lead out of the range.
+        return [*ends, *(shapes for shapes in between if all(self._holds(*each) for each in shapes.items()))]
 
-    def _holds(self, shapes: Shapes) -> bool:
-        """A formula that subtracts can lead out of the range."""
-        axes = (zip(self.smallest[name], shape, self.largest[name], strict=True) for name, shape in shapes.items())
-        return all(low <= size <= high for each in axes for low, size, high in each)
+    def _holds(self, name: str, shape: tuple[int, ...]) -> bool:
+        low, high = self.smallest[name], self.largest[name]
+        same_rank = len(low) == len(shape) == len(high)
+        return same_rank and all(a <= size <= b for a, size, b in zip(low, shape, high, strict=True))
 
     def _at(self, size: Callable[[int, int], int]) -> Shapes:
         """Dimensions with equal bounds get equal sizes, so those that the model ties together stay tied."""
