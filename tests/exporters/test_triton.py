@@ -242,12 +242,18 @@ def test_an_older_engine_whose_profiles_tie_is_told_how_to_keep_its_gain(engine,
         export(best, out=tmp_path, profile=2)
 
 
+def test_loading_only_the_general_profile_is_said_to_lose_the_exact_one(engine, tmp_path):
+    notes = " ".join(export(engine, out=tmp_path, profile=0).notes)
+    assert "4x4 was timed on profile 1, but Triton will run it on profile 0" in notes
+
+
 def test_tritons_distance_compares_each_axis_with_the_one_before():
     """A profile for exactly 4x256 is therefore farther from that shape than one for 9x128."""
     shapes = {"x": (4, 256)}
     exact, general = Profile(shapes, shapes, shapes), Profile({"x": (1, 8)}, {"x": (9, 128)}, {"x": (32, 256)})
     serving = Serving("tensorrt", "", [], [], [ServedShape(label="4x256", shapes=shapes, weight=1)], {}, {})
-    (note,) = profile_notes(replace(serving, profiles={0: general, 1: exact}), batches=True)
+    serving = replace(serving, profiles={0: general, 1: exact}, profile_of_shape={"4x256": 1})
+    (note,) = profile_notes(serving, batches=True)
     assert "Triton will run it on profile 0" in note and "--profile 1" in note
 
 

@@ -49,6 +49,8 @@ class Serving:
     """The shapes that were timed as CUDA graphs."""
     profiles: dict[int, Profile] = field(default_factory=dict)
     """Those of an engine that are loaded."""
+    profile_of_shape: dict[str, int] = field(default_factory=dict)
+    """The profile on which the study timed each shape, by its label."""
     notes: list[str] = field(default_factory=list)
 
 

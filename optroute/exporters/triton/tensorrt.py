@@ -46,6 +46,7 @@ def engine_serving(delivered: DeliveredModel, only_profile: int | None) -> Servi
         settings={"instance_group": group},
         graphs=[] if deploy.shape_tensors else graphs,
         profiles=profiles,
+        profile_of_shape=deploy.profile_of_shape,
         notes=notes,
     )
 
@@ -93,8 +94,8 @@ def profile_notes(serving: Serving, batches: bool) -> Iterator[str]:
     for served in serving.traffic if serving.profiles else ():
         accepting = {index: each for index, each in serving.profiles.items() if each.accepts(served.shapes)}
         distances = {index: _distance(each, served.shapes, batches) for index, each in accepting.items()}
-        # Triton gives a tie to the lowest index. The study timed a shape on the highest, which is its exact profile.
-        if (chosen := min(distances, key=distances.__getitem__)) != (timed_on := max(accepting)):
+        chosen = min(distances, key=distances.__getitem__)  # Triton gives a tie to the lowest index.
+        if chosen != (timed_on := serving.profile_of_shape[served.label]):
             yield (
                 f"{served.label} was timed on profile {timed_on}, but Triton will run it on profile {chosen}, which is "
                 f"likely to be slower. To keep the gain, export again with --profile {timed_on} and another --name, "
