@@ -29,10 +29,10 @@ _MOST_SECONDS = 300
 
 
 class ServingChecks:
-    """Each gives the reason why the server must not do it, or None. What cannot be shown counts as a reason.
+    """Each method gives the reason why the server must not batch or warm up, or None.
 
-    An engine needs its GPU, so the model that it was built from runs in its place. `moved` may give that model's new
-    path, and other samples. Synthetic inputs stand in for samples that are not here.
+    What cannot be shown counts as a reason. An engine needs its GPU, so the model that it was built from runs in its
+    place. `moved` may give that model's new path, and other samples. Synthetic inputs stand in for missing samples.
     """
 
     def __init__(self, delivered: DeliveredModel, earlier: EarlierStudy, moved: Settings) -> None:

@@ -31,7 +31,7 @@ def needed_for(outputs: Iterable[str], nodes: Sequence[NodeProto]) -> list[NodeP
 
 
 def upstream(name: str, producers: Mapping[str, NodeProto]) -> list[NodeProto]:
-    """The same for one tensor, without a look at the rest of the graph."""
+    """The nodes that one tensor depends on, in order. It does not look at the rest of the graph."""
     found: dict[int, NodeProto] = {}
     waiting = [name]
     while waiting:

@@ -24,7 +24,7 @@ _ERROR_WHEN_MOVED = 0.03
 
 
 class _Obstacle(Exception):
-    """What a run has shown."""
+    """A run has shown that requests must not be joined. The message says why."""
 
 
 def obstacle_to_batching(workload: Workload, run: Run) -> str | None:
@@ -123,7 +123,7 @@ def _rows(workload: Workload, fewest: int, rng: np.random.Generator) -> Iterator
 
 
 def _faded(rows: list[Tensors], specs: Sequence[TensorSpec], rng: np.random.Generator) -> list[Tensors]:
-    """Each row at a strength of its own, since samples that all reach one maximum hide a use of the batch's."""
+    """Scales each row by its own factor. If all rows had one maximum, a use of the batch's would go unseen."""
     fading = [s.name for s in specs if s.domain.kind == "any" and (is_floating(s.dtype) or s.dtype == "uint8")]
     return [
         {**row, **{name: (row[name] * strength).astype(row[name].dtype) for name in fading}}

@@ -8,7 +8,10 @@ from optroute.exporters.triton.config import DYNAMIC, Serving
 
 
 def batch_size(serving: Serving, checks: ServingChecks, dynamic_batching: bool) -> tuple[int, list[str]]:
-    """`max_batch_size`, and notes for the user. At 0, Triton hands every tensor on as it is."""
+    """Gives `max_batch_size`, and notes for the user. At 0, Triton hands every tensor on as it is.
+
+    Its ONNX Runtime backend leaves a 0 alone, since it completes no configuration that lists its tensors.
+    """
     largest = max((shape[0] for shape in serving.largest.values() if shape), default=0)
     if dynamic_batching:
         if obstacle := _obstacle_to_joining(serving, largest) or checks.obstacle_to_batching():

@@ -86,7 +86,8 @@ def _environment_notes(delivered: DeliveredModel, deploy: Deployment) -> Iterato
         yield (
             f"The engine needs plugins, which only the server can load. Copy {', '.join(deploy.plugins)} to it, and "
             f"start it with their paths in --backend-config='tensorrt,plugins={names}'. Triton only opens a library, "
-            "and never calls its getCreators. Build one that offers nothing else again with REGISTER_TENSORRT_PLUGIN."
+            "and never calls its getCreators. If a library relies on that call, rebuild it with "
+            "REGISTER_TENSORRT_PLUGIN."
         )
 
 

@@ -26,7 +26,7 @@ _CARRYING = {
 
 
 def rounded(value: np.ndarray, half: str) -> np.ndarray:
-    """No finite value becomes infinite, and no other than zero becomes zero."""
+    """No finite value becomes infinite, and only zero becomes zero."""
     result, lost = _plainly_rounded(value := np.asarray(value), half)
     exact = value.flat[lost].astype(np.float32)
     result.flat[lost] = np.sign(exact) * np.clip(np.abs(exact), *_limits(value.dtype, half))

@@ -32,8 +32,8 @@ def with_qdq(
 ) -> tuple[Graph, dict[str, str]]:
     """TensorRT's form: symmetric Q/DQ pairs before each layer, and on the shortcuts that join a convolution.
 
-    Each use has its own pair and the weights stay FP32, which is all that TensorRT 8.6 parses. It has run only with
-    a copy of the weights for each use too, which is what it gets without `share_weights`.
+    Each use has its own pair and the weights stay FP32, which is all that TensorRT 8.6 parses. Whether it takes
+    shared weights is untested, so each use gets a copy unless `share_weights` is set.
     Gives the graph, and for each new node the node that it serves.
     """
     edit = Edit(graph)

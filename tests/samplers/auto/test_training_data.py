@@ -8,7 +8,7 @@ from optroute.samplers.history import Observation
 
 ENCODING = Encoding(Space([Knob("k", range(100))]))
 TIMER_STEP = 32e-6
-"""Of CUDA events on an H100, in milliseconds."""
+"""The step of a synthetic timer, in milliseconds."""
 
 
 def repeats_exactly(costs):
@@ -24,9 +24,8 @@ def test_one_tie_among_noisy_timings_does_not_make_them_exact():
 def test_timings_that_tie_by_the_timers_step_are_seldom_taken_for_exact(milliseconds, trials):
     rng = np.random.default_rng(0)
     routes = milliseconds * rng.choice([1, 1, 1.05, 1.3], (50, trials))
-    runs = np.round(routes * rng.lognormal(0, 0.01, routes.shape) / TIMER_STEP) + rng.integers(
-        2, size=(2, *routes.shape)
-    )
+    steps = np.round(routes * rng.lognormal(0, 0.01, routes.shape) / TIMER_STEP)
+    runs = steps + rng.integers(2, size=(2, *routes.shape))
     medians = (runs * TIMER_STEP).astype(np.float32).astype(float).mean(axis=0)
     assert sum(map(repeats_exactly, medians)) <= 3
 
