@@ -5,7 +5,7 @@ import matplotlib
 import pytest
 from hypothesis import settings
 
-from optroute.assembly.backends import probe
+from optroute.backends.choice import probe
 from optroute.backends.tensorrt.backend import TensorRTBackend
 from optroute.workers.local.device import LocalDevice
 from tests.support import models

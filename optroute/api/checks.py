@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 from optroute.accuracy.gate import accuracy_text
-from optroute.assembly.setup import Setup
 from optroute.backends.base import Check, Exclusive, Measurement, Request
 from optroute.errors import AccuracyFailed, InputError, RouteFailed
 from optroute.files import sha256
@@ -19,6 +18,7 @@ from optroute.measure.stats import NO_SPEEDUP, Speedup
 from optroute.objective import Objective
 from optroute.record import Artifact, MeasuredRoute, Record
 from optroute.settings import Settings
+from optroute.study.setup import Setup
 from optroute.text import suggestion
 from optroute.workers.device import Job
 

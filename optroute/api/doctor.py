@@ -10,9 +10,7 @@ from dataclasses import dataclass
 from importlib.metadata import PackageNotFoundError, version
 
 import optroute
-from optroute.assembly.backends import probe
-from optroute.assembly.devices import open_devices
-from optroute.assembly.setup import in_worker
+from optroute.backends.choice import probe
 from optroute.backends.onnxruntime.runner import runs_a_model
 from optroute.backends.tensorrt.backend import TensorRTBackend
 from optroute.backends.tensorrt.library import installed_module
@@ -26,6 +24,8 @@ from optroute.settings import Settings
 from optroute.text import counted
 from optroute.units import format_size
 from optroute.workers.device import Device
+from optroute.workers.place import open_devices
+from optroute.workers.steps import in_worker
 
 _FALLBACK = "Until then, models are tuned on the CPU with ONNX Runtime."
 

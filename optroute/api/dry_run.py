@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 from contextlib import ExitStack
 
-from optroute.assembly.backends import choose_backend, space_without_model
-from optroute.assembly.command import check_programs
-from optroute.assembly.plan import make_plan, require_an_end, set_up
+from optroute.api.planning import make_plan, require_an_end, set_up
+from optroute.backends.choice import choose_backend, space_without_model
 from optroute.settings import Settings
+from optroute.settings.command_backend import check_programs
 from optroute.space import Space
 from optroute.study.events import Listener
 from optroute.study.storage.folder import StudyFolder

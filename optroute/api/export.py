@@ -7,13 +7,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from optroute.assembly.earlier import EarlierStudy, named_paths
 from optroute.errors import InputError
 from optroute.exporters.checks import ServingChecks
 from optroute.exporters.triton import Exported, export_to_triton
 from optroute.files import absolute
 from optroute.record import Record
 from optroute.settings import Settings
+from optroute.settings.earlier import EarlierStudy, named_paths
 from optroute.study.storage.delivered import DeliveredModel
 from optroute.study.storage.folder import StudyFolder
 

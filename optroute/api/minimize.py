@@ -10,8 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from optroute import samplers
-from optroute.assembly.plan import make_plan
-from optroute.assembly.setup import Setup, space_identity
+from optroute.api.planning import make_plan
 from optroute.backends.function import FunctionBackend
 from optroute.errors import InputError
 from optroute.settings import Settings
@@ -20,6 +19,7 @@ from optroute.space.space import Rule
 from optroute.study.events import Listener
 from optroute.study.result import Result
 from optroute.study.run import run_study
+from optroute.study.setup import Setup, space_identity
 from optroute.study.storage.folder import StudyFolder
 from optroute.workers.device import InlineDevice
 

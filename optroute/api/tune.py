@@ -10,12 +10,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from optroute.assembly.earlier import for_the_record
-from optroute.assembly.inheritance import fitted, inherit
-from optroute.assembly.plan import make_plan, require_an_end, set_up
-from optroute.assembly.setup import within
+from optroute.api.planning import make_plan, require_an_end, set_up
 from optroute.errors import InputError
 from optroute.settings import Settings
+from optroute.settings.earlier import for_the_record
+from optroute.settings.inheritance import fitted, inherit
 from optroute.settings.study_file import read_study_file
 from optroute.study.budget import charging_set_up
 from optroute.study.events import Listener
@@ -23,6 +22,7 @@ from optroute.study.result import Result
 from optroute.study.run import run_study
 from optroute.study.storage.folder import StudyFolder
 from optroute.workers.blame import blaming_the_machine
+from optroute.workers.steps import within
 
 
 def tune(model: str | Path, study: str | Path, *, reset: str | Sequence[str] = (), **settings: Any) -> Result:

@@ -9,20 +9,20 @@ from typing import Any
 
 from optroute.accuracy.vacuous import vacuous_text
 from optroute.api.checks import Checker, Finding, check_files
-from optroute.assembly.backends import probe
-from optroute.assembly.earlier import EarlierStudy
-from optroute.assembly.plan import set_up
-from optroute.assembly.setup import Setup
-from optroute.assembly.without_model import set_up_without_model
+from optroute.api.planning import set_up
+from optroute.api.without_model import set_up_without_model
 from optroute.backends import MODEL_BACKENDS, model_backend
+from optroute.backends.choice import probe
 from optroute.backends.model import ModelBackend
 from optroute.errors import InputError
 from optroute.families.mixed_precision.precisions import is_int8
 from optroute.measure.stats import Speedup
 from optroute.record import Record
 from optroute.settings import AccuracySettings, CommandSettings, Settings, TimingSettings, flag_of
+from optroute.settings.earlier import EarlierStudy
 from optroute.settings.study_file import read_study_file
 from optroute.study.events import Listener
+from optroute.study.setup import Setup
 from optroute.study.storage.delivered import find_best, require_record
 from optroute.study.storage.folder import StudyFolder
 from optroute.workers.local.device import LocalDevice

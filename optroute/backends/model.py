@@ -17,12 +17,12 @@ import numpy as np
 
 from optroute.accuracy.gate import AccuracyGate, Tensors, accuracy_text, share_of_threshold
 from optroute.backends.base import Backend, Description, Exclusive, Measurement, Request
-from optroute.backends.checking import check_cases, save_as_references
 from optroute.backends.family import BuildContext, KnobFamily
 from optroute.backends.guide import Guide, combined
 from optroute.backends.layers import Layer, layer_profile
 from optroute.backends.selection import Selection
 from optroute.errors import AccuracyFailed, InputError, RouteFailed
+from optroute.evaluation.samples import check_cases, save_as_references
 from optroute.hardware.gpu import Telemetry
 from optroute.measure.energy import joules_per_run
 from optroute.measure.stats import mixture_quantile

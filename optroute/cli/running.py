@@ -10,8 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from optroute.api import tune
-from optroute.assembly.inheritance import KNOB_SETTINGS, fitted
-from optroute.assembly.plan import set_up
+from optroute.api.planning import set_up
 from optroute.cli import STARTED
 from optroute.cli.output import knob_table, say
 from optroute.cli.progress import Progress
@@ -19,6 +18,7 @@ from optroute.cli.streams import print_json
 from optroute.cli.verdict import print_verdict
 from optroute.record import Record
 from optroute.settings import Settings
+from optroute.settings.inheritance import KNOB_SETTINGS, fitted
 from optroute.study.events import Listener
 from optroute.study.result import Result
 from optroute.study.storage.folder import StudyFolder

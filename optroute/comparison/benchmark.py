@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from optroute.api.planning import require_an_end
 from optroute.api.tune import settings_for
-from optroute.assembly.plan import require_an_end
 from optroute.comparison import recorded, studies, synthetic
 from optroute.comparison.replay import replay
 from optroute.errors import InputError

@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from optroute.assembly.plan import make_plan, set_up
+from optroute.api.planning import make_plan, set_up
 from optroute.errors import InputError
 from optroute.report.comparison import Run
 from optroute.report.view import View

@@ -10,10 +10,10 @@ from pathlib import Path
 
 import numpy as np
 
-from optroute.assembly.earlier import EarlierStudy
 from optroute.backends.onnxruntime.runner import SessionRunner
 from optroute.errors import InputError, RouteFailed
 from optroute.settings import Settings
+from optroute.settings.earlier import EarlierStudy
 from optroute.study.storage.delivered import DeliveredModel
 from optroute.workers.device import Job
 from optroute.workers.local.device import LocalDevice
@@ -56,7 +56,7 @@ class ServingChecks:
         return self._obstacle(_run_on_zeros, [])
 
     def _obstacle(self, check: Check, inputs: Sequence[str], cure_of_failure: str = "") -> str | None:
-        from optroute.assembly.model import prepare_workload  # The worker can do without ONNX.
+        from optroute.api.model_setup import prepare_workload  # The worker can do without ONNX.
 
         if self._lack:
             return self._lack

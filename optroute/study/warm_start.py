@@ -4,27 +4,34 @@ from __future__ import annotations
 
 import shutil
 from collections.abc import Collection, Iterable, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from optroute.errors import InputError
 from optroute.files import first_changed
 from optroute.objective import Objective
 from optroute.record import Record
 from optroute.samplers.history import Observation
-from optroute.space import Key, Route, Space
+from optroute.space import Key, Route, Space, Value
+from optroute.study.events import Listener
 from optroute.study.storage.builds import Build, BuildStore
 from optroute.study.storage.delivered import find_best, find_record, require_record
 from optroute.study.storage.folder import StudyFolder
 from optroute.study.storage.identity import differences
+from optroute.study.tuning_cache import PastTrial, TuningCache
+from optroute.text import counted
 
-
-@dataclass(frozen=True)
-class PastTrial:
-    route: Route
-    cost: float | None
-    failure: str | None = None
-    seconds: float = 0.0
+_EVALUATION_KEYS = (
+    "samples",
+    "references",
+    "tolerance",
+    "timing",
+    "objective",
+    "how the objective is measured",
+    "restrictions on knobs",
+)
+"""These parts of an identity never reach a model's artifact. All others count, so each family answers for itself."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +54,15 @@ class WarmStart:
     observations: Sequence[Observation] = ()
     incumbent: Incumbent | None = None
     dropped_knobs: tuple[str, ...] = ()
+
+
+def read_warm_start(path: Path, space: Space, identity: dict[str, str], listener: Listener) -> WarmStart:
+    if not path.is_file():
+        return from_study(path, space, identity, may_differ=_EVALUATION_KEYS if "model" in identity else ())
+    cache = TuningCache.read(path)
+    if cache.unreadable:
+        listener.warn(f"{path} has {counted(cache.unreadable, 'unreadable line')}. The study starts from the rest.")
+    return from_past_trials((replace(old, route=_typed(old.route, space)) for old in cache.past_trials()), space)
 
 
 def from_past_trials(past_trials: Iterable[PastTrial], space: Space) -> WarmStart:
@@ -112,3 +128,12 @@ def _incumbent(record: Record, best: Path, space: Space) -> Incumbent | None:
 
 def _nearest_key(route: Route, space: Space) -> Key:
     return space.encode({name: value for name, value in route.items() if name in space and value in space[name].values})
+
+
+def _typed(route: Route, space: Space) -> Route:
+    """A cache has every value as text."""
+    typed: dict[str, Value] = dict(route)
+    for name, text in route.items():
+        with suppress(InputError):
+            typed[name] = space[name].values[space[name].find(text)] if name in space else text
+    return typed

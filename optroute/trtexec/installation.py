@@ -6,9 +6,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
-from optroute.assembly.backends import probe
-from optroute.assembly.devices import open_devices
-from optroute.assembly.setup import in_worker
+from optroute.backends.choice import probe
 from optroute.backends.selection import Selection
 from optroute.backends.tensorrt.backend import TensorRTBackend
 from optroute.errors import InputError, MachineFault
@@ -17,6 +15,8 @@ from optroute.families.builder_settings import BuilderSettings
 from optroute.settings import Settings
 from optroute.space.catalogue import Catalogue
 from optroute.trtexec.command_line import CommandLine
+from optroute.workers.place import open_devices
+from optroute.workers.steps import in_worker
 
 _OF_ROUTES = ("--tuneBuildRoutes", "--tuneBuildRouteFile", "--setBuildRoute")
 

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 import optroute
-from optroute.assembly.tuning_cache import OTHER_KNOBS, Row, TuningCache
 from optroute.backends.tensorrt.backend import ENGINE_NAME
 from optroute.errors import InputError, MachineFault
 from optroute.families.build_routes.channel import is_route_knob
@@ -20,6 +19,7 @@ from optroute.space.expression import route_text
 from optroute.study.storage.folder import StudyFolder
 from optroute.study.storage.reader import StoredStudy
 from optroute.study.trial import Trial
+from optroute.study.tuning_cache import OTHER_KNOBS, Row, TuningCache
 from optroute.trtexec.command_line import CommandLine
 from optroute.trtexec.translation import ALGORITHMS, tolerance
 from optroute.workload.samples.sources import named_files

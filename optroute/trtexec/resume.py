@@ -7,11 +7,11 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from optroute.assembly.tuning_cache import TuningCache
 from optroute.errors import InputError
 from optroute.space import Key, Space
 from optroute.study.storage.folder import StudyFolder
 from optroute.study.storage.reader import StoredStudy
+from optroute.study.tuning_cache import TuningCache
 from optroute.trtexec.command_line import CommandLine
 from optroute.trtexec.outputs import VERSION_KEY
 

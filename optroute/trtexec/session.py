@@ -10,7 +10,6 @@ from itertools import chain
 from typing import Any
 
 from optroute.api.dry_run import space_of
-from optroute.assembly.tuning_cache import TuningCache
 from optroute.errors import InputError
 from optroute.settings import Settings
 from optroute.space import Space, sweep
@@ -20,6 +19,7 @@ from optroute.study.events import Listener
 from optroute.study.storage.folder import StudyFolder
 from optroute.study.storage.reader import StoredStudy
 from optroute.study.trial import Trial
+from optroute.study.tuning_cache import TuningCache
 from optroute.text import counted
 from optroute.trtexec import resume
 from optroute.trtexec.builder_flags import pins_within

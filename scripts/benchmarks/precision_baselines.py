@@ -23,10 +23,10 @@ from onnxruntime import InferenceSession
 from onnxruntime.quantization import quantize_dynamic
 
 from optroute.accuracy.gate import Tensors
+from optroute.api.model_setup import prepare_workload
 from optroute.api.tune import settings_for
-from optroute.assembly.accuracy import prepare_gate
-from optroute.assembly.model import prepare_workload
-from optroute.backends.checking import Run, sample_of
+from optroute.evaluation.references import prepare_gate
+from optroute.evaluation.samples import Run, sample_of
 from optroute.families.editing import Graph
 from optroute.families.mixed_precision import forms
 from optroute.workload import tensors

@@ -21,8 +21,8 @@ from unittest import mock
 
 sys.path.insert(1, str(Path(__file__).parents[2]))
 
+from optroute.api.planning import set_up
 from optroute.api.tune import settings_for
-from optroute.assembly.plan import set_up
 from optroute.backends.base import Request
 from optroute.families.build_routes import variable
 from optroute.space.expression import route_of

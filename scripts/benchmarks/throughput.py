@@ -36,8 +36,8 @@ sys.path.insert(1, str(Path(__file__).parents[2]))
 from throughput_models import GENERATORS
 from throughput_plain import build_check_and_time
 
+from optroute.api.planning import make_plan, set_up
 from optroute.api.tune import settings_for
-from optroute.assembly.plan import make_plan, set_up
 from optroute.backends.base import Backend, Check, Measurement, Request
 from optroute.errors import Cancelled, RouteFailed
 from optroute.files import to_json, write_atomically

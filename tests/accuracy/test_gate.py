@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from optroute.accuracy.comparison import Sample
 from optroute.accuracy.gate import AccuracyGate, share_of_threshold
 from optroute.accuracy.metrics import METRICS, difference
-from optroute.assembly.accuracy_rules import choose_rules, is_set_by_user
 from optroute.errors import AccuracyFailed, InputError
 from optroute.settings import Settings
+from optroute.settings.accuracy_rules import choose_rules, is_set_by_user
 from optroute.workload.types import TensorSpec
 
 

@@ -12,8 +12,8 @@ from typer.testing import CliRunner
 
 import optroute as package
 from optroute import verify
+from optroute.api.planning import set_up
 from optroute.api.tune import settings_for
-from optroute.assembly.plan import set_up
 from optroute.cli.app import make_app
 from optroute.study.events import Listener
 from tests.support import models, precision

@@ -6,7 +6,7 @@ from functools import partial
 import pytest
 
 from optroute.api import tune
-from optroute.assembly.plan import set_up
+from optroute.api.planning import set_up
 from optroute.backends import MODEL_BACKENDS, model_backend
 from optroute.backends.base import Request
 from optroute.study.events import Listener

@@ -4,8 +4,8 @@ from enum import Enum
 
 import pytest
 
+from optroute.api.model_setup import prepare_workload
 from optroute.api.tune import settings_for
-from optroute.assembly.model import prepare_workload
 from optroute.backends.tensorrt import library
 from optroute.errors import InputError
 from optroute.families.precision import Precision

@@ -1,5 +1,5 @@
+from optroute.api.planning import set_up
 from optroute.api.tune import settings_for
-from optroute.assembly.plan import set_up
 from optroute.study.events import Listener
 from tests.support import models
 from tests.support.workloads import tensorrt_for

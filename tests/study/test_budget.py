@@ -9,8 +9,7 @@ import pytest
 
 import optroute as package
 from optroute.api import tune
-from optroute.assembly.plan import make_plan, set_up
-from optroute.assembly.setup import on_each, within
+from optroute.api.planning import make_plan, set_up
 from optroute.study.budget import Budget
 from optroute.study.events import Listener
 from optroute.study.pacing import Pacing
@@ -19,6 +18,7 @@ from optroute.study.run import run_study
 from optroute.study.storage.folder import StudyFolder
 from optroute.study.storage.reader import StoredStudy
 from optroute.study.trial import Trial
+from optroute.workers.steps import on_each, within
 from tests.support.program import optroute, record_of, start, trials_in, wait_until
 from tests.support.toy import builds, hung, shell_study
 

@@ -4,7 +4,8 @@ import pytest
 
 from optroute import Knob, Space
 from optroute.space.narrowing import narrowed
-from optroute.study.warm_start import PastTrial, from_past_trials
+from optroute.study.tuning_cache import PastTrial
+from optroute.study.warm_start import from_past_trials
 
 IDLE = Knob("idle", [0, 1])
 SPACE = Space([Knob("strong", [0, 1, 2]), IDLE])

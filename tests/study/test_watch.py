@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 import optroute
-from optroute.assembly.plan import make_plan, set_up
+from optroute.api.planning import make_plan, set_up
 from optroute.files import sha256
 from optroute.settings import Settings
 from optroute.study.events import Listener

@@ -2,11 +2,11 @@
 
 from functools import partial
 
+from optroute.api.model_setup import prepare_workload
 from optroute.api.tune import settings_for
-from optroute.assembly.accuracy import prepare_gate
-from optroute.assembly.backends import make_backend
-from optroute.assembly.model import prepare_workload
 from optroute.backends import model_backend
+from optroute.backends.choice import make_backend
+from optroute.evaluation.references import prepare_gate
 from optroute.workload.reference import write_references
 
 

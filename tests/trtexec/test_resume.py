@@ -5,13 +5,13 @@ import numpy as np
 import pytest
 
 import optroute
-from optroute.assembly.warm_start import read_warm_start
 from optroute.backends.tensorrt.backend import TensorRTBackend
 from optroute.errors import Crashed, InputError
 from optroute.space import Knob, Space
 from optroute.space.expression import Expression
 from optroute.study.events import Listener
 from optroute.study.storage.reader import StoredStudy
+from optroute.study.warm_start import read_warm_start
 from tests.support import models
 from tests.support.program import record_of
 from tests.support.routes import CATALOGUE, EXAMPLE

@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 
 import optroute
-from optroute.assembly.warm_start import read_warm_start
 from optroute.backends.model import Probe
 from optroute.backends.tensorrt.backend import TensorRTBackend
 from optroute.study.events import Listener
 from optroute.study.storage.reader import StoredStudy
+from optroute.study.warm_start import read_warm_start
 from optroute.trtexec import translation
 from tests.support.program import record_of
 from tests.support.routes import EXAMPLE

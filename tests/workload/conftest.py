@@ -1,7 +1,7 @@
 import pytest
 
+from optroute.api.model_setup import prepare_workload
 from optroute.api.tune import settings_for
-from optroute.assembly.model import prepare_workload
 from tests.support import models
 
 

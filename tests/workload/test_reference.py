@@ -8,14 +8,14 @@ import numpy as np
 import onnx
 import pytest
 
+from optroute.api.model_setup import prepare_workload
 from optroute.api.tune import settings_for
-from optroute.assembly.accuracy import prepare_gate, provide_references
-from optroute.assembly.backends import make_backend
-from optroute.assembly.model import prepare_workload
-from optroute.backends.checking import check_cases
+from optroute.backends.choice import make_backend
 from optroute.backends.onnxruntime.backend import OnnxRuntimeBackend
 from optroute.backends.tensorrt.backend import TensorRTBackend
 from optroute.errors import AccuracyFailed, InputError, MachineFault
+from optroute.evaluation.references import prepare_gate, provide_references
+from optroute.evaluation.samples import check_cases
 from optroute.workers.device import InlineDevice
 from optroute.workload import tensors
 from tests.support.models import perceptron, write_model
@@ -23,7 +23,7 @@ from tests.support.models import perceptron, write_model
 
 @pytest.fixture
 def prepare(tmp_path, monkeypatch):
-    monkeypatch.setattr("optroute.assembly.accuracy.LocalDevice", InlineDevice)
+    monkeypatch.setattr("optroute.evaluation.references.LocalDevice", InlineDevice)
 
     def prepared(model, **given):
         settings, scratch = settings_for(model, given), tmp_path / f"scratch{len(list(tmp_path.iterdir()))}"

@@ -4,11 +4,11 @@ from typing import Annotated, Any
 import typer
 
 from optroute.api.tune import settings_for
-from optroute.assembly.inheritance import inherit
 from optroute.cli.flags import with_settings
 from optroute.cli.running import Output, Quiet, ResultAsJson, print_dry_run, run_and_tell
 from optroute.errors import InputError
 from optroute.settings import SECTIONS
+from optroute.settings.inheritance import inherit
 from optroute.study.storage.folder import StudyFolder
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from optroute.accuracy.gate import AccuracyGate, Tensors, share_of_threshold
 from optroute.accuracy.metrics import is_floating
-from optroute.backends.checking import pool_of, sample_of
+from optroute.evaluation.samples import pool_of, sample_of
 from optroute.families.editing import Graph
 from optroute.families.mixed_precision.planner import FAR
 from optroute.hardware.host import usable_cores

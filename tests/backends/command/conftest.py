@@ -4,9 +4,9 @@ from itertools import count
 import pytest
 
 from optroute.api import tune
-from optroute.assembly import command
-from optroute.assembly.plan import set_up
+from optroute.api.planning import set_up
 from optroute.backends.base import Request
+from optroute.settings import command_backend
 from optroute.study.events import Listener
 
 
@@ -45,5 +45,5 @@ class Commands(Listener):
 
 @pytest.fixture
 def commands(tmp_path, monkeypatch):
-    monkeypatch.setattr(command, "describe", lambda backend, devices: backend.describe())
+    monkeypatch.setattr(command_backend, "describe", lambda backend, devices: backend.describe())
     return Commands(tmp_path)

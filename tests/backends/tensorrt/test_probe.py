@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from optroute.assembly import backends
+from optroute.backends import choice
 from optroute.backends.model import Probe
 from optroute.backends.tensorrt import cuda, library, packages, probe
 from optroute.backends.tensorrt.backend import TensorRTBackend
@@ -87,6 +87,6 @@ def test_cuda_12_is_asked_for_the_uuid_of_a_mig_instance(monkeypatch):
 def test_the_next_builders_start_beside_the_probe_only_where_a_gpu_is_likely(has_driver, started, monkeypatch):
     device, counts = InlineDevice(), []
     device.keep_ready = lambda role, warm_up, count: counts.append(count)
-    monkeypatch.setattr(backends, "has_driver", lambda: has_driver)
-    backends.probe(TensorRTBackend, device, then_builders=2)
+    monkeypatch.setattr(choice, "has_driver", lambda: has_driver)
+    choice.probe(TensorRTBackend, device, then_builders=2)
     assert counts == started

@@ -13,10 +13,10 @@ import onnx
 import pytest
 from onnx import numpy_helper
 
+from optroute.api.model_setup import prepare_workload
 from optroute.api.tune import settings_for
-from optroute.assembly.model import prepare_workload
-from optroute.assembly.setup import within
 from optroute.errors import InputError
+from optroute.workers.steps import within
 from optroute.workload import tensors
 from optroute.workload.assemble import Sources, assemble
 from optroute.workload.tensors import converted

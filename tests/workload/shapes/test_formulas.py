@@ -3,9 +3,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from optroute.assembly.earlier import EarlierStudy
 from optroute.record import Context, ModelInfo, ServedShape, TensorInfo, WorkloadInfo
 from optroute.settings import Settings
+from optroute.settings.earlier import EarlierStudy
 from optroute.workload.model.read import read_model
 from optroute.workload.reference import write_references
 from optroute.workload.shapes.formulas import worked_out

@@ -6,12 +6,12 @@ from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
-from optroute.assembly.backends import choose_backend
-from optroute.assembly.setup import Setup, describe
+from optroute.backends.choice import choose_backend
 from optroute.backends.selection import Selection
 from optroute.record import Record, WorkloadInfo
 from optroute.settings import Settings
 from optroute.study.events import Listener
+from optroute.study.setup import Setup, describe
 from optroute.workers.scratch import private_folder
 from optroute.workload import tensors
 from optroute.workload.samples.synthetic import generate_sample

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import optroute
-from optroute.assembly import plan
+from optroute.api import planning
 from tests.support.family import Stamps, register
 from tests.support.scripted_gpu import ScriptedGpu, write_model
 
@@ -22,8 +22,8 @@ def scripted_gpu(monkeypatch):
 def is_reused(scripted_gpu, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write_model("model.onnx", batch="n")
-    starts, read = [], plan.read_warm_start
-    monkeypatch.setattr(plan, "read_warm_start", lambda *arguments: starts.append(read(*arguments)) or starts[-1])
+    starts, read = [], planning.read_warm_start
+    monkeypatch.setattr(planning, "read_warm_start", lambda *arguments: starts.append(read(*arguments)) or starts[-1])
 
     def reused(then, now, between=lambda: None, source="old"):
         optroute.tune("model.onnx", "old", **{**STUDY, **then})

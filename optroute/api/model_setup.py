@@ -8,18 +8,19 @@ from functools import cache, partial
 from pathlib import Path
 
 from optroute import families
-from optroute.assembly.accuracy import Checked, prepare_gate, provide_references
-from optroute.assembly.analysis import analysed
-from optroute.assembly.backends import choose_backend, make_backend
-from optroute.assembly.loading import describe_if_it_loads, tell_of_operators
-from optroute.assembly.setup import Setup, describe, require_time
+from optroute.backends.choice import choose_backend, make_backend
+from optroute.backends.loading import describe_if_it_loads, tell_of_operators
 from optroute.errors import InputError
+from optroute.evaluation.references import Checked, prepare_gate, provide_references
+from optroute.families.setup import analysed
 from optroute.files import digest, sha256, to_json
 from optroute.record import AccuracyInfo, Context, Method, ModelInfo, ServedShape, TensorInfo, WorkloadInfo
 from optroute.settings import Settings
 from optroute.settings.model import ModelSettings
 from optroute.study.events import Listener
+from optroute.study.setup import Setup, describe
 from optroute.workers.scratch import private_folder
+from optroute.workers.steps import require_time
 from optroute.workload.assemble import Sources, assemble
 from optroute.workload.shapes.resolve import label
 from optroute.workload.types import Model, Workload

@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 
 import optroute
+from optroute.api.model_setup import prepare_workload
 from optroute.api.tune import settings_for
-from optroute.assembly import accuracy, accuracy_rules
-from optroute.assembly.model import prepare_workload
+from optroute.evaluation import references
+from optroute.settings import accuracy_rules
 from optroute.workload.reference import write_references
 from tests.support.in_process import tuned, without_workers
 from tests.support.models import write_model
@@ -30,8 +31,8 @@ def detector(path, scores=1.0):
 def notes_before_the_search(folder, scores=1.0, **given):
     settings = settings_for(detector(folder / "model.onnx", scores), given)
     workload = prepare_workload(settings, folder)
-    gate = accuracy.prepare_gate(settings, workload)
-    return "\n".join(accuracy._examined(write_references(workload), workload, gate).notes)
+    gate = references.prepare_gate(settings, workload)
+    return "\n".join(references._examined(write_references(workload), workload, gate).notes)
 
 
 @pytest.mark.parametrize(
@@ -54,7 +55,7 @@ def test_a_reference_that_varies_less_than_the_threshold_proves_nothing(tmp_path
     graph = "g (float[2, 8] x) => (float[2, 8] y) { scaled = Mul(x, gain) y = Sigmoid(scaled) }"
     settings = settings_for(write_model(tmp_path / "model.onnx", graph, gain=np.float32([gain])), {})
     workload = prepare_workload(settings, tmp_path)
-    found = accuracy._independent(workload, accuracy.prepare_gate(settings, workload)).vacuous
+    found = references._independent(workload, references.prepare_gate(settings, workload)).vacuous
     assert found == ({"y": "is the same for every sample, to within the threshold"} if is_vacuous else {})
 
 

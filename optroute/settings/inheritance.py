@@ -15,13 +15,13 @@ from typing import Any
 
 from pydantic.fields import FieldInfo
 
-from optroute.assembly.earlier import EarlierStudy
 from optroute.errors import InputError
 from optroute.families.mixed_precision.precisions import FP32, HALVES
 from optroute.files import sha256
 from optroute.objective import Objective
 from optroute.record import RECORD
 from optroute.settings import MODEL_SECTIONS, AccuracySettings, CommandSettings, Settings, flag_of
+from optroute.settings.earlier import EarlierStudy
 from optroute.settings.fields import listed, split_at_commas
 from optroute.space import Space
 from optroute.space.narrowing import narrowed

@@ -6,10 +6,10 @@ from contextlib import closing
 from dataclasses import replace
 from functools import partial
 
-from optroute.assembly.setup import in_worker
 from optroute.backends.model import ModelBackend
 from optroute.study.events import Listener
 from optroute.workers.local.device import LocalDevice
+from optroute.workers.steps import in_worker
 
 
 def analysed(backend: ModelBackend, listener: Listener) -> ModelBackend:

@@ -1,4 +1,4 @@
-"""A backend on its devices, ready to build."""
+"""Running the steps of a set-up in workers, within the time that the study has."""
 
 from __future__ import annotations
 
@@ -8,33 +8,16 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
-from dataclasses import dataclass, field
 from threading import Event
 from typing import Any
 
-from optroute.backends.base import Backend, Description
 from optroute.errors import InputError, MachineFault, RouteFailed, TimedOut
-from optroute.files import digest
-from optroute.record import Context
-from optroute.space import Space
-from optroute.study.storage.identity import differences
 from optroute.workers.blame import lack_of_memory, lacks_memory
 from optroute.workers.device import Device, Job
 
 _SET_UP_SECONDS = 1800
 _GRACE_SECONDS = 3
 _ends = ContextVar("ends", default=math.inf)
-
-
-@dataclass(frozen=True)
-class Setup:
-    backend: Backend
-    devices: Sequence[Device]
-    description: Description
-    identity: dict[str, str]
-    """What must stay the same for the study to be resumed, besides the description's own."""
-    context: Context = field(default_factory=Context)
-    """Sections for the record."""
 
 
 @contextmanager
@@ -86,19 +69,3 @@ def on_each(devices: Sequence[Device], call: Callable[[], Any], doing: str) -> l
             return [answer.result() for answer in asked]
         finally:
             cancel.set()
-
-
-def describe(backend: Backend, devices: Sequence[Device], call: Callable[[], Description] | None = None) -> Description:
-    """`call` takes the place of the backend's own `describe`."""
-    first, *others = on_each(devices, call or backend.describe, f"starting {backend.name}")
-    for device, other in zip(devices[1:], others, strict=True):
-        if changed := differences(first.identity, other.identity):
-            raise InputError(
-                f"Timings on unlike devices do not compare: {devices[0].name} has {first.identity.get(changed[0])}, "
-                f"and {device.name} has {other.identity.get(changed[0])}. Use devices of one kind."
-            )
-    return first
-
-
-def space_identity(space: Space) -> str:
-    return digest([[(knob.name, knob.values, knob.default) for knob in space], space.forbid])

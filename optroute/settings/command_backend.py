@@ -7,9 +7,6 @@ import shutil
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from optroute.assembly.command_knobs import read_option
-from optroute.assembly.devices import open_devices
-from optroute.assembly.setup import Setup, describe, space_identity
 from optroute.backends.command.arguments import FLAGS, Commands, Option, Step, has_placeholder, knobs_named_in
 from optroute.backends.command.asking import ask
 from optroute.backends.command.backend import CommandBackend
@@ -22,9 +19,12 @@ from optroute.files import digest, sha256
 from optroute.record import DEFAULT_FOLDER, RECORD
 from optroute.settings import Settings
 from optroute.settings.command import CommandTable
+from optroute.settings.command_knobs import read_option
 from optroute.settings.study_file import read_study_file
 from optroute.study.events import Listener
+from optroute.study.setup import Setup, describe, space_identity
 from optroute.text import suggestion
+from optroute.workers.place import open_devices
 
 _SPACES = {"gcc": gcc_options, "nvcc": nvcc_options}
 _STEPS: tuple[Step, ...] = ("build", "check", "run")

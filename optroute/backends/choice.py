@@ -10,9 +10,6 @@ from typing import Any
 
 from optroute import families
 from optroute.accuracy.gate import AccuracyGate
-from optroute.assembly.devices import open_devices
-from optroute.assembly.setup import in_worker
-from optroute.assembly.warm_start import cached_routes
 from optroute.backends import MODEL_BACKENDS, model_backend
 from optroute.backends.family import KnobFamily
 from optroute.backends.model import ModelBackend, Probe
@@ -22,7 +19,10 @@ from optroute.hardware.gpu import has_driver
 from optroute.settings import MODEL_SECTIONS, Settings, flag_of
 from optroute.space import Route, Space, Value
 from optroute.study.events import Listener
+from optroute.study.tuning_cache import cached_routes
 from optroute.workers.device import Device
+from optroute.workers.place import open_devices
+from optroute.workers.steps import in_worker
 from optroute.workload.types import Workload
 
 

@@ -10,8 +10,8 @@ import pytest
 
 import optroute
 from optroute.api.tune import settings_for
-from optroute.assembly.earlier import EarlierStudy
-from optroute.assembly.inheritance import inherit
+from optroute.settings.earlier import EarlierStudy
+from optroute.settings.inheritance import inherit
 from optroute.study.events import Listener
 from optroute.study.storage.folder import StudyFolder
 from tests.support import models

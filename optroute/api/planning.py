@@ -9,8 +9,6 @@ from dataclasses import fields, replace
 from pathlib import Path
 
 import optroute
-from optroute.assembly.setup import Setup
-from optroute.assembly.warm_start import read_warm_start
 from optroute.backends.base import Backend
 from optroute.errors import InputError
 from optroute.files import to_json
@@ -22,9 +20,10 @@ from optroute.space import Route, Space
 from optroute.space.narrowing import narrowed
 from optroute.study.events import Listener
 from optroute.study.plan import Limits, Plan
+from optroute.study.setup import Setup
 from optroute.study.storage.folder import StudyFolder
 from optroute.study.storage.identity import check_identity
-from optroute.study.warm_start import WarmStart
+from optroute.study.warm_start import WarmStart, read_warm_start
 from optroute.study.watch import WatchedFiles
 from optroute.text import counted, suggestion
 
@@ -41,13 +40,13 @@ def set_up(settings: Settings, listener: Listener, runs: bool = True) -> Iterato
     with ExitStack() as stack:
         # Each kind of study imports only what it needs: ONNX alone takes half a second.
         if settings.command:
-            from optroute.assembly.command import set_up_command
+            from optroute.settings.command_backend import set_up_command
 
             if misplaced := list(settings.given(MODEL_SECTIONS)):
                 raise InputError(f"{flag_of(misplaced[0])} is for a model, and this study runs commands. Leave it out.")
             yield set_up_command(stack, settings, listener, runs)
         else:
-            from optroute.assembly.model import set_up_model
+            from optroute.api.model_setup import set_up_model
 
             if settings.knobs:
                 raise InputError("[knobs] is for a command study. To restrict a model's knobs, use pin or exclude.")

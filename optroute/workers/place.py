@@ -8,12 +8,12 @@ from importlib.util import find_spec
 from itertools import takewhile
 from typing import Literal
 
-from optroute.assembly.setup import on_each, seconds_left
 from optroute.errors import InputError
 from optroute.hardware.gpu import gpu_kind, visible_gpu
 from optroute.settings.study import DeviceSettings
 from optroute.workers.device import Device
 from optroute.workers.local.device import LocalDevice
+from optroute.workers.steps import on_each, seconds_left
 
 Need = Literal["gpu", "cpu", "either"]
 """With `either`, a study holds the GPUs that the user names or the cluster has, and otherwise whole machines."""

@@ -12,15 +12,22 @@ from typing import Any
 
 from optroute.errors import InputError
 from optroute.files import read_text, to_json, write_atomically
-from optroute.space import Value
+from optroute.space import Route, Value
 from optroute.space.expression import route_of
-from optroute.study.warm_start import PastTrial
 
 Row = dict[str, Any]
 OTHER_KNOBS = "other_knobs"
 """A key of our own in a row, for the changed knobs that are no part of the build route."""
 
 _MOST_BYTES = 256 * 2**20
+
+
+@dataclass(frozen=True)
+class PastTrial:
+    route: Route
+    cost: float | None
+    failure: str | None = None
+    seconds: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -78,3 +85,9 @@ def _time(row: Row) -> float | None:
         if 0 < (time := float(str(row.get("gpu_time")))) < math.inf:
             return time
     return None
+
+
+def cached_routes(path: Path | None) -> list[Route]:
+    """The routes that passed, where `path` is a tuning cache."""
+    cached = TuningCache.read(path).past_trials() if path and path.is_file() else ()
+    return [old.route for old in cached if old.failure is None]

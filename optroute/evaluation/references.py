@@ -16,17 +16,17 @@ from optroute.accuracy.comparison import Mismatch, Sample
 from optroute.accuracy.detections import Detections
 from optroute.accuracy.gate import AccuracyGate, Tolerance, passes
 from optroute.accuracy.vacuous import NOT_FINITE, find_vacuous, vacuous_text
-from optroute.assembly.accuracy_rules import choose_rules, is_set_by_user
-from optroute.assembly.setup import in_worker
-from optroute.backends.checking import pool_of
 from optroute.backends.model import ModelBackend
 from optroute.errors import InputError
+from optroute.evaluation.samples import pool_of
 from optroute.settings import Settings, flag_of
 from optroute.settings.accuracy import AccuracySettings
+from optroute.settings.accuracy_rules import choose_rules, is_set_by_user
 from optroute.space import Route
 from optroute.text import counted
 from optroute.workers.device import Device
 from optroute.workers.local.device import LocalDevice
+from optroute.workers.steps import in_worker
 from optroute.workload import tensors
 from optroute.workload.reference import References, write_references
 from optroute.workload.types import Case, Workload

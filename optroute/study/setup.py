@@ -1,0 +1,42 @@
+"""A backend on its devices, ready to build."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from optroute.backends.base import Backend, Description
+from optroute.errors import InputError
+from optroute.files import digest
+from optroute.record import Context
+from optroute.space import Space
+from optroute.study.storage.identity import differences
+from optroute.workers.device import Device
+from optroute.workers.steps import on_each
+
+
+@dataclass(frozen=True)
+class Setup:
+    backend: Backend
+    devices: Sequence[Device]
+    description: Description
+    identity: dict[str, str]
+    """What must stay the same for the study to be resumed, besides the description's own."""
+    context: Context = field(default_factory=Context)
+    """Sections for the record."""
+
+
+def describe(backend: Backend, devices: Sequence[Device], call: Callable[[], Description] | None = None) -> Description:
+    """`call` takes the place of the backend's own `describe`."""
+    first, *others = on_each(devices, call or backend.describe, f"starting {backend.name}")
+    for device, other in zip(devices[1:], others, strict=True):
+        if changed := differences(first.identity, other.identity):
+            raise InputError(
+                f"Timings on unlike devices do not compare: {devices[0].name} has {first.identity.get(changed[0])}, "
+                f"and {device.name} has {other.identity.get(changed[0])}. Use devices of one kind."
+            )
+    return first
+
+
+def space_identity(space: Space) -> str:
+    return digest([[(knob.name, knob.values, knob.default) for knob in space], space.forbid])
