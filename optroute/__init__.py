@@ -2,19 +2,15 @@
 
 from __future__ import annotations
 
-import os
-import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.2.0"
+from optroute.telemetry import turn_telemetry_off
+from optroute.version import VERSION
 
-# These libraries report their use to their makers unless the variable is set before they are imported. Every worker
-# and every command inherits it.
-_NO_TELEMETRY = {"ORT_DISABLE_TELEMETRY": "1", "RAY_USAGE_STATS_ENABLED": "0", "HF_HUB_DISABLE_TELEMETRY": "1"}
-if "onnxruntime" in sys.modules and not os.environ.get("ORT_DISABLE_TELEMETRY"):
-    sys.modules["onnxruntime"].disable_telemetry_events()  # It is too late for the variable in this process.
-os.environ.update({name: off for name, off in _NO_TELEMETRY.items() if not os.environ.get(name)})
+__version__ = VERSION
+
+turn_telemetry_off()
 
 if TYPE_CHECKING:
     from optroute import report

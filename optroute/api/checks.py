@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from optroute.accuracy.gate import accuracy_text
-from optroute.backends.base import Check, Exclusive, Measurement, Request
 from optroute.errors import AccuracyFailed, InputError, RouteFailed
+from optroute.evaluation.base import Check, Evaluation, Measurement, Request, measure
 from optroute.files import sha256
 from optroute.measure.paired_test import sequential_paired_test
 from optroute.measure.stats import NO_SPEEDUP, Speedup
@@ -19,7 +18,6 @@ from optroute.objective import Objective
 from optroute.record import Artifact, MeasuredRoute, Record
 from optroute.settings import Settings
 from optroute.study.setup import Setup
-from optroute.text import suggestion
 from optroute.workers.device import Job
 
 _MOST_ROUNDS = 24
@@ -55,16 +53,14 @@ class Checker:
     def __init__(self, setup: Setup, settings: Settings, record: Record, best: Path) -> None:
         self._backend, self._device, self._settings, self._record = setup.backend, setup.devices[0], settings, record
         self._objective = Objective.parse(settings.objective, settings.limit)
-        measurable = setup.description.metrics
-        if measurable is not None and (unknown := sorted(self._objective.metrics - measurable)):
-            hint = suggestion(unknown[0], sorted(measurable))
-            raise InputError(f"A limit or the objective names {unknown[0]!r}, which cannot be measured here. {hint}")
+        self._evaluations = setup.evaluations
+        setup.require_metrics(self._objective.metrics)
         self._best, self._goal = best, record.confirmed_goal(self._objective)
 
     def check(self, winner: MeasuredRoute) -> Iterator[Finding]:
         loads = Finding("loads", True, "It loads and runs here.")
         try:
-            measurement = self._measure(winner, "final")
+            measurement = self._measure(winner, "final", self._evaluations)
         except AccuracyFailed as failure:
             yield from (loads, Finding("accuracy", False, f"Its outputs are wrong: {failure}."))
             return
@@ -88,7 +84,7 @@ class Checker:
     def opens(self, delivered: MeasuredRoute) -> bool:
         """Whether a model loads, without running it."""
         try:
-            self._run(partial(_open, self._backend, self._request(delivered, "none")))
+            self._measure(delivered, "none", ())
         except (RouteFailed, InputError):
             return False
         return True
@@ -106,22 +102,14 @@ class Checker:
         return now, Finding("speed", not test.is_won, f"{standing} the default: {now}. The study measured {then:.3f}×.")
 
     def time(self, arm: MeasuredRoute) -> float:
-        return self._objective.costs(self._measure(arm, "none").metrics)[self._goal]
+        return self._objective.costs(self._measure(arm, "none", self._evaluations).metrics)[self._goal]
 
     def timings_left(self) -> float:
         return math.inf
 
-    def _measure(self, delivered: MeasuredRoute, check: Check) -> Measurement:
-        return self._run(partial(self._backend.measure, self._request(delivered, check)))
-
-    def _request(self, delivered: MeasuredRoute, check: Check) -> Request:
+    def _measure(self, delivered: MeasuredRoute, check: Check, evaluations: Sequence[Evaluation]) -> Measurement:
         assert delivered.artifact
         file = self._best / delivered.artifact.path
-        return Request(delivered.route, file, check, self._objective.metrics, details=delivered.build.details)
-
-    def _run(self, call: Callable[..., Any]) -> Any:
+        request = Request(delivered.route, file, check, self._objective.metrics, details=delivered.build.details)
+        call = partial(measure, request, self._backend, evaluations)
         return self._device.run(Job(call, "measure", self._settings.trial_timeout or _TIMEOUT_SECONDS)).value
-
-
-def _open(backend: Any, request: Request, exclusive: Exclusive) -> None:
-    backend.open(request).close()

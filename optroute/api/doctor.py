@@ -9,7 +9,6 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from importlib.metadata import PackageNotFoundError, version
 
-import optroute
 from optroute.backends.choice import probe
 from optroute.backends.onnxruntime.runner import runs_a_model
 from optroute.backends.tensorrt.backend import TensorRTBackend
@@ -20,11 +19,11 @@ from optroute.errors import OptrouteError, RouteFailed
 from optroute.families.build_routes.self_test import try_a_route
 from optroute.hardware.gpu import gpu_kind, has_driver
 from optroute.hardware.host import available_memory, usable_cores
-from optroute.settings import Settings
 from optroute.text import counted
 from optroute.units import format_size
+from optroute.version import VERSION
 from optroute.workers.device import Device
-from optroute.workers.place import open_devices
+from optroute.workers.place import Place
 from optroute.workers.steps import in_worker
 
 _FALLBACK = "Until then, models are tuned on the CPU with ONNX Runtime."
@@ -41,10 +40,10 @@ class Finding:
 
 def examine() -> Iterator[Finding]:
     machine = f"{counted(usable_cores(), 'core')}, {format_size(available_memory())} free"
-    yield Finding("optroute", True, f"{optroute.__version__} on Python {platform.python_version()}, {machine}")
+    yield Finding("optroute", True, f"{VERSION} on Python {platform.python_version()}, {machine}")
     yield _package("optuna", "pip install optuna", essential=True)
     with ExitStack() as stack:
-        (device,) = open_devices(stack, Settings(), "gpu")
+        (device,) = Place().open(stack, "gpu")
         yield _onnxruntime(device)
         yield _package("cuda-bindings", f"For TensorRT only: {INSTALL_CUDA}")
         yield from _tensorrt(device)

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import math
 from contextlib import ExitStack
+from functools import partial
 
+from optroute.api.model_setup import announced_choice, selection_of
 from optroute.api.planning import make_plan, require_an_end, set_up
-from optroute.backends.choice import choose_backend, space_without_model
+from optroute.families.setup import families_for
 from optroute.settings import Settings
 from optroute.settings.command_backend import check_programs
 from optroute.space import Space
@@ -15,6 +17,7 @@ from optroute.study.storage.folder import StudyFolder
 from optroute.study.storage.reader import StoredStudy
 from optroute.text import counted
 from optroute.units import format_duration
+from optroute.workers.steps import in_worker
 
 
 def check_without_building(settings: Settings, folder: StudyFolder | None, listener: Listener) -> Space:
@@ -33,7 +36,13 @@ def space_of(settings: Settings, folder: StudyFolder | None, listener: Listener)
         with set_up(settings, listener, runs=False) as setup:
             return make_plan(settings, setup, folder, listener).space
     with ExitStack() as stack:
-        return space_without_model(choose_backend(stack, settings, listener, runs=False), settings, listener)
+        choice = announced_choice(stack, settings, listener, runs=False)
+        backend, families = choice.backend, families_for(choice.backend.name, None, vars(settings))
+        declare = partial(backend.declare, families, selection_of(settings))
+        description = in_worker(choice.devices[0], declare, f"listing {backend.title}'s knobs")
+    for note in description.notes:
+        listener.note(note)
+    return description.space
 
 
 def cost_estimate(settings: Settings, space: Space, folder: StudyFolder | None) -> list[str]:

@@ -8,11 +8,9 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import fields, replace
 from pathlib import Path
 
-import optroute
 from optroute.backends.base import Backend
 from optroute.errors import InputError
 from optroute.files import to_json
-from optroute.measure.energy import no_energy_counter
 from optroute.objective import Objective
 from optroute.samplers import SWEEPS
 from optroute.settings import MODEL_SECTIONS, Settings, flag_of
@@ -25,7 +23,8 @@ from optroute.study.storage.folder import StudyFolder
 from optroute.study.storage.identity import check_identity
 from optroute.study.warm_start import WarmStart, read_warm_start
 from optroute.study.watch import WatchedFiles
-from optroute.text import counted, suggestion
+from optroute.text import counted
+from optroute.version import VERSION
 
 
 def require_an_end(settings: Settings) -> None:
@@ -44,7 +43,7 @@ def set_up(settings: Settings, listener: Listener, runs: bool = True) -> Iterato
 
             if misplaced := list(settings.given(MODEL_SECTIONS)):
                 raise InputError(f"{flag_of(misplaced[0])} is for a model, and this study runs commands. Leave it out.")
-            yield set_up_command(stack, settings, listener, runs)
+            yield set_up_command(stack, settings, listener)
         else:
             from optroute.api.model_setup import set_up_model
 
@@ -70,7 +69,7 @@ def full_identity(settings: Settings, setup: Setup) -> dict[str, str]:
 def make_plan(settings: Settings, setup: Setup, folder: StudyFolder | None, listener: Listener) -> Plan:
     description, identity = setup.description, full_identity(settings, setup)
     objective = Objective.parse(settings.objective, settings.limit)
-    _check_metrics(objective, description.metrics)
+    setup.require_metrics(objective.metrics)
     is_resumed = folder is not None and folder.has_trials()
     if folder and is_resumed:
         header = folder.header()
@@ -83,7 +82,7 @@ def make_plan(settings: Settings, setup: Setup, folder: StudyFolder | None, list
             listener.note(note)
     else:
         listener.note(f"This study goes on with its own {counted(len(space), 'knob')}. A new study would offer others.")
-    versions = {"python": platform.python_version(), "optroute": optroute.__version__}
+    versions = {"python": platform.python_version(), "optroute": VERSION}
     guided = guide.first(space) if (guide := setup.backend.guide()) else ()
     guesses = () if settings.sampler in SWEEPS else description.guesses
     return Plan(
@@ -94,6 +93,8 @@ def make_plan(settings: Settings, setup: Setup, folder: StudyFolder | None, list
         limits=Limits(**{field.name: getattr(settings, field.name) for field in fields(Limits)}),
         sampler=settings.sampler,
         seed=settings.seed,
+        evaluations=setup.evaluations,
+        profiler=setup.profiler,
         first=[*_first(settings, space, description.space), *_that_fit(space, [*guided, *description.first, *guesses])],
         min_gain=settings.min_gain,
         cheap=list(_that_fit(space, description.cheap)),
@@ -121,13 +122,6 @@ def _watched(settings: Settings, setup: Setup) -> Iterator[WatchedFiles]:
     for name, expected in setup.identity.items():
         if name.startswith("source ") and settings.study_file:
             yield WatchedFiles([settings.study_file.parent / name.removeprefix("source ")], expected)
-
-
-def _check_metrics(objective: Objective, measurable: frozenset[str] | None) -> None:
-    if measurable is not None and (unknown := sorted(objective.metrics - measurable)):
-        if "energy" in unknown:
-            raise no_energy_counter()
-        raise InputError(f"This backend has no metric {unknown[0]!r}. {suggestion(unknown[0], sorted(measurable))}")
 
 
 def _first(settings: Settings, space: Space, unrestricted: Space) -> list[Route]:

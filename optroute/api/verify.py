@@ -15,6 +15,7 @@ from optroute.backends import MODEL_BACKENDS, model_backend
 from optroute.backends.choice import probe
 from optroute.backends.model import ModelBackend
 from optroute.errors import InputError
+from optroute.evaluation.samples import SampleCheck
 from optroute.families.mixed_precision.precisions import is_int8
 from optroute.measure.stats import Speedup
 from optroute.record import Record
@@ -170,7 +171,7 @@ def _unproven(setup: Setup, settings: Settings, record: Record) -> dict[str, str
     if not isinstance(backend := setup.backend, ModelBackend):
         is_checked = settings.command and settings.command.check
         return {} if is_checked else {"accuracy": "The study file has no `check` under [command]. Add one."}
-    if backend.gate is None:
+    if (gate := next(each.gate for each in setup.evaluations if isinstance(each, SampleCheck))) is None:
         return {"accuracy": "It was compared with nothing. Give --check-against onnxruntime."}
     reasons, parts = {}, record.deploy.precision.parts if record.deploy and record.deploy.precision else []
     are_the_studys = setup.identity["samples"] == record.study.identity["samples"]
@@ -179,7 +180,7 @@ def _unproven(setup: Setup, settings: Settings, record: Record) -> dict[str, str
         reasons["samples"] = "The inputs were synthetic. Give real ones with --inputs."
     elif is_calibrated_on_them and not backend.workload.distinct("held-out"):
         reasons["samples"] = "INT8 was calibrated on the only sample. Give others with --inputs."
-    if vacuous := vacuous_text(backend.gate.vacuous):
+    if vacuous := vacuous_text(gate.vacuous):
         reasons["outputs"] = f"Too little evidence: {'; '.join(vacuous)}. Give --inputs on which it varies."
     return reasons
 

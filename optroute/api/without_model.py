@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
-from optroute.backends.choice import choose_backend
+from optroute.api.model_setup import announced_choice, evaluations_of
 from optroute.backends.selection import Selection
 from optroute.record import Record, WorkloadInfo
 from optroute.settings import Settings
@@ -22,10 +22,11 @@ def set_up_without_model(stack: ExitStack, settings: Settings, record: Record, l
     """The backend times the record's traffic on synthetic inputs. It can neither build nor check accuracy."""
     assert record.workload and record.method
     workload = _workload(record.workload, stack.enter_context(private_folder()))
-    choice = choose_backend(stack, settings, listener)
+    choice = announced_choice(stack, settings, listener)
     timing = replace(settings.timing_options(), cuda_graph=record.method.cuda_graph)
-    backend = choice.backend(workload, None, timing, (), Selection(), tuple(settings.plugins))
-    return Setup(backend, choice.devices, describe(backend, choice.devices), {})
+    backend = choice.backend(workload, (), Selection(), timing.cuda_graph, tuple(settings.plugins))
+    description, evaluations = describe(backend, choice.devices), evaluations_of(backend, None, timing)
+    return Setup(backend, choice.devices, description, {}, evaluations=evaluations)
 
 
 def _workload(info: WorkloadInfo, scratch: Path) -> Workload:

@@ -1,21 +1,18 @@
-"""The contract between the study loop and a compiler."""
+"""The contract with a compiler: it builds an artifact, and opens it as a runner."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Set
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar
 
 from optroute.backends.guide import Guide
 from optroute.space import Route, Space
-
-Exclusive = Callable[[], AbstractContextManager[object]]
-"""Inside this context, nothing else of the study runs on the device."""
-Check = Literal["none", "search", "final"]
+from optroute.workers.device import Exclusive
 
 
 @dataclass(frozen=True)
@@ -32,8 +29,7 @@ class Description:
     """Routes that have helped other models. They come next, except in trtexec's sweeps."""
     cheap: tuple[Route, ...] = ()
     """Routes that the default's caches make quick to build. They come next, even where no other would fit."""
-    metrics: frozenset[str] | None = None
-    """The metrics that it can measure, where that is known before a run."""
+    counts_energy: bool = False
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     """Notes that the record keeps too."""
@@ -48,33 +44,15 @@ class Built:
     details: dict[str, Any] = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
-class Request:
-    route: Route
-    artifact: Path
-    check: Check = "search"
-    metrics: frozenset[str] = frozenset()
-    """The metrics that the objective names. Costly ones are measured only if they are here."""
-    give_up_above: float | None = None
-    """A latency beyond which a rough timing will do."""
-    details: dict[str, Any] = field(default_factory=dict)
-    """Those that the artifact's build gave."""
-    in_search: bool = False
-    """Whether the timing only nominates finalists, and so may take fewer runs."""
-    shape_factors: dict[str, float] = field(default_factory=dict)
-    """The default's latency at each shape, by label, over its latency for the whole mix."""
+class SelfTimed(ABC):
+    """A runner that checks and times itself, as a user's command or function does."""
 
+    def check(self) -> None:  # noqa: B027 (optional)
+        """Raise `AccuracyFailed` if the results are wrong."""
 
-@dataclass(frozen=True)
-class Measurement:
-    metrics: dict[str, float] = field(default_factory=dict)
-    accuracy: dict[str, Any] | None = None
-    details: dict[str, Any] = field(default_factory=dict)
-    """For the record. Its `warnings` are shown to the user."""
-    check_seconds: float = 0.0
-    """How much of the job the accuracy check took, which later timings do not repeat."""
-    seconds_saved: float = 0.0
-    """How much longer it would have taken outside the search."""
+    @abstractmethod
+    def run(self, wanted: Set[str], exclusive: Exclusive) -> dict[str, float]:
+        """Run inside `exclusive()` and give the metrics. Costly ones are measured only if they are wanted."""
 
 
 class Backend(ABC):
@@ -84,7 +62,6 @@ class Backend(ABC):
     latency_in_ms: ClassVar[bool] = False
     keeps_builders: ClassVar[bool] = False
     """Whether a worker may build one trial after another, because its first build takes much longer than the rest."""
-    has_profiler: ClassVar[bool] = False
     artifact_name: str | None
     """The file that a build makes, or None where nothing is built."""
 
@@ -92,6 +69,11 @@ class Backend(ABC):
     def initial_concurrency(self) -> int | None:
         """The most builds to start at once before throughput has been measured. None leaves it to the cores."""
         return None
+
+    @property
+    def run_time_knobs(self) -> Set[str]:
+        """The knobs that no build reads. Routes that differ only in these share an artifact."""
+        return frozenset()
 
     @classmethod  # noqa: B027 (optional)
     def warm_up(cls, building: bool) -> None:
@@ -109,12 +91,8 @@ class Backend(ABC):
         """Write `artifact` in its empty folder, or raise `BuildFailed`. Without `caches`, build cold."""
 
     @abstractmethod
-    def measure(self, request: Request, exclusive: Exclusive) -> Measurement:
-        """Check the artifact, raising `AccuracyFailed`, and time it inside `exclusive()`."""
-
-    def profile(self, request: Request, exclusive: Exclusive) -> dict[str, Any]:
-        """With `has_profiler`, where the artifact's time goes, as the record's `LayerProfile`."""
-        raise NotImplementedError
+    def open(self, route: Route, artifact: Path, details: Mapping[str, Any]) -> AbstractContextManager[Any]:
+        """Gives the runner that evaluations work with: a model's `Runner`, or else a `SelfTimed`."""
 
     def is_outdated(self, folder: Path, details: dict[str, Any]) -> bool:
         """Whether an earlier release left a flaw in the build in `folder`. Like `deliver`, it runs in the parent."""

@@ -17,7 +17,6 @@ if TYPE_CHECKING:
     from optroute.accuracy.gate import AccuracyGate
     from optroute.backends.guide import Guide
     from optroute.backends.selection import Selection
-    from optroute.settings import Settings
 
 
 @dataclass(frozen=True)
@@ -71,12 +70,17 @@ class KnobFamily(ABC):
     """The names of those that it works on."""
     rewrite_order: ClassVar[int] = 0
     """Lower goes first."""
+    run_time_knobs: ClassVar[Set[str]] = frozenset()
+    """Those of its knobs that only an evaluation reads, so that a change of one needs no build."""
     needs_analysis: bool = False
     """Whether the set-up calls `analysed`."""
 
     @classmethod
-    def from_settings(cls, settings: Settings, workload: Workload | None) -> KnobFamily:
-        """Raise `InputError` for bad settings. There is no workload where `optroute knobs` is given no model."""
+    def create(cls, workload: Workload | None, *settings: Any, **named: Any) -> KnobFamily:
+        """Each further parameter of an override gets the setting of its name. Raise `InputError` for a bad one.
+
+        There is no workload where `optroute knobs` is given no model.
+        """
         return cls()
 
     def identity(self) -> dict[str, str]:

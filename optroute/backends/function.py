@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Set
+from contextlib import nullcontext
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
-from optroute.backends.base import Backend, Built, Description, Exclusive, Measurement, Request
+from optroute.backends.base import Backend, Built, Description, SelfTimed
 from optroute.errors import InputError
 from optroute.measure.energy import with_energy
 from optroute.objective import BARE
 from optroute.space import Route, Space
+from optroute.workers.device import Exclusive
 
 
 @dataclass(frozen=True)
@@ -29,12 +30,20 @@ class FunctionBackend(Backend):
     def build(self, route: Route, artifact: Path, caches: Path | None = None) -> Built:
         return Built()
 
-    def measure(self, request: Request, exclusive: Exclusive) -> Measurement:
-        call = partial(self._call, request.route)
-        return Measurement(with_energy(call) if "energy" in request.metrics else call())
+    def open(self, route: Route, artifact: Path, details: Mapping[str, Any]) -> nullcontext[SelfTimed]:
+        return nullcontext(_Call(self.function, route))
 
-    def _call(self, route: Route) -> dict[str, float]:
-        returned = self.function(dict(route))
+
+@dataclass(frozen=True)
+class _Call(SelfTimed):
+    function: Callable[[Any], Any]
+    route: Route
+
+    def run(self, wanted: Set[str], exclusive: Exclusive) -> dict[str, float]:
+        return with_energy(self._once) if "energy" in wanted else self._once()
+
+    def _once(self) -> dict[str, float]:
+        returned = self.function(dict(self.route))
         metrics = returned if isinstance(returned, Mapping) else {BARE: returned}
         if not metrics or not all(hasattr(value, "__float__") for value in metrics.values()):
             raise InputError(

@@ -1,4 +1,4 @@
-"""Where an artifact's time goes, from a runtime's profiler."""
+"""What a runtime's profiler gives: the time of each layer in a typical run."""
 
 from __future__ import annotations
 
@@ -6,9 +6,7 @@ import statistics
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
-
-from optroute.workload.model.attention import AttentionCount
+from typing import NamedTuple
 
 _LEAST_RUNS, _MOST_RUNS = 2, 30
 _SECONDS = 0.3
@@ -41,22 +39,3 @@ def typical_run(runs: Sequence[Sequence[Layer]]) -> Sequence[Layer]:
             launches[name] += 1
             times[name, kind, launches[name]].append(milliseconds)
     return [Layer(name, kind, statistics.median_low(each)) for (name, kind, _), each in times.items()]
-
-
-def layer_profile(layers: Sequence[Layer], attention: AttentionCount) -> dict[str, Any]:
-    """The record's `LayerProfile`, in which the launches of one name are added up."""
-    totals: dict[tuple[str, str], float] = defaultdict(float)
-    for name, kind, milliseconds in layers:
-        totals[name, kind] += milliseconds
-    slowest_first = sorted(totals.items(), key=lambda total: -total[1])
-    return {
-        "layers": [Layer(name, kind, round(total, 6))._asdict() for (name, kind), total in slowest_first],
-        "attention": _fusion(layers, attention) if attention.layers else None,
-    }
-
-
-def _fusion(layers: Sequence[Layer], attention: AttentionCount) -> str:
-    fused = sum(layer.kind.endswith("Attention") for layer in layers)
-    if sum(layer.kind == "Softmax" for layer in layers) > attention.other_softmaxes:
-        return "partly fused" if fused else "unfused"
-    return "fused" if fused >= attention.layers else "unknown"

@@ -8,7 +8,6 @@ from optroute.backends.base import Description
 from optroute.backends.model import ModelBackend
 from optroute.backends.tensorrt.loading import FOR_LACKING_OPERATORS
 from optroute.errors import InputError
-from optroute.study.events import Listener
 from optroute.workload.types import Model
 
 
@@ -25,15 +24,19 @@ def describe_if_it_loads(backend: ModelBackend) -> Description:
     return replace(description, warnings=(*description.warnings, *refusals))
 
 
-def tell_of_operators(model: Model, backend: str, listener: Listener, runs: bool) -> None:
-    if "DequantizeLinear" in model.operators:
-        listener.note(
-            f"{model.path.name} is quantised already: it holds Q/DQ (QuantizeLinear and DequantizeLinear) nodes. "
-            "The default is built with them, so a gain is measured against the quantised model."
-        )
-    # A dry run without a GPU is often the rehearsal for a study with one.
-    if model.runtime_operators and backend != "tensorrt" and not runs:
-        listener.warn(
-            f"{model.path.name} uses {', '.join(sorted(model.runtime_operators))}, which TensorRT lacks. "
-            f"That matters only if you tune it there. {FOR_LACKING_OPERATORS}"
-        )
+def quantised_already(model: Model) -> str | None:
+    if "DequantizeLinear" not in model.operators:
+        return None
+    return (
+        f"{model.path.name} is quantised already: it holds Q/DQ (QuantizeLinear and DequantizeLinear) nodes. "
+        "The default is built with them, so a gain is measured against the quantised model."
+    )
+
+
+def lacking_in_tensorrt(model: Model) -> str | None:
+    if not model.runtime_operators:
+        return None
+    return (
+        f"{model.path.name} uses {', '.join(sorted(model.runtime_operators))}, which TensorRT lacks. "
+        f"That matters only if you tune it there. {FOR_LACKING_OPERATORS}"
+    )

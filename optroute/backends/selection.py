@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from typing import Any
@@ -11,7 +11,7 @@ from typing import Any
 from optroute.backends.base import Description
 from optroute.backends.family import Declaration, KnobFamily
 from optroute.errors import InputError
-from optroute.space import Knob, Space, Value
+from optroute.space import Knob, Route, Space, Value
 from optroute.space.narrowing import narrowed
 from optroute.text import suggestion
 
@@ -96,3 +96,10 @@ def _matching(pattern: str, optional: Mapping[str, Knob]) -> list[str]:
     if optional and not names:
         raise InputError(f"No knob matches --include {pattern!r}. {suggestion(pattern, optional)}")
     return names
+
+
+def values_in(routes: Iterable[Route]) -> dict[str, tuple[Value, ...]]:
+    values: dict[str, tuple[Value, ...]] = {}
+    for name, value in dict.fromkeys(item for route in routes for item in route.items()):
+        values[name] = (*values.get(name, ()), value)
+    return values

@@ -14,13 +14,13 @@ from typing import Annotated, Any, NoReturn
 
 import typer
 
-import optroute
 from optroute.cli import commands
 from optroute.cli.help import Command, Group
 from optroute.cli.signals import Ending, SignalWatch
 from optroute.cli.streams import forgive_readers, print_json
 from optroute.errors import InputError, MachineFault
 from optroute.text import printable
+from optroute.version import VERSION
 from optroute.workers.blame import blaming_the_machine
 
 FAILED, BAD_INPUT, RESUMABLE, INTERRUPTED = 1, 2, 75, 130
@@ -77,7 +77,7 @@ def make_app(wanted: list[str]) -> typer.Typer:
 
 def _print_version(asked: bool) -> None:
     if asked:
-        print(optroute.__version__)
+        print(VERSION)
         raise typer.Exit
 
 

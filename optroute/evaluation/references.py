@@ -1,15 +1,12 @@
-"""The accuracy gate from the settings, and the reference outputs that it compares with."""
+"""Making the reference outputs, and finding out before the search what they can and cannot prove."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from contextlib import closing
-from dataclasses import dataclass, replace
-from functools import partial
+from collections.abc import Iterator
+from dataclasses import replace
 from itertools import islice
 from operator import attrgetter
 from pathlib import Path
-from typing import Any
 
 from optroute.accuracy.blind_spots import blind_spot, missing_mask
 from optroute.accuracy.comparison import Mismatch, Sample
@@ -17,83 +14,37 @@ from optroute.accuracy.detections import Detections
 from optroute.accuracy.gate import AccuracyGate, Tolerance, passes
 from optroute.accuracy.vacuous import NOT_FINITE, find_vacuous, vacuous_text
 from optroute.backends.model import ModelBackend
-from optroute.errors import InputError
-from optroute.evaluation.samples import pool_of
-from optroute.settings import Settings, flag_of
-from optroute.settings.accuracy import AccuracySettings
-from optroute.settings.accuracy_rules import choose_rules, is_set_by_user
+from optroute.errors import InputError, RouteFailed
+from optroute.evaluation.samples import pool_of, save_as_references
 from optroute.space import Route
 from optroute.text import counted
-from optroute.workers.device import Device
-from optroute.workers.local.device import LocalDevice
-from optroute.workers.steps import in_worker
 from optroute.workload import tensors
 from optroute.workload.reference import References, write_references
 from optroute.workload.types import Case, Workload
 
 _ENOUGH_SAMPLES = 4
 _PROBED_SAMPLES = 8
-_WEAKER = {
-    "default": "Outputs are compared with the default route's, so an error that it shares goes unseen.",
-    "none": "Accuracy is not checked, so the result may give wrong outputs.",
-}
+UNCHECKED = "Accuracy is not checked, so the result may give wrong outputs."
+OF_THE_DEFAULT = References(
+    "default", ["Outputs are compared with the default route's, so an error that it shares goes unseen."]
+)
 
 
-@dataclass(frozen=True)
-class Checked:
-    backend: ModelBackend
-    """Less the cases that cannot be run."""
-    section: dict[str, Any]
-    """The record's `accuracy`."""
-    notes: list[str]
-
-
-def prepare_gate(settings: Settings, workload: Workload) -> AccuracyGate | None:
-    """None where the user has turned the check off."""
-    if settings.references and settings.check_against != "onnxruntime":
-        raise InputError(f"--references and --check-against {settings.check_against} contradict. Give one of them.")
-    if settings.check_against != "nothing":
-        return AccuracyGate(choose_rules(settings, workload.model.outputs))
-    if idle := [name for name in settings.given([AccuracySettings]) if name != "check_against"]:
-        raise InputError(f"{flag_of(idle[0])} has no effect with --check-against nothing. Give one of them.")
-    return None
-
-
-def provide_references(
-    settings: Settings, backend: ModelBackend, default: Callable[[], Route], device: Device, scratch: Path, runs: bool
-) -> Checked:
-    """Write every case's reference. Without `runs`, the default route is not built for it."""
-    gate, workload = backend.gate, backend.workload
-    if gate is None:
-        return Checked(backend, {"reference": "none", "set_by_user": False, "rules": {}}, [_WEAKER["none"]])
-    if settings.check_against == "default":
-        write = partial(_of_the_default, backend, gate, default(), scratch / "default")
-        doing = "running the default route for the reference outputs"
-        references = in_worker(device, write, doing) if runs else References("default", [_WEAKER["default"]])
-    else:
-        with closing(LocalDevice()) as host:
-            references = in_worker(host, partial(_independent, workload, gate), "computing the reference outputs")
-    rules = {
-        name: {**rule.describe(), "set_by_user": is_set_by_user(settings, name, rule)}
-        for name, rule in gate.rules.items()
-    }
-    section = {
-        "reference": "user" if settings.references else references.source,
-        "set_by_user": any(rule["set_by_user"] for rule in rules.values()),
-        "rules": rules,
-    }
-    workload = references.applied_to(workload)
-    notes = list(dict.fromkeys([*_too_few_samples(workload), *references.notes]))
-    return Checked(replace(backend, workload=workload, gate=replace(gate, vacuous=references.vacuous)), section, notes)
-
-
-def _independent(workload: Workload, gate: AccuracyGate) -> References:
+def from_onnxruntime(workload: Workload, gate: AccuracyGate) -> References:
+    """Write the references that the user did not give. This runs in a worker."""
     return _examined(write_references(workload, gate), workload, gate)
 
 
-def _of_the_default(backend: ModelBackend, gate: AccuracyGate, default: Route, folder: Path) -> References:
-    notes = backend.write_own_references(default, folder)
-    return _examined(References("default", [_WEAKER["default"], *notes]), backend.workload, gate)
+def from_route(backend: ModelBackend, gate: AccuracyGate, route: Route, folder: Path) -> References:
+    """Make the default route's outputs the reference of every case. This runs in a worker."""
+    folder.mkdir()
+    artifact = folder / str(backend.artifact_name)
+    try:
+        with backend.open(route, artifact, backend.build(route, artifact).details) as runner:
+            notes = save_as_references(runner.run, backend.workload.cases, gate)
+    except RouteFailed as failure:
+        raise InputError(f"The default route cannot be the reference: {failure}. Give --references.") from None
+    return _examined(replace(OF_THE_DEFAULT, notes=[*OF_THE_DEFAULT.notes, *notes]), backend.workload, gate)
 
 
 def _examined(references: References, workload: Workload, gate: AccuracyGate) -> References:
@@ -153,7 +104,7 @@ def _require_passable(gate: AccuracyGate, sample: Sample) -> None:
             ) from None
 
 
-def _too_few_samples(workload: Workload) -> list[str]:
+def too_few_samples(workload: Workload) -> list[str]:
     roles = [case.role for case in workload.distinct("search", "held-out")]
     if len(roles) >= _ENOUGH_SAMPLES or workload.provenance.get("synthetic"):
         return []

@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
+import math
+import time
 from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from optroute.accuracy.comparison import Sample, Tensors
-from optroute.accuracy.gate import AccuracyGate
+from optroute.accuracy.gate import AccuracyGate, accuracy_text, share_of_threshold
 from optroute.accuracy.metrics import non_finite
 from optroute.accuracy.pool import Pool
-from optroute.backends.base import Check
+from optroute.backends.family import KnobFamily
+from optroute.backends.model import Runner
 from optroute.errors import AccuracyFailed, Crashed
+from optroute.evaluation.base import Check, Evaluation, Measurement, Request
+from optroute.workers.device import Exclusive
 from optroute.workload import tensors
 from optroute.workload.privacy import keeping_values_out
 from optroute.workload.reference import Unrepeatable, require_repeatable
@@ -19,6 +25,28 @@ from optroute.workload.shapes.resolve import label
 from optroute.workload.types import Case
 
 Run = Callable[[Tensors], Tensors]
+
+
+@dataclass(frozen=True)
+class SampleCheck(Evaluation):
+    """Compares the outputs for each sample with its reference."""
+
+    cases: Sequence[Case]
+    gate: AccuracyGate | None
+    families: Sequence[KnobFamily] = ()
+
+    def evaluate(self, runner: Runner, request: Request, exclusive: Exclusive) -> Measurement:
+        margins = (family.margin(request.route) for family in self.families if request.check == "search")
+        margin, started = min(filter(None, margins), default=None), time.monotonic()
+        try:
+            report = check_cases(runner.run, self.cases, self.gate, request.check)
+            if report and margin:
+                _require_margin(report, margin)
+        except AccuracyFailed as failure:
+            if margin and failure.accuracy and math.isfinite(share_of_threshold(failure.accuracy)):
+                return Measurement(near_miss=failure)
+            raise
+        return Measurement(accuracy=report, check_seconds=time.monotonic() - started)
 
 
 def check_cases(run: Run, cases: Sequence[Case], gate: AccuracyGate | None, check: Check) -> dict[str, Any] | None:
@@ -65,6 +93,15 @@ def save_as_references(run: Run, cases: Sequence[Case], gate: AccuracyGate) -> l
         notes += require_repeatable(gate, Sample(run(inputs), outputs, inputs))
         tensors.save(case.reference, outputs)
     return notes
+
+
+def _require_margin(report: dict[str, Any], margin: float) -> None:
+    if share_of_threshold(report) > margin:
+        failure = AccuracyFailed(
+            f"over {margin:.0%} of the threshold, so the next sample could fail: {accuracy_text(report)}"
+        )
+        failure.accuracy = {**report, "passed": False}
+        raise failure
 
 
 def _outputs(run: Run, case: Case, cases: Sequence[Case]) -> Tensors:

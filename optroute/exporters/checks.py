@@ -56,14 +56,14 @@ class ServingChecks:
         return self._obstacle(_run_on_zeros, [])
 
     def _obstacle(self, check: Check, inputs: Sequence[str], cure_of_failure: str = "") -> str | None:
-        from optroute.api.model_setup import prepare_workload  # The worker can do without ONNX.
+        from optroute.workload.assemble import assemble  # The worker can do without ONNX.
 
         if self._lack:
             return self._lack
         with private_folder() as scratch, closing(LocalDevice()) as host:
             try:
                 settings = Settings.read({"model": self._model, "inputs": inputs, **self._shapes})
-                call = partial(_checked, check, prepare_workload(settings, scratch), scratch)
+                call = partial(_checked, check, assemble(settings.sources(), scratch, lambda: None), scratch)
                 return host.run(Job(call, timeout=_MOST_SECONDS)).value
             except RouteFailed as failure:
                 return f"ONNX Runtime failed on the model: {reason_in(failure)}{cure_of_failure}"

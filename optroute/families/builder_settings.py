@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from optroute.backends.family import BuildContext, Declaration, KnobFamily
 from optroute.backends.selection import Selection
@@ -24,9 +24,6 @@ from optroute.errors import BuildFailed
 from optroute.space import Knob, Route
 from optroute.space.space import Rule
 from optroute.workload.types import Workload
-
-if TYPE_CHECKING:
-    from optroute.settings import Settings
 
 _STREAMS, _LEVEL = "max_aux_streams", "builder_optimization_level"
 _TILING, _L2_LIMIT = "tiling_optimization_level", "l2_limit_for_tiling"
@@ -101,7 +98,7 @@ class BuilderSettings(KnobFamily):
     backends = ("tensorrt",)
 
     @classmethod
-    def from_settings(cls, settings: Settings, workload: Workload | None) -> BuilderSettings:
+    def create(cls, workload: Workload | None) -> BuilderSettings:
         return cls(workload is not None and workload.model.is_cnn)
 
     def declare(self, config: Any, selection: Selection) -> Declaration:

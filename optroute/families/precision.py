@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from optroute.backends.family import BuildContext, Declaration, KnobFamily
 from optroute.backends.selection import Selection
@@ -16,9 +16,6 @@ from optroute.backends.tensorrt.network import Network, has_precision_flags
 from optroute.errors import InputError
 from optroute.space import Knob, Route
 from optroute.workload.types import Model, Workload
-
-if TYPE_CHECKING:
-    from optroute.settings import Settings
 
 _TYPE_NAMES = {"fp16": "HALF", "bf16": "BF16", "fp8": "FP8", "int8": "INT8"}
 _LEAST_CAPABILITY = {"fp16": (5, 3), "int8": (6, 1), "bf16": (8, 0), "fp8": (8, 9)}
@@ -39,10 +36,12 @@ class Precision(KnobFamily):
     backends = ("tensorrt",)
 
     @classmethod
-    def from_settings(cls, settings: Settings, workload: Workload | None) -> Precision:
+    def create(
+        cls, workload: Workload | None, precision: Sequence[str], strongly_typed: bool, mixed_precision: Sequence[str]
+    ) -> Precision:
         if workload is None:
             return cls()
-        family = cls(tuple(settings.precision or ["fp32"]), settings.strongly_typed, bool(settings.mixed_precision))
+        family = cls(tuple(precision or ["fp32"]), strongly_typed, bool(mixed_precision))
         if not family.by_part:
             for name, model in product(family._named(), workload.models):
                 if name in _SOURCES_OF_SCALES and name not in model.quantised:

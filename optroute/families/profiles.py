@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import combinations
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from optroute.backends.family import BuildContext, Declaration, KnobFamily
 from optroute.backends.selection import Selection
@@ -15,9 +15,6 @@ from optroute.space import Knob, Route
 from optroute.workload.shapes.resolve import read_shapes
 from optroute.workload.shapes.traffic import Range
 from optroute.workload.types import Shapes, Workload
-
-if TYPE_CHECKING:
-    from optroute.settings import Settings
 
 _PREFIX = "profile:"
 _EXACT = f"{_PREFIX}exact:"
@@ -41,21 +38,21 @@ class Profiles(KnobFamily):
     backends = ("tensorrt",)
 
     @classmethod
-    def from_settings(cls, settings: Settings, workload: Workload | None) -> Profiles:
+    def create(cls, workload: Workload | None, opt_shapes: str | None, profiles: int | None) -> Profiles:
         if workload is None:
             return cls()
         favoured = workload.traffic[0].shapes
-        if settings.opt_shapes is not None:
-            if settings.profiles:
+        if opt_shapes is not None:
+            if profiles:
                 raise InputError(
                     "--opt-shapes fixes the shape that the engine is optimised for, and --profiles searches for "
                     "that shape. Give only one of the two."
                 )
-            favoured = read_shapes(workload.model, settings.opt_shapes, favoured)
+            favoured = read_shapes(workload.model, opt_shapes, favoured)
             Range(workload.smallest, workload.largest).require(favoured, "--opt-shapes")
         served = {each.label: each.shapes for each in workload.traffic}
         general = Profile(workload.smallest, favoured, workload.largest)
-        return cls(general, served, settings.profiles, settings.opt_shapes or "")
+        return cls(general, served, profiles, opt_shapes or "")
 
     def identity(self) -> dict[str, str]:
         return {"profiles": str(self.most or ""), "favoured shapes": self.opt_shapes}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import psutil
 
@@ -13,9 +13,6 @@ from optroute.backends.selection import Selection
 from optroute.hardware.host import usable_cores
 from optroute.space import Knob, Route
 from optroute.workload.types import Workload
-
-if TYPE_CHECKING:
-    from optroute.settings import Settings
 
 _LEVELS = {
     "all": "ORT_ENABLE_ALL",
@@ -78,7 +75,7 @@ class SessionSettings(KnobFamily):
     backends = ("onnxruntime",)
 
     @classmethod
-    def from_settings(cls, settings: Settings, workload: Workload | None) -> SessionSettings:
+    def create(cls, workload: Workload | None) -> SessionSettings:
         return cls(workload.model.operators if workload else None)
 
     def declare(self, config: Any, selection: Selection) -> Declaration:

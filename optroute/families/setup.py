@@ -1,26 +1,44 @@
-"""Letting families of knobs run the samples before the search."""
+"""Making the families of a study, and letting them run the samples before the search."""
 
 from __future__ import annotations
 
-from contextlib import closing
-from dataclasses import replace
+import inspect
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
+from typing import Any
 
-from optroute.backends.model import ModelBackend
-from optroute.study.events import Listener
-from optroute.workers.local.device import LocalDevice
-from optroute.workers.steps import in_worker
+from optroute import families
+from optroute.accuracy.gate import AccuracyGate
+from optroute.backends.family import KnobFamily
+from optroute.workers.steps import on_this_host
+from optroute.workload.types import Workload
 
 
-def analysed(backend: ModelBackend, listener: Listener) -> ModelBackend:
-    """The backend with what its families have learnt. The references must have been written."""
-    families = list(backend.families)
-    for position, family in enumerate(families):
-        if family.needs_analysis and backend.gate:
-            listener.note("Measuring the model's ranges and sensitivities on the samples, before any build.")
-            with closing(LocalDevice()) as host:
-                call = partial(family.analysed, backend.workload, backend.gate)
-                families[position], notes = in_worker(host, call, "measuring the model's parts")
+def families_for(backend: str, workload: Workload | None, settings: Mapping[str, Any]) -> tuple[KnobFamily, ...]:
+    return tuple(create(kind, workload, settings) for kind in families.registered() if backend in kind.backends)
+
+
+def create(kind: type[KnobFamily], workload: Workload | None, settings: Mapping[str, Any]) -> KnobFamily:
+    """A family gets only the settings that its `create` names."""
+    names = inspect.signature(kind.create).parameters.keys() & settings.keys()
+    return kind.create(workload, **{name: settings[name] for name in names})
+
+
+def identity_of(own: Sequence[KnobFamily]) -> dict[str, str]:
+    """Stored studies have the keys of every backend's families."""
+    by_kind = {type(family): family for family in own}
+    every_family = (by_kind.get(kind) or kind() for kind in families.registered())
+    return {name: value for family in every_family for name, value in family.identity().items()}
+
+
+def analysed(
+    own: Sequence[KnobFamily], workload: Workload, gate: AccuracyGate, tell: Callable[[str], None]
+) -> Iterator[KnobFamily]:
+    """Each family with what it has learnt. The references must have been written."""
+    for family in own:
+        if family.needs_analysis:
+            tell("Measuring the model's ranges and sensitivities on the samples, before any build.")
+            family, notes = on_this_host(partial(family.analysed, workload, gate), "measuring the model's parts")
             for note in notes:
-                listener.note(note)
-    return replace(backend, families=tuple(families))
+                tell(note)
+        yield family

@@ -4,15 +4,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from optroute.backends.family import Declaration, KnobFamily
 from optroute.backends.selection import Selection
 from optroute.space import Knob, Route
 from optroute.workload.types import Model, Workload
-
-if TYPE_CHECKING:
-    from optroute.settings import Settings
 
 
 @dataclass(frozen=True)
@@ -23,7 +20,7 @@ class Variants(KnobFamily):
     rewrite_order = -2  # Other families rewrite the model that this one chooses.
 
     @classmethod
-    def from_settings(cls, settings: Settings, workload: Workload | None) -> Variants:
+    def create(cls, workload: Workload | None) -> Variants:
         return cls(workload.variants if workload else {})
 
     def identity(self) -> dict[str, str]:

@@ -10,17 +10,17 @@ from typing import TYPE_CHECKING, Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-import optroute
 from optroute.report.wording import number, shortened
 from optroute.text import counted, printable
 from optroute.units import format_duration
+from optroute.version import VERSION
 
 if TYPE_CHECKING:
     from optroute.report.chart import Chart
 
 
 def render(template: str, **values: Any) -> str:
-    return _environment().get_template(template).render(version=optroute.__version__, **values)
+    return _environment().get_template(template).render(version=VERSION, **values)
 
 
 @cache

@@ -63,6 +63,17 @@ class Settings(
         """A change of None is none."""
         return self.read({**self.given(), **{name: value for name, value in changes.items() if value is not None}})
 
+    def require_backend(self, name: str, title: str) -> None:
+        """Refuse the settings of other backends. Every one runs FP32 unasked, so asking for that is no mistake."""
+        for section in (each for each in MODEL_SECTIONS if each.only_for not in ("", name)):
+            for field, value in self.given([section]).items():
+                if value and value != ["fp32"]:
+                    where = f"tune where {section.title} runs"
+                    cure = "give a model of that precision instead" if field == "precision" else where
+                    raise InputError(
+                        f"{flag_of(field)} is for {section.title}, and the backend is {title}. Leave it out, or {cure}."
+                    )
+
 
 def _explain(problem: Any, name: Callable[[str], str]) -> str:
     field, *inner = problem["loc"]

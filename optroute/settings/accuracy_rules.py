@@ -4,20 +4,45 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from optroute.accuracy.detections import Detections
-from optroute.accuracy.gate import Rule, Tolerance
+from optroute.accuracy.gate import AccuracyGate, Rule, Tolerance
 from optroute.accuracy.metrics import DEFAULT_METRIC, METRICS, is_floating
 from optroute.accuracy.user_function import UserFunction
 from optroute.errors import InputError
 from optroute.files import sha256
-from optroute.settings import flag_of
+from optroute.settings import Settings, flag_of
 from optroute.settings.accuracy import AccuracySettings, ToleranceTable
 from optroute.text import suggestion
 from optroute.workload.shapes.resolve import matches
-from optroute.workload.types import TensorSpec
+from optroute.workload.types import TensorSpec, Workload
 
 DETECTIONS, FUNCTION = "(detections)", "(function)"
+
+
+def prepare_gate(settings: Settings, workload: Workload) -> AccuracyGate | None:
+    """None where the user has turned the check off."""
+    if settings.references and settings.check_against != "onnxruntime":
+        raise InputError(f"--references and --check-against {settings.check_against} contradict. Give one of them.")
+    if settings.check_against != "nothing":
+        return AccuracyGate(choose_rules(settings, workload.model.outputs))
+    if idle := [name for name in settings.given([AccuracySettings]) if name != "check_against"]:
+        raise InputError(f"{flag_of(idle[0])} has no effect with --check-against nothing. Give one of them.")
+    return None
+
+
+def accuracy_section(settings: Settings, gate: AccuracyGate | None, source: str) -> dict[str, Any]:
+    """The record's `accuracy`. `source` says where the references came from, unless the user gave them."""
+    rules = {
+        name: {**rule.describe(), "set_by_user": is_set_by_user(settings, name, rule)}
+        for name, rule in (gate.rules if gate else {}).items()
+    }
+    return {
+        "reference": "user" if settings.references else source,
+        "set_by_user": any(rule["set_by_user"] for rule in rules.values()),
+        "rules": rules,
+    }
 
 
 def choose_rules(settings: AccuracySettings, outputs: Sequence[TensorSpec]) -> dict[str, Rule]:

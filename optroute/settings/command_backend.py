@@ -1,4 +1,4 @@
-"""Setting up a command study."""
+"""From the tables of a command study to its backend."""
 
 from __future__ import annotations
 
@@ -24,14 +24,13 @@ from optroute.settings.study_file import read_study_file
 from optroute.study.events import Listener
 from optroute.study.setup import Setup, describe, space_identity
 from optroute.text import suggestion
-from optroute.workers.place import open_devices
 
 _SPACES = {"gcc": gcc_options, "nvcc": nvcc_options}
 _STEPS: tuple[Step, ...] = ("build", "check", "run")
 _SOURCE_SUFFIXES = {".c", ".cc", ".cpp", ".cxx", ".cu", ".cuh", ".h", ".hpp", ".ptx", ".f", ".f90", ".rs"}
 
 
-def set_up_command(stack: ExitStack, settings: Settings, listener: Listener, runs: bool = True) -> Setup:
+def set_up_command(stack: ExitStack, settings: Settings, listener: Listener) -> Setup:
     assert settings.command and settings.study_file
     table, folder = _with_env_values(settings.command, settings.study_file), settings.study_file.parent
     _check_artifact(table.artifact)
@@ -48,7 +47,7 @@ def set_up_command(stack: ExitStack, settings: Settings, listener: Listener, run
     if table.space:
         identity["compiler"] = _release(ask([compiler, "--version"], folder))
     backend = CommandBackend(folder, commands, table.artifact, compiler, table.handshake)
-    devices = open_devices(stack, settings, "either")
+    devices = settings.place().open(stack, "either")
     description = describe(backend, devices)
     return Setup(backend, devices, description, {**identity, "knobs": space_identity(description.space)})
 

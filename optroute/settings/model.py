@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
+from dataclasses import fields
 from numbers import Integral
-from typing import Annotated, Any, ClassVar
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo
 
@@ -15,6 +16,9 @@ from optroute.measure.timing import Statistic, TimingOptions
 from optroute.settings.fields import Count, Duration, File, Files, Section, Words, listed, located, option
 from optroute.text import suggestion
 from optroute.workload.samples.sources import with_absolute_paths
+
+if TYPE_CHECKING:
+    from optroute.workload.assemble import Sources
 
 _DEFAULTS = TimingOptions()
 _LOWER_PRECISIONS = ("fp16", "bf16", "int8")
@@ -99,6 +103,11 @@ class ModelSettings(Section):
     pin_nodes: Annotated[dict[str, str], BeforeValidator(_node_pins)] = option(
         {}, "With --mixed-precision, hold the nodes whose names match at one precision.", "'*/head/*=fp32'"
     )
+
+    def sources(self) -> Sources:
+        from optroute.workload.assemble import Sources  # ONNX takes half a second to import.
+
+        return Sources(**{field.name: getattr(self, field.name) for field in fields(Sources)})
 
 
 class TimingSettings(Section):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from typing import Annotated, Any, ClassVar
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
 from pydantic import AfterValidator, BeforeValidator, PlainSerializer
 
@@ -12,6 +12,9 @@ from optroute import samplers
 from optroute.errors import InputError
 from optroute.settings.fields import Count, Duration, File, Section, Texts, Whole, Words, listed, option
 from optroute.space import Value
+
+if TYPE_CHECKING:
+    from optroute.workers.place import Place
 
 
 def _speedup(target: Any) -> float:
@@ -106,3 +109,8 @@ class DeviceSettings(Section):
     ray: Annotated[str, AfterValidator(_cluster)] = option(
         "", "Run trials on this Ray cluster: HOST:PORT, auto, or none to leave it.", "ADDRESS"
     )
+
+    def place(self) -> Place:
+        from optroute.workers.place import Place  # `--help` can do without the workers.
+
+        return Place(self.devices, self.ray)

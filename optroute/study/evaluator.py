@@ -10,9 +10,10 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
-from optroute.backends.base import Backend, Built, Check, Measurement, Request
+from optroute.backends.base import Backend, Built
 from optroute.errors import Crashed, InputError, RouteFailed, TimedOut
-from optroute.files import hash_files
+from optroute.evaluation.base import Check, Evaluation, Measurement, Request, measure
+from optroute.files import digest, hash_files
 from optroute.objective import Objective
 from optroute.space import Key, Space
 from optroute.study.storage.builds import Build, BuildStore
@@ -40,6 +41,7 @@ class SearchTiming:
 @dataclass(frozen=True)
 class Evaluator:
     backend: Backend
+    evaluations: Sequence[Evaluation]
     space: Space
     objective: Objective
     builds: BuildStore
@@ -53,11 +55,29 @@ class Evaluator:
         self.device.keep_ready(role, self.backend.warm_up_for(role), count)
 
     def build(self, key: Key, alone: bool = False, cached: bool = False, fresh: bool = True) -> Build:
-        """The caller keeps or discards the build in the build store."""
+        """The caller keeps or discards the build in the build store. Unless `cached`, nothing earlier is reused."""
         if self.backend.artifact_name is None:
             return Build(key)
+        built_key, may_share = self._as_built(key), cached and bool(self.backend.run_time_knobs)
+        with self.builds.turn_to_build(built_key) if may_share else nullcontext():
+            copy = self.builds.copy_of(lambda other: self._as_built(other) == built_key) if may_share else None
+            build = copy or self._build(built_key, alone, cached, fresh)
+            # Routes that share a file run it differently, so they must not share a measurement.
+            of_file = build.fingerprint and build.fingerprint.partition(" ")[0]
+            build = replace(
+                build, key=key, fingerprint=of_file and (of_file if key == built_key else f"{of_file} {digest(key)}")
+            )
+            self.builds.offer(build)
+        return build
+
+    def _as_built(self, key: Key) -> Key:
+        """The route with the knobs that no build reads at their defaults."""
+        unread, route = self.backend.run_time_knobs, self.space.decode(key)
+        return self.space.encode({name: value for name, value in route.items() if name not in unread})
+
+    def _build(self, key: Key, alone: bool, cached: bool, fresh: bool) -> Build:
         folder = self.builds.new_folder()
-        artifact = folder / self.backend.artifact_name
+        artifact = folder / str(self.backend.artifact_name)
         call = partial(self.backend.build, self.space.decode(key), artifact, self.caches if cached else None)
         try:
             with self._of_unchanged_files(), _blaming_the_disk(folder):
@@ -79,7 +99,7 @@ class Evaluator:
         request = Request(route, artifact, check, self.objective.metrics, None, build.details)
         if search:
             request = replace(request, in_search=True, **vars(search))
-        job = Job(partial(self.backend.measure, request), "measure", self.timeout, reads=folder)
+        job = Job(partial(measure, request, self.backend, self.evaluations), "measure", self.timeout, reads=folder)
         with self._of_unchanged_files(), _blaming_the_disk(folder) if build.name else nullcontext():
             done = self.device.run(job, self.cancel)
         return Measured(done.value, self.objective.costs(done.value.metrics), done.seconds, done.start_seconds)

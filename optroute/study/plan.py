@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from optroute.backends.base import Backend
+from optroute.evaluation.base import Evaluation, OwnReport
 from optroute.objective import Objective
 from optroute.record import Context
 from optroute.space import Route, Space
@@ -43,6 +44,8 @@ class Plan:
     limits: Limits
     sampler: str | BaseSampler
     seed: int | None = None
+    evaluations: Sequence[Evaluation] = (OwnReport(),)
+    profiler: Evaluation | None = None
     first: Sequence[Route] = ()
     cheap: Sequence[Route] = ()
     """Routes that take a fraction of the default's time to build. They come after `first`."""

@@ -77,7 +77,7 @@ class _Run:
         self._builds.discard_if(lambda place, build: plan.backend.is_outdated(place, build.details))
         caches = folder.caches if folder else None
         self._evaluator = Evaluator(
-            plan.backend, store.space, plan.objective, self._builds, caches, first, plan.watched
+            plan.backend, plan.evaluations, store.space, plan.objective, self._builds, caches, first, plan.watched
         )
         on_gpu = first.pauses_builds
         self._reserve = Reserve(store, self._budget, plan.limits, plan.min_gain, bool(older.incumbent), on_gpu)

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Set
 from dataclasses import dataclass, field
 
 from optroute.backends.base import Backend, Description
 from optroute.errors import InputError
+from optroute.evaluation.base import Evaluation, OwnReport
 from optroute.files import digest
+from optroute.measure.energy import no_energy_counter
 from optroute.record import Context
 from optroute.space import Space
 from optroute.study.storage.identity import differences
+from optroute.text import suggestion
 from optroute.workers.device import Device
 from optroute.workers.steps import on_each
 
@@ -24,6 +27,16 @@ class Setup:
     """What must stay the same for the study to be resumed, besides the description's own."""
     context: Context = field(default_factory=Context)
     """Sections for the record."""
+    evaluations: Sequence[Evaluation] = (OwnReport(),)
+    profiler: Evaluation | None = None
+
+    def require_metrics(self, metrics: Set[str]) -> None:
+        """Only a run shows which metrics a command or a function has."""
+        known = {name for evaluation in self.evaluations for name in evaluation.metrics}
+        known -= set() if self.description.counts_energy else {"energy"}
+        if known and (unknown := sorted(metrics - known)):
+            cure = no_energy_counter() if unknown[0] == "energy" else suggestion(unknown[0], sorted(known))
+            raise InputError(f"A limit or the objective names {unknown[0]!r}, which cannot be measured here. {cure}")
 
 
 def describe(backend: Backend, devices: Sequence[Device], call: Callable[[], Description] | None = None) -> Description:

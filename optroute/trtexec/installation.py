@@ -12,10 +12,9 @@ from optroute.backends.tensorrt.backend import TensorRTBackend
 from optroute.errors import InputError, MachineFault
 from optroute.families.build_routes import channel
 from optroute.families.builder_settings import BuilderSettings
-from optroute.settings import Settings
 from optroute.space.catalogue import Catalogue
 from optroute.trtexec.command_line import CommandLine
-from optroute.workers.place import open_devices
+from optroute.workers.place import Place
 from optroute.workers.steps import in_worker
 
 _OF_ROUTES = ("--tuneBuildRoutes", "--tuneBuildRouteFile", "--setBuildRoute")
@@ -28,10 +27,10 @@ class Installation:
     builder_knobs: frozenset[str]
 
 
-def ask_tensorrt(line: CommandLine, settings: Settings, runs: bool) -> Installation:
+def ask_tensorrt(line: CommandLine, place: Place, runs: bool) -> Installation:
     """Raises where it cannot do what the flags ask."""
     with ExitStack() as stack:
-        (device,) = open_devices(stack, settings, "gpu")
+        (device,) = place.open(stack, "gpu")
         found = probe(TensorRTBackend, device)
         unusable = InputError(f"TensorRT cannot run here: {str(found.obstacle).rstrip('.')}. See `optroute doctor`.")
         if found.version is None:
@@ -45,7 +44,7 @@ def ask_tensorrt(line: CommandLine, settings: Settings, runs: bool) -> Installat
         raise channel.unsupported(asking[0], found.version)
     if runs and found.obstacle:
         raise unusable
-    if found.obstacle and settings.devices not in ([], ["0"]):  # Any machine can check a line for the default GPU.
+    if found.obstacle and list(place.devices) not in ([], ["0"]):  # Any machine can check a line for the default GPU.
         raise InputError(f"{unusable} To check the rest of the line on this machine, leave out --device.")
     return Installation(found.version, catalogue, knobs)
 
@@ -57,7 +56,7 @@ def _catalogue_and_knobs() -> tuple[Catalogue | None, frozenset[str]]:
 
 def help_on_routes(line: CommandLine) -> dict[str, Any]:
     """The catalogue, or the part of it on one knob."""
-    catalogue = ask_tensorrt(line, Settings(), runs=False).catalogue
+    catalogue = ask_tensorrt(line, Place(), runs=False).catalogue
     assert catalogue
     if name := line.get("--helpBuildRoute").strip():
         option = catalogue[f"-{name.removeprefix('-')}"]

@@ -9,7 +9,6 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-import optroute
 from optroute.backends.tensorrt.backend import ENGINE_NAME
 from optroute.errors import InputError, MachineFault
 from optroute.families.build_routes.channel import is_route_knob
@@ -22,6 +21,7 @@ from optroute.study.trial import Trial
 from optroute.study.tuning_cache import OTHER_KNOBS, Row, TuningCache
 from optroute.trtexec.command_line import CommandLine
 from optroute.trtexec.translation import ALGORITHMS, tolerance
+from optroute.version import VERSION
 from optroute.workload.samples.sources import named_files
 
 VERSION_KEY = "optroute"
@@ -32,7 +32,7 @@ class Outputs:
     def __init__(self, line: CommandLine, cache_path: Path | None, start: TuningCache) -> None:
         """`start` is the header, and the rows that came from trtexec."""
         self._line, self._cache_path = line, cache_path
-        self._header, self._imported = {**start.header, VERSION_KEY: optroute.__version__}, start.rows
+        self._header, self._imported = {**start.header, VERSION_KEY: VERSION}, start.rows
         self._rows: dict[int, Row] = {}
         self._names_every_knob = bool(start.header.get("tuning_expr"))
 

@@ -91,7 +91,7 @@ def _settings(
     """The settings with their number of trials, TensorRT's catalogue, and the space of the expression."""
     for note in line.notes:
         listener.warn(note)
-    installed = ask_tensorrt(line, settings, runs)
+    installed = ask_tensorrt(line, settings.place(), runs)
     pins, notes = pins_within(line, installed.builder_knobs, installed.version)
     for note in notes:
         listener.warn(note)

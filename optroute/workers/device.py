@@ -12,13 +12,15 @@ from pathlib import Path
 from typing import Any, Literal
 
 Role = Literal["build", "measure"]
+Exclusive = Callable[[], AbstractContextManager[object]]
+"""Inside this context, nothing else of the study runs on the device."""
 _USABLE_MEMORY = 0.7
 
 
 @dataclass(frozen=True)
 class Job:
     call: Callable[..., Any]
-    """Picklable. A `measure` job is called with one argument, a `backends.base.Exclusive`; a `build` job with none."""
+    """Picklable. A `measure` job is called with one argument, an `Exclusive`, and a `build` job with none."""
     role: Role = "build"
     timeout: float | None = None
     """Seconds, not counting the worker's start or those in which the job was stopped, as for another's timing."""

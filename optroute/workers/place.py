@@ -1,16 +1,17 @@
-"""From the settings to the devices that a study holds."""
+"""Opening the devices that a study holds."""
 
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from contextlib import ExitStack, closing
+from dataclasses import dataclass
 from importlib.util import find_spec
 from itertools import takewhile
 from typing import Literal
 
 from optroute.errors import InputError
 from optroute.hardware.gpu import gpu_kind, visible_gpu
-from optroute.settings.study import DeviceSettings
 from optroute.workers.device import Device
 from optroute.workers.local.device import LocalDevice
 from optroute.workers.steps import on_each, seconds_left
@@ -19,20 +20,29 @@ Need = Literal["gpu", "cpu", "either"]
 """With `either`, a study holds the GPUs that the user names or the cluster has, and otherwise whole machines."""
 
 
-def open_devices(stack: ExitStack, settings: DeviceSettings, need: Need, pause_builds: bool = False) -> list[Device]:
-    """The devices are closed with `stack`."""
-    if settings.ray and settings.devices:
-        raise InputError("--devices names GPUs of this machine, and --ray takes those of a cluster. Give one of them.")
-    if need == "cpu" and settings.devices:
-        raise InputError("--devices names GPUs, but the backend ONNX Runtime runs on the CPU. Leave out --devices.")
-    if settings.ray:
-        devices = _on_cluster(stack, settings.ray, need, pause_builds)
-    else:
-        gpus: list[str | None] = [*_visible(settings.devices)] or [visible_gpu() if need == "gpu" else None]
-        devices = [stack.enter_context(closing(LocalDevice(gpu, pause_builds, siblings=len(gpus)))) for gpu in gpus]
-    if settings.devices or (len(devices) > 1 and "/gpu:" in devices[0].name):
-        _check_kinds(devices)
-    return devices
+@dataclass(frozen=True)
+class Place:
+    """Where the user wants a study to run: on these GPUs of this machine, or on the Ray cluster at this address."""
+
+    devices: Sequence[str] = ()
+    ray: str = ""
+
+    def open(self, stack: ExitStack, need: Need, pause_builds: bool = False) -> list[Device]:
+        """The devices are closed with `stack`."""
+        if self.ray and self.devices:
+            raise InputError(
+                "--devices names GPUs of this machine, and --ray takes those of a cluster. Give one of them."
+            )
+        if need == "cpu" and self.devices:
+            raise InputError("--devices names GPUs, but the backend ONNX Runtime runs on the CPU. Leave out --devices.")
+        if self.ray:
+            devices = _on_cluster(stack, self.ray, need, pause_builds)
+        else:
+            gpus: list[str | None] = [*_visible(self.devices)] or [visible_gpu() if need == "gpu" else None]
+            devices = [stack.enter_context(closing(LocalDevice(gpu, pause_builds, siblings=len(gpus)))) for gpu in gpus]
+        if self.devices or (len(devices) > 1 and "/gpu:" in devices[0].name):
+            _check_kinds(devices)
+        return devices
 
 
 def _on_cluster(stack: ExitStack, address: str, need: Need, pause_builds: bool) -> list[Device]:
@@ -52,7 +62,7 @@ def _check_kinds(devices: list[Device]) -> None:
         raise InputError(f"Timings from different kinds of GPU cannot be compared: {found}. Use GPUs of one kind.")
 
 
-def _visible(wanted: list[str]) -> list[str]:
+def _visible(wanted: Sequence[str]) -> list[str]:
     """What `CUDA_VISIBLE_DEVICES` must say for a worker to see only that GPU."""
     numbers = [int(name) for name in wanted if name.isdecimal()]
     if len(set(numbers)) < len(wanted):

@@ -6,7 +6,7 @@ import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from contextvars import ContextVar, copy_context
 from threading import Event
 from typing import Any
@@ -14,6 +14,7 @@ from typing import Any
 from optroute.errors import InputError, MachineFault, RouteFailed, TimedOut
 from optroute.workers.blame import lack_of_memory, lacks_memory
 from optroute.workers.device import Device, Job
+from optroute.workers.local.device import LocalDevice
 
 _SET_UP_SECONDS = 1800
 _GRACE_SECONDS = 3
@@ -59,6 +60,12 @@ def in_worker(device: Device, call: Callable[[], Any], doing: str, cancel: Event
             raise lack_of_memory(f"while {doing}, {failure}") from failure
         log = f"\n{failure.log.strip()}" if failure.log.strip() else ""
         raise MachineFault(f"While {doing}, {failure}. `optroute doctor` may say why.{log}") from failure
+
+
+def on_this_host(call: Callable[[], Any], doing: str) -> Any:
+    """Run a step that needs only a CPU, wherever the study's devices are."""
+    with closing(LocalDevice()) as host:
+        return in_worker(host, call, doing)
 
 
 def on_each(devices: Sequence[Device], call: Callable[[], Any], doing: str) -> list[Any]:

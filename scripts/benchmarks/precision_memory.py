@@ -18,7 +18,7 @@ from tempfile import TemporaryDirectory
 from optroute.families.editing import Graph
 from optroute.families.mixed_precision import forms
 from tests.support import models, precision
-from tests.support.workloads import onnxruntime_for
+from tests.support.workloads import gate_for, onnxruntime_for
 
 LAYERS = 8
 
@@ -53,7 +53,7 @@ def main(folder: Path, megabytes: float) -> None:
     backend = onnxruntime_for(model, model.parent, **settings)
     family = next(family for family in backend.families if family.needs_analysis)
     with measured("analysis", model):
-        family = family.analysed(backend.workload, backend.gate)[0]
+        family = family.analysed(backend.workload, gate_for(backend))[0]
     layers = [node for part in family.parts for node in part.nodes]
     plans = {
         "integer operators": (forms.integer, dict.fromkeys(layers, "int8")),

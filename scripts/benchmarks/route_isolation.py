@@ -19,11 +19,13 @@ from functools import partial
 from pathlib import Path
 from unittest import mock
 
+from optroute.evaluation.base import measure
+
 sys.path.insert(1, str(Path(__file__).parents[2]))
 
 from optroute.api.planning import set_up
 from optroute.api.tune import settings_for
-from optroute.backends.base import Request
+from optroute.evaluation.base import Request
 from optroute.families.build_routes import variable
 from optroute.space.expression import route_of
 from optroute.study.events import Listener
@@ -53,7 +55,7 @@ def main(model: Path, text: str) -> None:
         for name, request in requests.items():
             for value in ("", text) if name == "route" else ("",):
                 with mock.patch.dict(os.environ, {variable.NAME: value}):
-                    jobs = [Job(partial(backend.measure, request), "measure")] * TIMINGS
+                    jobs = [Job(partial(measure, request, backend, setup.evaluations), "measure")] * TIMINGS
                     latency = statistics.median(device.run(job).value.metrics["latency"] for job in jobs)
                 print(f"{name}, loaded {'with' if value else 'without'} the variable: {latency:.4f} ms", flush=True)
 

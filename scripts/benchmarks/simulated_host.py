@@ -17,8 +17,9 @@ from unittest.mock import patch
 import numpy as np
 
 import optroute
-from optroute.backends.base import Backend, Built, Description, Exclusive, Measurement, Request
+from optroute.backends.base import Backend, Built, Description
 from optroute.errors import Cancelled
+from optroute.evaluation.base import Measurement
 from optroute.objective import Objective
 from optroute.samplers.importance import Importance
 from optroute.space import Route
@@ -199,7 +200,7 @@ class _Compiler(Backend):
         artifact.write_text(str(artifact))
         return Built(details=dict(route))
 
-    def measure(self, request: Request, exclusive: Exclusive) -> Measurement:
+    def open(self, route: Route, artifact: Path, details: Any) -> Any:
         raise NotImplementedError
 
 

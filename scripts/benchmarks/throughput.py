@@ -31,6 +31,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from optroute.evaluation.base import Evaluation, measure
+
 sys.path.insert(1, str(Path(__file__).parents[2]))
 
 from throughput_models import GENERATORS
@@ -38,8 +40,9 @@ from throughput_plain import build_check_and_time
 
 from optroute.api.planning import make_plan, set_up
 from optroute.api.tune import settings_for
-from optroute.backends.base import Backend, Check, Measurement, Request
+from optroute.backends.base import Backend
 from optroute.errors import Cancelled, RouteFailed
+from optroute.evaluation.base import Check, Measurement, Request
 from optroute.files import to_json, write_atomically
 from optroute.hardware.host import usable_cores
 from optroute.objective import Objective
@@ -157,6 +160,7 @@ def _deviations(rows: list[dict[str, Any]], other: str, of: str = "value") -> di
 @dataclass(frozen=True)
 class Replay:
     backend: Backend
+    evaluations: Sequence[Evaluation]
     device: Device
     objective: Objective
     results: Results
@@ -177,7 +181,8 @@ class Replay:
                 continue
             if trial.number in self.results.builds:
                 folder, details = self.results.builds.pop(trial.number)
-                call = partial(self.backend.measure, replace(self._request(trial, folder, "none"), details=details))
+                request = replace(self._request(trial, folder, "none"), details=details)
+                call = partial(measure, request, self.backend, self.evaluations)
                 try:
                     again = self.device.run(Job(call, "measure", 60)).value
                     self.results.add(trial, idle_value=self._value(again), idle_mean=_mean(again.metrics))
@@ -196,7 +201,9 @@ class Replay:
         started = time.monotonic()
         request = self._request(trial, Path(tempfile.mkdtemp(dir=self.scratch)), "search")
         try:
-            done = self.device.run(Job(partial(build_check_and_time, self.backend, request), "measure"), cancel)
+            done = self.device.run(
+                Job(partial(build_check_and_time, self.backend, self.evaluations, request), "measure"), cancel
+            )
             figures = {"plain_value": self._value(done.value[0]), "plain_work_seconds": done.value[1]}
         except RouteFailed as failure:
             figures = {"plain_failure": failure.failure}
@@ -220,7 +227,9 @@ def search_and_replay(settings: Settings, results: Results, scratch: Path, until
         result = run_study(plan, folder, results)
         confirming = result.record["study"]["confirmation_seconds"] if result.record else 0.0
         results.facts["search_seconds"] = time.monotonic() - results.started - confirming
-        Replay(plan.backend, plan.devices[0], plan.objective, results, scratch).run(result.trials, until)
+        Replay(plan.backend, plan.evaluations, plan.devices[0], plan.objective, results, scratch).run(
+            result.trials, until
+        )
 
 
 def main() -> None:

@@ -8,7 +8,7 @@ import pytest
 from optroute.api import tune
 from optroute.api.planning import set_up
 from optroute.backends import MODEL_BACKENDS, model_backend
-from optroute.backends.base import Request
+from optroute.evaluation.base import Request, measure
 from optroute.study.events import Listener
 from optroute.workers.device import Job
 from tests.support.toy import toy_study
@@ -50,6 +50,8 @@ def test_the_default_route_builds_an_artifact(setup, tmp_path):
 def test_an_artifact_passes_its_check_and_is_timed(setup, tmp_path):
     artifact, built = build(setup, tmp_path / "build")
     request = Request(setup.description.space.default, artifact, "final", details=built.details)
-    metrics = setup.devices[0].run(Job(partial(setup.backend.measure, request), "measure")).value.metrics
+    metrics = (
+        setup.devices[0].run(Job(partial(measure, request, setup.backend, setup.evaluations), "measure")).value.metrics
+    )
     assert metrics["size"] == artifact.stat().st_size
     assert metrics.get("latency", metrics.get("value")) > 0

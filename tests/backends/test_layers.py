@@ -1,20 +1,20 @@
 """Where the time goes. TensorRT's profiler itself is tested on a GPU."""
 
-from contextlib import nullcontext
 from unittest.mock import Mock
 
 import numpy as np
 import pytest
 
 import optroute
-from optroute.backends.base import Request
-from optroute.backends.layers import Layer, layer_profile, typical_run
-from optroute.backends.onnxruntime import profiler
+from optroute.backends.layers import Layer, typical_run
+from optroute.backends.onnxruntime.runner import SessionRunner
 from optroute.backends.tensorrt.profiler import kind_of
+from optroute.evaluation.base import Request
+from optroute.evaluation.profile import layer_profile
 from optroute.workload.model.attention import AttentionCount
 from tests.support import models
 from tests.support.scripted_gpu import run_in_this_process
-from tests.support.workloads import onnxruntime_for
+from tests.support.workloads import onnxruntime_for, profiled
 
 FUSED, SOFTMAX = "_gemm_mha_v2_myl3_6", "__myl_MulMaxSubExpSum_myl109_3"
 REGION = "{ForeignNode[/encoder/Unsqueeze_3.../attn/Softmax]}"
@@ -88,7 +88,7 @@ def test_onnx_runtime_gives_the_time_of_each_node(tmp_path, body, kind, attentio
     artifact.parent.mkdir()
     request = Request({}, artifact, details=backend.build({}, artifact).details)
     files = set(tmp_path.rglob("*"))
-    profile = backend.profile(request, nullcontext)
+    profile = profiled(backend, request)
     assert profile["attention"] == attention
     assert [layer["milliseconds"] > 0 for layer in profile["layers"] if layer["kind"] == kind] == [True]
     assert set(tmp_path.rglob("*")) == files
@@ -97,6 +97,6 @@ def test_onnx_runtime_gives_the_time_of_each_node(tmp_path, body, kind, attentio
 def test_a_profiler_that_fails_costs_only_the_profile(model, tmp_path, monkeypatch):
     run_in_this_process(monkeypatch)
     failing = Mock(side_effect=RuntimeError("no profiler"))
-    monkeypatch.setattr(profiler, "time_nodes", failing)
+    monkeypatch.setattr(SessionRunner, "time_layers", failing)
     result = optroute.tune(model, tmp_path / "study", backend="onnxruntime", trials=1, duration="1ms", warm_up="1ms")
     assert (failing.call_count, result.verdict, result.record["winner"]["profile"]) == (1, "no-gain", None)

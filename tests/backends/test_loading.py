@@ -1,7 +1,5 @@
 """Models as exporters and hubs leave them are tuned, or refused for their true cause."""
 
-from contextlib import nullcontext
-
 import ml_dtypes
 import numpy as np
 import onnx
@@ -10,14 +8,14 @@ from onnx import TensorProto, helper, numpy_helper
 
 from optroute.api.dry_run import space_of
 from optroute.api.tune import settings_for
-from optroute.backends.base import Request
 from optroute.errors import InputError
+from optroute.evaluation.base import Request
 from optroute.study.events import Listener
 from optroute.workload import tensors
 from optroute.workload.model.read import read_model
 from tests.support import models
 from tests.support.scripted_gpu import run_in_this_process
-from tests.support.workloads import onnxruntime_for, tensorrt_for
+from tests.support.workloads import measured, onnxruntime_for, tensorrt_for
 
 CROSS_ATTENTION = """g (float[n, length, 8] dec, float[n, length, 8] enc) => (float[n, length, length] y) {
     t = Transpose<perm = [0, 2, 1]>(enc)
@@ -34,7 +32,7 @@ def built(backend, folder):
 def checked(model, folder, **given):
     """The workload, once the default route has passed on all of its cases."""
     backend = onnxruntime_for(model, folder, **given)
-    assert backend.measure(built(backend, folder), nullcontext).metrics["latency"] > 0
+    assert measured(backend, built(backend, folder)).metrics["latency"] > 0
     return backend.workload
 
 

@@ -1,13 +1,11 @@
 """Models with odd corners build, pass their check and are timed, unchanged."""
 
-from contextlib import nullcontext
-
 import pytest
 
-from optroute.backends.base import Request
 from optroute.errors import InputError
+from optroute.evaluation.base import Request
 from tests.support import models
-from tests.support.workloads import onnxruntime_for, tensorrt_for
+from tests.support.workloads import measured, onnxruntime_for, tensorrt_for
 
 RANGE = {"shapes": "n=4", "min_shapes": "n=1", "max_shapes": "n=9"}
 EVERYWHERE = [(models.odd, RANGE), (models.branches, {}), (models.quantised, {})]
@@ -21,9 +19,9 @@ def build(backend, folder, **changes):
 
 
 def check_every_case(backend, request):
-    measured = backend.measure(request, nullcontext)
-    assert measured.accuracy["samples"] == len(backend.workload.cases)
-    assert measured.metrics["latency"] > 0
+    measurement = measured(backend, request)
+    assert measurement.accuracy["samples"] == len(backend.workload.cases)
+    assert measurement.metrics["latency"] > 0
 
 
 @pytest.mark.gpu
@@ -57,16 +55,16 @@ def test_the_tensorrt_builder_takes_odd_names_and_types(tmp_path):
 
 def test_latency_is_weighted_over_the_traffic_and_each_shape_is_kept(tmp_path):
     backend = onnxruntime_for(models.encoder(tmp_path / "m.onnx"), tmp_path, shapes=["1x4@3", "64x256@1"])
-    measured = backend.measure(build(backend, tmp_path)[0], nullcontext)
-    latency = {shape["label"]: shape["latency"] for shape in measured.details["shapes"]}
-    assert measured.metrics["latency"] == pytest.approx(0.75 * latency["1x4"] + 0.25 * latency["64x256"])
+    measurement = measured(backend, build(backend, tmp_path)[0])
+    latency = {shape["label"]: shape["latency"] for shape in measurement.details["shapes"]}
+    assert measurement.metrics["latency"] == pytest.approx(0.75 * latency["1x4"] + 0.25 * latency["64x256"])
 
 
 def test_a_variant_is_a_knob_and_is_judged_against_the_original(model, tmp_path):
     backend = onnxruntime_for(model, tmp_path, variant=models.half(tmp_path / "half.onnx"))
     assert list(backend.describe().space["variant"].values) == ["original", "half.onnx"]
     request, _ = build(backend, tmp_path, variant="half.onnx")
-    assert 1e-5 < backend.measure(request, nullcontext).accuracy["outputs"]["y"]["error"] < 1e-2
+    assert 1e-5 < measured(backend, request).accuracy["outputs"]["y"]["error"] < 1e-2
 
 
 @pytest.mark.parametrize(

@@ -2,14 +2,13 @@ import json
 import platform
 import subprocess
 import sys
-from contextlib import nullcontext
 
 import pytest
 
-from optroute.backends.base import Request
+from optroute.evaluation.base import Request
 from tests.support import models
 from tests.support.program import ROOT
-from tests.support.workloads import onnxruntime_for
+from tests.support.workloads import measured, onnxruntime_for
 
 # ONNX Runtime treats the first session of a process differently, so this needs a process of its own.
 FLUSHING = """
@@ -39,7 +38,7 @@ def test_memory_includes_what_a_run_frees_again(tmp_path, has_arena):
     request = Request(
         {}, artifact, "none", details=backend.build({"enable_cpu_mem_arena": has_arena}, artifact).details
     )
-    assert backend.measure(request, nullcontext).metrics["memory"] > 0.9 * 4096 * 4096 * 4
+    assert measured(backend, request).metrics["memory"] > 0.9 * 4096 * 4096 * 4
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="ONNX Runtime flushes denormals only on x86")

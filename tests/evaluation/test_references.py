@@ -31,7 +31,7 @@ def detector(path, scores=1.0):
 def notes_before_the_search(folder, scores=1.0, **given):
     settings = settings_for(detector(folder / "model.onnx", scores), given)
     workload = prepare_workload(settings, folder)
-    gate = references.prepare_gate(settings, workload)
+    gate = accuracy_rules.prepare_gate(settings, workload)
     return "\n".join(references._examined(write_references(workload), workload, gate).notes)
 
 
@@ -55,7 +55,7 @@ def test_a_reference_that_varies_less_than_the_threshold_proves_nothing(tmp_path
     graph = "g (float[2, 8] x) => (float[2, 8] y) { scaled = Mul(x, gain) y = Sigmoid(scaled) }"
     settings = settings_for(write_model(tmp_path / "model.onnx", graph, gain=np.float32([gain])), {})
     workload = prepare_workload(settings, tmp_path)
-    found = references._independent(workload, references.prepare_gate(settings, workload)).vacuous
+    found = references.from_onnxruntime(workload, accuracy_rules.prepare_gate(settings, workload)).vacuous
     assert found == ({"y": "is the same for every sample, to within the threshold"} if is_vacuous else {})
 
 

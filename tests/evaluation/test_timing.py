@@ -1,21 +1,27 @@
-"""What the model backends make of a runner's timings. The runner here is synthetic."""
+"""What the evaluations make of a runner's timings. The runner here is synthetic."""
 
 import itertools
 from contextlib import contextmanager, nullcontext
 from types import SimpleNamespace
+from unittest import mock
 
 import onnxruntime
 import pytest
 
-from optroute.backends.base import Request
 from optroute.backends.model import Timer
-from tests.support import models
+from optroute.evaluation.base import Request
+from tests.support import models, workloads
 from tests.support.workloads import onnxruntime_for, tensorrt_for
 
 
 def runner_with(**parts):
     idle = {"is_device_busy": lambda: False, "run": lambda inputs: {}, "memory": lambda: 1000, "telemetry": None}
     return SimpleNamespace(**{**idle, **parts})
+
+
+def measured_with(runner, backend, request, exclusive=nullcontext, **settings):
+    with mock.patch.object(type(backend), "open", lambda *_: nullcontext(runner)):
+        return workloads.measured(backend, request, exclusive, warm_up="1ms", **settings)
 
 
 def measured(model, folder, milliseconds, details, throttled_by=(), busy=(), exclusive=nullcontext, **settings):
@@ -25,8 +31,7 @@ def measured(model, folder, milliseconds, details, throttled_by=(), busy=(), exc
         timer=lambda inputs, options: Timer(lambda count: list(itertools.islice(runs, count)), details),
         telemetry=SimpleNamespace(snapshot=lambda: {"sm_mhz": 900, "throttled_by": list(throttled_by)}),
     )
-    backend = tensorrt_for(model, folder, warm_up="1ms", **settings)
-    return backend.measure_loaded(runner, Request({}, model, "none"), exclusive)
+    return measured_with(runner, tensorrt_for(model, folder), Request({}, model, "none"), exclusive, **settings)
 
 
 @pytest.mark.parametrize(("statistic", "latency"), [("median", 1), ("mean", 2), ("p99", 11)])
@@ -43,9 +48,11 @@ def test_a_quantile_of_mixed_traffic_is_that_of_its_requests(tmp_path, statistic
         timer=lambda inputs, options: Timer(lambda count: [len(inputs["x"])] * count),
     )
     model, traffic = models.perceptron(tmp_path / "m.onnx", "n"), ["1x32@9", "150x32@1"]
-    backend = tensorrt_for(model, tmp_path, shapes=traffic, statistic=statistic, warm_up="1ms", duration="1ms")
+    backend = tensorrt_for(model, tmp_path, shapes=traffic)
     wanted = {"median": 1, "p90": 1, "p95": 150, "p99": 150, "mean": 15.9, "latency": latency}
-    measured = backend.measure_loaded(runner, Request({}, model, "none", frozenset(wanted)), nullcontext)
+    measured = measured_with(
+        runner, backend, Request({}, model, "none", frozenset(wanted)), statistic=statistic, duration="1ms"
+    )
     assert {name: measured.metrics[name] for name in wanted} == pytest.approx(wanted)
     assert "milliseconds" not in measured.details["shapes"][0]
 
@@ -53,7 +60,7 @@ def test_a_quantile_of_mixed_traffic_is_that_of_its_requests(tmp_path, statistic
 @pytest.mark.parametrize(("metrics", "rows"), [({"latency"}, 8), ({"memory"}, 64)])
 def test_memory_is_the_same_whichever_samples_are_checked(tmp_path, metrics, rows):
     model = models.perceptron(tmp_path / "m.onnx", "n")
-    backend = onnxruntime_for(model, tmp_path, shapes="8x32", max_shapes="64x32", warm_up="1ms", duration="1ms")
+    backend = onnxruntime_for(model, tmp_path, shapes="8x32", max_shapes="64x32")
     session = onnxruntime.InferenceSession(model)
 
     def memory(check):
@@ -63,7 +70,7 @@ def test_memory_is_the_same_whichever_samples_are_checked(tmp_path, metrics, row
             run=lambda inputs: seen.append(len(inputs["x"])) or {"y": session.run(None, inputs)[0]},
             memory=lambda: max(seen),
         )
-        return backend.measure_loaded(runner, Request({}, model, check, frozenset(metrics)), nullcontext).metrics[
+        return measured_with(runner, backend, Request({}, model, check, frozenset(metrics)), duration="1ms").metrics[
             "memory"
         ]
 

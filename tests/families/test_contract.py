@@ -9,6 +9,7 @@ import pytest
 
 from optroute import families
 from optroute.families.graph.family import GraphForms
+from optroute.families.setup import create
 from optroute.settings import Settings
 from tests.support import attention, models
 from tests.support.family import Stamps, register
@@ -83,7 +84,7 @@ def test_its_identity_is_empty_unasked_and_tells_that_it_was_asked(make, kind):
 
 def test_it_lists_its_knobs_without_a_model(make, kind):
     backend = make(asked=False)[0]
-    space = backend.declare([kind.from_settings(Settings(), None)], backend.selection).space
+    space = backend.declare([create(kind, None, vars(Settings()))], backend.selection).space
     assert {knob.name for knob in space} <= {knob.name for knob in backend.describe().space}
 
 

@@ -9,6 +9,7 @@ from optroute.api.tune import settings_for
 from optroute.backends.tensorrt import library
 from optroute.errors import InputError
 from optroute.families.precision import Precision
+from optroute.families.setup import create
 from tests.support import models
 from tests.support.versions import pretend, real_api
 from tests.support.workloads import tensorrt_for
@@ -73,7 +74,7 @@ def test_fp8_needs_scales_of_its_own_in_every_model_that_is_built(attribute, zer
 
     def family(source, **given):
         settings = settings_for(source, given)
-        return Precision.from_settings(settings, prepare_workload(settings, tmp_path_factory.mktemp("s")))
+        return create(Precision, prepare_workload(settings, tmp_path_factory.mktemp("s")), vars(settings))
 
     assert family(fp8, precision="fp16+fp8").identity() == {"precision": "fp16+fp8"}
     for source, given in (model, {}), (models.quantised(model.with_name("q.onnx")), {}), (model, {"variant": fp8}):

@@ -89,7 +89,7 @@ def test_an_older_file_whose_sums_could_overflow_is_built_again(is_lent, tmp_pat
 def tuned_by_the_older_release(folder, monkeypatch, **settings):
     model = write_model(folder / "m.onnx", CONVOLUTION, w=(16, 16, 1, 1))
     with monkeypatch.context() as older:
-        older.setattr(optroute, "__version__", "0.1.0")
+        older.setattr("optroute.study.confirm.evidence.VERSION", "0.1.0")
         older.setattr(Context, "corrected", lambda *_: [])
         return tuned(model, folder / "study", **settings)
 

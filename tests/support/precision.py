@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from tests.support.models import write_model
-from tests.support.workloads import backend_for
+from tests.support.workloads import backend_for, gate_for
 
 
 def overflowing(path):
@@ -69,7 +69,7 @@ def analysed(name, model, folder, **given):
     """The backend, its family of parts, and the first route that this suggests."""
     backend = backend_for(name, model, folder, **given)
     (before,) = (family for family in backend.families if family.needs_analysis)
-    family = before.analysed(backend.workload, backend.gate)[0]
+    family = before.analysed(backend.workload, gate_for(backend, **given))[0]
     backend = replace(backend, families=tuple(family if other is before else other for other in backend.families))
     space = backend.describe().space
     return backend, family, {**space.default, **next(family.guide().first(space))}

@@ -1,5 +1,6 @@
 """Studies in this process. TensorRT-RTX builds each engine as 11.1, and a scripted GPU stands in to run it."""
 
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
@@ -35,7 +36,7 @@ class ScriptedGpu:
         run_in_this_process(monkeypatch)
         Driver().install(monkeypatch.setattr)
         monkeypatch.setattr(probe, "runs_an_engine", lambda: True)
-        monkeypatch.setattr(TensorRTBackend, "open", lambda _, request: gpu.open(request.route, request.artifact))
+        monkeypatch.setattr(TensorRTBackend, "open", lambda _, route, file, details: nullcontext(gpu.open(route, file)))
         return gpu
 
     def route_in(self, engine):

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from optroute.accuracy.gate import Tensors
-from optroute.backends.base import Built, Description, Request
+from optroute.backends.base import Built, Description
 from optroute.backends.family import BuildContext
-from optroute.backends.layers import Layer
-from optroute.backends.model import METRICS, ModelBackend, Runner
-from optroute.backends.onnxruntime import loading, profiler, resident
+from optroute.backends.model import ModelBackend, Runner
+from optroute.backends.onnxruntime import loading, resident
 from optroute.backends.onnxruntime.runner import PROVIDERS, SessionRunner
 from optroute.errors import BuildFailed, InputError
 from optroute.files import digest, sha256
@@ -27,7 +26,6 @@ class OnnxRuntimeBackend(ModelBackend):
     name = "onnxruntime"
     title = "ONNX Runtime"
     artifact_name = "model.onnx"
-    has_profiler = True
 
     def __post_init__(self) -> None:
         for model in self.workload.models:
@@ -55,7 +53,7 @@ class OnnxRuntimeBackend(ModelBackend):
     def describe(self) -> Description:
         version, declared = import_module("onnxruntime").__version__, self.declare(self.families, self.selection)
         environment = {"cpu": cpu_name(), "cores": usable_cores(), "onnxruntime": version, **declared.environment}
-        return replace(declared, identity={"ONNX Runtime": version}, environment=environment, metrics=METRICS)
+        return replace(declared, identity={"ONNX Runtime": version}, environment=environment)
 
     def refusal(self, model: Model) -> str | None:
         return loading.refusal(model)
@@ -90,15 +88,12 @@ class OnnxRuntimeBackend(ModelBackend):
 
         return depends_on_the_cpu(folder / self.artifact_name)
 
+    @contextmanager
+    def open(self, route: Route, artifact: Path, details: Mapping[str, Any]) -> Iterator[Runner]:
+        with super().open(route, artifact, details) as runner:
+            resident.forget_peak()  # Loading holds a second copy of the weights, which would hide what a run needs.
+            yield runner
+
     @classmethod
     def load(cls, artifact: Path, details: Mapping[str, Any], cuda_graph: bool, plugins: Sequence[Path]) -> Runner:
         return SessionRunner(artifact, details["session"])
-
-    def open(self, request: Request) -> Runner:
-        runner = super().open(request)
-        resident.forget_peak()  # Loading holds a second copy of the weights, which would hide what a run needs.
-        return runner
-
-    def time_layers(self, request: Request, inputs: Tensors) -> Sequence[Layer]:
-        scratch = self.workload.traffic[0].inputs.parent  # It is removed even if the worker is killed.
-        return profiler.time_nodes(request.artifact, request.details["session"], inputs, scratch)

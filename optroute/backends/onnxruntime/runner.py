@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,10 +11,13 @@ from typing import Any
 import numpy as np
 
 from optroute.accuracy.gate import Tensors
+from optroute.backends.layers import Layer, profiled_runs
 from optroute.backends.model import Runner, Timer
 from optroute.backends.onnxruntime import resident
 from optroute.backends.onnxruntime.denormals import flushing_denormals
+from optroute.backends.onnxruntime.profiler import typical_nodes
 from optroute.measure.timing import TimingOptions
+from optroute.workers.scratch import private_folder
 from optroute.workload import ort_session
 
 PROVIDERS = ["CPUExecutionProvider"]
@@ -23,16 +27,11 @@ SESSION_ATTRIBUTES = ("intra_op_num_threads", "inter_op_num_threads", "enable_me
 
 
 class SessionRunner(Runner):
-    def __init__(self, model: Path, settings: dict[str, Any], profile_to: Path | None = None) -> None:
-        import onnxruntime
-
+    def __init__(self, model: Path, settings: dict[str, Any]) -> None:
+        self._options, self._model = _session_options(settings), model
         self._resident_before = resident.now()
-        options = _session_options(settings)
-        if profile_to:
-            options.enable_profiling, options.profile_file_prefix = True, str(profile_to)
         self._mode = partial(flushing_denormals, settings["config_entries"].get(DENORMALS_ENTRY) == "1")
-        with self._mode():
-            self._session = onnxruntime.InferenceSession(str(model), options, providers=PROVIDERS)
+        self._load()
         self._outputs = [output.name for output in self._session.get_outputs()]
         self._types = {given.name: ort_session.numpy_type_of(given) for given in self._session.get_inputs()}
 
@@ -55,14 +54,27 @@ class SessionRunner(Runner):
 
         return Timer(launch, {"method": "wall clock"})
 
-    def end_profiling(self) -> Path:
-        return Path(self._session.end_profiling())
+    def time_layers(self, inputs: Tensors) -> Sequence[Layer]:
+        """Only a new session can have the profiler on."""
+        self.close()
+        with private_folder() as folder:
+            self._options.enable_profiling, self._options.profile_file_prefix = True, str(folder / "profile")
+            self._load()
+            for _ in profiled_runs():
+                self.run(inputs)
+            return typical_nodes(Path(self._session.end_profiling()))
 
     def memory(self) -> int:
         return resident.peak() - self._resident_before
 
     def close(self) -> None:
-        del self._session
+        self._session: Any = None
+
+    def _load(self) -> None:
+        import onnxruntime
+
+        with self._mode():
+            self._session = onnxruntime.InferenceSession(str(self._model), self._options, providers=PROVIDERS)
 
     def _feed(self, inputs: Tensors) -> dict[str, np.ndarray]:
         """A variant may take narrower types than the model that the samples are for."""

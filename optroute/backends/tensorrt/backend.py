@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack, closing, nullcontext, suppress
+from contextlib import ExitStack, nullcontext, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
-from optroute.accuracy.gate import Tensors
-from optroute.backends.base import Built, Description, Request
+from optroute.backends.base import Built, Description
 from optroute.backends.family import BuildContext
-from optroute.backends.layers import Layer
-from optroute.backends.model import METRICS, ModelBackend, Probe, Runner
+from optroute.backends.model import ModelBackend, Probe, Runner
 from optroute.backends.tensorrt import cuda, library, loading, probe
 from optroute.backends.tensorrt.config import Flag
 from optroute.backends.tensorrt.network import Network
@@ -21,7 +19,6 @@ from optroute.backends.tensorrt.runner import EngineRunner
 from optroute.backends.tensorrt.timing_cache import CacheFiles, timing_cache
 from optroute.errors import BuildFailed, InputError, MachineFault
 from optroute.files import sha256
-from optroute.measure.timing import TimingOptions
 from optroute.space import Route
 from optroute.workload.types import Model, Workload
 
@@ -35,7 +32,6 @@ class TensorRTBackend(ModelBackend):
     artifact_name = ENGINE_NAME
     on_gpu = True
     keeps_builders = True
-    has_profiler = True
 
     def __post_init__(self) -> None:
         if missing := [plugin for plugin in self.plugins if not plugin.is_file()]:
@@ -51,9 +47,9 @@ class TensorRTBackend(ModelBackend):
         return probe.probe()
 
     @classmethod
-    def timing_for(cls, workload: Workload, asked: TimingOptions) -> TimingOptions:
+    def may_capture(cls, workload: Workload) -> bool:
         """TensorRT 8.6 lets a branch on the data be captured, and the graph then replays it whatever the input."""
-        return replace(asked, cuda_graph=False) if any(model.branches_on_data for model in workload.models) else asked
+        return not any(model.branches_on_data for model in workload.models)
 
     @classmethod
     def warm_up(cls, building: bool) -> None:
@@ -73,8 +69,8 @@ class TensorRTBackend(ModelBackend):
         library.load_plugins(self.plugins)
         declared = self.declare(self.families, self.selection)
         machine, counts_energy = probe.describe_machine()
-        environment, metrics = {**machine, **declared.environment}, METRICS | {"energy"} if counts_energy else METRICS
-        return replace(declared, identity=_identity(machine), environment=environment, metrics=metrics)
+        environment = {**machine, **declared.environment}
+        return replace(declared, identity=_identity(machine), environment=environment, counts_energy=counts_energy)
 
     def refusal(self, model: Model) -> str | None:
         return loading.refusal(model)
@@ -88,7 +84,7 @@ class TensorRTBackend(ModelBackend):
         with self.rewritten(route, artifact.parent) as model, ExitStack() as until_built:
             network, config = Network(model.path), self.new_config()
             # RTX can be captured only if it leaves all allocation to its caller.
-            flags = [Flag("REQUIRE_USER_ALLOCATION")] if self.timing.cuda_graph else []
+            flags = [Flag("REQUIRE_USER_ALLOCATION")] if self.cuda_graph else []
             statements = [flag.write(config, True) for flag in flags if flag.exists(config)]
             context = BuildContext(self.workload, config, network, until_built=until_built)
             details = self.configure(context, route, python=statements)
@@ -108,10 +104,6 @@ class TensorRTBackend(ModelBackend):
     def load(cls, artifact: Path, details: Mapping[str, Any], cuda_graph: bool, plugins: Sequence[Path]) -> Runner:
         library.load_plugins(plugins or map(Path, details["plugins"]))
         return EngineRunner(artifact, list(map(Profile.from_json, details["profiles"])), cuda_graph)
-
-    def time_layers(self, request: Request, inputs: Tensors) -> Sequence[Layer]:
-        with closing(cast(EngineRunner, self.open(request))) as runner:
-            return runner.time_layers(inputs)
 
 
 def _identity(environment: dict[str, Any]) -> dict[str, str]:

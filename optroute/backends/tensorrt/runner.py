@@ -77,7 +77,6 @@ class EngineRunner(Runner):
         return Timer(partial(self._stream.time, self._launch_with_copies if options.copies else self._launch), details)
 
     def time_layers(self, inputs: Tensors) -> Sequence[Layer]:
-        """The runner is of no use for timing afterwards."""
         self.run(inputs)
         return profiler.time_layers(self._context, self._stream, self._enqueue)
 

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import Any
 
 from optroute.backends.family import BuildContext, Declaration, KnobFamily
 from optroute.backends.selection import Selection
@@ -19,9 +21,6 @@ from optroute.space.catalogue import Catalogue, Option
 from optroute.space.expression import Expression, route_of
 from optroute.text import counted
 from optroute.workload.types import Workload
-
-if TYPE_CHECKING:
-    from optroute.settings import Settings
 
 _PRIOR_OF_BUILDER_SETTINGS = 0.05
 
@@ -38,14 +37,21 @@ class BuildRoutes(KnobFamily):
     backends = ("tensorrt",)
 
     @classmethod
-    def from_settings(cls, settings: Settings, workload: Workload | None) -> BuildRoutes:
-        if settings.routes is not None and settings.routes_file:
+    def create(
+        cls,
+        workload: Workload | None,
+        routes: str | None,
+        routes_file: Path | None,
+        include: Sequence[str],
+        route_variable: bool,
+    ) -> BuildRoutes:
+        if routes is not None and routes_file:
             raise InputError("--routes and --routes-file both give the route expression. Leave one out.")
-        written = None if settings.routes is None else Expression.parse(settings.routes)
-        expression = Expression.read(settings.routes_file) if settings.routes_file else written
+        written = None if routes is None else Expression.parse(routes)
+        expression = Expression.read(routes_file) if routes_file else written
         operators = frozenset(name for model in workload.models for name in model.operators) if workload else None
         fixed = tuple(os.environ.get(variable.NAME, "").split())
-        return cls(expression, tuple(settings.include), operators, fixed, settings.route_variable)
+        return cls(expression, tuple(include), operators, fixed, route_variable)
 
     def identity(self) -> dict[str, str]:
         return {

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from optroute.backends.family import Declaration, KnobFamily
 from optroute.backends.selection import Selection
@@ -17,9 +17,6 @@ from optroute.families.graph.wording import changes_made
 from optroute.families.mixed_precision.precisions import HALVES
 from optroute.space import Knob, Route
 from optroute.workload.types import Model, Workload
-
-if TYPE_CHECKING:
-    from optroute.settings import Settings
 
 ATTENTION, TOKENS = f"{PREFIX}attention", f"{PREFIX}tokens"
 _KNOBS = (ATTENTION, TOKENS)
@@ -40,9 +37,9 @@ class GraphForms(KnobFamily):
     rewrite_order = -1  # Precision is chosen for the graph that this gives.
 
     @classmethod
-    def from_settings(cls, settings: Settings, workload: Workload | None) -> GraphForms:
+    def create(cls, workload: Workload | None, exclude: Sequence[str], precision: Sequence[str]) -> GraphForms:
         sites, notes = {}, []
-        is_off = all(any(fnmatchcase(name, each) for each in settings.exclude) for name in _KNOBS)
+        is_off = all(any(fnmatchcase(name, each) for each in exclude) for name in _KNOBS)
         for model in workload.models if workload and not is_off else ():
             if "MatMul" in model.operators and {"Softmax", "Attention"} & model.operators:
                 from optroute.families.graph.finding import find_sites
@@ -54,7 +51,7 @@ class GraphForms(KnobFamily):
                 except Exception as error:  # The libraries that fold and match a graph raise many kinds.
                     notes.append(f"The graph of {model.path.name} cannot be analysed, so it is left as it is: {error}")
         is_narrow = any(not layer.is_fp32 for found in sites.values() for layer in found.attention)
-        asked = {name for default in settings.precision[:1] for name in default.split("+")}
+        asked = {name for default in precision[:1] for name in default.split("+")}
         return cls(sites, tuple(notes), is_narrow or not asked.isdisjoint(HALVES))
 
     @abstractmethod

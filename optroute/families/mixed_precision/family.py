@@ -29,7 +29,6 @@ if TYPE_CHECKING:
 
     from optroute.accuracy.gate import AccuracyGate
     from optroute.families.editing import Graph
-    from optroute.settings import Settings
 
 _PRIOR = 0.3
 """Low, because the guide searches these knobs with more knowledge than a sampler has."""
@@ -46,29 +45,43 @@ class MixedPrecision(KnobFamily):
     findings: Findings | None = None
 
     @classmethod
-    def from_settings(cls, settings: Settings, workload: Workload | None) -> MixedPrecision:
-        if settings.pin_nodes and not settings.mixed_precision:
+    def create(
+        cls,
+        workload: Workload | None,
+        mixed_precision: Sequence[str],
+        pin_nodes: Mapping[str, str],
+        precision: Sequence[str],
+        pin: Route,
+        exclude: Sequence[str],
+        check_against: str,
+    ) -> MixedPrecision:
+        cls.require(mixed_precision)
+        if pin_nodes and not mixed_precision:
             raise InputError("--pin-nodes has no effect without --mixed-precision. Add that, or leave it out.")
-        if not settings.mixed_precision or workload is None:
+        if not mixed_precision or workload is None:
             return cls()
         from optroute.families.editing import Graph
         from optroute.families.mixed_precision.offer import left_alone, offered_parts
 
-        _check(settings, workload)
-        graph, asked = Graph.load(workload.model.path), tuple(settings.mixed_precision)
-        values = list(dict.fromkeys([*settings.precision, FP32, *asked]))
-        parts = offered_parts(graph, values, cls.scalings, settings.pin_nodes)
-        fixed = [*settings.pin, *settings.exclude]
+        _check(workload, mixed_precision, precision, check_against)
+        graph, asked = Graph.load(workload.model.path), tuple(mixed_precision)
+        values = list(dict.fromkeys([*precision, FP32, *asked]))
+        parts = offered_parts(graph, values, cls.scalings, pin_nodes)
+        fixed = [*pin, *exclude]
         held = {p.name for p in parts if not p.choices[1:] or any(fnmatchcase(PREFIX + p.name, f) for f in fixed)}
         warnings = list(left_alone(graph))
         warnings += [
             f"--pin-nodes {pattern!r} has no effect: its nodes keep their own precision, or match an earlier pattern."
-            for pattern in settings.pin_nodes
+            for pattern in pin_nodes
             if not any(part.kind == "pinned" and part.label == pattern for part in parts)
         ]
         if not parts:
             warnings.append(f"No part of the model can be {' or '.join(asked)}, so precision is not searched.")
-        return cls(asked, settings.pin_nodes, tuple(parts), frozenset(held), tuple(warnings))
+        return cls(asked, pin_nodes, tuple(parts), frozenset(held), tuple(warnings))
+
+    @staticmethod
+    def require(precisions: Sequence[str]) -> None:
+        """Raise `InputError` if the backend is known to lack one of these."""
 
     @staticmethod
     @abstractmethod
@@ -170,22 +183,22 @@ class MixedPrecision(KnobFamily):
         return [part for part in self.parts if part.name not in self.held]
 
 
-def _check(settings: Settings, workload: Workload) -> None:
-    if settings.check_against == "nothing":
+def _check(workload: Workload, mixed_precision: Sequence[str], precision: Sequence[str], check_against: str) -> None:
+    if check_against == "nothing":
         raise InputError("--mixed-precision searches by measured error, so it needs the accuracy check. Turn that on.")
-    if settings.variant:
+    if workload.variants:
         raise InputError("--mixed-precision makes its own variants of the model. Leave out --variant, or tune that.")
-    if settings.precision[1:] or not set(settings.precision) <= {FP32, *HALVES}:
+    if precision[1:] or not set(precision) <= {FP32, *HALVES}:
         raise InputError(
             "With --mixed-precision, --precision gives only the default route's precision. Give one of fp32, fp16 and "
             "bf16, or leave it out."
         )
-    if "int8" in settings.mixed_precision and workload.provenance.get("synthetic"):
+    if "int8" in mixed_precision and workload.provenance.get("synthetic"):
         raise InputError(
             "INT8 needs real samples: its scales and its error depend on the values that the model meets, and random "
             "ones are not like those. Give samples with --inputs, or leave int8 out of --mixed-precision."
         )
-    if "int8" in settings.mixed_precision and not workload.distinct("held-out"):
+    if "int8" in mixed_precision and not workload.distinct("held-out"):
         raise InputError(
             "INT8 must be checked on samples that it was not calibrated on, and --inputs gives only one distinct "
             "sample. Give at least two that differ, and better dozens, or leave int8 out of --mixed-precision."

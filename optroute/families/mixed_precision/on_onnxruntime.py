@@ -14,26 +14,24 @@ from optroute.families.mixed_precision.planner import Plan
 from optroute.families.mixed_precision.precisions import HALVES, INT8_SCALINGS
 from optroute.families.mixed_precision.types import Calibration
 from optroute.space import Route
-from optroute.workload.types import Model, Workload
+from optroute.workload.types import Model
 
 if TYPE_CHECKING:
     from onnx import NodeProto
 
     from optroute.families.editing import Graph
-    from optroute.settings import Settings
 
 
 class MixedOnOnnxRuntime(MixedPrecision):
     backends = ("onnxruntime",)
 
-    @classmethod
-    def from_settings(cls, settings: Settings, workload: Workload | None) -> MixedPrecision:
-        if lacking := [half for half in HALVES if half in settings.mixed_precision]:
+    @staticmethod
+    def require(precisions: Sequence[str]) -> None:
+        if lacking := [half for half in HALVES if half in precisions]:
             raise InputError(
                 f"ONNX Runtime has no {lacking[0].upper()} arithmetic on the CPU. "
                 "Give --mixed-precision int8, or tune where TensorRT runs."
             )
-        return super().from_settings(settings, workload)
 
     @staticmethod
     def scalings(layer: NodeProto) -> Sequence[str]:

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from datetime import datetime, timezone
 from typing import Any
 
-import optroute
 from optroute import record
 from optroute.measure.paired_test import USUAL_MIN_GAIN
 from optroute.study import ranking
@@ -26,6 +25,7 @@ from optroute.study.observations import importance_of
 from optroute.study.plan import Plan
 from optroute.study.storage.store import Store
 from optroute.study.trial import Trial, count_failures
+from optroute.version import VERSION
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ class Evidence:
             **self._of_the_search(outcome.goal, winner, default, confirmation_seconds),
             **plan.context.to_json(),
             warnings=self.reporter.warnings,
-            optroute=optroute.__version__,
+            optroute=VERSION,
         )
         return found.model_copy(update={"explanation": explain(found)})
 

@@ -7,8 +7,8 @@ import threading
 from dataclasses import dataclass, field
 from functools import partial
 
-from optroute.backends.base import Request
 from optroute.errors import OptrouteError
+from optroute.evaluation.base import Evaluation, Request, measure
 from optroute.record import LayerProfile
 from optroute.study.budget import DevicePool
 from optroute.study.confirm.remeasure import start_alarm
@@ -31,25 +31,25 @@ class Profiler:
 
     def profile_of(self, build: Build) -> LayerProfile | None:
         """None if the backend has no profiler, if that fails, or if there is no time for it."""
-        if self.plan.backend.has_profiler and build.name not in self._known:
-            self._known[build.name] = self._run(build)
+        if self.plan.profiler and build.name not in self._known:
+            self._known[build.name] = self._run(self.plan.profiler, build)
         return self._known.get(build.name)
 
-    def _run(self, build: Build) -> LayerProfile | None:
+    def _run(self, profiler: Evaluation, build: Build) -> LayerProfile | None:
         plan, folder, late = self.plan, self.builds.folder(build), threading.Event()
         if (left := self.pool.budget.left() + _OVERRUN_SECONDS if plan.search else math.inf) <= 0:
             return None
         artifact = folder / str(plan.backend.artifact_name)
         request = Request(plan.space.decode(build.key), artifact, "none", details=build.details)
         job = Job(
-            partial(plan.backend.profile, request),
+            partial(measure, request, plan.backend, [profiler]),
             "measure",
             _MOST_SECONDS if plan.search else _MOST_TO_FINISH,
             reads=folder,
         )
         alarm = start_alarm(left, late)
         try:
-            found = self.pool[0].run(job, late).value
+            found = self.pool[0].run(job, late).value.details
         except OptrouteError:
             return None
         finally:

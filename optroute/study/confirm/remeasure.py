@@ -10,8 +10,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
-from optroute.backends.base import Check, Measurement
 from optroute.errors import Cancelled, Crashed, RouteFailed
+from optroute.evaluation.base import Check, Measurement
 from optroute.measure.paired_test import FIRST_LOOK, QUICK_LOOK, OutOfTime
 from optroute.space import Key
 from optroute.study.evaluator import Evaluator, Measured, SearchTiming

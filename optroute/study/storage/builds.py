@@ -7,9 +7,11 @@ import math
 import os
 import re
 import secrets
+import shutil
+import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -41,7 +43,8 @@ class Build:
 
     @property
     def cached(self) -> bool:
-        return bool(self.details.get("used_timing_cache"))
+        """Whether earlier work made it quick. The copy of another route's artifact takes no time at all."""
+        return bool(self.details.get("used_timing_cache") or (self.name and not self.seconds))
 
 
 class BuildStore:
@@ -52,6 +55,8 @@ class BuildStore:
         self.holds_files = root is not None
         self._root = root = root or Path(os.devnull)
         self._builds: list[Build] = []
+        self._offered: dict[str, Build] = {}
+        self._turns: dict[Key, threading.Lock] = {}
         for note in root.glob("*.json"):
             with suppress(OSError, ValueError, TypeError, KeyError):
                 fields = json.loads(note.read_bytes())
@@ -80,6 +85,26 @@ class BuildStore:
             return [Build(key)]
         return sorted((build for build in self._builds if build.key == key), key=lambda build: not build.alone)
 
+    def turn_to_build(self, key: Key) -> threading.Lock:
+        """Routes that would share an artifact wait for the first to make it."""
+        return self._turns.setdefault(key, threading.Lock())
+
+    def offer(self, build: Build) -> None:
+        """Let other routes copy a build while its own trial is still being measured."""
+        self._offered[build.name] = build
+
+    def copy_of(self, fits: Callable[[Key], bool]) -> Build | None:
+        """It may be called from any thread, so the build to copy may be discarded meanwhile."""
+        for build in (*self._builds, *self._offered.copy().values()):
+            if fits(build.key):
+                copy = replace(build, name=self.new_folder().name, seconds=0.0)
+                with suppress(OSError):
+                    shutil.copytree(self.folder(build), self.folder(copy), dirs_exist_ok=True)
+                if self.is_intact(copy):
+                    return copy
+                remove(self.folder(copy))
+        return None
+
     def keep(self, build: Build) -> None:
         if build.name:
             write_atomically(self._root / f"{build.name}.json", to_json(asdict(build)).encode())
@@ -87,6 +112,7 @@ class BuildStore:
 
     def discard(self, build: Build) -> None:
         if build.name:
+            self._offered.pop(build.name, None)
             self._builds = [other for other in self._builds if other.name != build.name]
             remove(self._root / f"{build.name}.json")
             remove(self.folder(build))

@@ -19,8 +19,8 @@ import ray
 from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-import optroute
 from optroute.errors import InputError, MachineFault
+from optroute.telemetry import NO_TELEMETRY
 from optroute.workers.device import Device
 from optroute.workers.ray.actor import NodeActor
 from optroute.workers.ray.device import RayDevice
@@ -48,7 +48,7 @@ class _Place:
     def start(self, pause_builds: bool) -> Any:
         cores = self.node["Resources"].get("CPU", self.siblings) / self.siblings
         # The model is the driver's, so its choice holds whatever a node was started with.
-        telemetry = {name: os.environ.get(name, off) for name, off in optroute._NO_TELEMETRY.items()}
+        telemetry = {name: os.environ.get(name, off) for name, off in NO_TELEMETRY.items()}
         return (
             ray.remote(NodeActor)
             .options(
@@ -119,7 +119,7 @@ def _connect(address: str) -> None:
         if address != "auto":  # Ray itself would retry for many minutes.
             parts = urlsplit(f"//{address.removeprefix('ray://')}")
             socket.create_connection((parts.hostname, parts.port or 0), _CONNECT_SECONDS).close()
-        code = {"py_modules": [str(Path(optroute.__file__).parent)]}
+        code = {"py_modules": [str(Path(__file__).parents[2])]}
         ray.init(address, runtime_env=code, logging_level=logging.ERROR, log_to_driver=False)
     except (OSError, RuntimeError, ValueError, RayError) as error:
         raise InputError(

@@ -5,7 +5,7 @@ import pytest
 
 from optroute.api import tune
 from optroute.api.planning import set_up
-from optroute.backends.base import Request
+from optroute.evaluation.base import OwnReport, Request, measure
 from optroute.settings import command_backend
 from optroute.study.events import Listener
 
@@ -40,7 +40,7 @@ class Commands(Listener):
     def measure(self, *metrics, exclusive=nullcontext, **changes):
         self.build(**changes)
         request = Request(self.space.default | changes, self.artifact, "search", frozenset(metrics))
-        return self.backend.measure(request, exclusive).metrics
+        return measure(request, self.backend, [OwnReport()], exclusive).metrics
 
 
 @pytest.fixture

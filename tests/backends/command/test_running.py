@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given, strategies
 
 from optroute import AccuracyFailed, BuildFailed, InputError
-from optroute.backends.base import Request
 from optroute.backends.command.results import read_metrics
 from optroute.errors import Crashed, RouteFailed
+from optroute.evaluation.base import OwnReport, Request, measure
 from optroute.measure.energy import WindowTooShort
 from optroute.workers.device import Job
 from tests.support import nvml
@@ -83,7 +83,9 @@ def test_memory_is_the_peak_of_the_run_unless_it_reports_its_own(commands, devic
     def memory(run):
         commands.read(run=run).build()
         request = Request({}, commands.artifact, metrics=frozenset({"memory"}))
-        return device.run(Job(partial(commands.backend.measure, request), "measure")).value.metrics["memory"]
+        return device.run(Job(partial(measure, request, commands.backend, [OwnReport()]), "measure")).value.metrics[
+            "memory"
+        ]
 
     assert 2**28 < memory(json.dumps([sys.executable, "-c", "print(len(b'x' * 2**28))"])) < 2**29
     assert memory('["echo", "1"]') == memory('["echo", "2"]')

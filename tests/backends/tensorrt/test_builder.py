@@ -47,4 +47,4 @@ def test_an_operator_that_tensorrt_lacks_fails_the_build_by_name(tmp_path):
 
 
 def test_a_model_that_branches_on_its_data_gets_no_cuda_graph(tmp_path):
-    assert not tensorrt_for(models.branches(tmp_path / "m.onnx"), tmp_path).timing.cuda_graph
+    assert not tensorrt_for(models.branches(tmp_path / "m.onnx"), tmp_path).cuda_graph

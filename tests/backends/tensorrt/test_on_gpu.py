@@ -1,18 +1,17 @@
 import subprocess
 import sys
-from contextlib import closing, nullcontext
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
-from optroute.backends.base import Request
 from optroute.backends.tensorrt import cuda, library
 from optroute.errors import AccuracyFailed
+from optroute.evaluation.base import Request
 from optroute.workload import tensors
 from tests.support import models
 from tests.support.program import optroute, record_of
-from tests.support.workloads import tensorrt_for
+from tests.support.workloads import measured, profiled, tensorrt_for
 
 pytestmark = pytest.mark.gpu
 QUICK = {"builder_optimization_level": 0}
@@ -49,7 +48,7 @@ def built(backend, folder, **changes):
 
 
 def measure(backend, folder, metrics=frozenset(), **changes):
-    return backend.measure(replace(built(backend, folder, **changes), metrics=metrics), nullcontext)
+    return measured(backend, replace(built(backend, folder, **changes), metrics=metrics))
 
 
 def samples(folder, *arrays):
@@ -60,19 +59,20 @@ def samples(folder, *arrays):
 
 @pytest.mark.parametrize("cuda_graph", [True, False])
 def test_timing_says_whether_it_used_a_graph(model, tmp_path, cuda_graph):
-    measured = measure(tensorrt_for(model, tmp_path, cuda_graph=cuda_graph, copies=not cuda_graph), tmp_path)
-    (shape,) = measured.details["shapes"]
+    backend = tensorrt_for(model, tmp_path, cuda_graph=cuda_graph)
+    measurement = measured(backend, built(backend, tmp_path), copies=not cuda_graph)
+    (shape,) = measurement.details["shapes"]
     assert shape["cuda_graph"] is cuda_graph
-    assert 0 < shape["min"] <= measured.metrics["latency"] <= shape["p99"]
+    assert 0 < shape["min"] <= measurement.metrics["latency"] <= shape["p99"]
 
 
 def test_a_kernel_of_another_process_is_noticed(model, tmp_path):
     backend = tensorrt_for(model, tmp_path)
     request = built(backend, tmp_path)
-    (idle,) = backend.measure(request, nullcontext).details["shapes"]
+    (idle,) = measured(backend, request).details["shapes"]
     with subprocess.Popen([sys.executable, "-c", KERNEL_OF_3_S], stdout=subprocess.PIPE) as other:
         assert other.stdout.readline() == b"launched\n"
-        (shared,) = backend.measure(request, nullcontext).details["shapes"]
+        (shared,) = measured(backend, request).details["shapes"]
     assert (idle["gpu_was_busy"], shared["gpu_was_busy"]) == (False, True)
 
 
@@ -102,7 +102,7 @@ def test_memory_covers_a_context_for_each_profile_and_is_the_same_in_search_and_
     backend = tensorrt_for(model, tmp_path, shapes="8x32", max_shapes="8192x32", profiles=2)
     request = replace(built(backend, tmp_path, **{"profile:exact:8x32": True}), metrics=frozenset({"memory"}))
     checks = ("search", "final", "none")
-    (counted,) = {backend.measure(replace(request, check=check), nullcontext).metrics["memory"] for check in checks}
+    (counted,) = {measured(backend, replace(request, check=check)).metrics["memory"] for check in checks}
     free = cuda.call("cuMemGetInfo")
     engine = library.runtime().deserialize_cuda_engine(request.artifact.read_bytes())
     contexts = [engine.create_execution_context() for _ in range(engine.num_optimization_profiles)]
@@ -113,9 +113,9 @@ def test_memory_covers_a_context_for_each_profile_and_is_the_same_in_search_and_
 def test_an_output_whose_size_depends_on_the_data_is_timed_without_a_graph(tmp_path):
     backend = tensorrt_for(models.nonzero(tmp_path / "m.onnx"), tmp_path)
     request = built(backend, tmp_path)
-    (shape,) = backend.measure(request, nullcontext).details["shapes"]
+    (shape,) = measured(backend, request).details["shapes"]
     assert shape["cuda_graph"] is False
-    with closing(backend.open(request)) as runner:
+    with request.open_with(backend) as runner:
         for x in (-np.ones((4, 32)), np.eye(4, 32), np.ones((4, 32))):
             np.testing.assert_array_equal(runner.run({"x": x.astype(np.float32)})["where"], np.nonzero(x > 0))
 
@@ -124,7 +124,7 @@ def test_a_shape_tensor_reshapes_the_output(tmp_path):
     x = np.arange(24, dtype=np.float32).reshape(4, 6)
     inputs = samples(tmp_path, *({"x": x, "shape": np.array([rows, -1])} for rows in (3, 2, 8)))
     backend = tensorrt_for(models.reshaper(tmp_path / "m.onnx"), tmp_path, inputs=inputs)
-    with closing(backend.open(built(backend, tmp_path))) as runner:
+    with built(backend, tmp_path).open_with(backend) as runner:
         for rows in (2, 8):
             np.testing.assert_array_equal(runner.run({"x": x, "shape": np.array([rows, -1])})["y"], x.reshape(rows, -1))
 
@@ -132,14 +132,14 @@ def test_a_shape_tensor_reshapes_the_output(tmp_path):
 def test_a_profile_names_the_layers_outside_fused_regions(tmp_path):
     graph = "g (float[8, 64, 64, 64] x) => (float[8, 64, 62, 62] y) { [stem] y = Conv(x, w) }"
     backend = tensorrt_for(models.write_model(tmp_path / "m.onnx", graph, w=(64, 64, 3, 3)), tmp_path)
-    profile = backend.profile(built(backend, tmp_path), nullcontext)
+    profile = profiled(backend, built(backend, tmp_path))
     assert profile["attention"] is None
     assert any(layer["name"].startswith("stem") and layer["milliseconds"] > 0 for layer in profile["layers"]), profile
 
 
 def test_energy_comes_from_the_counter(model, tmp_path):
     backend = tensorrt_for(model, tmp_path)
-    if "energy" not in backend.describe().metrics:
+    if not backend.describe().counts_energy:
         pytest.skip("this GPU has no energy counter")
     assert measure(backend, tmp_path, frozenset({"energy"})).metrics["energy"] > 0
 

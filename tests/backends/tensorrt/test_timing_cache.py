@@ -10,11 +10,12 @@ import pytest
 from optroute.backends.tensorrt import library
 from optroute.backends.tensorrt.timing_cache import CHECKED_VERSIONS, CacheFiles, timing_cache
 from optroute.families import registered
+from optroute.families.setup import create
 from optroute.settings import Settings
 from tests.support import models
 from tests.support.workloads import tensorrt_for
 
-FAMILIES = [family.from_settings(Settings(), None) for family in registered()]
+FAMILIES = [create(family, None, vars(Settings())) for family in registered()]
 LEVEL = "builder_optimization_level"
 DEFAULT = {
     LEVEL: 3,

@@ -1,17 +1,17 @@
 """Build routes with a GPU, through whichever channel the installed TensorRT has."""
 
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack
 
 import pytest
 
-from optroute.backends.base import Request
 from optroute.backends.tensorrt import library
+from optroute.evaluation.base import Request
 from optroute.families.build_routes import channel, variable
 from optroute.families.build_routes.knobs import is_unsafe, route_knob
 from optroute.space.expression import route_of
 from tests.support import models
 from tests.support.program import optroute, record_of
-from tests.support.workloads import tensorrt_for
+from tests.support.workloads import measured, tensorrt_for
 
 pytestmark = pytest.mark.gpu
 
@@ -62,10 +62,7 @@ def test_an_engine_with_a_route_is_accurate(knobs, model, tmp_path):
     route = {**backend.describe().space.default, knob.name: value}
     details = backend.build(route, tmp_path / "engine").details
     assert details["build_route"] == f"{knob.name}={value}"
-    assert (
-        backend.measure(Request(route, tmp_path / "engine", "final", details=details), nullcontext).metrics["latency"]
-        > 0
-    )
+    assert measured(backend, Request(route, tmp_path / "engine", "final", details=details)).metrics["latency"] > 0
 
 
 def test_doctor_and_a_sweep(knobs, model, tmp_path):

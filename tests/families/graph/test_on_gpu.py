@@ -1,13 +1,11 @@
 """The plain form of attention on a real GPU."""
 
-from contextlib import closing, nullcontext
-
 import numpy as np
 import pytest
 
-from optroute.backends.base import Request
+from optroute.evaluation.base import Request
 from tests.support.attention import layer, session
-from tests.support.workloads import tensorrt_for
+from tests.support.workloads import profiled, tensorrt_for
 
 pytestmark = pytest.mark.gpu
 
@@ -23,12 +21,12 @@ def test_the_plain_form_keeps_the_zeros_of_a_wholly_masked_row(mask, tmp_path):
     model, backend, request = built(tmp_path, mask, "plain")
     inputs = {"x": np.random.default_rng(0).normal(0, 0.3, (2, 128, 128)).astype(np.float32)}
     inputs["mask"] = np.array([[0] * 128, [0] * 28 + [1] * 100])
-    with closing(backend.open(request)) as runner:
+    with request.open_with(backend) as runner:
         np.testing.assert_allclose(runner.run(inputs)["y"], session(model).run(None, inputs)[0], atol=0.03)
 
 
 @pytest.mark.parametrize(("form", "attention"), [("original", "unfused"), ("plain", "fused")])
 def test_the_profile_tells_that_only_the_plain_form_is_fused(form, attention, tmp_path):
     _, backend, request = built(tmp_path, "padding", form)
-    profile = backend.profile(request, nullcontext)
+    profile = profiled(backend, request)
     assert profile["attention"] == attention, profile

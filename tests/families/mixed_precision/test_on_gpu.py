@@ -1,20 +1,19 @@
 """Plans as real engines: layer constraints on TensorRT 8.6, casts on later versions, and Q/DQ on all."""
 
-from contextlib import nullcontext
-
 import pytest
 
-from optroute.backends.base import Request
+from optroute.evaluation.base import Request
 from tests.support import precision
+from tests.support.workloads import measured
 
 pytestmark = pytest.mark.gpu
 
 
-def error_of(backend, route, folder):
+def error_of(backend, route, folder, **given):
     """The engine's error."""
     route = {**route, "builder_optimization_level": 0}
     details = backend.build(route, folder / "model.engine").details
-    accuracy = backend.measure(Request(route, folder / "model.engine", "final", details=details), nullcontext).accuracy
+    accuracy = measured(backend, Request(route, folder / "model.engine", "final", details=details), **given).accuracy
     return accuracy["outputs"]["y"]["error"]
 
 
@@ -23,7 +22,9 @@ def test_a_convolutional_block_runs_in_int8(tmp_path):
     model = precision.residual_block(tmp_path / "m.onnx")
     backend, family, route = precision.analysed("tensorrt", model, tmp_path, metric="relative-l2", **given)
     assert list(family.plan_of(route).values()) == ["int8", "int8", "fp16"]
-    assert 0.003 < error_of(backend, route, tmp_path) < 0.1  # FP16 alone would be more exact.
+    assert (
+        0.003 < error_of(backend, route, tmp_path, metric="relative-l2", threshold=0.1) < 0.1
+    )  # FP16 alone would be more exact.
 
 
 def test_a_model_that_overflows_is_accurate_with_some_parts_in_fp32(tmp_path):
