@@ -6,7 +6,7 @@ import inspect
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, model_serializer, model_validator
 
@@ -103,7 +103,6 @@ def _file_and_name(given: Any, info: ValidationInfo) -> str:
 class AccuracySettings(Section):
     table = "accuracy"
     title = "Accuracy"
-    keys: ClassVar[dict[str, str]] = {"function": "accuracy_function", "outputs": "tolerance"}
 
     metric: MetricName | None = option(
         None, f"One of {', '.join(METRICS)}. Otherwise {DEFAULT_METRIC}, and exact for integers.", "NAME"

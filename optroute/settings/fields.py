@@ -17,6 +17,11 @@ def flag_of(field: str) -> str:
     return f"--{field.rstrip('_').replace('_', '-')}"
 
 
+def key_of(field: str) -> str:
+    """Its key in a study file."""
+    return "path" if field == "model" else field.rstrip("_")
+
+
 class Table(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
@@ -28,8 +33,6 @@ class Section(Table):
     """Its table in a study file. If empty, each field is a table of its own."""
     title: ClassVar[str] = ""
     """Its heading in `--help`."""
-    keys: ClassVar[dict[str, str]] = {}
-    """Keys of the study file that differ from their field's name."""
     only_for: ClassVar[str] = ""
     """The name of the one backend that takes it, if others do not."""
 

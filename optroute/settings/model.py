@@ -6,7 +6,7 @@ import os
 from collections.abc import Mapping
 from dataclasses import fields
 from numbers import Integral
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar
+from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo
 
@@ -75,7 +75,6 @@ SampleSources = Annotated[list[Annotated[str, BeforeValidator(_sample_source)]],
 class ModelSettings(Section):
     table = "model"
     title = "Model"
-    keys: ClassVar[dict[str, str]] = {"path": "model", "variants": "variant"}
 
     model: File | None = None
     backend: Annotated[str, AfterValidator(check_name)] | None = option(

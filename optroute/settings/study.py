@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar
+from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, PlainSerializer
 
@@ -74,7 +74,6 @@ class BudgetSettings(Section):
 class SearchSettings(Section):
     table = "study"
     title = "Search"
-    keys: ClassVar[dict[str, str]] = {"from": "from_", "limits": "limit"}
 
     sampler: Annotated[str, AfterValidator(samplers.check_name)] = option(
         samplers.DEFAULT, f"One of {', '.join(samplers.NAMES)}.", "NAME"

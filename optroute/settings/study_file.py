@@ -10,6 +10,7 @@ from typing import Any
 from optroute.errors import InputError
 from optroute.files import absolute, read_text
 from optroute.settings import SECTIONS, Settings
+from optroute.settings.fields import key_of
 from optroute.text import suggestion
 
 if sys.version_info >= (3, 11):
@@ -20,6 +21,8 @@ else:
 
 _MAX_BYTES = 2 * 2**20
 _ENDLESS_KEY = re.compile(r"""^[ \t\[]*(?:[\w"'-]+[ \t]*\.[ \t]*){50}""", re.MULTILINE)  # Quadratic for the parser.
+_MEANT = {"model": "path", "function": "accuracy_function", "outputs": "tolerance"}
+"""Likely mistakes that look too little like their key for it to be suggested."""
 _MISTAKES = (
     ("^version https://git-lfs", "This is a Git LFS pointer. Fetch the file with `git lfs pull`."),
     ("[\u201c\u201d\u2018\u2019]", "Use straight quotes, not curly ones."),
@@ -47,10 +50,8 @@ def read_study_file(path: Path) -> Settings:
             continue
         for key, value in content.items():
             if key not in keys:
-                cure = _home(key, tables) or suggestion(key, keys)
+                cure = _home(key, tables) or suggestion(_MEANT.get(key, key), keys)
                 raise InputError(f"{path} has an unknown key {key!r} in [{table}]. {cure}")
-            if keys[key] in given:
-                raise InputError(f"{path} has both {places[keys[key]]} and {table}.{key}, which are one. Keep one.")
             given[keys[key]], places[keys[key]] = value, f"{table}.{key}"
     if ("model" in document) == ("command" in document):
         raise InputError(f"{path} needs one [model] table or one [command] table. Give exactly one of them.")
@@ -83,7 +84,5 @@ def _tables() -> dict[str, dict[str, str]]:
         if not section.table:
             tables |= {field: {} for field in section.model_fields}
         else:
-            tables.setdefault(section.table, {}).update(
-                {field: field for field in section.model_fields}, **section.keys
-            )
+            tables.setdefault(section.table, {}).update({key_of(field): field for field in section.model_fields})
     return tables

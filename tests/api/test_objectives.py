@@ -19,7 +19,7 @@ SPACE = optroute.Space([optroute.Knob("clock", [1, 2, 3, 4], 2), optroute.Knob("
 TRADE_OFF = """
 [study]
 objective = ["latency", "energy"]
-limits = ["energy<=17"]
+limit = ["energy<=17"]
 trials = 10
 [command]
 build = ["sh", "-c", 'echo $CLOCK $WASTE > "$0"', "{artifact}"]

@@ -16,7 +16,7 @@ path = "models/m.onnx"
 shapes = ["8X128@3", { ids = [1, 32] }]
 min_shapes = [1, 8]
 inputs = ["samples", "ids:raw/ids.bin"]
-variants = 'models\\half.onnx'
+variant = 'models\\half.onnx'
 """
 
 
@@ -96,3 +96,20 @@ def test_a_mistake_in_a_knob_gets_its_cure(tmp_path, line, message):
     (tmp_path / "a.toml").write_text(f'[command]\nbuild = ["cc"]\nrun = ["a"]\n[knobs.u]\n{line}')
     with pytest.raises(InputError, match=message):
         read_study_file(tmp_path / "a.toml")
+
+
+@pytest.mark.parametrize(
+    ("table", "other", "key"),
+    [
+        ("study", "limits", "limit"),
+        ("study", "from_", "from"),
+        ("model", "model", "path"),
+        ("model", "variants", "variant"),
+        ("accuracy", "function", "accuracy_function"),
+        ("accuracy", "outputs", "tolerance"),
+    ],
+)
+def test_the_error_for_another_spelling_names_the_key(tmp_path, table, other, key):
+    (tmp_path / "study.toml").write_text(f'[{table}]\n{other} = "x"\n')
+    with pytest.raises(InputError, match=f"unknown key '{other}' .* Did you mean '{key}'"):
+        read_study_file(tmp_path / "study.toml")
