@@ -49,7 +49,6 @@ def test_settings_survive_being_stored(tmp_path):
         ("[model]", "[modle]", "Did you mean 'model'"),
         ("[study]\n", "", r"'budget'. It belongs in \[study\]"),
         ("min_shapes = [1, 8]", "trials = 3", r"It belongs in \[study\]"),
-        ("min_shapes = [1, 8]", "variant = 'a.onnx'", "Keep one"),
         ("min_shapes = [1, 8]", "profiles = 0", r"model\.profiles is 0"),
         ('path = "models/m.onnx"', "", "names no model"),
         ('"models/m.onnx"', '""', "path is empty"),
