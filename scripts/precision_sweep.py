@@ -28,11 +28,11 @@ from onnx.backend.test.case.test_case import TestCase
 from optroute.backends.tensorrt import library
 from optroute.backends.tensorrt.network import Network
 from optroute.errors import BuildFailed
-from optroute.families.editing import Graph
 from optroute.families.mixed_precision import forms
 from optroute.families.mixed_precision.halves import BF16_OPSET
 from optroute.families.mixed_precision.parts import channel_axis
 from optroute.families.mixed_precision.types import Calibration
+from optroute.onnx_graph.editing import Graph
 
 FORMS = ("fp16", "bf16", "int8", "int8+fp16", "int8+bf16")
 

@@ -67,8 +67,8 @@ class Precision(KnobFamily):
         halves = [name for name in self._of(route) if name in ("fp16", "bf16")]
         if self.by_part or not halves or (self._uses_flags() and not _needs_types(model)):
             return model
-        from optroute.families.editing import Graph
         from optroute.families.mixed_precision import forms  # Workers that only time can do without onnx.
+        from optroute.onnx_graph.editing import Graph
 
         path = scratch / f"{halves[0]}.onnx"
         graph = forms.whole(Graph.load(model.path), halves[0], lambda: Network(model.path).own_types())

@@ -16,10 +16,10 @@ from pathlib import Path
 
 import onnx
 
-from optroute.families.editing import Graph
 from optroute.families.graph.finding import find_sites
 from optroute.families.graph.sites import OPSET_23, PLAIN
 from optroute.families.graph.spelling import respelt
+from optroute.onnx_graph.editing import Graph
 from tests.support.attention import layer
 
 

@@ -26,8 +26,8 @@ from optroute.accuracy.gate import Tensors
 from optroute.api.model_setup import prepare_workload
 from optroute.api.tune import settings_for
 from optroute.evaluation.samples import Run, sample_of
-from optroute.families.editing import Graph
 from optroute.families.mixed_precision import forms
+from optroute.onnx_graph.editing import Graph
 from optroute.settings.accuracy_rules import prepare_gate
 from optroute.workload import tensors
 from optroute.workload.reference import write_references

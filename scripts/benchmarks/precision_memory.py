@@ -15,8 +15,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from optroute.families.editing import Graph
 from optroute.families.mixed_precision import forms
+from optroute.onnx_graph.editing import Graph
 from tests.support import models, precision
 from tests.support.workloads import gate_for, onnxruntime_for
 

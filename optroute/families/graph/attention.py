@@ -9,7 +9,6 @@ from typing import Any
 import onnx_ir as ir
 from onnxscript.rewriter import pattern
 
-from optroute.families.editing import Graph
 from optroute.families.graph.bounds import TRUE, ZERO, Prover, Range, range_of_choice
 from optroute.families.graph.folding import dims, is_known, operator_of, scalar
 from optroute.families.graph.sites import (
@@ -23,6 +22,7 @@ from optroute.families.graph.sites import (
     Mask,
     MaskedRows,
 )
+from optroute.onnx_graph.editing import Graph
 
 _LEAST_KEPT = -(2.0**15)
 """A row counts as masked below this, since an engine in FP16 may take such a score as minus infinity."""

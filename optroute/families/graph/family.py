@@ -73,9 +73,9 @@ class GraphForms(KnobFamily):
     def rewrite(self, model: Model, route: Route, scratch: Path) -> Model:
         if not (sites := self._rewritten_sites(model, route)):
             return model
-        from optroute.families.editing import Graph
         from optroute.families.graph.readouts import with_needed_tokens
         from optroute.families.graph.spelling import respelt
+        from optroute.onnx_graph.editing import Graph
 
         graph, path = Graph.load(model.path), scratch / REWRITTEN_MODEL
         graph = with_needed_tokens(graph, sites.readouts) if sites.readouts else graph

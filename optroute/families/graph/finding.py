@@ -6,11 +6,11 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from optroute.families.editing import Graph
 from optroute.families.graph.attention import find_attention
 from optroute.families.graph.folding import folded
 from optroute.families.graph.readouts import find_readouts
 from optroute.families.graph.sites import Sites
+from optroute.onnx_graph.editing import Graph
 
 
 def find_sites(path: Path) -> Sites:

@@ -10,8 +10,8 @@ from onnx_ir.passes.common import RemoveUnusedNodesPass
 from onnx_shape_inference import infer_symbolic_shapes
 from onnxscript.optimizer import fold_constants
 
-from optroute.families.editing import Graph
 from optroute.families.graph.sites import Dims
+from optroute.onnx_graph.editing import Graph
 
 for _library in ("onnxscript", "onnx_ir", "onnx_shape_inference"):  # They warn of each node that they pass over.
     logging.getLogger(_library).addHandler(logging.NullHandler())

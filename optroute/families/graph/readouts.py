@@ -8,9 +8,9 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 from onnx import NodeProto
 
-from optroute.families.editing import Edit, Graph, attribute
 from optroute.families.graph.sites import Readout
-from optroute.workload.model.graph import SHAPE_READERS
+from optroute.onnx_graph.editing import Edit, Graph, attribute
+from optroute.onnx_graph.walking import SHAPE_READERS
 
 _ELEMENTWISE = frozenset(
     {"Add", "Sub", "Mul", "Div", "Pow", "Sqrt", "Reciprocal", "Neg", "Cast", "Identity"}

@@ -17,8 +17,8 @@ import numpy as np
 from onnx import TensorProto, helper
 
 from optroute.errors import BuildFailed
-from optroute.families.editing import Edit, Graph
 from optroute.families.graph.sites import ABSORBING, MULTI_HEAD, OPSET_23, PLAIN, Attention
+from optroute.onnx_graph.editing import Edit, Graph
 
 _OPERATOR_OPSET, _AXES_AS_INPUT = 23, 18
 _LOWEST = float(np.finfo(np.float32).min)

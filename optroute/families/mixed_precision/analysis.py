@@ -11,7 +11,6 @@ from functools import partial
 import numpy as np
 
 from optroute.accuracy.gate import AccuracyGate
-from optroute.families.editing import Graph
 from optroute.families.mixed_precision.forms import PER_CHANNEL_OPSET
 from optroute.families.mixed_precision.guide import AIM, recipes
 from optroute.families.mixed_precision.int8 import calibrated_tensors
@@ -21,6 +20,7 @@ from optroute.families.mixed_precision.precisions import FP32, is_int8
 from optroute.families.mixed_precision.ranges import Ranges
 from optroute.families.mixed_precision.simulation import Errors, errors_of, in_parallel
 from optroute.families.mixed_precision.types import Calibration, Findings, Part
+from optroute.onnx_graph.editing import Graph
 from optroute.workload import tensors
 from optroute.workload.types import Case
 

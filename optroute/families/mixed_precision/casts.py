@@ -7,10 +7,10 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from onnx import NodeProto, TensorProto
 
-from optroute.families.editing import Edit, Graph
 from optroute.families.mixed_precision.extremes import Extremes, rounded
 from optroute.families.mixed_precision.halves import TYPES, half_inputs, is_other_float
-from optroute.workload.model.graph import SHAPE_READERS
+from optroute.onnx_graph.editing import Edit, Graph
+from optroute.onnx_graph.walking import SHAPE_READERS
 
 _COMPARISONS = ("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual")
 

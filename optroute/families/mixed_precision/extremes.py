@@ -9,10 +9,10 @@ import ml_dtypes
 import numpy as np
 from onnx import NodeProto, helper, numpy_helper
 
-from optroute.families.editing import Edit, Graph, attribute
 from optroute.families.mixed_precision.halves import TYPES, is_other_float
 from optroute.families.mixed_precision.parts import MOVING
-from optroute.workload.model.graph import bodies
+from optroute.onnx_graph.editing import Edit, Graph, attribute
+from optroute.onnx_graph.walking import bodies
 
 Kind = Literal["fill", "guard"]
 _ROOM = 7 / 8

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from onnx import NodeProto
 
     from optroute.accuracy.gate import AccuracyGate
-    from optroute.families.editing import Graph
+    from optroute.onnx_graph.editing import Graph
 
 _PRIOR = 0.3
 """Low, because the guide searches these knobs with more knowledge than a sampler has."""
@@ -60,8 +60,8 @@ class MixedPrecision(KnobFamily):
             raise InputError("--pin-nodes has no effect without --mixed-precision. Add that, or leave it out.")
         if not mixed_precision or workload is None:
             return cls()
-        from optroute.families.editing import Graph
         from optroute.families.mixed_precision.offer import left_alone, offered_parts
+        from optroute.onnx_graph.editing import Graph
 
         _check(workload, mixed_precision, precision, check_against)
         graph, asked = Graph.load(workload.model.path), tuple(mixed_precision)
@@ -111,9 +111,9 @@ class MixedPrecision(KnobFamily):
         return Declaration(knobs, warnings=self.warnings)
 
     def analysed(self, workload: Workload, gate: AccuracyGate) -> tuple[MixedPrecision, list[str]]:
-        from optroute.families.editing import Graph
         from optroute.families.mixed_precision.analysis import Analysis, unmeasured
         from optroute.families.mixed_precision.simulation import CannotRun
+        from optroute.onnx_graph.editing import Graph
 
         cases = workload.distinct("search")
         try:

@@ -7,8 +7,8 @@ import re
 import onnx
 from onnx import NodeProto, TensorProto
 
-from optroute.families.editing import Graph
-from optroute.workload.model.graph import bodies
+from optroute.onnx_graph.editing import Graph
+from optroute.onnx_graph.walking import bodies
 
 TYPES = {"fp16": TensorProto.FLOAT16, "bf16": TensorProto.BFLOAT16}
 QDQ = ("QuantizeLinear", "DequantizeLinear")

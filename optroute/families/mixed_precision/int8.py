@@ -7,9 +7,9 @@ from collections.abc import Mapping, Set
 import numpy as np
 from onnx import NodeProto, TensorProto
 
-from optroute.families.editing import Edit, Graph, attribute
 from optroute.families.mixed_precision.parts import channel_axis
 from optroute.families.mixed_precision.types import Calibration
+from optroute.onnx_graph.editing import Edit, Graph, attribute
 from optroute.workload.model.saturation import LARGEST_SAFE_WEIGHT
 
 _LEAST_SCALE = 2.0**-23

@@ -10,13 +10,13 @@ from fnmatch import fnmatchcase
 from onnx import NodeProto, TensorProto
 
 from optroute.errors import InputError
-from optroute.families.editing import Graph
 from optroute.families.mixed_precision.forms import PER_CHANNEL_OPSET
 from optroute.families.mixed_precision.parts import channel_axis, divide
 from optroute.families.mixed_precision.precisions import FP32, is_int8
 from optroute.families.mixed_precision.types import Part
+from optroute.onnx_graph.editing import Graph
+from optroute.onnx_graph.walking import bodies
 from optroute.text import counted, suggestion
-from optroute.workload.model.graph import bodies
 
 Scalings = Callable[[NodeProto], Sequence[str]]
 """The kinds of INT8 that a backend has for a layer with weights."""

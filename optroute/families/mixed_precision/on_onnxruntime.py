@@ -19,7 +19,7 @@ from optroute.workload.types import Model
 if TYPE_CHECKING:
     from onnx import NodeProto
 
-    from optroute.families.editing import Graph
+    from optroute.onnx_graph.editing import Graph
 
 
 class MixedOnOnnxRuntime(MixedPrecision):
@@ -48,7 +48,7 @@ class MixedOnOnnxRuntime(MixedPrecision):
     def rewrite(self, model: Model, route: Route, scratch: Path) -> Model:
         if not self.lowered_nodes(plan := self.plan_of(route)):
             return model
-        from optroute.families.editing import Graph
+        from optroute.onnx_graph.editing import Graph
 
         graph, path = Graph.load(model.path), scratch / "mixed.onnx"
         weights = self.for_the_cpu(graph, plan, self.calibration_in(graph)).save(path)

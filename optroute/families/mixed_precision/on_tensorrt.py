@@ -22,7 +22,7 @@ from optroute.workload.types import Model
 if TYPE_CHECKING:
     from onnx import NodeProto
 
-    from optroute.families.editing import Graph
+    from optroute.onnx_graph.editing import Graph
 
 MIXED_MODEL = "mixed.onnx"
 
@@ -75,8 +75,8 @@ class MixedOnTensorRT(MixedPrecision):
         return MIXED_MODEL
 
     def _save(self, model: Model, plan: Plan, path: Path, is_typed: bool) -> tuple[Path, ...]:
-        from optroute.families.editing import Graph
         from optroute.families.mixed_precision import forms
+        from optroute.onnx_graph.editing import Graph
 
         form, graph = forms.strongly_typed if is_typed else forms.weakly_typed, Graph.load(model.path)
         return form(graph, self.lowered_in(graph, plan), self.calibration_in(graph)).save(path)

@@ -10,10 +10,10 @@ from itertools import count
 
 from onnx import NodeProto, TensorProto
 
-from optroute.families.editing import Graph, attribute
 from optroute.families.mixed_precision.precisions import WEIGHTED
 from optroute.families.mixed_precision.types import Part
-from optroute.workload.model.graph import bodies
+from optroute.onnx_graph.editing import Graph, attribute
+from optroute.onnx_graph.walking import bodies
 
 _MOST_WEIGHTED_PARTS, _MOST_OF_OTHER_KIND = 32, 3
 _LONGEST_PATTERN = 8

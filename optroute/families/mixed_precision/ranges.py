@@ -9,10 +9,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from optroute.accuracy.gate import Tensors
-from optroute.families.editing import Edit, Graph
 from optroute.families.mixed_precision.parts import channel_axis
 from optroute.families.mixed_precision.simulation import Session
 from optroute.families.mixed_precision.types import Part
+from optroute.onnx_graph.editing import Edit, Graph
 
 _MASK_FILL = -1e8
 """A lower value only hides a position from a softmax, which it does as minus infinity too."""

@@ -7,10 +7,10 @@ from copy import deepcopy
 
 from onnx import NodeProto, helper
 
-from optroute.families.editing import Graph
 from optroute.families.mixed_precision.halves import QDQ, is_other_float, operator_of
-from optroute.families.ordering import reads
-from optroute.workload.model.graph import SHAPE_READERS, bodies, graphs, nodes
+from optroute.onnx_graph.editing import Graph
+from optroute.onnx_graph.ordering import reads
+from optroute.onnx_graph.walking import SHAPE_READERS, bodies, graphs, nodes
 from optroute.workload.tensors import numpy_type
 
 ParsedTypes = Callable[[], Mapping[str, str]]

@@ -12,9 +12,9 @@ import numpy as np
 from optroute.accuracy.gate import AccuracyGate, Tensors, share_of_threshold
 from optroute.accuracy.metrics import is_floating
 from optroute.evaluation.samples import pool_of, sample_of
-from optroute.families.editing import Graph
 from optroute.families.mixed_precision.planner import FAR
 from optroute.hardware.host import usable_cores
+from optroute.onnx_graph.editing import Graph
 from optroute.workload.privacy import without_values
 from optroute.workload.types import Case
 

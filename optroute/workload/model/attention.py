@@ -27,9 +27,9 @@ def count_attention(model: Model) -> AttentionCount:
         return AttentionCount()
     import onnx  # Workers that only time never need it.
 
-    from optroute.workload.model import graph
+    from optroute.onnx_graph import walking
 
-    nodes = list(graph.nodes(onnx.load(model.path, load_external_data=False)))
+    nodes = list(walking.nodes(onnx.load(model.path, load_external_data=False)))
     multiplied: set[str] = set()
     for node in reversed(nodes):
         is_product = any(product in node.op_type for product in _PRODUCTS)

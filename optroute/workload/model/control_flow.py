@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 import onnx
 
-from optroute.workload.model.graph import SHAPE_READERS, bodies, nodes
+from optroute.onnx_graph.walking import SHAPE_READERS, bodies, nodes
 
 _CONTROL_FLOW = frozenset({"If", "Loop"})
 

@@ -14,8 +14,8 @@ from pathlib import Path
 import onnx
 
 from optroute.errors import InputError
-from optroute.workload.model import graph
-from optroute.workload.model.inference import inferred_values
+from optroute.onnx_graph import walking
+from optroute.onnx_graph.inference import inferred_values
 from optroute.workload.model.weights import copy_weights
 from optroute.workload.tensors import numpy_type
 from optroute.workload.types import Model, Shapes, TensorSpec
@@ -104,7 +104,7 @@ def without_names(model: Model, names: Collection[str]) -> Model:
 def corrected_copy(model: Model, folder: Path) -> Model:
     """Write a copy that declares the inputs and outputs as `model` has them, and no other tensor."""
     proto = onnx.load(model.path, format="protobuf", load_external_data=False)
-    for body in graph.graphs(proto):
+    for body in walking.graphs(proto):
         body.ClearField("value_info")
     specs = {spec.name: spec for spec in (*model.outputs, *model.inputs)}
     for value in (*proto.graph.input, *proto.graph.output):

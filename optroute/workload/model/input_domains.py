@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from onnx import ModelProto, NodeProto
 
-from optroute.workload.model import graph
+from optroute.onnx_graph import walking
 from optroute.workload.types import Domain
 
 # These hand on the values of their first operand.
@@ -40,10 +40,10 @@ _LENGTH = re.compile(r"(?<![a-z])(seq)?len(gth)?s?(?![a-z])", re.IGNORECASE)
 class DomainFinder:
     def __init__(self, model: ModelProto) -> None:
         self._readers: dict[str, list[tuple[NodeProto, int]]] = defaultdict(list)
-        self._dims = {name: tuple(tensor.dims) for name, tensor in graph.stored_tensors(model)}
+        self._dims = {name: tuple(tensor.dims) for name, tensor in walking.stored_tensors(model)}
         for value in (*model.graph.input, *model.graph.value_info):
             self._dims.setdefault(value.name, tuple(dim.dim_value for dim in value.type.tensor_type.shape.dim))
-        for node in graph.nodes(model):
+        for node in walking.nodes(model):
             for operand, name in enumerate(node.input):
                 self._readers[name].append((node, operand))
             if node.op_type in _KEEP_SHAPE and node.input and node.output and node.input[0] in self._dims:
@@ -73,5 +73,5 @@ class DomainFinder:
 
     def _rows(self, lookup: NodeProto) -> int:
         """Where the table's size is unknown, only its first row is safe."""
-        dims, axis = self._dims.get(lookup.input[0], ()), graph.integer_attribute(lookup, "axis")
+        dims, axis = self._dims.get(lookup.input[0], ()), walking.integer_attribute(lookup, "axis")
         return max(dims[axis], 1) if -len(dims) <= axis < len(dims) else 1

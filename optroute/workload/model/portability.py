@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import onnx
 
-from optroute.workload.model import graph
+from optroute.onnx_graph import walking
 
 _RUNTIME_DOMAINS = ("ai.onnx.ml", "com.microsoft", "com.ms.")
 # TensorRT goes by an operator's name alone, and these mean the same in ONNX Runtime's domain as in ONNX's.
@@ -20,7 +20,7 @@ _STANDARD = frozenset(
 
 
 def lacking_in_tensorrt(proto: onnx.ModelProto) -> frozenset[str]:
-    nodes = (node for node in graph.nodes(proto) if node.op_type not in _IN_BOTH)
+    nodes = (node for node in walking.nodes(proto) if node.op_type not in _IN_BOTH)
     return frozenset(
         node.op_type for node in nodes if node.domain.startswith(_RUNTIME_DOMAINS) or node.op_type in _STANDARD
     )

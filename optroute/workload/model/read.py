@@ -11,7 +11,7 @@ from google.protobuf.message import DecodeError
 
 from optroute.errors import InputError
 from optroute.files import sha256
-from optroute.workload.model import graph
+from optroute.onnx_graph import walking
 from optroute.workload.model.control_flow import branches_on_data
 from optroute.workload.model.data_sizes import sized_by_data
 from optroute.workload.model.declarations import read_outputs, spec_of
@@ -44,7 +44,7 @@ def read_model(path: Path) -> Model:
         sha256=sha256(path, *weights),
         inputs=tuple(replace(spec, domain=finder.domain_of(spec.name)) for spec in inputs),
         outputs=outputs,
-        operators=frozenset(node.op_type for node in graph.nodes(proto)),
+        operators=frozenset(node.op_type for node in walking.nodes(proto)),
         foreign_operators=_foreign_operators(proto),
         bfloat16=_uses_bfloat16(proto),
         quantised=_quantised(proto),
@@ -77,15 +77,15 @@ def _parse(path: Path) -> onnx.ModelProto:
 def _names(proto: onnx.ModelProto) -> Iterator[str]:
     for value in (*proto.graph.input, *proto.graph.output, *proto.graph.value_info):
         yield from (value.name, *(dim.dim_param for dim in value.type.tensor_type.shape.dim))
-    for node in graph.nodes(proto):
+    for node in walking.nodes(proto):
         yield from (node.domain, node.op_type, *node.output)
-    for name, tensor in graph.stored_tensors(proto):
+    for name, tensor in walking.stored_tensors(proto):
         yield from (name, *(entry.value for entry in tensor.external_data))
 
 
 def _foreign_operators(proto: onnx.ModelProto) -> frozenset[str]:
     functions = {(function.domain, function.name) for function in proto.functions}
-    used = {(node.domain, node.op_type) for node in graph.nodes(proto)} - functions
+    used = {(node.domain, node.op_type) for node in walking.nodes(proto)} - functions
     return frozenset(name for domain, name in used if not _is_known(domain, name))
 
 
@@ -98,22 +98,22 @@ def _is_known(domain: str, operator: str) -> bool:
 def _uses_bfloat16(proto: onnx.ModelProto) -> bool:
     """Weights that are only stored in BF16, and cast before use, do not count."""
     bfloat16 = onnx.TensorProto.BFLOAT16
-    stored = {name for name, tensor in graph.stored_tensors(proto) if tensor.data_type == bfloat16} - {""}
+    stored = {name for name, tensor in walking.stored_tensors(proto) if tensor.data_type == bfloat16} - {""}
     return any(
         value.type.tensor_type.elem_type == bfloat16 for value in (*proto.graph.input, *proto.graph.output)
     ) or any(
-        graph.integer_attribute(node, "to") == bfloat16 if node.op_type == "Cast" else stored.intersection(node.input)
-        for node in graph.nodes(proto)
+        walking.integer_attribute(node, "to") == bfloat16 if node.op_type == "Cast" else stored.intersection(node.input)
+        for node in walking.nodes(proto)
     )
 
 
 def _quantised(proto: onnx.ModelProto) -> frozenset[str]:
     """A pair's type shows in its weights, its zero point, an attribute, or the name of TensorRT's own operator."""
     fp8 = {number for name, number in onnx.TensorProto.DataType.items() if name.startswith("FLOAT8")}
-    in_fp8 = {name for name, tensor in graph.stored_tensors(proto) if name and tensor.data_type in fp8}
+    in_fp8 = {name for name, tensor in walking.stored_tensors(proto) if name and tensor.data_type in fp8}
     found = set()
-    for node in graph.nodes(proto):
-        if fp8 & {graph.integer_attribute(node, "to"), graph.integer_attribute(node, "output_dtype")}:
+    for node in walking.nodes(proto):
+        if fp8 & {walking.integer_attribute(node, "to"), walking.integer_attribute(node, "output_dtype")}:
             in_fp8.update(node.output)
         if node.op_type.endswith("DequantizeLinear"):
             found.add("fp8" if "FP8" in node.op_type or in_fp8.intersection(node.input) else "int8")

@@ -13,7 +13,7 @@ import numpy as np
 import onnx
 from onnx import NodeProto, TensorProto, numpy_helper, parser
 
-from optroute.workload.model import graph
+from optroute.onnx_graph import walking
 
 LARGEST_SAFE_WEIGHT = 64
 """Two products of it with 255 fit in 16 bits."""
@@ -44,7 +44,7 @@ def make_weights_unsigned(path: Path) -> None:
     model = onnx.load(path)
     signed = _signed(model)
     unsigned: dict[str, np.ndarray] = {}
-    for node in graph.nodes(model):
+    for node in walking.nodes(model):
         for at in _at_risk(node, signed):
             node.input.extend([""] * (at + 1 - len(node.input)))
             values = numpy_helper.to_array(signed[node.input[at]]) if node.input[at] else np.int8(0)
@@ -52,8 +52,8 @@ def make_weights_unsigned(path: Path) -> None:
             unsigned[node.input[at]] = np.asarray(values.astype(np.int16) + 128, np.uint8)
     if not unsigned:
         return
-    used = {name for node in graph.nodes(model) for name in node.input}
-    for body in graph.graphs(model):
+    used = {name for node in walking.nodes(model) for name in node.input}
+    for body in walking.graphs(model):
         unused = signed.keys() - used - {value.name for value in (*body.input, *body.output)}
         for at in reversed([at for at, tensor in enumerate(body.initializer) if tensor.name in unused]):
             del body.initializer[at]
@@ -67,11 +67,11 @@ def depends_on_the_cpu(path: Path) -> bool:
     """Whether its sums could overflow, or its channels are packed for one width of vectors."""
     model = onnx.load(path)
     signed = _signed(model)
-    return any(node.domain == "com.microsoft.nchwc" or any(_at_risk(node, signed)) for node in graph.nodes(model))
+    return any(node.domain == "com.microsoft.nchwc" or any(_at_risk(node, signed)) for node in walking.nodes(model))
 
 
 def _signed(model: onnx.ModelProto) -> dict[str, TensorProto]:
-    return {t.name: t for body in graph.graphs(model) for t in body.initializer if t.data_type == TensorProto.INT8}
+    return {t.name: t for body in walking.graphs(model) for t in body.initializer if t.data_type == TensorProto.INT8}
 
 
 def _at_risk(node: NodeProto, signed: Mapping[str, TensorProto]) -> Iterator[int]:

@@ -9,7 +9,7 @@ from pathlib import Path
 import onnx
 
 from optroute.errors import InputError
-from optroute.workload.model import graph
+from optroute.onnx_graph import walking
 from optroute.workload.user_files import checked_size
 
 AGAIN = "Export or download it again."
@@ -18,7 +18,7 @@ AGAIN = "Export or download it again."
 def weight_files(proto: onnx.ModelProto, path: Path) -> tuple[Path, ...]:
     """Each is there, and as long as the model says."""
     needed: dict[str, int] = {}
-    for name, tensor in graph.stored_tensors(proto):
+    for name, tensor in walking.stored_tensors(proto):
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
             try:
                 location, offset, length = _place(tensor)
@@ -31,7 +31,7 @@ def weight_files(proto: onnx.ModelProto, path: Path) -> tuple[Path, ...]:
 def load_with_weights(path: Path) -> onnx.ModelProto:
     """Use this in place of `onnx.load`, which takes no weight file that is a link."""
     proto = onnx.load(path, format="protobuf", load_external_data=False)
-    for _, tensor in graph.stored_tensors(proto):
+    for _, tensor in walking.stored_tensors(proto):
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
             location, offset, length = _place(tensor)
             with _followed(path, path.parent / location).open("rb") as file:

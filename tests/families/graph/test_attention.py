@@ -9,11 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from onnx.reference import ReferenceEvaluator
 
-from optroute.families.editing import Graph
 from optroute.families.graph.finding import find_sites
 from optroute.families.graph.folding import dims, folded
 from optroute.families.graph.sites import MULTI_HEAD, OPSET_23, PLAIN
 from optroute.families.graph.spelling import respelt
+from optroute.onnx_graph.editing import Graph
 from tests.support.attention import EXPORTS, GUARD, MASKS, SCALES, assert_equal_outputs, exported, layer, session
 from tests.support.models import write_model
 

@@ -5,9 +5,9 @@ import onnx_ir as ir
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from optroute.families.editing import Graph
 from optroute.families.graph.bounds import Prover
 from optroute.families.graph.folding import folded
+from optroute.onnx_graph.editing import Graph
 from tests.support.attention import session
 from tests.support.models import write_model
 

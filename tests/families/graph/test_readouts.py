@@ -3,9 +3,9 @@
 import onnx
 import pytest
 
-from optroute.families.editing import Graph
 from optroute.families.graph.finding import find_sites
 from optroute.families.graph.readouts import with_needed_tokens
+from optroute.onnx_graph.editing import Graph
 from tests.support.attention import assert_equal_outputs, exported
 from tests.support.models import write_model
 

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 from onnx.reference import ReferenceEvaluator
 
-from optroute.families.editing import Graph
 from optroute.families.mixed_precision import forms
 from optroute.families.mixed_precision.extremes import rounded
 from optroute.families.mixed_precision.simulation import Session
 from optroute.families.mixed_precision.types import Calibration
+from optroute.onnx_graph.editing import Graph
 from tests.support.models import write_model
 
 LOWEST = "-3.4028234e38"

@@ -10,9 +10,9 @@ import optroute
 from optroute import report
 from optroute.cli.output import changes_text
 from optroute.errors import InputError
-from optroute.families.editing import Graph
 from optroute.families.mixed_precision.parts import divide
 from optroute.families.mixed_precision.ranges import Ranges
+from optroute.onnx_graph.editing import Graph
 from tests.report.test_page import page_of
 from tests.support import precision
 from tests.support.models import write_model

@@ -2,9 +2,9 @@ import onnx
 import pytest
 
 from optroute.errors import InputError
-from optroute.families.editing import Graph
 from optroute.families.mixed_precision.offer import offered_parts
 from optroute.families.mixed_precision.parts import divide
+from optroute.onnx_graph.editing import Graph
 from tests.support import models, precision
 
 

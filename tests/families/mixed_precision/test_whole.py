@@ -7,11 +7,11 @@ from onnx.reference import ReferenceEvaluator
 
 from optroute.backends.tensorrt import library
 from optroute.backends.tensorrt.network import Network
-from optroute.families.editing import Graph
 from optroute.families.mixed_precision import forms
 from optroute.families.mixed_precision.simulation import Session
 from optroute.families.mixed_precision.types import Calibration
 from optroute.families.precision import Precision
+from optroute.onnx_graph.editing import Graph
 from optroute.workload.model.read import read_model
 from tests.support import models
 from tests.support.versions import only_rtx

@@ -13,8 +13,8 @@ import numpy as np
 import onnx
 from onnx import NodeProto, TensorProto, external_data_helper, helper, inliner, numpy_helper, version_converter
 
-from optroute.families.ordering import in_order, needed_for, reads, upstream
-from optroute.workload.model.graph import SHAPE_READERS, bodies, graphs, nodes, stored_tensors
+from optroute.onnx_graph.ordering import in_order, needed_for, reads, upstream
+from optroute.onnx_graph.walking import SHAPE_READERS, bodies, graphs, nodes, stored_tensors
 
 _LEAST_WEIGHT = 1024
 """Smaller tensors stay in the skeleton, where type inference can read them."""

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 import onnx
 from onnx import checker, helper, shape_inference
 
-from optroute.workload.model import graph
+from optroute.onnx_graph import walking
 
 Dims = Sequence[int | str | None]
 _SMALL_TENSOR = 1024
@@ -45,6 +45,6 @@ def _outline(proto: onnx.ModelProto, inputs: Mapping[str, Dims | None]) -> onnx.
         opset_imports=proto.opset_import,
         functions=proto.functions,
     )
-    for body in graph.graphs(outline):
+    for body in walking.graphs(outline):
         body.ClearField("value_info")
     return outline

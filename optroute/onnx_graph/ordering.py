@@ -7,7 +7,7 @@ from graphlib import TopologicalSorter
 
 from onnx import NodeProto
 
-from optroute.workload.model.graph import bodies
+from optroute.onnx_graph.walking import bodies
 
 
 def reads(node: NodeProto) -> Iterator[str]:
