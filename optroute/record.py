@@ -46,14 +46,14 @@ def _null_as_infinity(given: Any) -> Any:
 Ratio = Annotated[Speedup, BeforeValidator(_null_as_infinity)]
 
 
-class Part(BaseModel):
+class RecordEntry(BaseModel):
     model_config = ConfigDict(extra="allow", defer_build=True)
 
     def to_json(self) -> dict[str, Any]:
         return json.loads(json.dumps(self.model_dump(exclude_unset=True)))
 
 
-class Artifact(Part):
+class Artifact(RecordEntry):
     path: str
     """Relative to `best/`."""
     sha256: str
@@ -64,7 +64,7 @@ class Artifact(Part):
         return first_changed((best / self.path).parent, self.files)
 
 
-class ShapeTiming(Part):
+class ShapeTiming(RecordEntry):
     """Times are in milliseconds."""
 
     label: str
@@ -77,12 +77,12 @@ class ShapeTiming(Part):
     cuda_graph: bool | None = None
 
 
-class Timing(Part):
+class TimingInfo(RecordEntry):
     shapes: list[ShapeTiming] = []
     clocks: dict[str, Any] | None = None
 
 
-class BuildInfo(Part):
+class BuildInfo(RecordEntry):
     fingerprint: str | None
     seconds: float
     alone: bool
@@ -90,13 +90,13 @@ class BuildInfo(Part):
     """What the backend needs to open the artifact again."""
 
 
-class LayerTime(Part):
+class LayerTime(RecordEntry):
     name: str
     kind: str
     milliseconds: float
 
 
-class LayerProfile(Part):
+class LayerProfile(RecordEntry):
     """Of the shape with the most traffic, `workload.traffic[0]`."""
 
     layers: list[LayerTime]
@@ -105,7 +105,7 @@ class LayerProfile(Part):
     """None where the model has no attention."""
 
 
-class MeasuredRoute(Part):
+class MeasuredRoute(RecordEntry):
     """The winner or the default. Its figures are medians over the confirmation's timings."""
 
     trial: int | None
@@ -116,21 +116,21 @@ class MeasuredRoute(Part):
     artifact: Artifact | None
     metrics: dict[str, Any]
     peak_memory: int | float | None
-    timing: Timing
+    timing: TimingInfo
     timings: int
     accuracy: AccuracyReport | None
     build: BuildInfo
     profile: LayerProfile | None = None
 
 
-class Failure(Part):
+class Failure(RecordEntry):
     trial: int | None
     failure: str
     message: str
     accuracy: AccuracyReport | None
 
 
-class Challenger(Part):
+class Challenger(RecordEntry):
     """The finalist that was timed against the default, whether or not it won."""
 
     trial: int | None
@@ -139,7 +139,7 @@ class Challenger(Part):
     values: list[float]
 
 
-class ConfirmationInfo(Part):
+class ConfirmationInfo(RecordEntry):
     complete: bool
     pairs: int
     alpha: float | None
@@ -154,12 +154,12 @@ class ConfirmationInfo(Part):
     """A trial that took the lead after this verdict, with too little time left to confirm it."""
 
 
-class RouteGain(Part):
+class RouteGain(RecordEntry):
     changes: dict[str, Value]
     speedup: Ratio
 
 
-class GroupGain(Part):
+class GroupGain(RecordEntry):
     """What one group of knobs adds, and what is gained without it."""
 
     speedup: Ratio
@@ -168,7 +168,7 @@ class GroupGain(Part):
     """False if `without` differs from the winner in other knobs too, so that `speedup` includes their gain."""
 
 
-class Coverage(Part):
+class Coverage(RecordEntry):
     """What the search has left untried, and what it has found to make no difference."""
 
     searched: bool
@@ -181,20 +181,20 @@ class Coverage(Part):
     """Each value that was tried was in a trial within `margin` of the default."""
 
 
-class FrontPoint(Part):
+class FrontPoint(RecordEntry):
     trial: int
     values: list[float]
     changes: dict[str, Value]
 
 
-class ObjectiveInfo(Part):
+class ObjectiveInfo(RecordEntry):
     goals: list[str]
     limits: list[str]
     confirmed: str | None
     """The name of the goal that the verdict is about."""
 
 
-class StudyInfo(Part):
+class StudyInfo(RecordEntry):
     sampler: str
     seed: int
     trials: int
@@ -210,12 +210,12 @@ class StudyInfo(Part):
     """Set-up, building, checking, timing, confirming and idle, over all runs. They add up to `spent_seconds`."""
 
 
-class FileInfo(Part):
+class FileInfo(RecordEntry):
     path: str
     sha256: str
 
 
-class TensorInfo(Part):
+class TensorInfo(RecordEntry):
     type: str
     dims: tuple[int | str, ...] | None
 
@@ -228,13 +228,13 @@ class ModelInfo(FileInfo):
     outputs: dict[str, TensorInfo]
 
 
-class ServedShape(Part):
+class ServedShape(RecordEntry):
     label: str
     shapes: Shapes
     weight: float
 
 
-class WorkloadInfo(Part):
+class WorkloadInfo(RecordEntry):
     model: ModelInfo
     variants: dict[str, ModelInfo]
     inputs: list[FileInfo]
@@ -246,19 +246,19 @@ class WorkloadInfo(Part):
     notes: list[str]
 
 
-class AccuracyInfo(Part):
+class AccuracyInfo(RecordEntry):
     reference: str
     set_by_user: bool
     rules: dict[str, dict[str, Any]]
 
 
-class Method(Part):
+class Method(RecordEntry):
     statistic: str
     copies: bool
     cuda_graph: bool
 
 
-class PartPrecision(Part):
+class PartPrecision(RecordEntry):
     name: str
     nodes: str
     precision: str
@@ -270,7 +270,7 @@ class PartPrecision(Part):
     """The error when it alone had each precision, where that was measured."""
 
 
-class MixedPrecisionInfo(Part):
+class MixedPrecisionInfo(RecordEntry):
     model: str | None
     """Relative to `best/`. None where every part keeps its own precision."""
     margin: float
@@ -282,14 +282,14 @@ class MixedPrecisionInfo(Part):
         return ", ".join(f"{counted(count, 'part')} in {precision}" for precision, count in counts)
 
 
-class GraphForm(Part):
+class GraphForm(RecordEntry):
     model: str
     """The rewritten ONNX model, relative to `best/`."""
     changes: str
     """One sentence on what was changed."""
 
 
-class Deployment(Part):
+class Deployment(RecordEntry):
     """How to run the artifact as it was timed. Each backend sets the keys that apply to it."""
 
     trtexec: str | None = None
@@ -304,7 +304,7 @@ class Deployment(Part):
     graph: GraphForm | None = None
 
 
-class Context(Part):
+class Context(RecordEntry):
     """The sections that are known before the search. Only a model study has the first three."""
 
     workload: WorkloadInfo | None = None
@@ -331,7 +331,7 @@ class Context(Part):
         return sorted(named & changed)
 
 
-class _Findings(Part):
+class _Outcome(RecordEntry):
     format: int
     verdict: Verdict
     explanation: list[str] = []
@@ -354,7 +354,7 @@ class _Findings(Part):
     study: StudyInfo
 
 
-class Record(Context, _Findings):
+class Record(Context, _Outcome):
     """The order of the bases puts the verdict at the top of the file."""
 
     warnings: list[str] = []

@@ -9,23 +9,23 @@ import numpy as np
 from optroute.accuracy.comparison import Sample
 from optroute.accuracy.gate import Tolerance, passes
 from optroute.accuracy.metrics import DEFAULT_METRIC, difference, finite_values, non_finite
-from optroute.accuracy.parts import below_gaps, distinct_sizes
+from optroute.accuracy.part_l2 import below_gaps, distinct_sizes
 from optroute.accuracy.pooled_cosine import kept_tokens
 from optroute.accuracy.slices import SHORT, divisions, peaks_along
 
 _FAR_SMALLER = 50
-_A_WHOLE_PART = 0.2
+_ALL_ZEROS = 0.2
 """The default metric gives about 0.33 for a part that is all zeros, and less for one that is faint anyway."""
 
 
 def blind_spot(rule: Tolerance, sample: Sample) -> str | None:
     """A warning, if the rule would pass this sample's reference with a part of it set to zero."""
     name, expected = rule.output, sample.reference[rule.output]
-    for part in _small_parts(np.abs(finite_values(expected))) if expected.ndim and expected.size else ():
-        damaged = sample._replace(outputs={name: np.where(part & ~non_finite(expected), 0, expected)})
-        if passes(rule, damaged) and (seen := difference(DEFAULT_METRIC, name, damaged)).error > _A_WHOLE_PART:
+    for place in _faint_places(np.abs(finite_values(expected))) if expected.ndim and expected.size else ():
+        damaged = sample._replace(outputs={name: np.where(place & ~non_finite(expected), 0, expected)})
+        if passes(rule, damaged) and (seen := difference(DEFAULT_METRIC, name, damaged)).error > _ALL_ZEROS:
             return (
-                f"The metric {rule.metric} at a threshold of {rule.threshold:g} cannot see the part {seen.part} of "
+                f"The metric {rule.metric} at a threshold of {rule.threshold:g} cannot see the part {seen.place} of "
                 f"output {name!r}: that part is far smaller than the rest, and would pass even if it were all zeros. "
                 f"The default rule sees it: --tolerance {name}={DEFAULT_METRIC},0.03"
             )
@@ -42,7 +42,7 @@ def missing_mask(rule: Tolerance, sample: Sample) -> str | None:
     return None
 
 
-def _small_parts(sizes: np.ndarray) -> Iterator[np.ndarray]:
+def _faint_places(sizes: np.ndarray) -> Iterator[np.ndarray]:
     for axis, length in enumerate(sizes.shape):
         peaks = peaks_along(axis, sizes)
         for groups in divisions(length, sizes.size < SHORT * length):

@@ -23,7 +23,7 @@ class Sample(NamedTuple):
 class Difference(NamedTuple):
     error: float
     """0 is perfect, and lower is better."""
-    part: str | None = None
+    place: str | None = None
     """Where the error was worst, as an index such as `[:, 4:84, :]`."""
     extent: float = 1.0
     """The share of such parts that are about as bad. The lower it is, the more the part tells."""

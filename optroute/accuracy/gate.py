@@ -15,7 +15,7 @@ from optroute.accuracy.vacuous import vacuous_text
 from optroute.errors import AccuracyFailed
 from optroute.text import counted
 
-Findings = dict[str, dict[str, Any]]
+_Checks = dict[str, dict[str, Any]]
 
 
 class Rule(Protocol):
@@ -43,7 +43,7 @@ class Tolerance:
         return [self.output]
 
     @property
-    def sees_every_part(self) -> bool:
+    def sees_small_values(self) -> bool:
         return self.metric in (DEFAULT_METRIC, "exact", "set")
 
     def describe(self) -> dict[str, Any]:
@@ -62,17 +62,17 @@ class AccuracyGate:
 
     def pool(self, references: Iterable[Tensors]) -> Pool:
         tolerances = (rule for rule in self.rules.values() if isinstance(rule, Tolerance))
-        return Pool({rule.output for rule in tolerances if METRICS[rule.metric].by_parts}, references)
+        return Pool({rule.output for rule in tolerances if METRICS[rule.metric].scales_locally}, references)
 
     def report(self, samples: Iterable[Sample], pool: Pool | None = None) -> dict[str, Any]:
         """The worst error under each rule, whether or not it passes. Without a `pool`, the samples make their own."""
         if pool is None:
             samples = list(samples)
             pool = self.pool(sample.reference for sample in samples)
-        findings = [_findings(self.rules, pool.with_peers(sample), number) for number, sample in enumerate(samples)]
-        worst, cautions = _worst(findings), vacuous_text(self.vacuous)
-        passed = all(finding["passed"] for finding in worst.values())
-        return {"samples": len(findings), "passed": passed, "outputs": worst} | (
+        checks = [_checks(self.rules, pool.with_peers(sample), number) for number, sample in enumerate(samples)]
+        worst, cautions = _worst(checks), vacuous_text(self.vacuous)
+        passed = all(check["passed"] for check in worst.values())
+        return {"samples": len(checks), "passed": passed, "outputs": worst} | (
             {"cautions": cautions} if cautions else {}
         )
 
@@ -101,56 +101,56 @@ def accuracy_text(report: dict[str, Any]) -> str:
 
 
 def passes(rule: Rule, sample: Sample) -> bool:
-    return _finding(rule, sample)["passed"]
+    return _check(rule, sample)["passed"]
 
 
-def _findings(rules: Mapping[str, Rule], sample: Sample, number: int) -> Findings:
-    return {name: {**_finding(rule, sample), "sample": number} for name, rule in rules.items()}
+def _checks(rules: Mapping[str, Rule], sample: Sample, number: int) -> _Checks:
+    return {name: {**_check(rule, sample), "sample": number} for name, rule in rules.items()}
 
 
-def _worst(by_sample: list[Findings]) -> Findings:
+def _worst(by_sample: list[_Checks]) -> _Checks:
     names = by_sample[0] if by_sample else ()
-    return {name: max((findings[name] for findings in by_sample), key=_badness) for name in names}
+    return {name: max((checks[name] for checks in by_sample), key=_badness) for name in names}
 
 
-def _failures_text(findings: Findings) -> str:
-    failed = [_in_words(name, finding) for name, finding in findings.items() if not finding["passed"]]
+def _failures_text(checks: _Checks) -> str:
+    failed = [_in_words(name, check) for name, check in checks.items() if not check["passed"]]
     return "; ".join(failed[:3]) + (f"; and {len(failed) - 3} more" if failed[3:] else "")
 
 
-def _share(finding: dict[str, Any]) -> float:
-    error, threshold = finding["error"], finding["threshold"]
+def _share(check: dict[str, Any]) -> float:
+    error, threshold = check["error"], check["threshold"]
     return 0.0 if error == 0 else error / threshold if error is not None and threshold else math.inf
 
 
-def _finding(rule: Rule, sample: Sample) -> dict[str, Any]:
+def _check(rule: Rule, sample: Sample) -> dict[str, Any]:
     described = rule.describe()
-    finding = {"metric": described["metric"], "threshold": described["threshold"]}
+    check = {"metric": described["metric"], "threshold": described["threshold"]}
     try:
         if any(name not in sample.outputs for name in rule.outputs):
             raise Mismatch("cannot be found among the outputs")
-        error, part, _ = rule.compare(sample)
+        error, place, _ = rule.compare(sample)
         if not math.isfinite(error):
             raise Mismatch("did not pass")
     except Mismatch as mismatch:
-        return {**finding, "error": None, "passed": False, "problem": str(mismatch)}
+        return {**check, "error": None, "passed": False, "problem": str(mismatch)}
     # As in trtexec, an error equal to the threshold fails. It is rounded because an exact one can give a value away.
-    passed = error == 0 or error < finding["threshold"]
+    passed = error == 0 or error < check["threshold"]
     return {
-        **finding,
+        **check,
         "error": float(f"{error:.3g}"),
         "passed": passed,
-        **({"part": part} if part and not passed else {}),
+        **({"part": place} if place and not passed else {}),
     }
 
 
-def _badness(finding: dict[str, Any]) -> tuple[bool, float]:
-    return not finding["passed"], math.inf if finding["error"] is None else finding["error"]
+def _badness(check: dict[str, Any]) -> tuple[bool, float]:
+    return not check["passed"], math.inf if check["error"] is None else check["error"]
 
 
-def _in_words(name: str, finding: dict[str, Any]) -> str:
-    subject = f"the {finding['metric']}" if finding["metric"] in ("detections", "function") else f"output {name!r}"
-    if "problem" in finding:
-        return f"{subject} {finding['problem']}"
-    text = "{} had an error of {error:g} against a threshold of {threshold:g} ({metric})".format(subject, **finding)
-    return f"{text} in the part {finding['part']}" if "part" in finding else text
+def _in_words(name: str, check: dict[str, Any]) -> str:
+    subject = f"the {check['metric']}" if check["metric"] in ("detections", "function") else f"output {name!r}"
+    if "problem" in check:
+        return f"{subject} {check['problem']}"
+    text = "{} had an error of {error:g} against a threshold of {threshold:g} ({metric})".format(subject, **check)
+    return f"{text} in the part {check['part']}" if "part" in check else text

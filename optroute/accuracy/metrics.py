@@ -12,7 +12,7 @@ import numpy as np
 from optroute.accuracy.comparison import Difference, Mismatch, Sample
 from optroute.accuracy.masks import agreed_masks
 from optroute.accuracy.norms import relative_l2, row_l2
-from optroute.accuracy.parts import part_l2
+from optroute.accuracy.part_l2 import part_l2
 from optroute.accuracy.pooled_cosine import pooled_cosine
 from optroute.errors import InputError
 from optroute.text import suggestion
@@ -61,12 +61,12 @@ class Metric:
     for_any_type: bool = True
     any_length: bool = False
     takes_inputs: bool = False
-    by_parts: bool = False
+    scales_locally: bool = False
     """Whether it tells masks from values, and learns the scale of a part from other samples too."""
 
 
 METRICS = {
-    "part-l2": Metric(part_l2, 0.03, for_any_type=False, by_parts=True),
+    "part-l2": Metric(part_l2, 0.03, for_any_type=False, scales_locally=True),
     "row-l2": Metric(row_l2, 0.03, for_any_type=False),
     "relative-l2": Metric(relative_l2, 0.01, for_any_type=False),
     "pooled-cos": Metric(pooled_cosine, 0.001, (("mask", None),), for_any_type=False, takes_inputs=True),
@@ -117,7 +117,7 @@ def require_alike(actual: np.ndarray, expected: np.ndarray) -> None:
 def difference(metric: str, output: str, sample: Sample, **options: Any) -> Difference:
     """Raises `Mismatch` for a wrong shape, or NaN or infinity in the wrong place."""
     chosen, actual, expected = METRICS[metric], sample.outputs[output], sample.reference[output]
-    if chosen.by_parts and actual.shape == expected.shape:
+    if chosen.scales_locally and actual.shape == expected.shape:
         actual, expected = (_wide(np.atleast_1d(tensor)) for tensor in (actual, expected))
         masked = options["masked"] = agreed_masks(actual, expected)
         if masked.any():
@@ -128,7 +128,7 @@ def difference(metric: str, output: str, sample: Sample, **options: Any) -> Diff
     options = {**dict(chosen.options), **options}
     if chosen.takes_inputs:
         options["inputs"] = sample.inputs
-    if chosen.by_parts:
+    if chosen.scales_locally:
         options["peers"] = list(map(finite_values, sample.peers.get(output, ())))
     pair = map(_comparable if chosen.compares else finite_values, (actual, expected))
     with np.errstate(all="ignore"):

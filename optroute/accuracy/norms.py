@@ -28,8 +28,8 @@ def row_l2(actual: np.ndarray, expected: np.ndarray) -> Difference:
     items = item_l2(actual, expected)
     if expected.ndim < 3:
         return items
-    error, part, _ = _worst_row(actual, expected, expected.ndim - 1)
-    return Difference(error / _LAST_AXIS_ALLOWANCE, part) if error / _LAST_AXIS_ALLOWANCE > items.error else items
+    error, place, _ = _worst_row(actual, expected, expected.ndim - 1)
+    return Difference(error / _LAST_AXIS_ALLOWANCE, place) if error / _LAST_AXIS_ALLOWANCE > items.error else items
 
 
 def detail_l2(actual: np.ndarray, expected: np.ndarray, shortest: int, faint: float) -> Difference:

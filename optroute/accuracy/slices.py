@@ -49,8 +49,8 @@ def slice_errors(
             in_l2 = np.sqrt(error_power[groups].mean(1)) / rms
             shares = np.fmin(shares, np.maximum(_L2_WEIGHT * in_l2, shares / _MOST_RELIEF))
             bad = np.flatnonzero(shares >= shares.max() / 10)
-            part = index_text({axis: _place(groups, groups[shares.argmax()], bad)}, sizes.ndim)
-            yield Difference(float(shares.max()), part, len(bad) / len(groups))
+            place = index_text({axis: _place(groups, groups[shares.argmax()], bad)}, sizes.ndim)
+            yield Difference(float(shares.max()), place, len(bad) / len(groups))
 
 
 def peaks_along(axis: int, tensor: np.ndarray) -> np.ndarray:

@@ -30,17 +30,17 @@ _FALLBACK = "Until then, models are tuned on the CPU with ONNX Runtime."
 
 
 @dataclass(frozen=True)
-class Finding:
-    part: str
+class Diagnosis:
+    component: str
     works: bool
     detail: str
     cure: str = ""
     essential: bool = False
 
 
-def examine() -> Iterator[Finding]:
+def examine() -> Iterator[Diagnosis]:
     machine = f"{counted(usable_cores(), 'core')}, {format_size(available_memory())} free"
-    yield Finding("optroute", True, f"{VERSION} on Python {platform.python_version()}, {machine}")
+    yield Diagnosis("optroute", True, f"{VERSION} on Python {platform.python_version()}, {machine}")
     yield _package("optuna", "pip install optuna", essential=True)
     with ExitStack() as stack:
         (device,) = Place().open(stack, "gpu")
@@ -50,73 +50,75 @@ def examine() -> Iterator[Finding]:
     yield _package("ray", "For --ray only: pip install 'optroute[ray]'")
     for compiler in ("nvcc", "gcc"):
         path = shutil.which(compiler)
-        yield Finding(
+        yield Diagnosis(
             compiler, bool(path), path or "not on PATH", "" if path else f"Only a study that tunes {compiler} needs it."
         )
 
 
-def _package(name: str, cure: str, essential: bool = False) -> Finding:
+def _package(name: str, cure: str, essential: bool = False) -> Diagnosis:
     try:
-        return Finding(name, True, version(name))
+        return Diagnosis(name, True, version(name))
     except PackageNotFoundError:
-        return Finding(name, False, "not installed", cure, essential)
+        return Diagnosis(name, False, "not installed", cure, essential)
 
 
-def _onnxruntime(device: Device) -> Finding:
+def _onnxruntime(device: Device) -> Diagnosis:
     try:
-        return Finding(
+        return Diagnosis(
             "ONNX Runtime", True, f"{in_worker(device, runs_a_model, 'running a model')} runs a model in a worker"
         )
     except OptrouteError as error:
-        return Finding(
+        return Diagnosis(
             "ONNX Runtime", False, _cause(error), "pip install --force-reinstall onnxruntime", essential=True
         )
 
 
-def _routes(device: Device) -> Finding:
+def _routes(device: Device) -> Diagnosis:
     try:
         if done := in_worker(device, try_a_route, "trying a build route"):
-            return Finding("Build routes", True, done)
+            return Diagnosis("Build routes", True, done)
     except OptrouteError as error:
-        return Finding(
+        return Diagnosis(
             "Build routes",
             False,
             _cause(error),
             "Try another version of TensorRT, or leave build routes out with --exclude='-*'.",
         )
     cure = "Install TensorRT 11.1 or later on Linux. Until then, the builder settings are tuned without them."
-    return Finding("Build routes", False, "this TensorRT takes none", cure)
+    return Diagnosis("Build routes", False, "this TensorRT takes none", cure)
 
 
-def _tensorrt(device: Device) -> Iterator[Finding]:
+def _tensorrt(device: Device) -> Iterator[Diagnosis]:
     found = probe(TensorRTBackend, device)
     # Without a GPU or without TensorRT, ONNX Runtime is what the user means to use. With both, it is not.
     is_meant = bool(found.obstacle and installed_module() and (found.gpu or _has_gpu(device)))
     if found.version is None:
-        yield Finding("TensorRT", False, found.obstacle or "", _FALLBACK, essential=is_meant)
+        yield Diagnosis("TensorRT", False, found.obstacle or "", _FALLBACK, essential=is_meant)
         return
     starts = found.builds or not found.gpu
-    yield Finding("TensorRT", starts, found.version if starts else f"{found.version} is installed, and does not start")
+    yield Diagnosis(
+        "TensorRT", starts, found.version if starts else f"{found.version} is installed, and does not start"
+    )
     if found.builds:
         yield _routes(device)
     if found.obstacle:
-        yield Finding("GPU", False, found.obstacle, _FALLBACK, essential=is_meant)
+        yield Diagnosis("GPU", False, found.obstacle, _FALLBACK, essential=is_meant)
         return
     cure = "Install a TensorRT that supports this GPU and its driver."
     try:
         works = in_worker(device, runs_an_engine, "building an engine")
         environment, counts_energy = in_worker(device, describe_machine, "asking the GPU")
     except OptrouteError as error:
-        yield Finding("GPU", False, _cause(error), cure, essential=True)
+        yield Diagnosis("GPU", False, _cause(error), cure, essential=True)
         return
     detail = f"{found.gpu}, CUDA {environment['cuda']}, {'builds and loads' if works else 'cannot load'} an engine"
-    yield Finding("GPU", works, detail, "" if works else cure, essential=True)
+    yield Diagnosis("GPU", works, detail, "" if works else cure, essential=True)
     if environment["driver"]:
-        yield Finding(
+        yield Diagnosis(
             "NVML", True, f"driver {environment['driver']}, {'with' if counts_energy else 'no'} energy counter"
         )
     else:
-        yield Finding("NVML", False, "not available", "For clocks and energy: pip install nvidia-ml-py")
+        yield Diagnosis("NVML", False, "not available", "For clocks and energy: pip install nvidia-ml-py")
 
 
 def _has_gpu(device: Device) -> bool:

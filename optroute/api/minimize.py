@@ -15,7 +15,7 @@ from optroute.backends.function import FunctionBackend
 from optroute.errors import InputError
 from optroute.settings import Settings
 from optroute.space import Route, Space
-from optroute.space.space import Rule
+from optroute.space.space import Combination
 from optroute.study.events import Listener
 from optroute.study.result import Result
 from optroute.study.run import run_study
@@ -45,7 +45,7 @@ def minimize(
     limits: str | Iterable[str] | None = None,
     pin: Route | None = None,
     exclude: str | Iterable[str] | None = None,
-    forbid: Iterable[Rule] | None = None,
+    forbid: Iterable[Combination] | None = None,
     first: Iterable[Route] | None = None,
     from_: str | Path | None = None,
     min_gain: str | float | None = None,

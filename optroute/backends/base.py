@@ -79,9 +79,9 @@ class Backend(ABC):
     def warm_up(cls, building: bool) -> None:
         """The slow start-up that a worker can do before it knows its job."""
 
-    def warm_up_for(self, role: str) -> Callable[[], None]:
+    def warm_up_for(self, kind: str) -> Callable[[], None]:
         """`warm_up` as a call that travels without the backend."""
-        return partial(type(self).warm_up, role == "build")
+        return partial(type(self).warm_up, kind == "build")
 
     @abstractmethod
     def describe(self) -> Description: ...

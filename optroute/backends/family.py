@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from optroute.space import Knob, Route
-from optroute.space.space import Rule
+from optroute.space.space import Combination
 from optroute.workload.types import Model, Workload
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ class Declaration:
     """The optional knobs that the user has listed, in the place of those of every family."""
     prior_of_others: float = 1.0
     """Scales the priors of the other families' optional knobs."""
-    forbid: Sequence[Rule] = ()
+    forbid: Sequence[Combination] = ()
     first: Sequence[Route] = ()
     guesses: Sequence[Route] = ()
     cheap: Sequence[Route] = ()

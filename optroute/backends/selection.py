@@ -29,17 +29,17 @@ class Selection:
 
     def describe(self, families: Sequence[KnobFamily], config: Any) -> Description:
         """All that the families declare, in their order, less the knobs that are left out."""
-        parts = _weighed([family.declare(config, self) for family in families])
-        optional = {knob.name: knob for part in parts for knob in part.optional}
-        listed = {name for part in parts for name in part.listed}
+        declared = _weighed([family.declare(config, self) for family in families])
+        optional = {knob.name: knob for each in declared for knob in each.optional}
+        listed = {name for each in declared for name in each.listed}
         asked = {*listed, *self.named, *(name for pattern in self.include for name in _matching(pattern, optional))}
-        unsafe = {name for part in parts for name in part.unsafe} - asked
+        unsafe = {name for each in declared for name in each.unsafe} - asked
         unchecked = (
             set() if self.checks_accuracy else {name for name, knob in optional.items() if knob.numerics} - asked
         )
         left_out = set(optional) - asked if listed else unsafe | unchecked
         self._refuse_numerics([knob for name, knob in optional.items() if name not in left_out])
-        notes = [note for part in parts for note in part.notes]
+        notes = [note for each in declared for note in each.notes]
         if unsafe and not listed:
             notes.append(
                 "These knobs can give wrong results, so they are searched only if --include names them: "
@@ -50,17 +50,17 @@ class Selection:
                 "Accuracy is not checked, so these knobs, which change the outputs, are not searched: "
                 + " ".join(sorted(unchecked))
             )
-        knobs = [knob for part in parts for knob in (*part.optional, *part.knobs)]
-        space = Space(knobs, forbid=(rule for part in parts for rule in part.forbid))
+        knobs = [knob for each in declared for knob in (*each.optional, *each.knobs)]
+        space = Space(knobs, forbid=(combination for each in declared for combination in each.forbid))
         return Description(
             _without(space, left_out),
-            environment={name: value for part in parts for name, value in part.environment.items()},
-            first=tuple(route for part in parts for route in part.first),
-            guesses=tuple(route for part in parts for route in part.guesses),
-            cheap=tuple(route for part in parts for route in part.cheap),
+            environment={name: value for each in declared for name, value in each.environment.items()},
+            first=tuple(route for each in declared for route in each.first),
+            guesses=tuple(route for each in declared for route in each.guesses),
+            cheap=tuple(route for each in declared for route in each.cheap),
             notes=tuple(notes),
-            absent=tuple(name for part in parts for name in part.absent),
-            warnings=tuple(warning for part in parts for warning in part.warnings),
+            absent=tuple(name for each in declared for name in each.absent),
+            warnings=tuple(warning for each in declared for warning in each.warnings),
         )
 
     def _refuse_numerics(self, chosen: list[Knob]) -> None:
@@ -74,20 +74,25 @@ class Selection:
             )
 
 
-def _weighed(parts: list[Declaration]) -> list[Declaration]:
-    scales = [math.prod(other.prior_of_others for other in parts if other is not part) for part in parts]
+def _weighed(declared: list[Declaration]) -> list[Declaration]:
+    scales = [math.prod(other.prior_of_others for other in declared if other is not each) for each in declared]
     return [
-        replace(part, optional=[knob.replace(prior=knob.prior * scale) for knob in part.optional])
-        for part, scale in zip(parts, scales, strict=True)
+        replace(each, optional=[knob.replace(prior=knob.prior * scale) for knob in each.optional])
+        for each, scale in zip(declared, scales, strict=True)
     ]
 
 
 def _without(space: Space, left_out: set[str]) -> Space:
     """A knob that is left out has its default, which decides its part of a forbidden combination."""
-    rules = narrowed(space, {name: space[name].default for name in left_out}).forbid if left_out else space.forbid
+    combinations = (
+        narrowed(space, {name: space[name].default for name in left_out}).forbid if left_out else space.forbid
+    )
     return Space(
         (knob for knob in space if knob.name not in left_out),
-        forbid=({name: values for name, values in rule.items() if name not in left_out} for rule in rules),
+        forbid=(
+            {name: values for name, values in combination.items() if name not in left_out}
+            for combination in combinations
+        ),
     )
 
 

@@ -42,7 +42,7 @@ class SamplerBenchmark:
             for name, sampler, seed in self._entries(_REPLAY_SEEDS)
         ]
         title = f"Replay of {table.name}, {counted(len(table.answers), 'route')}"
-        return _comparison(title, runs, table.notes(), table.best, table.on_gpu)
+        return _comparison(title, runs, table.notes(), table.best, table.is_gpu_time)
 
     def on_landscapes(self) -> Comparison:
         runs = []
@@ -66,7 +66,7 @@ class SamplerBenchmark:
             views.append(studies.search(own, sampler, folder, self.listener))
             runs.append(studies.run_of(name, views[-1], settings.trials, settings.budget))
         notes = [studies.UNCONFIRMED, *studies.differences(views)]
-        return _comparison(f"Runs of {file.name}", runs, notes, on_gpu=views[0].on_gpu)
+        return _comparison(f"Runs of {file.name}", runs, notes, is_gpu_time=views[0].is_gpu_time)
 
     def of_studies(self, given: Any) -> Comparison:
         if not (found := studies.labelled(given)):
@@ -76,7 +76,7 @@ class SamplerBenchmark:
         if len({len(run.costs) for run in runs}) > 1 and self.budget is None:
             notes.append("The studies differ in length. --trials or --budget cuts them to the same.")
         title = "One study" if len(runs) == 1 else f"{len(runs)} studies"
-        return _comparison(title, runs, notes, on_gpu=found[0][1].on_gpu)
+        return _comparison(title, runs, notes, is_gpu_time=found[0][1].is_gpu_time)
 
     def _limits(self) -> tuple[int | None, float | None]:
         return self.trials or (None if self.budget else _REPLAY_TRIALS), self.budget
@@ -91,10 +91,10 @@ class SamplerBenchmark:
 
 
 def _comparison(
-    title: str, runs: list[Run], notes: list[str], best: float | None = None, on_gpu: bool = True
+    title: str, runs: list[Run], notes: list[str], best: float | None = None, is_gpu_time: bool = True
 ) -> Comparison:
     if not all(run.costs for run in runs):
         raise InputError("The budget ends before the default route's trial does. Give a larger --budget.")
     longest = f"{counted(max(len(run.costs) for run in runs), 'trial')} and "
     longest += format_duration(max(run.seconds[-1] for run in runs))
-    return Comparison(f"{title}; runs of up to {longest}", runs, notes, best, on_gpu)
+    return Comparison(f"{title}; runs of up to {longest}", runs, notes, best, is_gpu_time)

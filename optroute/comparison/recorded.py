@@ -59,7 +59,7 @@ class Recorded:
         table, known = _read(source) if isinstance(source, Path) else (source.reset_index(drop=True), {})
         self._table = table = self._checked(table)
         columns = [_knob(name, table[name], known.get(name)) for name in table if str(name).startswith(KNOB)]
-        self.on_gpu = "device" not in table or "cpu" not in set(table["device"].dropna())
+        self.is_gpu_time = "device" not in table or "cpu" not in set(table["device"].dropna())
         self._knobs = [knob for knob, _ in columns]
         self.answers: dict[Key, Answer] = {}
         for key, answer in zip(zip(*(indices for _, indices in columns), strict=True), self._answers(), strict=True):

@@ -67,7 +67,7 @@ def _examined(references: References, workload: Workload, gate: AccuracyGate) ->
         if isinstance(rule, Detections) and not any(rule.finds_any(tensors.load(case.reference)) for case in cases):
             vacuous = {name: why for name, why in vacuous.items() if name not in rule.outputs}
             vacuous[rule.boxes] = "is empty of confident detections for every sample"
-        elif isinstance(rule, Tolerance) and not rule.sees_every_part:
+        elif isinstance(rule, Tolerance) and not rule.sees_small_values:
             for probe in (missing_mask, blind_spot):
                 notes += islice(filter(None, (probe(rule, sample) for sample in samples(_PROBED_SAMPLES))), 1)
         if isinstance(rule, Tolerance) and rule.output not in vacuous and cases[1:] and _is_one_answer(rule, samples()):

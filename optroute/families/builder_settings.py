@@ -22,7 +22,7 @@ from optroute.backends.tensorrt.config import (
 )
 from optroute.errors import BuildFailed
 from optroute.space import Knob, Route
-from optroute.space.space import Rule
+from optroute.space.space import Combination
 from optroute.workload.types import Workload
 
 _STREAMS, _LEVEL = "max_aux_streams", "builder_optimization_level"
@@ -125,7 +125,7 @@ class BuilderSettings(KnobFamily):
         return {**key, _LEVEL: 3} if shared and route.get(_LEVEL) == 4 else key
 
 
-def _limits_without_tiling(knobs: list[Knob], selection: Selection) -> list[Rule]:
+def _limits_without_tiling(knobs: list[Knob], selection: Selection) -> list[Combination]:
     """The L2 limit does nothing while tiling is off. A value that the user names is still allowed, as trtexec does."""
     named = {UNLIMITED, *(str(value).strip() for value in selection.named.get(_L2_LIMIT, ()))}
     idle = [value for knob in knobs if knob.name == _L2_LIMIT for value in knob.values if value not in named]

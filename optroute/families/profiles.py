@@ -83,11 +83,11 @@ class Profiles(KnobFamily):
         exact = [shapes for label, shapes in self.served.items() if route.get(_EXACT + label)]
         if favoured in exact:  # Triton picks the profile whose opt shape is nearest, and the first on a tie.
             favoured = next((near for near in _neighbours(favoured, general) if near not in exact), favoured)
-        plan = [Profile(general.smallest, favoured, general.largest), *(Profile(s, s, s) for s in exact)]
-        build.network.add_profiles(build.config, plan, build.workload)
+        profiles = [Profile(general.smallest, favoured, general.largest), *(Profile(s, s, s) for s in exact)]
+        build.network.add_profiles(build.config, profiles, build.workload)
         return {
-            "profiles": [profile.to_json() for profile in plan],
-            "profile_of_shape": {label: profile_for(plan, shapes) for label, shapes in self.served.items()},
+            "profiles": [profile.to_json() for profile in profiles],
+            "profile_of_shape": {label: profile_for(profiles, shapes) for label, shapes in self.served.items()},
         }
 
     def cache_key(self, route: Route, shared: bool) -> Route:

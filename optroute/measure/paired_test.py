@@ -63,7 +63,7 @@ class PairedTest:
         return paired_speedup(self.costs[over][:rounds], self.costs[arm][:rounds], alpha)
 
     @property
-    def margin(self) -> float:
+    def required_gain(self) -> float:
         """`min_gain` as it applies here. Costs that repeat exactly need none, unless one was asked for."""
         if self.min_gain is not None:
             return self.min_gain
@@ -72,7 +72,7 @@ class PairedTest:
     @property
     def is_won(self) -> bool:
         speedup = self.speedup()
-        return speedup.low > 1 and speedup.estimate >= 1 + self.margin
+        return speedup.low > 1 and speedup.estimate >= 1 + self.required_gain
 
 
 def successive_halving(
@@ -149,13 +149,13 @@ def sequential_paired_test(
 
 
 def _is_hopeless(early: PairedTest) -> bool:
-    """The gain is below the margin, or so small beside the noise that more rounds would hardly prove it."""
+    """The gain is below the required one, or so small beside the noise that more rounds would hardly prove it."""
     gains = np.array([log_gain(*pair) for pair in zip(*early.costs[:2], strict=True)])
     centre = np.median(gains)
     spread = 1.4826 * np.median(np.abs(gains - centre))  # Spikes move neither figure.
-    doubt = _HOPELESS_SCORE * spread / math.sqrt(early.rounds)
+    noise = _HOPELESS_SCORE * spread / math.sqrt(early.rounds)
     gain = max(centre, math.log(early.speedup().estimate))
-    return bool(gain <= math.log1p(early.margin) - doubt or (early.rounds >= FIRST_LOOK and gain <= doubt))
+    return bool(gain <= math.log1p(early.required_gain) - noise or (early.rounds >= FIRST_LOOK and gain <= noise))
 
 
 def _without_spikes(losses: list[float]) -> float:

@@ -55,12 +55,12 @@ def paired_speedup(before: Sequence[float], after: Sequence[float], alpha: float
     if outside := int(np.searchsorted(_signed_rank_cdf(len(gains)), alpha / 2, side="right")):
         bounds = float(np.median(averages)), averages[outside - 1], averages[-outside]
     else:
-        centre, margin = float(gains.mean()), _student_margin(gains, alpha)
-        bounds = centre, centre - margin, centre + margin
+        centre, half_width = float(gains.mean()), _student_half_width(gains, alpha)
+        bounds = centre, centre - half_width, centre + half_width
     return Speedup(*map(math.exp, bounds))
 
 
-def _student_margin(gains: np.ndarray, alpha: float) -> float:
+def _student_half_width(gains: np.ndarray, alpha: float) -> float:
     from scipy.special import stdtrit
 
     if len(gains) < 2:

@@ -58,9 +58,14 @@ class Comparison:
     """
 
     def __init__(
-        self, title: str, runs: Sequence[Run], notes: Sequence[str] = (), best: float | None = None, on_gpu: bool = True
+        self,
+        title: str,
+        runs: Sequence[Run],
+        notes: Sequence[str] = (),
+        best: float | None = None,
+        is_gpu_time: bool = True,
     ) -> None:
-        self.title, self.notes, self._time_name = title, list(notes), time_name(on_gpu)
+        self.title, self.notes, self._time_name = title, list(notes), time_name(is_gpu_time)
         passed = [cost for run in runs for cost in run.costs if not math.isnan(cost)]
         if not passed:
             raise InputError("Every trial failed, so there is nothing to compare. Mend the study, or give more trials.")
@@ -189,5 +194,5 @@ def _saving(start: float, cost: np.ndarray | float) -> np.ndarray:
 def _band(shares: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The mean over runs, and Student's 95% interval for it. One run has none."""
     count, mean = len(shares), shares.mean(axis=0)
-    margin = stdtrit(count - 1, 0.975) * shares.std(axis=0, ddof=1) / math.sqrt(count) if count > 1 else np.nan
-    return mean, np.clip(mean - margin, 0, 1), np.clip(mean + margin, 0, 1)
+    half_width = stdtrit(count - 1, 0.975) * shares.std(axis=0, ddof=1) / math.sqrt(count) if count > 1 else np.nan
+    return mean, np.clip(mean - half_width, 0, 1), np.clip(mean + half_width, 0, 1)

@@ -70,12 +70,12 @@ class View:
         return self.state.get("settings", {}).get("budget")
 
     @property
-    def on_gpu(self) -> bool:
+    def is_gpu_time(self) -> bool:
         return "gpu" in self.context.environment or any("gpu" in trial.device for trial in self.trials[:1])
 
     @property
     def time_name(self) -> str:
-        return time_name(self.on_gpu)
+        return time_name(self.is_gpu_time)
 
     @property
     def confirmed_goal(self) -> int:

@@ -11,8 +11,8 @@ def number(value: float, digits: int = 4) -> str:
     return f"{value:,.0f}" if 10**digits - 1 <= abs(value) < 1e12 else f"{value + 0.0:,.{digits}g}"
 
 
-def time_name(on_gpu: bool) -> str:
-    return "GPU time" if on_gpu else "Device time"
+def time_name(is_gpu_time: bool) -> str:
+    return "GPU time" if is_gpu_time else "Device time"
 
 
 def upright(label: str) -> str:

@@ -7,12 +7,16 @@ from fnmatch import fnmatchcase
 
 from optroute.errors import InputError
 from optroute.space.knob import Value
-from optroute.space.space import Route, Rule, Space, as_values
+from optroute.space.space import Combination, Route, Space, as_values
 from optroute.text import suggestion
 
 
 def narrowed(
-    space: Space, pin: Route, exclude: Iterable[str] = (), forbid: Iterable[Rule] = (), absent: Iterable[str] = ()
+    space: Space,
+    pin: Route,
+    exclude: Iterable[str] = (),
+    forbid: Iterable[Combination] = (),
+    absent: Iterable[str] = (),
 ) -> Space:
     """A pinned knob keeps one value, in the default route too. A knob left out keeps its default.
 
@@ -26,8 +30,8 @@ def narrowed(
         knob.replace(values=[fixed[knob.name]], default=fixed[knob.name]) if knob.name in fixed else knob
         for knob in space
     ]
-    rules = (_within(space, rule, fixed) for rule in (*space.forbid, *forbid))
-    return Space(knobs, forbid=[rule for rule in rules if rule is not None])
+    combinations = (_within(space, combination, fixed) for combination in (*space.forbid, *forbid))
+    return Space(knobs, forbid=[combination for combination in combinations if combination is not None])
 
 
 def _matching(names: list[str], pattern: str) -> list[str]:
@@ -36,10 +40,10 @@ def _matching(names: list[str], pattern: str) -> list[str]:
     raise InputError(f"No knob matches the pattern {pattern!r}. {suggestion(pattern, names)}")
 
 
-def _within(space: Space, rule: Rule, fixed: Route) -> Rule | None:
-    """The rule in terms of the values that remain, or None if it can no longer match."""
+def _within(space: Space, combination: Combination, fixed: Route) -> Combination | None:
+    """The combination in terms of the values that remain, or None if it can no longer match."""
     remaining: dict[str, Value | list[Value]] = {}
-    for name, values in rule.items():
+    for name, values in combination.items():
         banned = [space[name].values[space[name].find(value)] for value in as_values(values)]
         if name in fixed and fixed[name] not in banned:
             return None

@@ -14,7 +14,7 @@ from optroute.text import suggestion
 Route = Mapping[str, Value]
 Key = tuple[int, ...]
 """A route as the position of each knob's value."""
-Rule = Mapping[str, Value | list[Value]]
+Combination = Mapping[str, Value | list[Value]]
 
 MAX_KNOBS = 5_000
 
@@ -27,7 +27,7 @@ class Space:
             that match all of its entries.
     """
 
-    def __init__(self, knobs: Iterable[Knob], *, forbid: Iterable[Rule] = ()) -> None:
+    def __init__(self, knobs: Iterable[Knob], *, forbid: Iterable[Combination] = ()) -> None:
         self.knobs = tuple(knobs)
         if not all(isinstance(knob, Knob) for knob in self.knobs):
             raise InputError("A space is a list of knobs. Make each with optroute.Knob(name, values, default=...).")
@@ -37,8 +37,8 @@ class Space:
             raise InputError(f"Two knobs are named {twice[0]!r}. Give each its own name.")
         self._positions = {knob.name: position for position, knob in enumerate(self.knobs)}
         self.default_key: Key = tuple(knob.values.index(knob.default) for knob in self.knobs)
-        self.forbid = tuple(dict(rule) for rule in forbid)
-        self.rules = [self._compile(rule) for rule in self.forbid]
+        self.forbid = tuple(dict(combination) for combination in forbid)
+        self.combinations = [self._compile(combination) for combination in self.forbid]
         """Each forbidden combination as the positions of its knobs and of their banned values."""
         if not self.allows(self.default_key):
             raise InputError("A forbidden combination matches the default route. Narrow it, or change a default.")
@@ -88,17 +88,19 @@ class Space:
         return {knob.name: knob.values[index] for knob, index, default in pairs if index != default}
 
     def allows(self, key: Key) -> bool:
-        return not any(all(key[position] in banned for position, banned in rule) for rule in self.rules)
+        return not any(
+            all(key[position] in banned for position, banned in combination) for combination in self.combinations
+        )
 
     def allowed_keys(self, choices: Sequence[Sequence[int]] | None = None) -> Iterator[Key]:
-        """Every allowed route, lazily, skipping whole branches that a rule forbids.
+        """Every allowed route, lazily, skipping whole branches that a combination forbids.
 
         `choices` gives the positions to take for each knob, where that is not all of them.
         """
         choices = choices or [range(len(knob.values)) for knob in self.knobs]
         ending_at: list[list[list[tuple[int, frozenset[int]]]]] = [[] for _ in self.knobs]
-        for rule in self.rules:
-            ending_at[max(position for position, _ in rule)].append(rule)
+        for combination in self.combinations:
+            ending_at[max(position for position, _ in combination)].append(combination)
         stack: list[Key] = [()]
         while stack:
             start = stack.pop()
@@ -107,7 +109,9 @@ class Space:
                 continue
             for index in reversed(choices[len(start)]):
                 key = (*start, index)
-                if not any(all(key[at] in banned for at, banned in rule) for rule in ending_at[len(start)]):
+                if not any(
+                    all(key[at] in banned for at, banned in combination) for combination in ending_at[len(start)]
+                ):
                     stack.append(key)
 
     def to_json(self) -> dict[str, Any]:
@@ -117,11 +121,12 @@ class Space:
     def from_json(cls, data: Mapping[str, Any]) -> Space:
         return cls([Knob(**knob) for knob in data["knobs"]], forbid=data["forbid"])
 
-    def _compile(self, rule: Rule) -> list[tuple[int, frozenset[int]]]:
-        if not rule:
+    def _compile(self, combination: Combination) -> list[tuple[int, frozenset[int]]]:
+        if not combination:
             raise InputError("A forbidden combination is empty. Name at least one knob and value in it.")
         return [
-            (self.position(name), frozenset(map(self[name].find, as_values(values)))) for name, values in rule.items()
+            (self.position(name), frozenset(map(self[name].find, as_values(values))))
+            for name, values in combination.items()
         ]
 
 

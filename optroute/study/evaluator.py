@@ -19,7 +19,7 @@ from optroute.space import Key, Space
 from optroute.study.storage.builds import Build, BuildStore
 from optroute.study.watch import WatchedFiles
 from optroute.workers.blame import fault_of_disk
-from optroute.workers.device import Device, Job, Role
+from optroute.workers.device import Device, Job, JobKind
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class Evaluator:
     timeout: float | None = None
     cancel: threading.Event | None = None
 
-    def keep_ready(self, role: Role, count: int) -> None:
+    def keep_ready(self, role: JobKind, count: int) -> None:
         self.device.keep_ready(role, self.backend.warm_up_for(role), count)
 
     def build(self, key: Key, alone: bool = False, cached: bool = False, fresh: bool = True) -> Build:

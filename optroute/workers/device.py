@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-Role = Literal["build", "measure"]
+JobKind = Literal["build", "measure"]
 Exclusive = Callable[[], AbstractContextManager[object]]
 """Inside this context, nothing else of the study runs on the device."""
 _USABLE_MEMORY = 0.7
@@ -21,7 +21,7 @@ _USABLE_MEMORY = 0.7
 class Job:
     call: Callable[..., Any]
     """Picklable. A `measure` job is called with one argument, an `Exclusive`, and a `build` job with none."""
-    role: Role = "build"
+    kind: JobKind = "build"
     timeout: float | None = None
     """Seconds, not counting the worker's start or those in which the job was stopped, as for another's timing."""
     writes: Path | None = None
@@ -69,7 +69,7 @@ class Device(ABC):
     def run(self, job: Job, cancel: threading.Event | None = None) -> Done:
         """Run the job in a worker process. Raises what it raised, or `Crashed`, `TimedOut` or `Cancelled`."""
 
-    def keep_ready(self, role: Role, warm_up: Callable[[], None] | None, count: int) -> None:  # noqa: B027 (optional)
+    def keep_ready(self, kind: JobKind, warm_up: Callable[[], None] | None, count: int) -> None:  # noqa: B027 (optional)
         """From now on, keep so many workers started ahead of need. Those that jobs share count, busy or not."""
 
     def capacity(self, bytes_per_build: int, cores_per_build: int = 1) -> int:
@@ -91,5 +91,5 @@ class InlineDevice(Device):
 
     def run(self, job: Job, cancel: threading.Event | None = None) -> Done:
         started = time.monotonic()
-        value = job.call(nullcontext) if job.role == "measure" else job.call()
+        value = job.call(nullcontext) if job.kind == "measure" else job.call()
         return Done(value, time.monotonic() - started)

@@ -138,12 +138,12 @@ class SimulatedDevice(Device):
     def capacity(self, bytes_per_build: int, cores_per_build: int = 1) -> int:
         return self.host_kind.jobs
 
-    def keep_ready(self, role: str, warm_up: Any, count: int) -> None:
-        if role == "build":
+    def keep_ready(self, kind: str, warm_up: Any, count: int) -> None:
+        if kind == "build":
             self._idle_builders = min(self._idle_builders, max(0, count - self._building))
 
     def run(self, job: Job, cancel: threading.Event | None = None) -> Done:
-        return self._build(job, cancel) if job.role == "build" else self._measure(job, cancel)
+        return self._build(job, cancel) if job.kind == "build" else self._measure(job, cancel)
 
     def _build(self, job: Job, cancel: threading.Event | None) -> Done:
         host, is_used = self.host_kind, job.shares_worker and self._idle_builders > 0

@@ -9,11 +9,11 @@ def command() -> None:
 
     The exit status is 1 if no model can be tuned, or if TensorRT and a GPU are there and do not work together.
     """
-    findings = list(examine())
+    diagnoses = list(examine())
     rows = (
-        (f.part, "ok" if f.works else "no", f"{f.detail.rstrip('.')}. {f.cure}" if f.cure else f.detail)
-        for f in findings
+        (d.component, "ok" if d.works else "no", f"{d.detail.rstrip('.')}. {d.cure}" if d.cure else d.detail)
+        for d in diagnoses
     )
     table(("Part", "Works", "Detail"), rows)
-    if any(finding.essential and not finding.works for finding in findings):
+    if any(diagnosis.essential and not diagnosis.works for diagnosis in diagnoses):
         raise typer.Exit(1)

@@ -39,7 +39,7 @@ def command(study: StudyPath, as_json: AsJson = False) -> None:
     summary = stored.summary()
     importance = _importance(stored)
     if as_json:
-        print_json({**summary, "importance": importance and importance.to_json(), **_findings(stored.record)})
+        print_json({**summary, "importance": importance and importance.to_json(), **_gains_and_profiles(stored.record)})
         return
     budget = f" of {format_duration(summary['budget_seconds'])}" if summary["budget_seconds"] else ""
     say(f"{stored.folder.path}: {summary['status']}", "bold")
@@ -71,7 +71,7 @@ def command(study: StudyPath, as_json: AsJson = False) -> None:
         )
 
 
-def _findings(record: Record | None) -> dict[str, Any]:
+def _gains_and_profiles(record: Record | None) -> dict[str, Any]:
     times, graph = TimeByLayer.of(record), record.deploy.graph if record and record.deploy else None
     profiles = {name: profile.to_json() for name, profile in times.profiles.items()} if times else {}
     return {

@@ -58,8 +58,8 @@ def _print(result: Verification, passed: bool) -> None:
     for check, reason in result.skipped.items():
         say(f"{'skipped':9}{check:12}{reason}", "yellow")
     if failed := [finding.check for finding in result.findings if not finding.passed]:
-        is_in_doubt = failed[0] == "accuracy" and "samples" in result.skipped
-        say(f"Not verified. {_GIVE_SAMPLES if is_in_doubt else _CURES.get(failed[0], _TUNE_AGAIN)}", "bold")
+        lacks_samples = failed[0] == "accuracy" and "samples" in result.skipped
+        say(f"Not verified. {_GIVE_SAMPLES if lacks_samples else _CURES.get(failed[0], _TUNE_AGAIN)}", "bold")
     elif result.skipped:
         outcome = "Verified in part" if passed else "Not verified"
         say(f"{outcome}. These could not be checked: {', '.join(result.skipped)}.", "bold")

@@ -15,11 +15,11 @@ from optroute.families.mixed_precision.forms import PER_CHANNEL_OPSET
 from optroute.families.mixed_precision.guide import AIM, recipes
 from optroute.families.mixed_precision.int8 import calibrated_tensors
 from optroute.families.mixed_precision.parts import channel_axis
-from optroute.families.mixed_precision.planner import Choices, Plan, Planner
+from optroute.families.mixed_precision.planner import Choices, Planner, PrecisionPlan
 from optroute.families.mixed_precision.precisions import FP32, is_int8
 from optroute.families.mixed_precision.ranges import Ranges
 from optroute.families.mixed_precision.simulation import Errors, errors_of, in_parallel
-from optroute.families.mixed_precision.types import Calibration, Findings, Part
+from optroute.families.mixed_precision.types import Calibration, Part, Survey
 from optroute.onnx_graph.editing import Graph
 from optroute.workload import tensors
 from optroute.workload.types import Case
@@ -40,11 +40,11 @@ _SELDOM = 0.002
 Sensitivities = dict[tuple[str, str], float]
 
 
-def unmeasured(parts: Sequence[Part]) -> Findings:
+def unmeasured(parts: Sequence[Part]) -> Survey:
     """Every part is taken to be as harmless as the next, until trials say otherwise."""
     errors = {(part.name, value): _LEAST_ERROR for part in parts for value in part.choices if value != FP32}
     kinds = {part.name: part.kind for part in parts}
-    return Findings(Planner(kinds, dict.fromkeys(kinds, 1 / len(kinds)), errors=errors), _MARGINS[1])
+    return Survey(Planner(kinds, dict.fromkeys(kinds, 1 / len(kinds)), errors=errors), _MARGINS[1])
 
 
 class Analysis:
@@ -52,7 +52,7 @@ class Analysis:
         self,
         graph: Graph,
         parts: Sequence[Part],
-        write: Callable[[Graph, Plan, Calibration], Graph],
+        write: Callable[[Graph, PrecisionPlan, Calibration], Graph],
         cases: Sequence[Case],
         gate: AccuracyGate,
     ) -> None:
@@ -65,13 +65,13 @@ class Analysis:
         self._measured: dict[tuple[tuple[str, str], ...], Errors] = {}
         """Whole plans, on all the samples."""
 
-    def run(self) -> Findings:
+    def run(self) -> Survey:
         planner, ranges = self._measure_ranges()
         choices = planner.in_range(self._choices)
         self._calibrate(choices, ranges)
         planner, sensitivities = self._measure_sensitivities(planner, choices)
         self._run_first_plans(planner)
-        return Findings(self._learnt(planner), self._margin(), self._calibration, sensitivities, len(self._cases))
+        return Survey(self._learnt(planner), self._margin(), self._calibration, sensitivities, len(self._cases))
 
     def _measure_ranges(self) -> tuple[Planner, list[dict[str, tuple[float, float]]]]:
         graph, parts = self._graph, self._parts
@@ -145,20 +145,20 @@ class Analysis:
     def _learnt(self, planner: Planner) -> Planner:
         return planner.learnt((dict(plan), found.worst) for plan, found in self._measured.items())
 
-    def _errors_on_all(self, plan: Plan) -> Errors:
+    def _errors_on_all(self, plan: PrecisionPlan) -> Errors:
         if _key(plan) not in self._measured:
             self._measured[_key(plan)] = self._errors(plan, self._cases)
         return self._measured[_key(plan)]
 
-    def _errors(self, plan: Plan, cases: Sequence[Case]) -> Errors:
+    def _errors(self, plan: PrecisionPlan, cases: Sequence[Case]) -> Errors:
         return errors_of(self._write(self._graph, plan, self._calibration), cases, self._gate)
 
 
-def _key(plan: Plan) -> tuple[tuple[str, str], ...]:
+def _key(plan: PrecisionPlan) -> tuple[tuple[str, str], ...]:
     return tuple(option for option in plan.items() if option[1] != FP32)
 
 
-def _all_in(precision: str, choices: Choices) -> Plan:
+def _all_in(precision: str, choices: Choices) -> PrecisionPlan:
     return {part: precision for part, values in choices.items() if precision in values}
 
 

@@ -17,9 +17,9 @@ from optroute.backends.selection import Selection
 from optroute.errors import InputError
 from optroute.families.mixed_precision.explanation import explained, summary
 from optroute.families.mixed_precision.guide import PREFIX, PrecisionGuide
-from optroute.families.mixed_precision.planner import Plan
+from optroute.families.mixed_precision.planner import PrecisionPlan
 from optroute.families.mixed_precision.precisions import FP32, HALVES
-from optroute.families.mixed_precision.types import Calibration, Findings, Part
+from optroute.families.mixed_precision.types import Calibration, Part, Survey
 from optroute.files import to_json
 from optroute.space import Knob, Route
 from optroute.workload.types import Model, Workload
@@ -42,7 +42,7 @@ class MixedPrecision(KnobFamily):
     held: frozenset[str] = frozenset()
     """The parts whose precision the user has fixed."""
     warnings: tuple[str, ...] = ()
-    findings: Findings | None = None
+    survey: Survey | None = None
 
     @classmethod
     def create(
@@ -89,7 +89,7 @@ class MixedPrecision(KnobFamily):
         """The kinds of INT8 that the backend has for a layer with weights."""
 
     @abstractmethod
-    def for_the_cpu(self, graph: Graph, plan: Plan, calibration: Calibration) -> Graph:
+    def for_the_cpu(self, graph: Graph, plan: PrecisionPlan, calibration: Calibration) -> Graph:
         """A form that computes in ONNX Runtime what the backend's would."""
 
     @property
@@ -98,7 +98,7 @@ class MixedPrecision(KnobFamily):
 
     @property
     def calibration(self) -> Calibration:
-        return self.findings.calibration if self.findings else Calibration()
+        return self.survey.calibration if self.survey else Calibration()
 
     def identity(self) -> dict[str, str]:
         return {"mixed precision": to_json([sorted(self.asked), list(self.pins.items())])} if self.asked else {}
@@ -117,49 +117,49 @@ class MixedPrecision(KnobFamily):
 
         cases = workload.distinct("search")
         try:
-            findings = Analysis(Graph.load(workload.model.path), self.parts, self.for_the_cpu, cases, gate).run()
+            survey = Analysis(Graph.load(workload.model.path), self.parts, self.for_the_cpu, cases, gate).run()
         except CannotRun as refusal:
             cause = f"ONNX Runtime cannot run the model to measure its parts ({str(refusal)[:300].strip()})"
             if "int8" in self.asked:
                 raise InputError(f"{cause}, so INT8 cannot be calibrated. Leave it out of --mixed-precision.") from None
-            return replace(self, findings=unmeasured(self.parts)), [f"{cause}, so plans learn from trials alone."]
-        return replace(self, findings=findings), summary(self.parts, findings)
+            return replace(self, survey=unmeasured(self.parts)), [f"{cause}, so plans learn from trials alone."]
+        return replace(self, survey=survey), summary(self.parts, survey)
 
     def guide(self) -> PrecisionGuide | None:
-        roles = {part.name: part.role for part in self.parts}
-        return PrecisionGuide(self.findings.planner, roles, self.findings.margin) if self.findings else None
+        layer_types = {part.name: part.layer_type for part in self.parts}
+        return PrecisionGuide(self.survey.planner, layer_types, self.survey.margin) if self.survey else None
 
     def margin(self, route: Route) -> float | None:
         plan = self.plan_of(route)
         is_searched = any(plan[part.name] not in (FP32, part.choices[0]) for part in self._free_parts())
-        return self.findings.margin if self.findings and is_searched else None
+        return self.survey.margin if self.survey and is_searched else None
 
     def deliver(self, model: Model, route: Route, folder: Path) -> tuple[Model, dict[str, Any]]:
-        if self.findings is None:
+        if self.survey is None:
             return model, {}
         section = {
             "model": self.deliver_model(model, self.plan_of(route), folder),
-            "margin": self.findings.margin,
-            "calibration_samples": self.findings.samples,
-            "parts": explained(self.parts, self.plan_of(route), self.findings, self.held),
+            "margin": self.survey.margin,
+            "calibration_samples": self.survey.samples,
+            "parts": explained(self.parts, self.plan_of(route), self.survey, self.held),
         }
         return model, {"precision": section}
 
     @abstractmethod
-    def deliver_model(self, model: Model, plan: Plan, folder: Path) -> str | None:
+    def deliver_model(self, model: Model, plan: PrecisionPlan, folder: Path) -> str | None:
         """The name of the mixed model in `folder`, or None where the plan changes nothing."""
 
-    def plan_of(self, route: Route) -> Plan:
+    def plan_of(self, route: Route) -> PrecisionPlan:
         return {
             part.name: str(route.get(PREFIX + part.name) or route.get(PREFIX + part.within, part.choices[0]))
             for part in self.parts
         }
 
-    def lowered_nodes(self, plan: Plan) -> dict[str, str]:
+    def lowered_nodes(self, plan: PrecisionPlan) -> dict[str, str]:
         lowered = (part for part in self.parts if plan.get(part.name, FP32) != FP32)
         return {node: plan[part.name] for part in lowered for node in part.nodes}
 
-    def lowered_in(self, graph: Graph, plan: Plan) -> dict[str, str]:
+    def lowered_in(self, graph: Graph, plan: PrecisionPlan) -> dict[str, str]:
         """The same for any form of the model. A node that the form has added takes the precision of its reader."""
         from optroute.families.mixed_precision.parts import can_change, channel_axis
 

@@ -19,10 +19,10 @@ _HALF_SCALES_OPSET = 19
 _BF16_CAST_OPSET = 13
 _BOUNDS_AS_INPUTS_OPSET = 11
 """Before it, a Clip's guard and a Pad's fill are attributes, which cannot be rounded as constants are."""
-NodePlan = Mapping[str, str]
+NodePrecisions = Mapping[str, str]
 
 
-def strongly_typed(graph: Graph, plan: NodePlan, calibration: Calibration) -> Graph:
+def strongly_typed(graph: Graph, plan: NodePrecisions, calibration: Calibration) -> Graph:
     """Casts and Q/DQ. Around an INT8 layer, the plan's half precision holds."""
     around = next((half for half in HALVES if half in plan.values()), "")
     layers = _int8_layers(graph, plan)
@@ -35,20 +35,20 @@ def strongly_typed(graph: Graph, plan: NodePlan, calibration: Calibration) -> Gr
     return with_casts(graph, {node: half for node, half in halves.items() if half in HALVES})
 
 
-def weakly_typed(graph: Graph, plan: NodePlan, calibration: Calibration) -> Graph:
+def weakly_typed(graph: Graph, plan: NodePrecisions, calibration: Calibration) -> Graph:
     """Only Q/DQ, for TensorRT 8.6. It chooses FP16 by itself, wherever no constraint forbids that."""
     layers = _int8_layers(graph, plan)
     return with_qdq(graph.at_opset(PER_CHANNEL_OPSET), layers.keys(), calibration)[0] if layers else graph
 
 
-def simulated(graph: Graph, plan: NodePlan, calibration: Calibration) -> Graph:
+def simulated(graph: Graph, plan: NodePrecisions, calibration: Calibration) -> Graph:
     """What a GPU computes, in a form that runs on the CPU."""
     halves = {node: precision for node, precision in plan.items() if precision in HALVES}
     graph = graph.at_opset(_BF16_CAST_OPSET) if "bf16" in halves.values() else graph
     return with_rounding(weakly_typed(graph, plan, calibration), halves)
 
 
-def integer(graph: Graph, plan: NodePlan, calibration: Calibration) -> Graph:
+def integer(graph: Graph, plan: NodePrecisions, calibration: Calibration) -> Graph:
     """For ONNX Runtime."""
     return with_integer_operators(graph.at_opset(PER_CHANNEL_OPSET), _int8_layers(graph, plan), calibration)
 
@@ -70,6 +70,6 @@ def _has(graph: Graph, *operators: str) -> bool:
     return any(node.op_type in operators for node in nodes(graph.skeleton))
 
 
-def _int8_layers(graph: Graph, plan: NodePlan) -> dict[str, str]:
+def _int8_layers(graph: Graph, plan: NodePrecisions) -> dict[str, str]:
     asked = {node: precision for node, precision in plan.items() if is_int8(precision) and node in graph.producers}
     return {node: asked[node] for node in asked if channel_axis(graph, graph.producers[node]) is not None}

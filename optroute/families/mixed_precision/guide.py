@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from optroute.accuracy.gate import share_of_threshold
 from optroute.backends.guide import Tried, latency_of
-from optroute.families.mixed_precision.planner import Choices, Plan, Planner
+from optroute.families.mixed_precision.planner import Choices, Planner, PrecisionPlan
 from optroute.families.mixed_precision.precisions import FP32, HALVES, is_int8
 from optroute.space import Route, Space
 
@@ -20,7 +20,7 @@ _RETREATS = (1, 0.85, 0.7, 0.5, 0.25)
 _BEYOND_THRESHOLD = 2.0
 _CLEARLY_SLOWER = 1.05
 _LEAST_PROGRESS = 1.005
-_LEAST_ROLE = 0.03
+_LEAST_WORK = 0.03
 _MOST_LESSONS = 60
 _CHEAP_KINDS = ("norm", "residual", "activation", "other")
 
@@ -36,7 +36,7 @@ def recipes(choices: Choices) -> list[frozenset[str]]:
 @dataclass(frozen=True)
 class PrecisionGuide:
     planner: Planner
-    roles: Mapping[str, str]
+    layer_types: Mapping[str, str]
     margin: float
 
     def first(self, space: Space) -> Iterator[Route]:
@@ -63,7 +63,7 @@ class PrecisionGuide:
         yield from (others | _as_route(plan) for plan in plans)
         if best:
             built = [_plan_of(trial, choices) for trial in trials]  # Other knobs seldom change which plan is faster.
-            switched = self._by_role(planner, choices, _plan_of(best, choices))
+            switched = self._by_layer_type(planner, choices, _plan_of(best, choices))
             yield from (others | _as_route(plan) for plan in switched if plan not in built)
 
     def amended(self, route: Route, trials: Sequence[Tried]) -> Route:
@@ -73,7 +73,7 @@ class PrecisionGuide:
 
     def _up_to_the_threshold(
         self, planner: Planner, choices: Choices, trials: Sequence[Tried], best: Tried | None
-    ) -> Iterator[Plan]:
+    ) -> Iterator[PrecisionPlan]:
         """Each recipe planned again, the fastest first, unless it has proved slow or has no more to give."""
         found, failed = [], [_plan_of(trial, choices) for trial in trials if not trial.costs]
         for recipe in recipes(choices):
@@ -88,17 +88,17 @@ class PrecisionGuide:
                 found.append((fastest, plan))
         return (plan for _, plan in sorted(found, key=lambda each: each[0]))
 
-    def _by_role(self, planner: Planner, choices: Choices, best: Plan) -> Iterator[Plan]:
-        """INT8 speeds some layers up and slows others down. So it is switched for each role, the heaviest first."""
-        members = {role: [part for part in choices if self.roles[part] == role] for role in self.roles.values()}
-        work = {role: sum(planner.work[part] for part in parts) for role, parts in members.items()}
+    def _by_layer_type(self, planner: Planner, choices: Choices, best: PrecisionPlan) -> Iterator[PrecisionPlan]:
+        """Plans that switch INT8 for one type of layer, the heaviest first. It speeds some up and slows others down."""
+        groups = [[part for part in choices if self.layer_types[part] == each] for each in self.layer_types.values()]
+        work = {tuple(group): sum(planner.work[part] for part in group) for group in groups}
         offered = frozenset().union(*choices.values())
-        for role in sorted((role for role in work if work[role] > _LEAST_ROLE), key=lambda role: -work[role]):
-            held = {part: choices[part] if part in members[role] else (best[part],) for part in choices}
-            is_on = any(is_int8(best[part]) for part in members[role])
+        for group in sorted((group for group in work if work[group] > _LEAST_WORK), key=lambda group: -work[group]):
+            held = {part: choices[part] if part in group else (best[part],) for part in choices}
+            is_on = any(is_int8(best[part]) for part in group)
             yield planner.plan(held, set(HALVES) if is_on else offered, max(AIM * self.margin, planner.error(best)))
 
-    def _lessons(self, choices: Choices, trials: Sequence[Tried]) -> list[tuple[Plan, float]]:
+    def _lessons(self, choices: Choices, trials: Sequence[Tried]) -> list[tuple[PrecisionPlan, float]]:
         """The least error of each plan, since other knobs may have added to it. Overflow teaches nothing."""
         errors: dict[tuple[tuple[str, str], ...], float] = {}
         in_range = self.planner.in_range(choices)
@@ -110,21 +110,23 @@ class PrecisionGuide:
 
     def _choices(self, space: Space) -> Choices:
         """As the user's pins have left them."""
-        return {part: tuple(map(str, space[PREFIX + part].values)) for part in self.roles if PREFIX + part in space}
+        return {
+            part: tuple(map(str, space[PREFIX + part].values)) for part in self.layer_types if PREFIX + part in space
+        }
 
 
 def _best(trials: Sequence[Tried]) -> Tried | None:
     return min((trial for trial in trials if trial.costs), key=lambda trial: trial.costs[0], default=None)
 
 
-def _as_route(plan: Plan) -> dict[str, str]:
+def _as_route(plan: PrecisionPlan) -> dict[str, str]:
     return {PREFIX + part: precision for part, precision in plan.items()}
 
 
-def _plan_of(trial: Tried, choices: Choices) -> Plan:
+def _plan_of(trial: Tried, choices: Choices) -> PrecisionPlan:
     route = trial.route
     return {part: str(route[PREFIX + part]) for part in choices}
 
 
-def _lowered(plan: Plan) -> set[str]:
+def _lowered(plan: PrecisionPlan) -> set[str]:
     return set(plan.values()) - {FP32}

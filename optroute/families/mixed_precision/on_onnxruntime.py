@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from optroute.backends.onnxruntime.backend import OnnxRuntimeBackend
 from optroute.errors import InputError
 from optroute.families.mixed_precision.family import MixedPrecision
-from optroute.families.mixed_precision.planner import Plan
+from optroute.families.mixed_precision.planner import PrecisionPlan
 from optroute.families.mixed_precision.precisions import HALVES, INT8_SCALINGS
 from optroute.families.mixed_precision.types import Calibration
 from optroute.space import Route
@@ -40,7 +40,7 @@ class MixedOnOnnxRuntime(MixedPrecision):
 
         return INT8_SCALINGS if has_integer_product(layer) else ["int8-static"] if layer.op_type == "Conv" else []
 
-    def for_the_cpu(self, graph: Graph, plan: Plan, calibration: Calibration) -> Graph:
+    def for_the_cpu(self, graph: Graph, plan: PrecisionPlan, calibration: Calibration) -> Graph:
         from optroute.families.mixed_precision import forms
 
         return forms.integer(graph, self.lowered_nodes(plan), calibration)
@@ -54,6 +54,6 @@ class MixedOnOnnxRuntime(MixedPrecision):
         weights = self.for_the_cpu(graph, plan, self.calibration_in(graph)).save(path)
         return replace(model, path=path, weights=weights)
 
-    def deliver_model(self, model: Model, plan: Plan, folder: Path) -> str | None:
+    def deliver_model(self, model: Model, plan: PrecisionPlan, folder: Path) -> str | None:
         """The artifact is that model."""
         return OnnxRuntimeBackend.artifact_name if self.lowered_nodes(plan) else None

@@ -13,7 +13,7 @@ from optroute.backends.tensorrt import library
 from optroute.backends.tensorrt.config import Flag
 from optroute.families.mixed_precision.family import MixedPrecision
 from optroute.families.mixed_precision.guide import PREFIX
-from optroute.families.mixed_precision.planner import Plan
+from optroute.families.mixed_precision.planner import PrecisionPlan
 from optroute.families.mixed_precision.types import Calibration
 from optroute.families.precision import flags_for_own_types, require_supported
 from optroute.space import Route
@@ -34,7 +34,7 @@ class MixedOnTensorRT(MixedPrecision):
     def scalings(layer: NodeProto) -> Sequence[str]:
         return ["int8"]
 
-    def for_the_cpu(self, graph: Graph, plan: Plan, calibration: Calibration) -> Graph:
+    def for_the_cpu(self, graph: Graph, plan: PrecisionPlan, calibration: Calibration) -> Graph:
         from optroute.families.mixed_precision import forms
 
         return forms.simulated(graph, self.lowered_nodes(plan), calibration)
@@ -68,13 +68,13 @@ class MixedOnTensorRT(MixedPrecision):
         """A single kernel's timing carries its types."""
         return {name: value for name, value in route.items() if not (shared and name.startswith(PREFIX))}
 
-    def deliver_model(self, model: Model, plan: Plan, folder: Path) -> str | None:
+    def deliver_model(self, model: Model, plan: PrecisionPlan, folder: Path) -> str | None:
         if not self.lowered_nodes(plan):
             return None
         self._save(model, plan, folder / MIXED_MODEL, is_typed=True)
         return MIXED_MODEL
 
-    def _save(self, model: Model, plan: Plan, path: Path, is_typed: bool) -> tuple[Path, ...]:
+    def _save(self, model: Model, plan: PrecisionPlan, path: Path, is_typed: bool) -> tuple[Path, ...]:
         from optroute.families.mixed_precision import forms
         from optroute.onnx_graph.editing import Graph
 

@@ -37,39 +37,39 @@ class _Unit:
 
 
 def divide(graph: Graph) -> list[Part]:
-    """In the graph's order. In a deep model, one part takes several layers that have the same role.
+    """In the graph's order. In a deep model, one part takes several layers that have the same type.
 
     Layers whose weights are computed count as `other` at first, and then leave that part for ones within it.
     Stored studies have knobs for the first division, whose names must keep their meaning.
     """
     parts = []
-    for name, role, run in _runs(graph, _Units(graph).find(), _MOST_WEIGHTED_PARTS):
+    for name, layer_type, run in _runs(graph, _Units(graph).find(), _MOST_WEIGHTED_PARTS):
         layers = [unit for unit in run if unit.kind == "other" and channel_axis(graph, unit.nodes[0]) is not None]
         if rest := [unit for unit in run if unit not in layers]:
-            parts.append(Part(name, run[0].kind, _names(rest), role))
+            parts.append(Part(name, run[0].kind, _names(rest), layer_type))
         units = [_Unit(_kind_of_layer(unit.nodes[0]), unit.nodes) for unit in layers]
-        for inner, role, own in _runs(graph, units, _MOST_WEIGHTED_PARTS // _MOST_OF_OTHER_KIND):
-            parts.append(Part(f"{name}.{inner}", own[0].kind, _names(own), role, within=name))
+        for inner, layer_type, own in _runs(graph, units, _MOST_WEIGHTED_PARTS // _MOST_OF_OTHER_KIND):
+            parts.append(Part(f"{name}.{inner}", own[0].kind, _names(own), layer_type, within=name))
     order = {name: position for position, name in enumerate(graph.producers)}
     return sorted(parts, key=lambda part: order[part.nodes[0]])
 
 
 def _runs(graph: Graph, units: list[_Unit], most_weighted: int) -> Iterator[tuple[str, str, list[_Unit]]]:
-    """The units that share a part, with its name and role."""
-    roles = {unit: _role(graph, unit) for unit in units if unit.kind in WEIGHTED}
-    if len(set(roles.values())) > most_weighted // 2:
-        roles = {}
+    """The units that share a part, with its name and its type of layer."""
+    layer_types = {unit: _layer_type(graph, unit) for unit in units if unit.kind in WEIGHTED}
+    if len(set(layer_types.values())) > most_weighted // 2:
+        layer_types = {}
     alike: dict[str, list[_Unit]] = defaultdict(list)
     for unit in units:
-        alike[roles.get(unit, unit.kind)].append(unit)
+        alike[layer_types.get(unit, unit.kind)].append(unit)
     sizes = [len(same) for same in alike.values() if same[0].kind in WEIGHTED]
     layers = next(n for n in count(1) if sum(math.ceil(size / n) for size in sizes) <= most_weighted)
-    for role, same in alike.items():
+    for layer_type, same in alike.items():
         step = layers if same[0].kind in WEIGHTED else math.ceil(len(same) / _MOST_OF_OTHER_KIND)
         for start in range(0, len(same), step):
             run = same[start : start + step]
             span = f"{start + 1}-{start + len(run)}" if run[1:] else f"{start + 1}"
-            yield f"{role}.{span}", role, run
+            yield f"{layer_type}.{span}", layer_type, run
 
 
 def _names(units: list[_Unit]) -> tuple[str, ...]:
@@ -105,7 +105,7 @@ def _kind_of_layer(node: NodeProto) -> str:
     return "conv" if node.op_type.startswith("Conv") else "linear"
 
 
-def _role(graph: Graph, unit: _Unit) -> str:
+def _layer_type(graph: Graph, unit: _Unit) -> str:
     """Its kind, with its input and output channels."""
     inputs = outputs = 0
     for node in unit.nodes:

@@ -10,7 +10,7 @@ import numpy as np
 
 from optroute.families.mixed_precision.precisions import FP32, LARGEST_FP16, SAVING, is_int8
 
-Plan = dict[str, str]
+PrecisionPlan = dict[str, str]
 """Each part's precision."""
 Choices = Mapping[str, tuple[str, ...]]
 FAR = 30.0
@@ -21,7 +21,7 @@ _HEADROOM = 1.25
 """Unseen samples reach somewhat further than those that were measured."""
 _QUANTISING_COST = 0.002
 """As a share of the model's work. A smaller layer gains nothing from INT8."""
-_DOUBT = {"all": 0.5, "kind": 0.7, "part": 0.4, "measurement": 0.08}
+_SIGMA = {"all": 0.5, "kind": 0.7, "part": 0.4, "measurement": 0.08}
 """Standard deviations of the logarithm of an error."""
 
 
@@ -54,16 +54,16 @@ class Planner:
             for part, values in choices.items()
         }
 
-    def error(self, plan: Plan) -> float:
+    def error(self, plan: PrecisionPlan) -> float:
         return (self.own_error**self.power + sum(map(self._cost, plan.items()))) ** (1 / self.power)
 
-    def saving(self, plan: Plan) -> float:
+    def saving(self, plan: PrecisionPlan) -> float:
         crossed = (
             cost for (a, b), cost in self.borders.items() if is_int8(plan.get(a, "")) != is_int8(plan.get(b, ""))
         )
         return sum(map(self._saving, plan.items())) - sum(crossed)
 
-    def plan(self, choices: Choices, precisions: Collection[str], allowed: float) -> Plan:
+    def plan(self, choices: Choices, precisions: Collection[str], allowed: float) -> PrecisionPlan:
         """Raise the parts that cost most error for what they save, until `allowed` holds. Then use what is left."""
         options = {
             part: [(part, value) for value in values if value in (FP32, *precisions)] or [(part, values[0])]
@@ -76,7 +76,7 @@ class Planner:
         pairs = ((a, b) for a, b in self.borders if a in options and b in options)
         moves += [{a: value, b: value} for a, b in pairs for _, value in options[a] if (b, value) in options[b]]
 
-        def changes() -> list[tuple[float, float, Plan]]:
+        def changes() -> list[tuple[float, float, PrecisionPlan]]:
             """The error and the saving that each move adds."""
             saved = self.saving(plan)
             return [
@@ -96,7 +96,7 @@ class Planner:
                 return plan
             plan.update(min(faster, key=lambda change: change[0] / change[1])[2])
 
-    def learnt(self, measured: Iterable[tuple[Plan, float]]) -> Planner:
+    def learnt(self, measured: Iterable[tuple[PrecisionPlan, float]]) -> Planner:
         """With the likeliest errors, given those of whole plans.
 
         A surprise is shared out among a factor for all parts, one for each kind and precision, and one for each part.
@@ -108,8 +108,14 @@ class Planner:
         if not used.any():
             return self
         kinds = [(self.kinds[part], value) for part, value in options]
-        by_kind = [[_DOUBT["kind"] * (kind == other) for other in dict.fromkeys(kinds)] for kind in kinds]
-        effects = np.hstack([np.full((len(options), 1), _DOUBT["all"]), by_kind, _DOUBT["part"] * np.eye(len(options))])
+        by_kind = [[_SIGMA["kind"] * (kind == other) for other in dict.fromkeys(kinds)] for kind in kinds]
+        effects = np.hstack(
+            [
+                np.full((len(options), 1), _SIGMA["all"]),
+                by_kind,
+                _SIGMA["part"] * np.eye(len(options)),
+            ]
+        )
         before, power = np.array(list(self.errors.values())), self.power
         seen = np.log(np.minimum([error for _, error in measured], FAR) ** power + _NEGLIGIBLE**power)
 
@@ -118,7 +124,7 @@ class Planner:
 
         def surprises(factors: np.ndarray) -> np.ndarray:
             expected = np.log(used @ errors(factors) ** power + self.own_error**power + _NEGLIGIBLE**power)
-            return np.concatenate([(expected - seen) / power / _DOUBT["measurement"], factors])
+            return np.concatenate([(expected - seen) / power / _SIGMA["measurement"], factors])
 
         fitted = least_squares(surprises, np.zeros(effects.shape[1]), max_nfev=60, ftol=1e-4).x
         return replace(self, errors=dict(zip(options, errors(fitted).tolist(), strict=True)))

@@ -15,7 +15,7 @@ class Part:
     """conv, linear, attention, norm, residual, activation, other, or pinned for nodes that the user named."""
     nodes: tuple[str, ...]
     """Each by its first output."""
-    role: str
+    layer_type: str
     """Equal for parts that do the same job at different depths."""
     label: str = ""
     """Where its owner finds it in the model."""
@@ -32,7 +32,7 @@ class Calibration:
 
 
 @dataclass(frozen=True)
-class Findings:
+class Survey:
     planner: Planner
     margin: float
     """The share of the threshold that a plan may use on the search's samples."""

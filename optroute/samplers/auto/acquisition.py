@@ -10,7 +10,7 @@ from optroute.samplers.auto.models.posterior import Posterior, features_of
 
 # Each pair holds the value at the study's end, and the value while many trials can still learn from this one.
 _EXPLORATION = (0.3, 2.3)
-"""Multiplies the model's doubt. Above 1, it values what later trials will learn."""
+"""Multiplies the model's uncertainty. Above 1, it values what later trials will learn."""
 _CURIOSITY = (1.0, 5.0)
 """Multiplies the gains that may still be hidden."""
 _PRICE_OF_CHANGE = (0.05, 0.015)
@@ -63,10 +63,10 @@ def _visibility(gains: np.ndarray, usual_gain: float) -> np.ndarray:
 
 
 def _improvement(gains: np.ndarray, deviation: np.ndarray) -> np.ndarray:
-    """The improvement to expect, from each row's draws of its gain and the doubt about each draw.
+    """The improvement to expect, from each row's draws of its gain and the uncertainty about each draw.
 
-    The doubt is taken as logistic. That tail is heavier than a normal one, and a model that is sure that nothing can be
-    gained is more often wrong than it thinks.
+    The uncertainty is taken as logistic. That tail is heavier than a normal one, and a model that is sure that
+    nothing can be gained is more often wrong than it thinks.
     """
     width = deviation / 2
     steps = gains / width[:, None].astype(np.float32)

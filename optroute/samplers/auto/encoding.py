@@ -92,7 +92,7 @@ class Encoding:
 
     def forbids(self, rows: np.ndarray) -> np.ndarray:
         forbidden = np.zeros(len(rows), dtype=bool)
-        for rule in self.space.rules:
+        for rule in self.space.combinations:
             matches = (np.isin(self._position[rows[:, at] + self._starts[at]], list(banned)) for at, banned in rule)
             forbidden |= np.all(list(matches), axis=0)
         return forbidden

@@ -16,7 +16,7 @@ from optroute.samplers.importance import Cause, Effect, Importance
 _DRAWS = 8
 _Z95 = 1.96
 _STRICTNESS = 1.3
-"""Among many changes, some intervals miss 1 by chance. A listed one misses it by a margin."""
+"""Among many changes, some intervals miss 1 by chance. A listed one misses it with room to spare."""
 _LEAST_EFFECT = 1e-3
 _MANY = 20
 _LONE = 2
@@ -57,13 +57,13 @@ def _effects(models: Models, observations: Sequence[Observation]) -> Iterator[Ef
         posterior.rebase(best)
         draws.append(posterior.effects())
     means, deviations = np.array(draws).transpose(1, 0, 2) * models.surrogate.scale / _unit(observations)
-    gains, margins = -means.mean(axis=0), _Z95 * np.sqrt((deviations**2).mean(axis=0) + means.var(axis=0))
+    gains, half_widths = -means.mean(axis=0), _Z95 * np.sqrt((deviations**2).mean(axis=0) + means.var(axis=0))
     changes = encoding.changes
     counts = changes.met_by(data.passed).sum(axis=0)
-    for at in np.flatnonzero((np.abs(gains) > np.maximum(_STRICTNESS * margins, _LEAST_EFFECT)) & (counts > 0)):
+    for at in np.flatnonzero((np.abs(gains) > np.maximum(_STRICTNESS * half_widths, _LEAST_EFFECT)) & (counts > 0)):
         knob, low, high = changes.knob[at], int(changes.low[at]), int(changes.high[at])
         rank = int(best[knob]) if low <= best[knob] <= high else (low + high) // 2
-        ratios = np.exp(np.clip(gains[at] + margins[at] * np.array([0, -1, 1]), -_LARGEST_LOG, _LARGEST_LOG))
+        ratios = np.exp(np.clip(gains[at] + half_widths[at] * np.array([0, -1, 1]), -_LARGEST_LOG, _LARGEST_LOG))
         gain, least, most = ratios.tolist()
         yield Effect(
             encoding.space.knobs[knob].name, encoding.values(knob, rank, rank)[0], gain, least, most, int(counts[at])

@@ -128,7 +128,7 @@ class Evidence:
             artifact=record.Artifact(path=prefix + name, sha256=build.files[name], files=build.files) if name else None,
             metrics=_typical(metrics) if metrics else trial.metrics if trial else {},
             peak_memory=max(memory, default=None),
-            timing=record.Timing(**(_typical(details) if details else {})),
+            timing=record.TimingInfo(**(_typical(details) if details else {})),
             timings=len(metrics),
             accuracy=candidate.accuracy,
             build=record.BuildInfo(
@@ -180,7 +180,7 @@ def _confirmation(plan: Plan, outcome: Outcome) -> record.ConfirmationInfo:
         second_build=outcome.second_build,
         kept_older_result=outcome.kept_incumbent,
         rejected=list(map(_failure, outcome.rejected)),
-        min_gain=test.margin if test else None,
+        min_gain=test.required_gain if test else None,
     )
 
 

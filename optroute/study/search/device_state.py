@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from optroute.study.search.concurrency import ConcurrencyLimit
 from optroute.study.storage.builds import Build
-from optroute.workers.device import Device, Role
+from optroute.workers.device import Device, JobKind
 
 _ASSUMED_BUILD_BYTES = 4 * 2**30
 _MOST_BUILD_SPARES = 16
@@ -68,7 +68,7 @@ class DeviceState:
             first, self.device.capacity(self._bytes_per_build), baseline.seconds if baseline else None
         )
 
-    def spares(self, is_open: bool, keeps_builders: bool = False) -> dict[Role, int]:
+    def spares(self, is_open: bool, keeps_builders: bool = False) -> dict[JobKind, int]:
         """A wave of builds ends together, so each needs a successor that has warmed up, as far as memory allows.
 
         A kept builder is its own successor, and needs no further memory.

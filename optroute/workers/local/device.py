@@ -13,7 +13,7 @@ from typing import Any
 from optroute.errors import Cancelled, MachineFault, RouteFailed, TimedOut
 from optroute.hardware.host import available_memory, usable_cores
 from optroute.units import format_duration
-from optroute.workers.device import Device, Done, Job, Resources, Role
+from optroute.workers.device import Device, Done, Job, JobKind, Resources
 from optroute.workers.local.lock import POLL_SECONDS, DeviceLock
 from optroute.workers.local.process import WorkerProcess
 
@@ -45,12 +45,12 @@ class LocalDevice(Device):
         self._lock = threading.RLock()
         self._processes: set[WorkerProcess] = set()
         self._timing: WorkerProcess | None = None
-        self._spares: dict[Role, deque[WorkerProcess]] = {"build": deque(), "measure": deque()}
+        self._spares: dict[JobKind, deque[WorkerProcess]] = {"build": deque(), "measure": deque()}
         self._shared: set[WorkerProcess] = set()
         self._resting: deque[WorkerProcess] = deque()
         """Those of the shared workers that wait for their next job."""
         self._next_turn = {"warm up": 0.0, "first build": 0.0}
-        self._wanted: dict[Role, tuple[Callable[[], None] | None, int]] = {"build": (None, 0), "measure": (None, 0)}
+        self._wanted: dict[JobKind, tuple[Callable[[], None] | None, int]] = {"build": (None, 0), "measure": (None, 0)}
 
     def run(self, job: Job, cancel: threading.Event | None = None) -> Done:
         while True:
@@ -58,7 +58,7 @@ class LocalDevice(Device):
                 return self._run(job, cancel)
 
     def _run(self, job: Job, cancel: threading.Event | None) -> Done:
-        with self._device_lock.admitted(job.role == "measure", cancel) as ticket:
+        with self._device_lock.admitted(job.kind == "measure", cancel) as ticket:
             process, is_kept = self._take(job), False
             is_used = process.first_peak_memory is not None
             try:
@@ -75,13 +75,13 @@ class LocalDevice(Device):
                 if not is_kept:
                     self._end(process)
 
-    def keep_ready(self, role: Role, warm_up: Callable[[], None] | None, count: int) -> None:
+    def keep_ready(self, kind: JobKind, warm_up: Callable[[], None] | None, count: int) -> None:
         with self._lock:
-            self._wanted[role] = warm_up, count
-            surplus = [self._spares[role].pop() for _ in range(len(self._spares[role]) - self._spares_wanted(role))]
-            if role == "build":
+            self._wanted[kind] = warm_up, count
+            surplus = [self._spares[kind].pop() for _ in range(len(self._spares[kind]) - self._spares_wanted(kind))]
+            if kind == "build":
                 surplus += [self._resting.pop() for _ in range(min(len(self._resting), len(self._shared) - count))]
-            self._top_up(role)
+            self._top_up(kind)
         self._end(*surplus)
 
     def capacity(self, bytes_per_build: int, cores_per_build: int = 1) -> int:
@@ -97,7 +97,7 @@ class LocalDevice(Device):
         self._end(*spares)
 
     def _converse(self, process: WorkerProcess, job: Job, ticket: object, cancel: threading.Event | None) -> Done:
-        process.send((job.call, job.role))
+        process.send((job.call, job.kind))
         seconds, has_started = 0.0, False
         while True:
             started = time.monotonic()
@@ -112,7 +112,7 @@ class LocalDevice(Device):
                 if not has_started and seconds > _LONGEST_START:
                     raise MachineFault(f"A worker had not started after {format_duration(_LONGEST_START)}.")
                 if has_started and job.timeout is not None and seconds > job.timeout:
-                    step = "build" if job.role == "build" else "run"
+                    step = "build" if job.kind == "build" else "run"
                     raise TimedOut(f"the {step} had not ended after {format_duration(job.timeout)}")
                 continue
             kind, content = _receive(process)
@@ -123,7 +123,7 @@ class LocalDevice(Device):
             if kind == "started":
                 seconds, has_started = 0.0, True
                 with self._lock:  # Only now, since workers that start together slow each other.
-                    self._top_up(job.role)
+                    self._top_up(job.kind)
             elif kind == "acquire_exclusive":
                 self._device_lock.acquire_exclusive(ticket, cancel)
                 self._pause_all_but(process)
@@ -135,7 +135,7 @@ class LocalDevice(Device):
     def _take(self, job: Job) -> WorkerProcess:
         with self._lock:
             process = self._first_alive(self._resting) if job.shares_worker else None
-            process = process or self._first_alive(self._spares[job.role]) or self._start(job.role)
+            process = process or self._first_alive(self._spares[job.kind]) or self._start(job.kind)
             if job.shares_worker:
                 self._shared.add(process)
             return process
@@ -153,14 +153,14 @@ class LocalDevice(Device):
                 self._resting.append(process)
             return is_kept
 
-    def _spares_wanted(self, role: Role) -> int:
+    def _spares_wanted(self, kind: JobKind) -> int:
         """One is left for a job that needs a fresh worker."""
-        wanted = self._wanted[role][1]
-        return max(min(wanted, 1), wanted - len(self._shared)) if role == "build" else wanted
+        wanted = self._wanted[kind][1]
+        return max(min(wanted, 1), wanted - len(self._shared)) if kind == "build" else wanted
 
-    def _top_up(self, role: Role) -> None:
-        while not self._timing and len(self._spares[role]) < self._spares_wanted(role):
-            self._spares[role].append(self._start(role, self._turn("warm up") if role == "build" else 0.0))
+    def _top_up(self, kind: JobKind) -> None:
+        while not self._timing and len(self._spares[kind]) < self._spares_wanted(kind):
+            self._spares[kind].append(self._start(kind, self._turn("warm up") if kind == "build" else 0.0))
 
     def _turn(self, step: str) -> float:
         """The seconds that a builder must wait before this step."""
@@ -169,8 +169,8 @@ class LocalDevice(Device):
             self._next_turn[step] = time.monotonic() + delay + (_STAGGER_SECONDS if self.pauses_builds else 0.0)
             return delay
 
-    def _start(self, role: Role, delay: float = 0.0) -> WorkerProcess:
-        process = WorkerProcess(self._wanted[role][0], self._environment, delay)
+    def _start(self, kind: JobKind, delay: float = 0.0) -> WorkerProcess:
+        process = WorkerProcess(self._wanted[kind][0], self._environment, delay)
         self._processes.add(process)
         if self._timing:
             process.pause()
@@ -199,8 +199,8 @@ class LocalDevice(Device):
                 self._timing = None
                 for process in self._processes:
                     process.resume()
-                for role in self._spares:
-                    self._top_up(role)
+                for kind in self._spares:
+                    self._top_up(kind)
 
 
 def _receive(process: WorkerProcess) -> tuple[str, Any]:

@@ -35,10 +35,10 @@ def serve(descriptor: int) -> None:
 
 
 def _do_job(channel: Connection) -> None:
-    call, role = channel.recv()
+    call, kind = channel.recv()
     channel.send(("started", None))
     started, used = time.monotonic(), _cpu_seconds()
-    value = call(partial(_exclusive, channel)) if role == "measure" else call()
+    value = call(partial(_exclusive, channel)) if kind == "measure" else call()
     cores = (_cpu_seconds() - used) / max(time.monotonic() - started, 0.1)
     channel.send(("done", (value, _peak_memory(), cores, used)))
 

@@ -9,7 +9,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 from optroute.errors import OptrouteError
-from optroute.workers.device import Resources, Role
+from optroute.workers.device import JobKind, Resources
 from optroute.workers.local.device import LocalDevice
 from optroute.workers.ray.file_sync import Stamp, files_in, pack, read_block, unpack, write_block
 from optroute.workers.scratch import private_folder
@@ -59,8 +59,8 @@ class NodeActor:
     def cancel(self, number: int) -> None:
         self._cancels.setdefault(number, threading.Event()).set()
 
-    def keep_ready(self, role: Role, warm_up: Callable[[], None] | None, count: int) -> None:
-        self._device.keep_ready(role, warm_up, count)
+    def keep_ready(self, kind: JobKind, warm_up: Callable[[], None] | None, count: int) -> None:
+        self._device.keep_ready(kind, warm_up, count)
 
     def close(self) -> None:
         self._stack.close()

@@ -14,7 +14,7 @@ import ray
 from ray.exceptions import RayError, RayTaskError
 
 from optroute.errors import Cancelled, DeviceLost, InputError, MachineFault, OutOfMemory
-from optroute.workers.device import Device, Done, Job, Resources, Role
+from optroute.workers.device import Device, Done, Job, JobKind, Resources
 from optroute.workers.ray.file_sync import Stamp, files_in, pack, read_block, sources_in, unpack, write_block
 
 _POLL_SECONDS = 0.1
@@ -53,8 +53,8 @@ class RayDevice(Device):
                 write_block(file, offset, self._ask("read", file, offset, cancel=cancel), stamp)
         return outcome
 
-    def keep_ready(self, role: Role, warm_up: Callable[[], None] | None, count: int) -> None:
-        self._actor.keep_ready.remote(role, warm_up, count)
+    def keep_ready(self, kind: JobKind, warm_up: Callable[[], None] | None, count: int) -> None:
+        self._actor.keep_ready.remote(kind, warm_up, count)
 
     def capacity(self, bytes_per_build: int, cores_per_build: int = 1) -> int:
         return self._resources.builds(bytes_per_build, cores_per_build)

@@ -86,7 +86,7 @@ def test_cuda_12_is_asked_for_the_uuid_of_a_mig_instance(monkeypatch):
 @pytest.mark.parametrize(("has_driver", "started"), [(True, [3]), (False, [])])
 def test_the_next_builders_start_beside_the_probe_only_where_a_gpu_is_likely(has_driver, started, monkeypatch):
     device, counts = InlineDevice(), []
-    device.keep_ready = lambda role, warm_up, count: counts.append(count)
+    device.keep_ready = lambda kind, warm_up, count: counts.append(count)
     monkeypatch.setattr(choice, "has_driver", lambda: has_driver)
     choice.probe(TensorRTBackend, device, then_builders=2)
     assert counts == started

@@ -116,7 +116,7 @@ def test_no_copy_of_a_held_out_sample_calibrates(model, tmp_path):
     given = {"mixed_precision": "int8", "inputs": tmp_path / "x.npy", "threshold": 0.1}
     backend, family, _ = precision.analysed("onnxruntime", model, tmp_path, **given)
     assert [case.role == "held-out" for case in backend.workload.cases] == list(values == 9)
-    assert (family.findings.samples, family.calibration.ranges["x"][1]) == (3, pytest.approx(3, rel=0.01))
+    assert (family.survey.samples, family.calibration.ranges["x"][1]) == (3, pytest.approx(3, rel=0.01))
 
 
 @pytest.mark.parametrize(

@@ -128,7 +128,7 @@ def test_onnx_runtime_fuses_the_integer_forms(tmp_path):
     model = precision.residual_block(tmp_path / "m.onnx")
     given = {"mixed_precision": "int8", "inputs": precision.samples(tmp_path, (2, 32, 16, 16)), "threshold": 0.3}
     backend, family, route = precision.analysed("onnxruntime", model, tmp_path, **given)
-    assert list(family.findings.planner.borders) == [("conv_32x32.1", "conv_32x32.2")]
+    assert list(family.survey.planner.borders) == [("conv_32x32.1", "conv_32x32.2")]
     (built := tmp_path / "build" / "model.onnx").parent.mkdir()
     backend.build(route, built)
     assert [node.op_type for node in onnx.load(built).graph.node].count("QLinearConv") == 2

@@ -81,4 +81,4 @@ def test_bf16_is_measured_where_onnx_runtime_lacks_an_operators_latest_form(tmp_
     stored = {"w": (8, 8, 1, 1), "boxes": np.array([[1, 1, 5, 6]], np.float32), "images": np.array([0])}
     model = write_model(tmp_path / "m.onnx", graph, **stored)
     _, family, _ = precision.analysed("tensorrt", model, tmp_path, mixed_precision="bf16", route_variable=False)
-    assert family.findings.samples
+    assert family.survey.samples

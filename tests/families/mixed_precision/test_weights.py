@@ -3,12 +3,12 @@
 import numpy as np
 import pytest
 
-from optroute.families import ordering
 from optroute.families.mixed_precision import forms
 from optroute.families.mixed_precision.offer import offered_parts
 from optroute.families.mixed_precision.on_onnxruntime import MixedOnOnnxRuntime
 from optroute.families.mixed_precision.simulation import Session
 from optroute.families.mixed_precision.types import Calibration
+from optroute.onnx_graph import ordering
 from optroute.onnx_graph.editing import Graph
 from tests.support.models import write_model
 

@@ -46,7 +46,7 @@ class Models:
     def is_about(self, history: History) -> bool:
         """Whether this is the same study, at the same point or later."""
         space = self.encoding.space
-        same_space = (space.knobs, space.rules) == (history.space.knobs, history.space.rules)
+        same_space = (space.knobs, space.combinations) == (history.space.knobs, history.space.combinations)
         return same_space and self._prior == history.prior and len(self._fitted_scores) <= len(history.observations)
 
     def update(self, observations: Sequence[Observation], rng: np.random.Generator, sweeps: int | None = None) -> None:

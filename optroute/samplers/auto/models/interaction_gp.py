@@ -1,6 +1,6 @@
 """What additive effects leave unexplained: a Gaussian process over the few knobs that interact, and noise.
 
-Its settings are drawn by a Markov chain that goes on from one proposal to the next, so doubt about which knobs
+Its settings are drawn by a Markov chain that goes on from one proposal to the next, so uncertainty about which knobs
 interact turns into variety among proposals.
 """
 

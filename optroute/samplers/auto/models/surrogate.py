@@ -26,7 +26,7 @@ _SIZE_COUNTS = np.array([0.8, 0.7, 0.15, 0.03, 0.005, 0.001, 1.3, 1.6, 1.4, 0.8,
 """How common each of the `SIZES` is taken to be at first. A default seldom leaves a huge gain to one change."""
 _UNLUCKY = 0.04 * np.array([0, 0, 0, 0, 0, 0, 0.0, 0.2, 0.4, 0.3, 0.08, 0.02])
 """The odds that a build comes out slow by each of the `SIZES`, whatever its route."""
-_DOUBT_OF_DEFAULT = (1.0, 6.0)
+_WORSE_FOR_DEFAULT = (1.0, 6.0)
 """Multiplies those odds for the default. Its bad luck would pass for a gain in every other route."""
 _USUAL_GAIN = 0.4
 _USUAL_SCALE = 0.15
@@ -167,8 +167,8 @@ class Surrogate:
         gains = self._shares[SIZES < 0]
         either_way = np.tile(gains, 2) / (2 * gains.sum())
         partners = [np.outer(partner * (changes.knob != changes.knob[anchor]), either_way) for anchor in self._anchors]
-        doubt = np.where((rows == self.encoding.default).all(axis=1), self.encoding.by_breadth(*_DOUBT_OF_DEFAULT), 1)
-        return Prior(np.vstack([own, *partners, np.outer(doubt, _UNLUCKY)]), unit)
+        scales = np.where((rows == self.encoding.default).all(axis=1), self.encoding.by_breadth(*_WORSE_FOR_DEFAULT), 1)
+        return Prior(np.vstack([own, *partners, np.outer(scales, _UNLUCKY)]), unit)
 
     def _learn_prior(self, effects: np.ndarray, is_tried: np.ndarray) -> None:
         """How many of the changes have an effect, and of what size and sign, going by those that were tried."""
@@ -185,8 +185,8 @@ class Surrogate:
         made = np.flatnonzero(self.encoding.changes.met_by(posterior.leader))
         loss, deviation = posterior.of_undoing(self.encoding.changes.knob[made])
         # One that is an anchor already stays on less evidence: dropping it would drop what its partners explain.
-        margin = loss - deviation * np.where(np.isin(made, self._anchors), CLEAR / 4, CLEAR)
-        self._anchors = [int(made[at]) for at in np.argsort(-margin)[:_MOST_ANCHORS] if margin[at] > 0]
+        evidence = loss - deviation * np.where(np.isin(made, self._anchors), CLEAR / 4, CLEAR)
+        self._anchors = [int(made[at]) for at in np.argsort(-evidence)[:_MOST_ANCHORS] if evidence[at] > 0]
 
 
 def _odds(chance: float, weights: np.ndarray) -> np.ndarray:

@@ -45,8 +45,8 @@ def part_l2(actual: np.ndarray, expected: np.ndarray, peers: list[np.ndarray], m
     located += [found._replace(error=found.error / _SLICE_ALLOWANCE) for found in slices]
     worst = max([*located, *_band_errors(expected, sizes, errors, distinct, faint)], key=_by_error)
     # An index tells the user more than a magnitude does, and a few bad slices more than many.
-    telling = (found for found in located if found.part and found.error > worst.error / 5)
-    return Difference(worst.error, max(telling, key=lambda found: found.error / found.extent, default=worst).part)
+    telling = (found for found in located if found.place and found.error > worst.error / 5)
+    return Difference(worst.error, max(telling, key=lambda found: found.error / found.extent, default=worst).place)
 
 
 def distinct_sizes(sizes: np.ndarray) -> np.ndarray:
