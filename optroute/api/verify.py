@@ -16,8 +16,8 @@ from optroute.backends.choice import probe
 from optroute.backends.model import ModelBackend
 from optroute.errors import InputError
 from optroute.evaluation.samples import SampleCheck
-from optroute.families.mixed_precision.precisions import is_int8
 from optroute.measure.stats import Speedup
+from optroute.precisions import is_int8
 from optroute.record import Record
 from optroute.settings import AccuracySettings, CommandSettings, Settings, TimingSettings, flag_of
 from optroute.settings.earlier import EarlierStudy

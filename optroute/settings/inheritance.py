@@ -16,9 +16,9 @@ from typing import Any
 from pydantic.fields import FieldInfo
 
 from optroute.errors import InputError
-from optroute.families.mixed_precision.precisions import FP32, HALVES
 from optroute.files import sha256
 from optroute.objective import Objective
+from optroute.precisions import FP32, HALVES
 from optroute.record import RECORD
 from optroute.settings import MODEL_SECTIONS, AccuracySettings, CommandSettings, Settings, flag_of
 from optroute.settings.earlier import EarlierStudy

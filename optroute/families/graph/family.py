@@ -14,7 +14,7 @@ from optroute.backends.selection import Selection
 from optroute.families.graph.guide import PREFIX, FormGuide
 from optroute.families.graph.sites import ORIGINAL, PLAIN, Sites
 from optroute.families.graph.wording import changes_made
-from optroute.families.mixed_precision.precisions import HALVES
+from optroute.precisions import HALVES
 from optroute.space import Knob, Route
 from optroute.workload.types import Model, Workload
 

@@ -16,11 +16,11 @@ from optroute.families.mixed_precision.guide import AIM, recipes
 from optroute.families.mixed_precision.int8 import calibrated_tensors
 from optroute.families.mixed_precision.parts import channel_axis
 from optroute.families.mixed_precision.planner import Choices, Planner, PrecisionPlan
-from optroute.families.mixed_precision.precisions import FP32, is_int8
 from optroute.families.mixed_precision.ranges import Ranges
 from optroute.families.mixed_precision.simulation import Errors, errors_of, in_parallel
 from optroute.families.mixed_precision.types import Calibration, Part, Survey
 from optroute.onnx_graph.editing import Graph
+from optroute.precisions import FP32, is_int8
 from optroute.workload import tensors
 from optroute.workload.types import Case
 

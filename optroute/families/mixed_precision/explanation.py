@@ -6,8 +6,8 @@ from collections.abc import Sequence, Set
 from typing import Any
 
 from optroute.families.mixed_precision.planner import FAR, PrecisionPlan
-from optroute.families.mixed_precision.precisions import bits
 from optroute.families.mixed_precision.types import Part, Survey
+from optroute.precisions import bits
 from optroute.text import counted
 
 _MOST_NAMED = 6

@@ -18,9 +18,9 @@ from optroute.errors import InputError
 from optroute.families.mixed_precision.explanation import explained, summary
 from optroute.families.mixed_precision.guide import PREFIX, PrecisionGuide
 from optroute.families.mixed_precision.planner import PrecisionPlan
-from optroute.families.mixed_precision.precisions import FP32, HALVES
 from optroute.families.mixed_precision.types import Calibration, Part, Survey
 from optroute.files import to_json
+from optroute.precisions import FP32, HALVES
 from optroute.space import Knob, Route
 from optroute.workload.types import Model, Workload
 

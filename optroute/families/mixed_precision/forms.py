@@ -8,11 +8,11 @@ from optroute.families.mixed_precision.casts import with_casts, with_rounding
 from optroute.families.mixed_precision.halves import BF16_OPSET, QDQ
 from optroute.families.mixed_precision.int8 import with_integer_operators, with_qdq
 from optroute.families.mixed_precision.parts import channel_axis
-from optroute.families.mixed_precision.precisions import HALVES, is_int8
 from optroute.families.mixed_precision.reach import ParsedTypes, computing_nodes, with_all_types, with_one_scope
 from optroute.families.mixed_precision.types import Calibration
 from optroute.onnx_graph.editing import Graph
 from optroute.onnx_graph.walking import nodes
+from optroute.precisions import HALVES, is_int8
 
 PER_CHANNEL_OPSET = 13
 _HALF_SCALES_OPSET = 19

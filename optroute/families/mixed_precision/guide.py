@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from optroute.accuracy.gate import share_of_threshold
 from optroute.backends.guide import Tried, latency_of
 from optroute.families.mixed_precision.planner import Choices, Planner, PrecisionPlan
-from optroute.families.mixed_precision.precisions import FP32, HALVES, is_int8
+from optroute.precisions import FP32, HALVES, is_int8
 from optroute.space import Route, Space
 
 PREFIX = "precision:"

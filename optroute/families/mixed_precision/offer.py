@@ -12,10 +12,10 @@ from onnx import NodeProto, TensorProto
 from optroute.errors import InputError
 from optroute.families.mixed_precision.forms import PER_CHANNEL_OPSET
 from optroute.families.mixed_precision.parts import channel_axis, divide
-from optroute.families.mixed_precision.precisions import FP32, is_int8
 from optroute.families.mixed_precision.types import Part
 from optroute.onnx_graph.editing import Graph
 from optroute.onnx_graph.walking import bodies
+from optroute.precisions import FP32, is_int8
 from optroute.text import counted, suggestion
 
 Scalings = Callable[[NodeProto], Sequence[str]]

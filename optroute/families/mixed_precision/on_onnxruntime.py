@@ -11,8 +11,8 @@ from optroute.backends.onnxruntime.backend import OnnxRuntimeBackend
 from optroute.errors import InputError
 from optroute.families.mixed_precision.family import MixedPrecision
 from optroute.families.mixed_precision.planner import PrecisionPlan
-from optroute.families.mixed_precision.precisions import HALVES, INT8_SCALINGS
 from optroute.families.mixed_precision.types import Calibration
+from optroute.precisions import HALVES, INT8_SCALINGS
 from optroute.space import Route
 from optroute.workload.types import Model
 

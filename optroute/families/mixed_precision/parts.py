@@ -10,11 +10,12 @@ from itertools import count
 
 from onnx import NodeProto, TensorProto
 
-from optroute.families.mixed_precision.precisions import WEIGHTED
 from optroute.families.mixed_precision.types import Part
 from optroute.onnx_graph.editing import Graph, attribute
 from optroute.onnx_graph.walking import bodies
 
+WEIGHTED = ("conv", "linear")
+"""The kinds of part that can be INT8."""
 _MOST_WEIGHTED_PARTS, _MOST_OF_OTHER_KIND = 32, 3
 _LONGEST_PATTERN = 8
 _KINDS = {

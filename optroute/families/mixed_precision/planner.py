@@ -8,11 +8,14 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from optroute.families.mixed_precision.precisions import FP32, LARGEST_FP16, SAVING, is_int8
+from optroute.precisions import FP32, is_int8
 
 PrecisionPlan = dict[str, str]
 """Each part's precision."""
 Choices = Mapping[str, tuple[str, ...]]
+SAVING = {FP32: 0.0, "bf16": 0.48, "fp16": 0.5, "int8-row": 0.65, "int8": 0.75, "int8-static": 0.76}
+"""The share of a part's time that each precision is expected to save. It only ranks plans: their time is measured."""
+LARGEST_FP16 = 65504.0
 FAR = 30.0
 """The share of the threshold that stands for any larger error, and for NaN."""
 _NEGLIGIBLE = 0.05

@@ -8,9 +8,9 @@ from onnxruntime import InferenceSession, SessionOptions
 from optroute.families.mixed_precision import forms
 from optroute.families.mixed_precision.offer import left_alone
 from optroute.families.mixed_precision.parts import divide
-from optroute.families.mixed_precision.precisions import INT8_SCALINGS
 from optroute.families.mixed_precision.types import Calibration
 from optroute.onnx_graph.editing import Graph
+from optroute.precisions import INT8_SCALINGS
 from optroute.workload import tensors
 from tests.support import models, precision
 from tests.support.workloads import onnxruntime_for
