@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -14,11 +15,10 @@ from optroute.backends.tensorrt import library, probe
 from optroute.backends.tensorrt.config import Flag
 from optroute.backends.tensorrt.network import Network, has_precision_flags
 from optroute.errors import InputError
+from optroute.precisions import FP32, HALVES, INT8, PRECISIONS, QUANTISED
 from optroute.space import Knob, Route
 from optroute.workload.types import Model, Workload
 
-_TYPE_NAMES = {"fp16": "HALF", "bf16": "BF16", "fp8": "FP8", "int8": "INT8"}
-_LEAST_CAPABILITY = {"fp16": (5, 3), "int8": (6, 1), "bf16": (8, 0), "fp8": (8, 9)}
 _SOURCES_OF_SCALES = {
     "int8": "Run `optroute tune` with --mixed-precision int8, which calibrates on your samples, or quantise the model.",
     "fp8": "Quantise the model to FP8 first, as NVIDIA's Model Optimizer does, or leave fp8 out of --precision.",
@@ -27,11 +27,11 @@ _SOURCES_OF_SCALES = {
 
 @dataclass(frozen=True)
 class Precision(KnobFamily):
-    choices: tuple[str, ...] = ("fp32",)
-    """Such as `fp16` or `fp16+int8`. The first is the default's, and any others make precision a knob."""
+    choices: tuple[str, ...] = (FP32,)
+    """Precisions such as `fp16` or `fp16+int8`. The first is the default's, and any others make precision a knob."""
     strongly_typed: bool = False
     by_part: bool = False
-    """Whether mixed precision applies it instead."""
+    """Whether mixed precision applies the precision instead."""
 
     backends = ("tensorrt",)
 
@@ -41,10 +41,10 @@ class Precision(KnobFamily):
     ) -> Precision:
         if workload is None:
             return cls()
-        family = cls(tuple(precision or ["fp32"]), strongly_typed, bool(mixed_precision))
+        family = cls(tuple(precision or [FP32]), strongly_typed, bool(mixed_precision))
         if not family.by_part:
             for name, model in product(family._named(), workload.models):
-                if name in _SOURCES_OF_SCALES and name not in model.quantised:
+                if name in QUANTISED and name not in model.quantised:
                     raise InputError(
                         f"{name.upper()} needs scales, and {model.path.name} has no {name.upper()} Q/DQ nodes. "
                         f"{_SOURCES_OF_SCALES[name]} A quantised --variant needs no --precision {name}."
@@ -63,9 +63,9 @@ class Precision(KnobFamily):
         return Declaration([knob] if others else [], first=[{"precision": choice} for choice in others])
 
     def rewrite(self, model: Model, route: Route, scratch: Path) -> Model:
-        """INT8 and FP8 are in the model already, as Q/DQ."""
-        halves = [name for name in self._of(route) if name in ("fp16", "bf16")]
-        if self.by_part or not halves or (self._uses_flags() and not _needs_types(model)):
+        """Write a half precision into the graph where no flag can set it. INT8 and FP8 are there already, as Q/DQ."""
+        halves = [name for name in self._of(route) if name in HALVES]
+        if self.by_part or not halves or (self._uses_flags() and not _needs_types(model.path, model.sha256)):
             return model
         from optroute.families.mixed_precision import forms  # Workers that only time can do without onnx.
         from optroute.onnx_graph.editing import Graph
@@ -79,7 +79,7 @@ class Precision(KnobFamily):
             return {}
         flags = [Flag(name.upper()) for name in self._of(route)]
         # A flag for the model's own narrow tensors would let TensorRT narrow all the others too.
-        is_typed = not flags and library.has_strong_typing() and {"HALF", "BF16", "FP8"} & build.network.types()
+        is_typed = not flags and library.has_strong_typing() and _narrow_floats(build.network)
         if is_typed or build.network.is_strongly_typed or not self._uses_flags():
             return {"python": [], **build.network.keep_own_types()}
         flags += flags_for_own_types(build.network, build.config)
@@ -99,26 +99,33 @@ def require_supported(precisions: Iterable[str], flag: str) -> None:
     """Refuse a precision that this TensorRT or this GPU lacks."""
     for name in precisions:
         cure = f"Leave {name} out of {flag}."
-        if not hasattr(library.tensorrt().DataType, _TYPE_NAMES[name]):
+        if not hasattr(library.tensorrt().DataType, PRECISIONS[name].tensorrt):
             raise InputError(f"TensorRT {library.version()} has no {name.upper()}. {cure}")
         machine = probe.describe_machine()[0]
         capability = machine.get("compute_capability")
-        if capability and tuple(map(int, capability.split("."))) < _LEAST_CAPABILITY[name]:
+        if capability and tuple(map(int, capability.split("."))) < PRECISIONS[name].least_capability:
             raise InputError(f"{machine['gpu']} has no {name.upper()} arithmetic. {cure}")
 
 
 def flags_for_own_types(network: Network, config: Any) -> list[Flag]:
     """Unless the network is strongly typed, a model's own FP16 tensors or Q/DQ layers need the matching flag."""
+    needed = _narrow_floats(network)
+    if "fp8" not in needed and network.is_quantised():
+        needed.append(INT8)
+    return [flag for name in needed if (flag := Flag(name.upper())).exists(config)]
+
+
+def _narrow_floats(network: Network) -> list[str]:
+    """The floating precisions below FP32 that the network's own tensors have."""
     types = network.types()
-    needed = {"FP16": "HALF" in types, "BF16": "BF16" in types, "FP8": "FP8" in types}
-    needed["INT8"] = "FP8" not in types and network.is_quantised()
-    return [flag for name, needs in needed.items() if needs and (flag := Flag(name)).exists(config)]
+    return [name for name, each in PRECISIONS.items() if name not in (FP32, INT8) and each.tensorrt in types]
 
 
-def _needs_types(model: Model) -> bool:
-    """Whether it parses only as a strongly typed network, which takes no precision flag."""
-    return library.has_strong_typing() and Network(model.path).is_strongly_typed
+@lru_cache
+def _needs_types(model: Path, sha256: str) -> bool:
+    """Whether a model parses only strongly typed, and so takes no precision flag. A kept builder asks only once."""
+    return library.has_strong_typing() and Network(model).is_strongly_typed
 
 
 def _below_fp32(choice: str) -> list[str]:
-    return [name for name in choice.split("+") if name != "fp32"]
+    return [name for name in choice.split("+") if name != FP32]

@@ -13,6 +13,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo
 from optroute.backends import check_name
 from optroute.errors import InputError
 from optroute.measure.timing import Statistic, TimingOptions
+from optroute.precisions import MIXABLE
 from optroute.settings.fields import Count, Duration, File, Files, Section, Words, listed, located, option
 from optroute.text import suggestion
 from optroute.workload.samples.sources import with_absolute_paths
@@ -21,7 +22,6 @@ if TYPE_CHECKING:
     from optroute.workload.assemble import Sources
 
 _DEFAULTS = TimingOptions()
-_LOWER_PRECISIONS = ("fp16", "bf16", "int8")
 
 
 def _shape_text(shapes: Any) -> Any:
@@ -50,11 +50,11 @@ def _sample_source(source: Any, info: ValidationInfo) -> Any:
 def _lower_precisions(words: list[str]) -> list[str]:
     """A part's own precision is always on offer, so naming FP32 adds nothing."""
     names = dict.fromkeys(name.strip() for word in words for name in word.lower().split("+"))
-    if unknown := [name for name in names if name not in ("fp32", *_LOWER_PRECISIONS)]:
-        raise InputError(f"Cannot search the precision {unknown[0]!r}. {suggestion(unknown[0], _LOWER_PRECISIONS)}")
+    if unknown := [name for name in names if name not in ("fp32", *MIXABLE)]:
+        raise InputError(f"Cannot search the precision {unknown[0]!r}. {suggestion(unknown[0], MIXABLE)}")
     if list(names) == ["fp32"]:
-        raise InputError(f"Name a precision below FP32: {', '.join(_LOWER_PRECISIONS)}.")
-    return [name for name in _LOWER_PRECISIONS if name in names]
+        raise InputError(f"Name a precision below FP32: {', '.join(MIXABLE)}.")
+    return [name for name in MIXABLE if name in names]
 
 
 def _node_pins(pins: Any) -> Any:

@@ -7,11 +7,11 @@ from typing import Annotated
 from pydantic import AfterValidator
 
 from optroute.errors import InputError
+from optroute.precisions import PRECISIONS
 from optroute.settings.fields import Count, File, Files, Section, Texts, Words, option
 from optroute.settings.model import ShapeText
 from optroute.text import suggestion
 
-PRECISIONS = ("fp32", "fp16", "bf16", "int8", "fp8")
 _MOST_PROFILES = 32
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from optroute.precisions import HALVES, QUANTISED
+
 
 def _by_flag(texts: dict[str, str]) -> dict[str, str]:
     return {flag: text for flags, text in texts.items() for flag in flags.split()}
@@ -22,7 +24,7 @@ FLAGS = {
 }
 """The honoured ones. Those that end in an equals sign take a value."""
 PLUGIN_FLAGS = ("--plugins", "--staticPlugins", "--dynamicPlugins")
-PRECISION_FLAGS = ("--fp16", "--bf16", "--int8", "--fp8")
+PRECISION_FLAGS = tuple(f"--{name}" for name in (*HALVES, *QUANTISED))
 
 TRANSLATED = {
     "--workspace": ("--memPoolSize=workspace:{}", ""),

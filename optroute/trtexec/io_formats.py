@@ -5,11 +5,12 @@ from __future__ import annotations
 from pathlib import Path
 
 from optroute.errors import InputError
+from optroute.precisions import PRECISIONS
 from optroute.text import counted
 from optroute.trtexec.command_line import CommandLine
 from optroute.workload.model.read import read_model
 
-_SPELLINGS = {"float32": "fp32", "float16": "fp16", "bfloat16": "bf16", "float8_e4m3fn": "fp8"}
+_SPELLINGS = {each.numpy: name for name, each in PRECISIONS.items()}
 
 
 def check_io_formats(line: CommandLine, model_path: Path, version: str) -> None:

@@ -10,9 +10,10 @@ import numpy as np
 from optroute.backends.tensorrt.cuda import Buffer
 from optroute.backends.tensorrt.library import tensorrt
 from optroute.errors import InputError
+from optroute.precisions import PRECISIONS
 from optroute.workload.tensors import numpy_type
 
-_TYPES = {"FLOAT": "float32", "HALF": "float16", "BF16": "bfloat16", "FP8": "float8_e4m3fn"}
+_TYPES = {each.tensorrt: each.numpy for each in PRECISIONS.values()}
 
 
 def type_name(data_type: Any) -> str:

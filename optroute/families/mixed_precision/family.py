@@ -20,7 +20,7 @@ from optroute.families.mixed_precision.guide import PREFIX, PrecisionGuide
 from optroute.families.mixed_precision.planner import PrecisionPlan
 from optroute.families.mixed_precision.types import Calibration, Part, Survey
 from optroute.files import to_json
-from optroute.precisions import FP32, HALVES
+from optroute.precisions import FP32, HALVES, INT8
 from optroute.space import Knob, Route
 from optroute.workload.types import Model, Workload
 
@@ -120,7 +120,7 @@ class MixedPrecision(KnobFamily):
             survey = Analysis(Graph.load(workload.model.path), self.parts, self.for_the_cpu, cases, gate).run()
         except CannotRun as refusal:
             cause = f"ONNX Runtime cannot run the model to measure its parts ({str(refusal)[:300].strip()})"
-            if "int8" in self.asked:
+            if INT8 in self.asked:
                 raise InputError(f"{cause}, so INT8 cannot be calibrated. Leave it out of --mixed-precision.") from None
             return replace(self, survey=unmeasured(self.parts)), [f"{cause}, so plans learn from trials alone."]
         return replace(self, survey=survey), summary(self.parts, survey)
@@ -193,12 +193,12 @@ def _check(workload: Workload, mixed_precision: Sequence[str], precision: Sequen
             "With --mixed-precision, --precision gives only the default route's precision. Give one of fp32, fp16 and "
             "bf16, or leave it out."
         )
-    if "int8" in mixed_precision and workload.provenance.get("synthetic"):
+    if INT8 in mixed_precision and workload.provenance.get("synthetic"):
         raise InputError(
             "INT8 needs real samples: its scales and its error depend on the values that the model meets, and random "
             "ones are not like those. Give samples with --inputs, or leave int8 out of --mixed-precision."
         )
-    if "int8" in mixed_precision and not workload.distinct("held-out"):
+    if INT8 in mixed_precision and not workload.distinct("held-out"):
         raise InputError(
             "INT8 must be checked on samples that it was not calibrated on, and --inputs gives only one distinct "
             "sample. Give at least two that differ, and better dozens, or leave int8 out of --mixed-precision."

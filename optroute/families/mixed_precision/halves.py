@@ -9,6 +9,7 @@ from onnx import NodeProto, TensorProto
 
 from optroute.onnx_graph.editing import Graph
 from optroute.onnx_graph.walking import bodies
+from optroute.precisions import HALVES, PRECISIONS
 
 TYPES = {"fp16": TensorProto.FLOAT16, "bf16": TensorProto.BFLOAT16}
 QDQ = ("QuantizeLinear", "DequantizeLinear")
@@ -29,7 +30,7 @@ _LACKING_IN_TENSORRT = {
     },
 }
 """`scripts/precision_sweep.py` finds these. TensorRT's own table of operators lists most of them as supported."""
-_SCHEMA_NAMES = {"fp16": "tensor(float16)", "bf16": "tensor(bfloat16)"}
+_SCHEMA_NAMES = {half: f"tensor({PRECISIONS[half].numpy})" for half in HALVES}
 
 
 def operator_of(node: NodeProto) -> str:

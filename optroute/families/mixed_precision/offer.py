@@ -15,7 +15,7 @@ from optroute.families.mixed_precision.parts import channel_axis, divide
 from optroute.families.mixed_precision.types import Part
 from optroute.onnx_graph.editing import Graph
 from optroute.onnx_graph.walking import bodies
-from optroute.precisions import FP32, is_int8
+from optroute.precisions import FP32, INT8, is_int8
 from optroute.text import counted, suggestion
 
 Scalings = Callable[[NodeProto], Sequence[str]]
@@ -25,7 +25,7 @@ Scalings = Callable[[NodeProto], Sequence[str]]
 def offered_parts(graph: Graph, values: Sequence[str], scalings: Scalings, pins: Mapping[str, str]) -> list[Part]:
     """`values` starts with the default's precision. Nodes that match a pattern of `pins` form a part of their own."""
     parts = divide(graph)
-    can_quantise = "int8" in values and graph.at_opset(PER_CHANNEL_OPSET).opset >= PER_CHANNEL_OPSET
+    can_quantise = INT8 in values and graph.at_opset(PER_CHANNEL_OPSET).opset >= PER_CHANNEL_OPSET
 
     def choices(nodes: Sequence[str]) -> tuple[str, ...]:
         layers = [node for node in map(graph.producers.__getitem__, nodes) if channel_axis(graph, node) is not None]

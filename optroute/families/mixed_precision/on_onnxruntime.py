@@ -12,7 +12,7 @@ from optroute.errors import InputError
 from optroute.families.mixed_precision.family import MixedPrecision
 from optroute.families.mixed_precision.planner import PrecisionPlan
 from optroute.families.mixed_precision.types import Calibration
-from optroute.precisions import HALVES, INT8_SCALINGS
+from optroute.precisions import INT8_SCALINGS, PRECISIONS
 from optroute.space import Route
 from optroute.workload.types import Model
 
@@ -27,7 +27,7 @@ class MixedOnOnnxRuntime(MixedPrecision):
 
     @staticmethod
     def require(precisions: Sequence[str]) -> None:
-        if lacking := [half for half in HALVES if half in precisions]:
+        if lacking := [name for name in precisions if "onnxruntime" not in PRECISIONS[name].mixed_on]:
             raise InputError(
                 f"ONNX Runtime has no {lacking[0].upper()} arithmetic on the CPU. "
                 "Give --mixed-precision int8, or tune where TensorRT runs."

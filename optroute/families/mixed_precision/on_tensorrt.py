@@ -16,6 +16,7 @@ from optroute.families.mixed_precision.guide import PREFIX
 from optroute.families.mixed_precision.planner import PrecisionPlan
 from optroute.families.mixed_precision.types import Calibration
 from optroute.families.precision import flags_for_own_types, require_supported
+from optroute.precisions import INT8
 from optroute.space import Route
 from optroute.workload.types import Model
 
@@ -32,7 +33,7 @@ class MixedOnTensorRT(MixedPrecision):
 
     @staticmethod
     def scalings(layer: NodeProto) -> Sequence[str]:
-        return ["int8"]
+        return [INT8]
 
     def for_the_cpu(self, graph: Graph, plan: PrecisionPlan, calibration: Calibration) -> Graph:
         from optroute.families.mixed_precision import forms
@@ -45,7 +46,7 @@ class MixedOnTensorRT(MixedPrecision):
 
     def rewrite(self, model: Model, route: Route, scratch: Path) -> Model:
         plan, is_typed = self.plan_of(route), library.has_strong_typing()
-        if not (self.lowered_nodes(plan) if is_typed else "int8" in plan.values()):
+        if not (self.lowered_nodes(plan) if is_typed else INT8 in plan.values()):
             return model
         path = scratch / MIXED_MODEL
         return replace(model, path=path, weights=self._save(model, plan, path, is_typed))
