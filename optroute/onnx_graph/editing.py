@@ -13,6 +13,7 @@ import numpy as np
 import onnx
 from onnx import NodeProto, TensorProto, external_data_helper, helper, inliner, numpy_helper, version_converter
 
+from optroute.onnx_graph.data_flow import following_from
 from optroute.onnx_graph.ordering import in_order, needed_for, reads, upstream
 from optroute.onnx_graph.walking import SHAPE_READERS, bodies, graphs, nodes, stored_tensors
 
@@ -79,11 +80,7 @@ class Graph:
     @cached_property
     def data(self) -> set[str]:
         """The tensors that depend on the inputs' values, and not only on weights and shapes."""
-        found = {value.name for value in self.skeleton.graph.input} - set(self.weights)
-        for node in self.nodes:
-            if node.op_type not in SHAPE_READERS and found.intersection(reads(node)):
-                found.update(filter(None, node.output))
-        return found
+        return following_from({value.name for value in self.skeleton.graph.input} - set(self.weights), self.nodes)
 
     def floats(self, names: Iterable[str]) -> list[str]:
         return [name for name in names if self.types.get(name) == TensorProto.FLOAT]

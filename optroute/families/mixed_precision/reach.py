@@ -8,9 +8,9 @@ from copy import deepcopy
 from onnx import NodeProto, helper
 
 from optroute.families.mixed_precision.halves import QDQ, is_other_float, operator_of
+from optroute.onnx_graph.data_flow import reads_values
 from optroute.onnx_graph.editing import Graph
-from optroute.onnx_graph.ordering import reads
-from optroute.onnx_graph.walking import SHAPE_READERS, bodies, graphs, nodes
+from optroute.onnx_graph.walking import bodies, graphs, nodes
 from optroute.workload.tensors import numpy_type
 
 ParsedTypes = Callable[[], Mapping[str, str]]
@@ -55,7 +55,7 @@ def computing_nodes(graph: Graph, half: str) -> Iterator[NodeProto]:
     while known < len(data):  # What a loop carries may meet the inputs only at the end of its first turn.
         known, found = len(data), []
         for node in nodes(graph.skeleton):
-            if operator_of(node) in QDQ or (node.op_type not in SHAPE_READERS and data.intersection(reads(node))):
+            if operator_of(node) in QDQ or reads_values(node, data):
                 found.append(node)
                 data.update(filter(None, node.output))
                 for body in bodies(node) if node.op_type == "Loop" else ():

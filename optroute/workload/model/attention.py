@@ -1,4 +1,8 @@
-"""How much attention a model has."""
+"""How much attention a model has, to tell from a profile whether all of it was fused.
+
+The count takes in every layer, also one that is quantised or inside a loop. `families/graph/attention.py` finds only
+those that it can prove safe to rewrite.
+"""
 
 from __future__ import annotations
 
@@ -18,7 +22,7 @@ _ON_THE_WAY = {
 class AttentionCount:
     layers: int = 0
     other_softmaxes: int = 0
-    """Such as a classifier's."""
+    """The softmaxes outside attention, such as a classifier's."""
 
 
 def count_attention(model: Model) -> AttentionCount:

@@ -12,8 +12,7 @@ from google.protobuf.message import DecodeError
 from optroute.errors import InputError
 from optroute.files import sha256
 from optroute.onnx_graph import walking
-from optroute.workload.model.control_flow import branches_on_data
-from optroute.workload.model.data_sizes import sized_by_data
+from optroute.onnx_graph.data_flow import branches_on_data, sized_by_data
 from optroute.workload.model.declarations import read_outputs, spec_of
 from optroute.workload.model.input_domains import DomainFinder
 from optroute.workload.model.portability import lacking_in_tensorrt
