@@ -14,7 +14,6 @@ from optroute.backends.selection import Selection
 from optroute.families.graph.guide import PREFIX, FormGuide
 from optroute.families.graph.sites import ORIGINAL, PLAIN, Sites
 from optroute.families.graph.wording import changes_made
-from optroute.precisions import HALVES
 from optroute.space import Knob, Route
 from optroute.workload.types import Model, Workload
 
@@ -31,13 +30,11 @@ class GraphForms(KnobFamily):
     sites: Mapping[str, Sites] = field(default_factory=dict)
     """Of the model and of each variant, by its hash."""
     notes: tuple[str, ...] = ()
-    is_half: bool = False
-    """Whether the default route computes attention in FP16 or BF16."""
 
     rewrite_order = -1  # Precision is chosen for the graph that this gives.
 
     @classmethod
-    def create(cls, workload: Workload | None, exclude: Sequence[str], precision: Sequence[str]) -> GraphForms:
+    def create(cls, workload: Workload | None, exclude: Sequence[str]) -> GraphForms:
         sites, notes = {}, []
         is_off = all(any(fnmatchcase(name, each) for each in exclude) for name in _KNOBS)
         for model in workload.models if workload and not is_off else ():
@@ -50,9 +47,7 @@ class GraphForms(KnobFamily):
                     raise
                 except Exception as error:  # The libraries that fold and match a graph raise many kinds.
                     notes.append(f"The graph of {model.path.name} cannot be analysed, so it is left as it is: {error}")
-        is_narrow = any(not layer.is_fp32 for found in sites.values() for layer in found.attention)
-        asked = {name for default in precision[:1] for name in default.split("+")}
-        return cls(sites, tuple(notes), is_narrow or not asked.isdisjoint(HALVES))
+        return cls(sites, tuple(notes))
 
     @abstractmethod
     def forms(self) -> list[str]:
