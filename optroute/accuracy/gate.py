@@ -7,15 +7,12 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from optroute.accuracy.comparison import Difference, Mismatch, Sample
-from optroute.accuracy.comparison import Tensors as Tensors
+from optroute.accuracy.comparison import Difference, Mismatch, Sample, Tensors
 from optroute.accuracy.metrics import DEFAULT_METRIC, METRICS, difference
 from optroute.accuracy.pool import Pool
 from optroute.accuracy.vacuous import vacuous_text
 from optroute.errors import AccuracyFailed
 from optroute.text import counted
-
-_Checks = dict[str, dict[str, Any]]
 
 
 class Rule(Protocol):
@@ -69,12 +66,13 @@ class AccuracyGate:
         if pool is None:
             samples = list(samples)
             pool = self.pool(sample.reference for sample in samples)
-        checks = [_checks(self.rules, pool.with_peers(sample), number) for number, sample in enumerate(samples)]
-        worst, cautions = _worst(checks), vacuous_text(self.vacuous)
-        passed = all(check["passed"] for check in worst.values())
-        return {"samples": len(checks), "passed": passed, "outputs": worst} | (
-            {"cautions": cautions} if cautions else {}
-        )
+        by_sample = [
+            {name: {**_check(rule, sample), "sample": number} for name, rule in self.rules.items()}
+            for number, sample in enumerate(map(pool.with_peers, samples))
+        ]
+        worst = {name: max((checks[name] for checks in by_sample), key=_badness) for name in self.rules if by_sample}
+        report = {"samples": len(by_sample), "passed": all(each["passed"] for each in worst.values()), "outputs": worst}
+        return {**report, "cautions": vacuous_text(self.vacuous)} if self.vacuous else report
 
     def judge(self, samples: Iterable[Sample], pool: Pool | None = None) -> dict[str, Any]:
         """The report, or `AccuracyFailed` if an error is too big."""
@@ -104,16 +102,7 @@ def passes(rule: Rule, sample: Sample) -> bool:
     return _check(rule, sample)["passed"]
 
 
-def _checks(rules: Mapping[str, Rule], sample: Sample, number: int) -> _Checks:
-    return {name: {**_check(rule, sample), "sample": number} for name, rule in rules.items()}
-
-
-def _worst(by_sample: list[_Checks]) -> _Checks:
-    names = by_sample[0] if by_sample else ()
-    return {name: max((checks[name] for checks in by_sample), key=_badness) for name in names}
-
-
-def _failures_text(checks: _Checks) -> str:
+def _failures_text(checks: Mapping[str, dict[str, Any]]) -> str:
     failed = [_in_words(name, check) for name, check in checks.items() if not check["passed"]]
     return "; ".join(failed[:3]) + (f"; and {len(failed) - 3} more" if failed[3:] else "")
 

@@ -78,12 +78,8 @@ def _routes(device: Device) -> Diagnosis:
         if done := in_worker(device, try_a_route, "trying a build route"):
             return Diagnosis("Build routes", True, done)
     except OptrouteError as error:
-        return Diagnosis(
-            "Build routes",
-            False,
-            _cause(error),
-            "Try another version of TensorRT, or leave build routes out with --exclude='-*'.",
-        )
+        cure = "Try another version of TensorRT, or leave build routes out with --exclude='-*'."
+        return Diagnosis("Build routes", False, _cause(error), cure)
     cure = "Install TensorRT 11.1 or later on Linux. Until then, the builder settings are tuned without them."
     return Diagnosis("Build routes", False, "this TensorRT takes none", cure)
 

@@ -60,3 +60,8 @@ def combined(guides: Iterable[Guide]) -> Guide | None:
 def latency_of(trial: Tried) -> float:
     """A trial that failed on accuracy may have been timed too."""
     return trial.metrics.get("latency") or (trial.accuracy or {}).get("latency", math.inf)
+
+
+def ranked(trials: Sequence[Tried]) -> list[Tried]:
+    """The trials that passed, the best first."""
+    return sorted((trial for trial in trials if trial.costs), key=lambda trial: trial.costs[0])

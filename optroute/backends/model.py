@@ -12,7 +12,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from optroute.accuracy.gate import Tensors
+from optroute.accuracy.comparison import Tensors
 from optroute.backends.base import Backend, Description
 from optroute.backends.family import BuildContext, KnobFamily
 from optroute.backends.guide import Guide, combined

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from optroute.accuracy.gate import Tensors
+from optroute.accuracy.comparison import Tensors
 from optroute.backends.model import Runner
 from optroute.evaluation.base import Evaluation, Measurement, Request
 from optroute.measure.energy import joules_per_run

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
+from optroute.report.colours import GREY, INK, PALE
 from optroute.report.wording import number, shortened
 
 if TYPE_CHECKING:
@@ -14,8 +15,6 @@ if TYPE_CHECKING:
 
     from optroute.report.chart import Chart
 
-INK, GREY, PALE, GREEN, RED, AMBER, BLUE = "#1c2530", "#7b8794", "#c3cbd5", "#0b8465", "#cc4536", "#d99114", "#3572c6"
-SERIES = (GREEN, BLUE, AMBER, "#9255c2", GREY, RED, "#22a8c4", "#d264a1", "#7a5a3a", INK)
 
 _WIDTH = 5.0
 _LONGEST_LABEL = 26

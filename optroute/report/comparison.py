@@ -16,6 +16,7 @@ from scipy.special import stdtrit
 from optroute.errors import InputError
 from optroute.measure.stats import log_gain
 from optroute.report import canvas
+from optroute.report.colours import GREY, SERIES
 from optroute.report.pages import render
 from optroute.report.table import as_csv
 from optroute.report.wording import shortened, time_name
@@ -130,10 +131,10 @@ class Comparison:
         size, unit = (1.0, "") if by == "trials" else canvas.time_unit(curves["seconds"].max())
         with canvas.canvas(3.6) as (chart, axes):
             for at, (sampler, curve) in enumerate(curves.groupby("sampler", sort=False)):
-                steps, colour = curve.iloc[:, 1] / size, canvas.SERIES[at % len(canvas.SERIES)]
+                steps, colour = curve.iloc[:, 1] / size, SERIES[at % len(SERIES)]
                 axes.fill_between(steps, curve["share_low"], curve["share_high"], color=colour, alpha=0.1, lw=0)
                 axes.plot(steps, curve["share"], color=colour, lw=2, label=shortened(sampler, 14))
-            axes.axhline(NEARLY_ALL, color=canvas.GREY, lw=1, ls="--")
+            axes.axhline(NEARLY_ALL, color=GREY, lw=1, ls="--")
             axes.set_yticks([0, 0.25, 0.5, 0.75, NEARLY_ALL, 1], ["0", "25%", "50%", "75%", "90%", "100%"])
             axes.set(
                 xlabel=f"{self._time_name} ({unit})" if unit else "Trials",

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from optroute.report.canvas import GREEN, PALE, absent, legend, rows
+from optroute.report.canvas import absent, legend, rows
+from optroute.report.colours import GREEN, PALE
 from optroute.report.view import Source, View
 from optroute.report.wording import number
 from optroute.study.time_by_layer import TimeByLayer

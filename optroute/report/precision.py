@@ -9,7 +9,8 @@ import numpy as np
 
 from optroute.accuracy.gate import share_of_threshold
 from optroute.backends.guide import latency_of
-from optroute.report.canvas import AMBER, GREEN, GREY, INK, PALE, RED, absent, canvas, legend, scale_to_values
+from optroute.report.canvas import absent, canvas, legend, scale_to_values
+from optroute.report.colours import AMBER, GREEN, GREY, INK, PALE, RED
 from optroute.report.view import Source, View
 from optroute.study.trial import Trial
 

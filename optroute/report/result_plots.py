@@ -7,19 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from optroute.record import MeasuredRoute, ShapeTiming
-from optroute.report.canvas import (
-    GREEN,
-    GREY,
-    INK,
-    PALE,
-    RED,
-    absent,
-    canvas,
-    label_rows,
-    legend,
-    rows,
-    scale_to_values,
-)
+from optroute.report.canvas import absent, canvas, label_rows, legend, rows, scale_to_values
+from optroute.report.colours import GREEN, GREY, INK, PALE, RED
 from optroute.report.view import Source, View
 from optroute.report.wording import number, upright
 from optroute.study import ranking

@@ -7,22 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from optroute.report.canvas import (
-    AMBER,
-    BLUE,
-    GREEN,
-    GREY,
-    INK,
-    PALE,
-    RED,
-    absent,
-    canvas,
-    label_rows,
-    legend,
-    rows,
-    scale_to_values,
-    time_unit,
-)
+from optroute.report.canvas import absent, canvas, label_rows, legend, rows, scale_to_values, time_unit
+from optroute.report.colours import AMBER, BLUE, GREEN, GREY, INK, PALE, RED
 from optroute.report.view import Source, View
 from optroute.report.wording import shortened, upright
 from optroute.study import ranking

@@ -15,6 +15,8 @@ Route = Mapping[str, Value]
 Key = tuple[int, ...]
 """A route as the position of each knob's value."""
 Combination = Mapping[str, Value | list[Value]]
+"""Values of several knobs, which a route matches if it has one of them for each."""
+_Compiled = list[tuple[int, frozenset[int]]]
 
 MAX_KNOBS = 5_000
 
@@ -88,9 +90,7 @@ class Space:
         return {knob.name: knob.values[index] for knob, index, default in pairs if index != default}
 
     def allows(self, key: Key) -> bool:
-        return not any(
-            all(key[position] in banned for position, banned in combination) for combination in self.combinations
-        )
+        return not _matches_any(key, self.combinations)
 
     def allowed_keys(self, choices: Sequence[Sequence[int]] | None = None) -> Iterator[Key]:
         """Every allowed route, lazily, skipping whole branches that a combination forbids.
@@ -98,7 +98,7 @@ class Space:
         `choices` gives the positions to take for each knob, where that is not all of them.
         """
         choices = choices or [range(len(knob.values)) for knob in self.knobs]
-        ending_at: list[list[list[tuple[int, frozenset[int]]]]] = [[] for _ in self.knobs]
+        ending_at: list[list[_Compiled]] = [[] for _ in self.knobs]
         for combination in self.combinations:
             ending_at[max(position for position, _ in combination)].append(combination)
         stack: list[Key] = [()]
@@ -108,10 +108,7 @@ class Space:
                 yield start
                 continue
             for index in reversed(choices[len(start)]):
-                key = (*start, index)
-                if not any(
-                    all(key[at] in banned for at, banned in combination) for combination in ending_at[len(start)]
-                ):
+                if not _matches_any(key := (*start, index), ending_at[len(start)]):
                     stack.append(key)
 
     def to_json(self) -> dict[str, Any]:
@@ -121,7 +118,7 @@ class Space:
     def from_json(cls, data: Mapping[str, Any]) -> Space:
         return cls([Knob(**knob) for knob in data["knobs"]], forbid=data["forbid"])
 
-    def _compile(self, combination: Combination) -> list[tuple[int, frozenset[int]]]:
+    def _compile(self, combination: Combination) -> _Compiled:
         if not combination:
             raise InputError("A forbidden combination is empty. Name at least one knob and value in it.")
         return [
@@ -132,3 +129,7 @@ class Space:
 
 def as_values(values: Value | Iterable[Value]) -> list[Value]:
     return [values] if isinstance(values, Value) else list(values)
+
+
+def _matches_any(key: Key, combinations: Iterable[_Compiled]) -> bool:
+    return any(all(key[at] in banned for at, banned in combination) for combination in combinations)

@@ -11,13 +11,12 @@ from pathlib import Path
 
 from optroute.errors import InputError
 from optroute.files import absolute
+from optroute.samplers import SWEEPS
 from optroute.space.expression import Expression
 from optroute.text import suggestion
 from optroute.trtexec.arguments import TAKES_VALUE, read_arguments
 from optroute.trtexec.flags import PLUGIN_FLAGS
 from optroute.workload.samples.sources import with_absolute_paths
-
-SWEEPS = ("fast", "full", "mixed", "mixed-fast")
 
 _PAIR = ("--refPair", "--loadInputs", "--loadRefOutputs")
 _PATHS = ("--onnx", "--saveEngine", "--tuneBuildRouteFile", "--tuningResultFile")

@@ -39,10 +39,8 @@ def same_search(line: CommandLine, expression: str, path: Path) -> TuningCache:
     with suppress(InputError):
         cache = TuningCache.read(path)
         old = replayed(cache, path)
-        if VERSION_KEY in cache.header and (_flags_of(old), old.get("--tuneBuildRoutes")) == (
-            _flags_of(line),
-            expression,
-        ):
+        is_same = _flags_of(old) == _flags_of(line) and old.get("--tuneBuildRoutes") == expression
+        if VERSION_KEY in cache.header and is_same:
             return cache
     raise InputError(
         f"{path} exists, and a new search would overwrite it. Resume it with --continue --tuningCacheFile={path}, "

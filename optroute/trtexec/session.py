@@ -11,6 +11,7 @@ from typing import Any
 
 from optroute.api.dry_run import space_of
 from optroute.errors import InputError
+from optroute.samplers import SWEEPS
 from optroute.settings import Settings
 from optroute.space import Space, sweep
 from optroute.space.catalogue import Catalogue
@@ -23,7 +24,7 @@ from optroute.study.tuning_cache import TuningCache
 from optroute.text import counted
 from optroute.trtexec import resume
 from optroute.trtexec.builder_flags import pins_within
-from optroute.trtexec.command_line import SWEEPS, CommandLine
+from optroute.trtexec.command_line import CommandLine
 from optroute.trtexec.installation import ask_tensorrt
 from optroute.trtexec.io_formats import check_io_formats
 from optroute.trtexec.outputs import Outputs, check_targets, header_of

@@ -22,7 +22,7 @@ import optroute  # It turns telemetry off before ONNX Runtime is imported.
 from onnxruntime import InferenceSession
 from onnxruntime.quantization import quantize_dynamic
 
-from optroute.accuracy.gate import Tensors
+from optroute.accuracy.comparison import Tensors
 from optroute.api.model_setup import prepare_workload
 from optroute.api.tune import settings_for
 from optroute.evaluation.samples import Run, sample_of

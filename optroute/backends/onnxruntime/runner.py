@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from optroute.accuracy.gate import Tensors
+from optroute.accuracy.comparison import Tensors
 from optroute.backends.layers import Layer, profiled_runs
 from optroute.backends.model import Runner, Timer
 from optroute.backends.onnxruntime import resident

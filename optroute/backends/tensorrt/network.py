@@ -88,15 +88,11 @@ class Network:
         self._outputs = [self.definition.get_output(index) for index in range(self.definition.num_outputs)]
         self._layers = [self.definition.get_layer(index) for index in range(self.definition.num_layers)]
 
-    def tensor_types(self) -> dict[str, dict[str, str]]:
-        """The types that the engine takes and gives, which may differ from the model's."""
-        sides = {"inputs": self._inputs, "outputs": self._outputs}
-        return {side: {tensor.name: type_name(tensor.dtype) for tensor in found} for side, found in sides.items()}
-
     def signature(self) -> dict[str, Any]:
         """What a server must know of the engine's tensors, and cannot tell from the model. -1 is a dynamic size."""
+        sides = {"inputs": self._inputs, "outputs": self._outputs}
         return {
-            "tensor_types": self.tensor_types(),
+            "tensor_types": {side: {t.name: type_name(t.dtype) for t in found} for side, found in sides.items()},
             "output_dims": {tensor.name: list(tensor.shape) for tensor in self._outputs},
             "shape_tensors": [tensor.name for tensor in self._inputs if tensor.is_shape_tensor],
         }

@@ -41,16 +41,12 @@ def _builds() -> bool:
 
 def runs_an_engine() -> bool:
     """Build the smallest network, and load it."""
-    engine = smallest_engine(library.builder().create_builder_config())
-    loaded = engine and library.runtime().deserialize_cuda_engine(engine)
-    return loaded is not None and loaded.create_execution_context() is not None
-
-
-def smallest_engine(config: Any) -> Any:
     trt, network = library.tensorrt(), library.new_network()
     layer = network.add_activation(network.add_input("x", trt.float32, (1, 8)), trt.ActivationType.RELU)
     network.mark_output(layer.get_output(0))
-    return library.builder().build_serialized_network(network, config)
+    engine = library.builder().build_serialized_network(network, library.builder().create_builder_config())
+    loaded = engine and library.runtime().deserialize_cuda_engine(engine)
+    return loaded is not None and loaded.create_execution_context() is not None
 
 
 def describe_machine() -> tuple[dict[str, Any], bool]:

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from optroute.accuracy.gate import Tensors
+from optroute.accuracy.comparison import Tensors
 from optroute.backends.layers import Layer
 from optroute.backends.model import Runner, Timer
 from optroute.backends.tensorrt import cuda, library, profiler

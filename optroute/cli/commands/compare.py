@@ -6,7 +6,7 @@ import typer
 from optroute.cli.arguments import AsJson
 from optroute.cli.output import say, table
 from optroute.cli.progress import StderrListener
-from optroute.files import to_json
+from optroute.cli.streams import print_json
 
 
 def command(
@@ -31,7 +31,7 @@ def command(
     comparison = run(sources, samplers or None, seeds, trials, budget, out, StderrListener())
     if as_json:
         facts = {"title": comparison.title, "best_speedup": comparison.best_speedup, "notes": comparison.notes}
-        print(to_json({**facts, "samplers": comparison.summary.to_dict("index")}, indent=2))
+        print_json({**facts, "samplers": comparison.summary.to_dict("index")})
         return
     say(f"{comparison.title}. The best route known is {comparison.best_speedup:.3f}× the default.", "bold")
     headings, *rows = comparison.rows()

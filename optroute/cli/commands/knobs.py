@@ -9,7 +9,7 @@ from optroute.cli.arguments import AsJson
 from optroute.cli.flags import with_settings
 from optroute.cli.output import knob_table
 from optroute.cli.progress import StderrListener
-from optroute.files import to_json
+from optroute.cli.streams import print_json
 from optroute.settings import ModelSettings, Settings, TensorRTSettings
 
 
@@ -22,6 +22,6 @@ def command(
     """List a backend's knobs, or those of a model or a study file."""
     space = space_of(settings_for(source, settings) if source else Settings.read(settings), None, StderrListener())
     if as_json:
-        print(to_json(space.to_json(), indent=2))
+        print_json(space.to_json())
     else:
         knob_table(space)

@@ -8,8 +8,8 @@ import typer
 from optroute.cli.output import say
 from optroute.cli.progress import Progress
 from optroute.cli.running import run_and_tell
+from optroute.cli.streams import print_json
 from optroute.errors import InputError
-from optroute.files import to_json
 from optroute.objective import Objective
 from optroute.study.events import Status
 from optroute.study.trial import Trial
@@ -62,7 +62,7 @@ def command(context: typer.Context) -> None:
     line = CommandLine.parse(context.args)
     try:
         if "--helpBuildRoute" in line:
-            print(to_json(help_on_routes(line), indent=2))
+            print_json(help_on_routes(line))
         elif "--dryRun" in line:
             _list_routes(line)
         else:

@@ -20,6 +20,10 @@ from optroute.space.expression import route_of, route_text
 class Channel(ABC):
     name: str
 
+    def __init__(self, known: Catalogue) -> None:
+        self._known = known
+        """Every knob that a route may name, whether or not this TensorRT takes it."""
+
     @abstractmethod
     def catalogue(self) -> Catalogue | None:
         """None where this TensorRT takes no routes."""
@@ -31,14 +35,11 @@ class Channel(ABC):
     def text_of(self, route: Route) -> str:
         """The route knobs that differ from TensorRT's defaults."""
         wanted = {name: str(value) for name, value in route.items() if is_route_knob(name)}
-        known = self._known()
+        known = self._known
         try:
             return route_text({k: text for k, text in wanted.items() if known[k].value(text) != known[k].default})
         except InputError as error:
             raise BuildFailed(str(error)) from error
-
-    @abstractmethod
-    def _known(self) -> Catalogue: ...
 
 
 class Attribute(Channel):
@@ -46,11 +47,8 @@ class Attribute(Channel):
 
     name = "IBuilderConfig.build_route"
 
-    def __init__(self, catalogue: Catalogue) -> None:
-        self._catalogue = catalogue
-
     def catalogue(self) -> Catalogue:
-        return self._catalogue
+        return self._known
 
     def apply(self, config: Any, until_built: ExitStack, text: str, fixed: Sequence[str]) -> dict[str, Any]:
         details = _with_fixed_tokens_only(until_built, fixed)
@@ -67,15 +65,12 @@ class Attribute(Channel):
         python = [*details["python"], f"config.build_route = {text!r}"]
         return {**details, "trtexec": f"--setBuildRoute={shlex.quote(text)}", "python": python}
 
-    def _known(self) -> Catalogue:
-        return self._catalogue
-
 
 class Variable(Channel):
     name = f"the environment variable {variable.NAME}, which NVIDIA does not document"
 
     def catalogue(self) -> Catalogue | None:
-        options = {name: public_knobs()[name].option for name in variable.accepted_names()}
+        options = {name: self._known[name] for name in variable.accepted_names()}
         return Catalogue(f"TensorRT {library.version()}", options) if options else None
 
     def apply(self, config: Any, until_built: ExitStack, text: str, fixed: Sequence[str]) -> dict[str, Any]:
@@ -84,15 +79,14 @@ class Variable(Channel):
         until_built.enter_context(variable.applied(text, fixed))
         return _recipe([*fixed, text])
 
-    def _known(self) -> Catalogue:
-        return Catalogue("", {name: knob.option for name, knob in public_knobs().items()})
-
 
 def channel_of(config: Any) -> Channel:
     """RTX and Windows have the attributes, and leave them empty."""
     text = (getattr(config, "all_build_routes", None) or "").strip()
     found = Catalogue.parse(text, f"The catalogue of TensorRT {library.version()}", strict=False) if text else None
-    return Attribute(found) if found and found.options else Variable()
+    if found and found.options:
+        return Attribute(found)
+    return Variable(Catalogue("", {name: knob.option for name, knob in public_knobs().items()}))
 
 
 def installed_catalogue() -> Catalogue | None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from functools import cache
 
 from optroute.families.build_routes.public import read_table
@@ -18,7 +18,7 @@ def measured_effects() -> Effects:
 
 
 def prior_of(name: str, effects: Effects) -> float:
-    seen = {effect for token in _tokens_of(name, effects) for effect in effects[token].values()}
+    seen = {effect for token in effects if token.startswith(f"{name}=") for effect in effects[token].values()}
     if "gain" in seen:
         return HELPED
     if "loss" in seen:
@@ -28,7 +28,3 @@ def prior_of(name: str, effects: Effects) -> float:
 
 def tokens_that_helped(effects: Effects) -> list[str]:
     return [token for token, by_model in effects.items() if "gain" in by_model.values()]
-
-
-def _tokens_of(name: str, effects: Effects) -> Iterable[str]:
-    return (token for token in effects if token.startswith(f"{name}="))

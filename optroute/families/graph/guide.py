@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from optroute.backends.guide import Tried
+from optroute.backends.guide import Tried, ranked
 from optroute.space import Route, Space
 
 PREFIX = "graph:"
@@ -23,22 +23,18 @@ class FormGuide:
 
         A form that only ties the original is taken too, since a backend may fuse it only in a profile for one shape.
         """
-        ranked, given = _ranked(trials), _form(space.default)
-        alone = [trial for trial in ranked if _others(trial.route) == _others(space.default)]
+        passed, given = ranked(trials), _form(space.default)
+        alone = [trial for trial in passed if _others(trial.route) == _others(space.default)]
         rewritten = next((trial for trial in alone if _form(trial.route) != given), None)
         if rewritten and _keeps_up(rewritten, alone[0]):
-            as_given = [trial for trial in ranked if _form(trial.route) == given]
+            as_given = [trial for trial in passed if _form(trial.route) == given]
             default = next((trial for trial in as_given if trial in alone), None)
             for trial in as_given[:_LEADERS]:
                 if trial is not default and _keeps_up(trial, default or trial):
                     yield {**trial.route, **_form(rewritten.route)}
 
     def amended(self, route: Route, trials: Sequence[Tried]) -> Route:
-        return {**route, **next((_form(trial.route) for trial in _ranked(trials)), {})}
-
-
-def _ranked(trials: Sequence[Tried]) -> list[Tried]:
-    return sorted((trial for trial in trials if trial.costs), key=lambda trial: trial.costs[0])
+        return {**route, **next((_form(trial.route) for trial in ranked(trials)), {})}
 
 
 def _keeps_up(trial: Tried, other: Tried) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from optroute.accuracy.gate import share_of_threshold
-from optroute.backends.guide import Tried, latency_of
+from optroute.backends.guide import Tried, latency_of, ranked
 from optroute.families.mixed_precision.planner import Choices, Planner, PrecisionPlan
 from optroute.precisions import FP32, HALVES, is_int8
 from optroute.space import Route, Space
@@ -54,7 +54,7 @@ class PrecisionGuide:
 
     def further(self, space: Space, trials: Sequence[Tried]) -> Iterator[Route]:
         choices = self._choices(space)
-        best = _best(trials)
+        best = next(iter(ranked(trials)), None)
         if not any(trial.accuracy for trial in trials[1:]):
             return  # The first plans are still being built.
         planner = self.planner.learnt(self._lessons(choices, trials))
@@ -68,7 +68,7 @@ class PrecisionGuide:
 
     def amended(self, route: Route, trials: Sequence[Tried]) -> Route:
         """Under a sampler's own plan, which is seldom near the best, a build would say little of its other knobs."""
-        known = best.route if (best := _best(trials)) else {}
+        known = best.route if (best := next(iter(ranked(trials)), None)) else {}
         return {**route, **{name: value for name, value in known.items() if name.startswith(PREFIX)}}
 
     def _up_to_the_threshold(
@@ -113,10 +113,6 @@ class PrecisionGuide:
         return {
             part: tuple(map(str, space[PREFIX + part].values)) for part in self.layer_types if PREFIX + part in space
         }
-
-
-def _best(trials: Sequence[Tried]) -> Tried | None:
-    return min((trial for trial in trials if trial.costs), key=lambda trial: trial.costs[0], default=None)
 
 
 def _as_route(plan: PrecisionPlan) -> dict[str, str]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from optroute.accuracy.gate import Tensors
+from optroute.accuracy.comparison import Tensors
 from optroute.families.mixed_precision.parts import channel_axis
 from optroute.families.mixed_precision.simulation import Session
 from optroute.families.mixed_precision.types import Part

@@ -9,7 +9,8 @@ from typing import TypeVar
 
 import numpy as np
 
-from optroute.accuracy.gate import AccuracyGate, Tensors, share_of_threshold
+from optroute.accuracy.comparison import Tensors
+from optroute.accuracy.gate import AccuracyGate, share_of_threshold
 from optroute.accuracy.metrics import is_floating
 from optroute.evaluation.samples import pool_of, sample_of
 from optroute.families.mixed_precision.planner import FAR
