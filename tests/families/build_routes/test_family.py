@@ -1,6 +1,7 @@
 """Build routes through the real TensorRT-RTX builder, with a double for the two attributes that it leaves empty."""
 
 import shlex
+from dataclasses import replace
 from functools import partial
 
 import pytest
@@ -9,16 +10,15 @@ from optroute.backends.tensorrt import library
 from optroute.errors import BuildFailed, InputError
 from optroute.families.build_routes import channel
 from optroute.families.build_routes.knobs import UNLIKELY, is_unsafe, route_knob
+from optroute.families.build_routes.public import public_knobs
 from optroute.space import Space, sweep
 from optroute.space.catalogue import Catalogue, Option
 from optroute.space.expression import Expression
 from optroute.workers.device import Job
 from tests.support import models
-from tests.support.program import ROOT
 from tests.support.routes import EXAMPLE, only_rtx, with_routes, without_routes
 from tests.support.workloads import tensorrt_for
 
-REAL_CATALOGUE = ROOT.parent / "shared" / "tensorrt" / "knobs-11.3.json"
 UNSAFE = "-copies:ignore_alias_check"
 
 
@@ -146,9 +146,11 @@ def test_a_knob_of_a_later_release_is_judged_by_its_words():
     assert route_knob(Option("-new:level", "[0-3]", "1"), None).values == (0, 1, 2, 3)
 
 
-@pytest.mark.skipif(not REAL_CATALOGUE.exists(), reason="NVIDIA's catalogue is not beside the checkout")
-def test_the_real_catalogue():
-    catalogue = Catalogue.read(REAL_CATALOGUE)
+def test_the_knobs_of_tensorrt_11_3():
+    """The names, domains and defaults are those of its catalogue. NVIDIA's help texts may not be copied here."""
+    options = {name: replace(k.option, default_text=k.usual) for name, k in public_knobs().items() if k.usual}
+    options["-peep:max"] = replace(options["-peep:max"], domain="[1|2|...]")
+    catalogue = Catalogue("2.21.55", options)
     space = Space(route_knob(option, {"Conv", "Relu"}) for option in catalogue.options.values())
     assert len(space) == 215
     assert all(2 <= len(knob.values) <= 6 for knob in space)
