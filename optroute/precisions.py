@@ -9,7 +9,7 @@ class NumberFormat(NamedTuple):
     bits: int
     numpy: str
     tensorrt: str
-    """Its name in TensorRT's `DataType`. Its `BuilderFlag` is the precision's own name in capitals."""
+    """The name in TensorRT's `DataType`. The `BuilderFlag` is the precision's own name in capitals."""
     least_capability: tuple[int, int]
     """The compute capability of the first GPUs that have this arithmetic."""
     mixed_on: tuple[str, ...] = ()
@@ -26,7 +26,7 @@ PRECISIONS = {
 }
 HALVES = tuple(name for name, each in PRECISIONS.items() if each.bits == 16)
 QUANTISED = tuple(name for name, each in PRECISIONS.items() if each.bits < 16)
-"""These need scales, which a model holds as Q/DQ nodes."""
+"""The precisions that need scales, which a model holds as Q/DQ nodes."""
 MIXABLE = tuple(name for name, each in PRECISIONS.items() if each.mixed_on)
 INT8_SCALINGS = (INT8, "int8-row", "int8-static")
 """On ONNX Runtime a layer's input is scaled as a whole at run time, row by row at run time, or as calibrated."""

@@ -26,16 +26,16 @@ from optroute.space import Value
 from optroute.text import counted
 
 FORMAT = 2
-"""Of the study and the record. Raising it takes a migration and a new fixture under tests/fixtures."""
+"""The format of the study and the record. Raising it takes a migration and a new fixture under tests/fixtures."""
 RECORD = "record.json"
 DEFAULT_FOLDER = "default"
-"""In `best/`, where the default is not the winner."""
+"""The folder in `best/` that holds the default, where that is not the winner."""
 _MAY_QUOTE_ENV = ("deploy", "default_failure", "confirmation", "warnings", "explanation")
 
 Verdict = Literal["faster", "no-gain", "default-failed", "nothing-eligible"]
 Shapes = dict[str, tuple[int, ...]]
 AccuracyReport = dict[str, Any]
-"""As the accuracy gate gives it, and a trial stores it."""
+"""The result of a check, as the accuracy gate gives it and a trial stores it."""
 
 
 def _null_as_infinity(given: Any) -> Any:
@@ -55,7 +55,7 @@ class RecordEntry(BaseModel):
 
 class Artifact(RecordEntry):
     path: str
-    """Relative to `best/`."""
+    """The file's path from `best/`."""
     sha256: str
     files: dict[str, str]
     """The hash of each file of the build, by its path from the artifact's folder."""
@@ -97,19 +97,19 @@ class LayerTime(RecordEntry):
 
 
 class LayerProfile(RecordEntry):
-    """Of the shape with the most traffic, `workload.traffic[0]`."""
+    """The time by layer at the shape with the most traffic, `workload.traffic[0]`."""
 
     layers: list[LayerTime]
     """The slowest comes first."""
     attention: Literal["fused", "partly fused", "unfused", "unknown"] | None
-    """None where the model has no attention."""
+    """Whether attention was fused. None where the model has none."""
 
 
 class MeasuredRoute(RecordEntry):
     """The winner or the default. Its figures are medians over the confirmation's timings."""
 
     trial: int | None
-    """None for an older study's result."""
+    """The trial's number, or None for an older study's result."""
     route: dict[str, Value]
     changes: dict[str, Value]
     changes_numerics: list[str]
@@ -165,20 +165,20 @@ class GroupGain(RecordEntry):
     speedup: Ratio
     without: RouteGain
     isolated: bool = True
-    """False if `without` differs from the winner in other knobs too, so that `speedup` includes their gain."""
+    """Whether `without` differs from the winner in these knobs alone. If not, `speedup` includes the others' gain."""
 
 
 class Coverage(RecordEntry):
     """What the search has left untried, and what it has found to make no difference."""
 
     searched: bool
-    """False if the default is the only trial."""
+    """Whether there is any trial but the default."""
     untried_routes: list[dict[str, Value]]
     """The changes of routes that were to go first, such as a variant. At most 20."""
     untried_knobs: list[str]
     margin: float
     knobs_without_effect: list[str]
-    """Each value that was tried was in a trial within `margin` of the default."""
+    """The knobs of which every tried value came near the default in a trial. The stored `margin` says how near."""
 
 
 class FrontPoint(RecordEntry):
@@ -207,7 +207,7 @@ class StudyInfo(RecordEntry):
     inferences_to_pay_back: int | None
     identity: dict[str, str]
     seconds_by_use: dict[str, float] = {}
-    """Set-up, building, checking, timing, confirming and idle, over all runs. They add up to `spent_seconds`."""
+    """The time of set-up, building, checking, timing, confirming and idling. It adds up to `spent_seconds`."""
 
 
 class FileInfo(RecordEntry):
@@ -263,7 +263,7 @@ class PartPrecision(RecordEntry):
     nodes: str
     precision: str
     reason: str | None
-    """Why it is not in fewer bits. None where it has the fewest on offer."""
+    """Why the part is not in fewer bits. None where it has the fewest on offer."""
     share_of_work: float
     largest_value: float | None
     share_of_threshold: dict[str, float]
@@ -272,7 +272,7 @@ class PartPrecision(RecordEntry):
 
 class MixedPrecisionInfo(RecordEntry):
     model: str | None
-    """Relative to `best/`. None where every part keeps its own precision."""
+    """The mixed model's path from `best/`. None where every part keeps its own precision."""
     margin: float
     calibration_samples: int
     parts: list[PartPrecision]
@@ -322,7 +322,7 @@ class Context(RecordEntry):
         return "weighted mean of median latencies" if is_mixed else f"{self.method.statistic} latency"
 
     def corrected(self, metrics: Iterable[str]) -> list[str]:
-        """Those of the metrics that optroute 0.1 measured otherwise for such a study."""
+        """The metrics among these that optroute 0.1 measured otherwise for such a study."""
         if not self.workload or not self.method:
             return []
         changed = {"memory", *(QUANTILES if self.workload.traffic[1:] else ())}

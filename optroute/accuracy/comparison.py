@@ -17,7 +17,7 @@ class Sample(NamedTuple):
     reference: Tensors
     inputs: Tensors = MappingProxyType({})
     peers: Mapping[str, Sequence[np.ndarray]] = MappingProxyType({})
-    """For each small output, some other samples' references of the same shape. The gate fills it in."""
+    """Other samples' references of the same shape, for each small output. The gate fills them in."""
 
 
 class Difference(NamedTuple):
@@ -38,5 +38,5 @@ def fingerprint(tensor: np.ndarray) -> bytes:
 
 
 def index_text(places: Mapping[int, object], dimensions: int) -> str:
-    """As NumPy would index these places, given by axis."""
+    """The text with which NumPy would index these places, given by axis."""
     return f"[{', '.join(str(places.get(axis, ':')) for axis in range(dimensions))}]"

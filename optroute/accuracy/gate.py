@@ -20,10 +20,10 @@ class Rule(Protocol):
     def outputs(self) -> list[str]: ...
 
     def describe(self) -> dict[str, Any]:
-        """At least `metric` and `threshold`."""
+        """The rule as the record gives it, with at least `metric` and `threshold`."""
 
     def compare(self, sample: Sample) -> Difference:
-        """May raise `Mismatch`."""
+        """The difference between the sample's outputs and its reference. It may raise `Mismatch`."""
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class Tolerance:
 @dataclass(frozen=True)
 class AccuracyGate:
     rules: Mapping[str, Rule]
-    """By the output that each is for, or a name in brackets for one that takes several."""
+    """The rules, by the output that each is for, or by a name in brackets for one that takes several."""
     vacuous: Mapping[str, str] = field(default_factory=dict)
     """Why an output's reference proves nothing, for those that do not."""
 

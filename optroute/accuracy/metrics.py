@@ -53,16 +53,16 @@ def _set(actual: np.ndarray, expected: np.ndarray, axis: int) -> float:
 class Metric:
     error: Callable[..., float | Difference]
     threshold: float | None
-    """Its default. None where the error has the output's own unit, so that none would suit every model."""
+    """The default threshold. None where the error has the output's own unit, so that none would suit every model."""
     options: tuple[tuple[str, Any], ...] = ()
-    """With their defaults."""
+    """The metric's options, with their defaults."""
     compares: bool = False
-    """Whether it only compares values. The others do arithmetic, and get finite float64."""
+    """Whether the metric only compares values. The others do arithmetic, and get finite float64."""
     for_any_type: bool = True
     any_length: bool = False
     takes_inputs: bool = False
     scales_locally: bool = False
-    """Whether it tells masks from values, and learns the scale of a part from other samples too."""
+    """Whether the metric tells masks from values, and learns the scale of a slice from other samples too."""
 
 
 METRICS = {
@@ -82,7 +82,7 @@ METRICS = {
 
 
 def metric_named(name: str) -> str:
-    """Its own spelling, from any that people use."""
+    """A metric's own spelling, from any that people use."""
     spellings = {known.lower().replace("-", ""): known for known in METRICS} | {"cosine": "cos", "rell2": "relative-l2"}
     if known := spellings.get(name.strip().lower().replace("-", "").replace("_", "")):
         return known
@@ -98,13 +98,13 @@ def non_finite(tensor: np.ndarray) -> np.ndarray:
 
 
 def require_finite(actual: np.ndarray, expected: np.ndarray) -> None:
-    """For outputs whose elements need not line up."""
+    """Refuse NaN or infinity that the reference lacks, in an output whose elements need not line up."""
     if non_finite(actual).any() and not non_finite(expected).any():
         raise Mismatch("holds NaN or infinity, and its reference holds none")
 
 
 def require_alike(actual: np.ndarray, expected: np.ndarray) -> None:
-    """The same shape, with NaN and infinity in the same places."""
+    """Require the reference's shape, with NaN and infinity in the same places."""
     if actual.shape != expected.shape:
         raise Mismatch(f"has the shape {actual.shape}, and its reference {expected.shape}")
     ours, theirs = non_finite(actual), non_finite(expected)
@@ -115,7 +115,7 @@ def require_alike(actual: np.ndarray, expected: np.ndarray) -> None:
 
 
 def difference(metric: str, output: str, sample: Sample, **options: Any) -> Difference:
-    """Raises `Mismatch` for a wrong shape, or NaN or infinity in the wrong place."""
+    """One output's error. A wrong shape, or NaN or infinity in the wrong place, raises `Mismatch`."""
     chosen, actual, expected = METRICS[metric], sample.outputs[output], sample.reference[output]
     if chosen.scales_locally and actual.shape == expected.shape:
         actual, expected = (_wide(np.atleast_1d(tensor)) for tensor in (actual, expected))
@@ -137,7 +137,7 @@ def difference(metric: str, output: str, sample: Sample, **options: Any) -> Diff
 
 
 def finite_values(tensor: np.ndarray) -> np.ndarray:
-    """In float64, with zeros for NaN and infinity."""
+    """The tensor in float64, with zeros for NaN and infinity."""
     wide, lacking = _wide(np.atleast_1d(tensor)), non_finite(tensor)
     return np.where(lacking, 0, wide) if lacking.any() else wide
 

@@ -19,7 +19,7 @@ from optroute.accuracy.slices import CHANCE, SHORT, slice_errors
 
 _FAINT = 0.02
 _FAINT_IF_SIGNED = 1e-4
-"""About FP16's smallest normal number."""
+"""The faint size for values of both signs, which is about FP16's smallest normal number."""
 _SLICE_ALLOWANCE = 3
 _BAND_ALLOWANCE = 2
 _BAND_WIDTH = 4
@@ -64,7 +64,7 @@ def below_gaps(distinct: np.ndarray) -> np.ndarray:
 def _errors_below(
     ceiling: float, sizes: np.ndarray, errors: np.ndarray, masked: np.ndarray, distinct: np.ndarray, faint: float
 ) -> Iterator[Difference]:
-    """With the larger values left out, and the few that strayed below them and kept their rounding errors."""
+    """The errors of the values below the ceiling, less the few large ones that strayed there with their rounding."""
     below = sizes <= ceiling
     rounding, strays = 2 * errors[~below].max(initial=0), ceiling * _density_above(ceiling, distinct)
     below &= sizes > 0
@@ -111,5 +111,5 @@ def _of_size(share: float) -> str:
 
 
 def _is_beyond_chance(count: int, mean: float) -> bool:
-    """By Chernoff's bound on a Poisson count."""
+    """Whether a count is too far above its mean to be chance, by Chernoff's bound on a Poisson count."""
     return count > mean and (not mean or count - mean - count * math.log(count / mean) < math.log(CHANCE))

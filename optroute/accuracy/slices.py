@@ -67,7 +67,10 @@ def _mean_square_along(axis: int, tensor: np.ndarray) -> np.ndarray:
 
 
 def divisions(length: int, may_be_flattened: bool) -> Iterator[np.ndarray]:
-    """Each has one row of positions for each slice. A flattened axis may hold interleaved columns, or blocks."""
+    """The ways to divide an axis, each with one row of positions for each slice.
+
+    A flattened axis may hold interleaved columns, or blocks.
+    """
     positions = np.arange(length)
     yield positions[:, None]
     if may_be_flattened:

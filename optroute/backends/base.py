@@ -40,7 +40,7 @@ class Description:
 @dataclass(frozen=True)
 class Built:
     fingerprint: str | None = None
-    """Equal for two builds only if they must run alike."""
+    """A hash that is equal for two builds only if they must run alike."""
     details: dict[str, Any] = field(default_factory=dict)
 
 

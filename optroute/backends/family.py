@@ -69,15 +69,15 @@ class KnobFamily(ABC):
     backends: ClassVar[tuple[str, ...]]
     """The names of those that it works on."""
     rewrite_order: ClassVar[int] = 0
-    """Lower goes first."""
+    """The family's place among those that rewrite the model. Lower goes first."""
     run_time_knobs: ClassVar[Set[str]] = frozenset()
-    """Those of its knobs that only an evaluation reads, so that a change of one needs no build."""
+    """The family's knobs that only an evaluation reads, so that a change of one needs no build."""
     needs_analysis: bool = False
     """Whether the set-up calls `analysed`."""
 
     @classmethod
     def create(cls, workload: Workload | None, *settings: Any, **named: Any) -> KnobFamily:
-        """Each further parameter of an override gets the setting of its name. Raise `InputError` for a bad one.
+        """Make the family, or raise `InputError`. Each further parameter of an override gets the setting of its name.
 
         There is no workload where `optroute knobs` is given no model.
         """
@@ -89,7 +89,10 @@ class KnobFamily(ABC):
 
     @abstractmethod
     def declare(self, config: Any, selection: Selection) -> Declaration:
-        """This and the methods below run in a worker. `config` is a fresh one of `BuildContext`'s kind."""
+        """The family's knobs, given a fresh `config` of `BuildContext`'s kind.
+
+        This and the methods below run in a worker.
+        """
 
     def rewrite(self, model: Model, route: Route, scratch: Path) -> Model:
         """The model to build. Files in `scratch` last until the build ends, and are not delivered."""
@@ -108,11 +111,11 @@ class KnobFamily(ABC):
         return self, []
 
     def margin(self, route: Route) -> float | None:
-        """For a route that trades accuracy for speed, the share of each threshold that it may use in the search."""
+        """The share of each threshold that a route may use in the search, if it trades accuracy for speed."""
         return None
 
     def guide(self) -> Guide | None:
-        """This and `deliver` run in the parent."""
+        """What proposes routes for the family's knobs. This and `deliver` run in the parent."""
         return None
 
     def deliver(self, model: Model, route: Route, folder: Path) -> tuple[Model, dict[str, Any]]:

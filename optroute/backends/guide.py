@@ -24,7 +24,7 @@ class Tried(Protocol):
 
 
 class Guide(Protocol):
-    """It runs in the parent and keeps no state, so a resumed study gives it all that it needs."""
+    """A guide runs in the parent and keeps no state, so a resumed study gives it all that it needs."""
 
     def first(self, space: Space) -> Iterator[Route]:
         """The routes to try before any trial has ended."""

@@ -34,7 +34,7 @@ _SPARSE = 0.1
 
 
 class RecordedSpace(Space):
-    """Only the routes of a table are allowed."""
+    """A space that allows only the routes of a table."""
 
     def __init__(self, knobs: Iterable[Knob], keys: Iterable[Key], seed: int) -> None:
         # The order of the rows would give away what the sampler that recorded them had learnt.
@@ -166,7 +166,7 @@ def _read_csv(path: Path) -> pd.DataFrame:
 
 
 def _heading(text: str) -> str:
-    """Only a knob's own name keeps its case."""
+    """A column's heading in lower case. Only a knob's own name keeps its case."""
     kind, dot, name = text.partition(".")
     return kind.lower().replace(" ", "_") + dot + name
 

@@ -108,7 +108,7 @@ def require_supported(precisions: Iterable[str], flag: str) -> None:
 
 
 def flags_for_own_types(network: Network, config: Any) -> list[Flag]:
-    """Unless the network is strongly typed, a model's own FP16 tensors or Q/DQ layers need the matching flag."""
+    """The flags that a model's own narrow tensors or Q/DQ layers need, unless the network is strongly typed."""
     needed = _narrow_floats(network)
     if "fp8" not in needed and network.is_quantised():
         needed.append(INT8)

@@ -30,7 +30,7 @@ _ONE_SHAPE = (
 class Profiles(KnobFamily):
     general: Profile | None = None
     served: dict[str, Shapes] = field(default_factory=dict)
-    """By their labels, the heaviest first."""
+    """The served shapes by their labels, the heaviest first."""
     most: int | None = None
     """The most profiles in one engine, where the plan is searched."""
     opt_shapes: str = ""

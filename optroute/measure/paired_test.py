@@ -57,7 +57,10 @@ class PairedTest:
         return len(self.costs[0])
 
     def speedup(self, arm: int = 1, over: int = 0) -> Speedup:
-        """From the rounds that both took part in. Only the first two decide when to stop, and so pay for the looks."""
+        """One arm's gain over another, from the rounds that both took part in.
+
+        Only the first two arms decide when to stop, and so pay for the looks.
+        """
         rounds = min(len(self.costs[over]), len(self.costs[arm]))
         alpha = self.alpha if {arm, over} == {0, 1} else ALPHA
         return paired_speedup(self.costs[over][:rounds], self.costs[arm][:rounds], alpha)

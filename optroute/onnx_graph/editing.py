@@ -22,12 +22,15 @@ _LEAST_WEIGHT = 1024
 _WEIGHT_TYPES = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.INT8, TensorProto.UINT8)
 _ALIGNMENT = 4096
 _NOT_FOLDED = ("Random", "Bernoulli", "Multinomial", "DequantizeLinear")
-"""These start the names of operators that give another result each time, or weights that are quantised already."""
+"""The starts of the names of operators that give another result each time, or weights that are quantised already."""
 _NORM_BY_CHANNEL_OPSET = 21
 
 
 class Graph:
-    """In the skeleton each weight is an input. A node is known by its first output, as it may have no name."""
+    """A model to read and to edit.
+
+    In the skeleton each weight is an input. A node is known by its first output, as it may have no name.
+    """
 
     def __init__(self, skeleton: onnx.ModelProto, weights: Mapping[str, np.ndarray], is_external: bool) -> None:
         self.skeleton, self.weights, self._is_external = skeleton, dict(weights), is_external
@@ -213,7 +216,7 @@ class Edit:
         return alike[-1]
 
     def add(self, operator: str, *inputs: str, output: str = "", **attributes: Any) -> str:
-        """Gives the new node's output."""
+        """Add a node, and give its output."""
         name = self.name(f"{inputs[0]}/{operator}")
         self.nodes.append(helper.make_node(operator, inputs, [output or name], name, **attributes))
         return output or name
@@ -239,7 +242,10 @@ def attribute(node: NodeProto, name: str, default: Any = None) -> Any:
 
 
 def _converted(model: onnx.ModelProto, opset: int, inner: Iterable[str]) -> onnx.ModelProto:
-    """Where ONNX replaces an operator, it renames the result unless that is an output. So all are, for the while."""
+    """The model at another opset, with its tensors' names kept.
+
+    Where ONNX replaces an operator, it renames the result unless that is an output. So all are, for the while.
+    """
     exposed = onnx.ModelProto()
     exposed.CopyFrom(model)
     exposed.graph.output.extend(onnx.ValueInfoProto(name=name) for name in inner)

@@ -11,7 +11,7 @@ from optroute.onnx_graph.walking import bodies
 
 
 def reads(node: NodeProto) -> Iterator[str]:
-    """Its inputs, and what its branches and loops read from outside."""
+    """A node's inputs, and what its branches and loops read from outside."""
     yield from node.input
     for body in bodies(node):
         own = {value.name for value in (*body.input, *body.initializer)}
@@ -42,7 +42,7 @@ def upstream(name: str, producers: Mapping[str, NodeProto]) -> list[NodeProto]:
 
 
 def in_order(nodes: Sequence[NodeProto]) -> list[NodeProto]:
-    """Each node after those that it reads. Runtimes take a file that breaks this rule, so exporters write some."""
+    """The nodes, each after those that it reads. Runtimes take a file in any order, so exporters write some."""
     positions = {name: position for position, node in enumerate(nodes) for name in node.output if name}
     sources = [[positions[name] for name in reads(node) if name in positions] for node in nodes]
     if all(source < position for position, own in enumerate(sources) for source in own):

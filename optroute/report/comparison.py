@@ -41,7 +41,7 @@ class Run:
     seconds: Sequence[float]
     """The time spent when each trial ended."""
     true_costs: Sequence[float] | None = None
-    """Without noise, where that is known. They score the trial that the noisy costs put first."""
+    """The costs without noise, where they are known. They score the trial that the noisy costs put first."""
 
     def leading_costs(self, baseline: float) -> np.ndarray:
         """After each trial, the cost of the best so far."""

@@ -109,7 +109,7 @@ def shape_timings(view: View) -> dict[str, list[ShapeTiming]]:
 
 
 def accuracy_checks(view: View) -> dict[str, dict[str, dict[str, Any]]]:
-    """For the default and for the winner, each output's check."""
+    """Each output's check, for the default and for the winner."""
     best = None if view.record else ranking.best(view.trials)
     default = (view.record.default_failure if view.record else None) or view.default
     reports = {

@@ -162,7 +162,7 @@ def plot_front(study: Source) -> Chart:
 
 
 def _number_points(axes: Axes, points: np.ndarray, numbers: list[int]) -> None:
-    """Only where there is room."""
+    """Write each trial's number beside its point, where there is room."""
     axes.autoscale_view()
     taken: list[np.ndarray] = []
     for point, place, number in zip(

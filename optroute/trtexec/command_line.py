@@ -106,7 +106,7 @@ class CommandLine:
         return route
 
     def to_arguments(self) -> list[str]:
-        """The same with absolute paths, to be replayed from any folder."""
+        """The command line with absolute paths, to be replayed from any folder."""
         return [f"{flag}={_made_absolute(flag, value)}" if TAKES_VALUE[flag] else flag for flag, value in self.flags]
 
     @classmethod

@@ -59,7 +59,7 @@ IGNORED = _by_flag(
         "--tempdir --tempfileControls --asyncFileReader": "optroute loads engines in its own way",
     }
 )
-"""Those that leave what the engine computes as it is, each with the reason to give."""
+"""The flags that leave what the engine computes as it is, each with the reason to give."""
 
 _REBUILD = (
     "Tune without it, and then build with trtexec, giving it this flag and the winner's route from `optroute show`. "
@@ -97,7 +97,7 @@ REFUSED = _by_flag(
         "--saveAllDebugTensors": f"optroute cannot build such an engine. {_REBUILD}",
     }
 )
-"""Those that would change the engine, each with what to do instead."""
+"""The flags that would change the engine, each with what to do instead."""
 
 DEFAULTS = frozenset(
     {"--batch=1", "--maxBatch=1", "--profile=0", "--useProfile=0", "--useDLACore=-1", "--useRuntime=full"}

@@ -16,7 +16,7 @@ from optroute.trtexec.command_line import CommandLine
 from optroute.trtexec.outputs import VERSION_KEY
 
 IMPORTED = "imported-cache.jsonl"
-"""In the study's folder: the cache as it was before the study."""
+"""The file in the study's folder that holds the cache as it was before the study."""
 
 _REBUILT = 3
 _NOT_REPLAYED = ("--tuneBuildRoutes", "--tuneBuildRouteFile", "--tuningCacheFile", "--continue")

@@ -20,10 +20,10 @@ _USABLE_MEMORY = 0.7
 @dataclass(frozen=True)
 class Job:
     call: Callable[..., Any]
-    """Picklable. A `measure` job is called with one argument, an `Exclusive`, and a `build` job with none."""
+    """The work, which must pickle. A `measure` job is called with an `Exclusive`, and a `build` job with nothing."""
     kind: JobKind = "build"
     timeout: float | None = None
-    """Seconds, not counting the worker's start or those in which the job was stopped, as for another's timing."""
+    """The job's seconds, less the worker's start and those in which the job was stopped, as for another's timing."""
     writes: Path | None = None
     """An empty folder that the job fills."""
     reads: Path | None = None
@@ -38,7 +38,7 @@ class Done:
     seconds: float
     peak_memory: int = 0
     cores: float = 1.0
-    """How many it kept busy, on average."""
+    """How many cores the job kept busy, on average."""
     start_seconds: float = 0.0
     """The processor time that its worker needed to start, which `seconds` leaves out."""
     in_used_worker: bool = False

@@ -25,7 +25,10 @@ def has_precision_flags() -> bool:
 
 class Network:
     def __init__(self, model: Path) -> None:
-        """It is weakly typed if it can be. TensorRT 10 parses some operators, such as Attention, only with types."""
+        """Parse a model, weakly typed if it can be.
+
+        TensorRT 10 parses some operators, such as Attention, only with types.
+        """
         self._model = model
         try:
             self._parse(strongly_typed=False)

@@ -94,7 +94,7 @@ def _print_times(times: TimeByLayer) -> None:
 
 
 def _importance(stored: StoredStudy) -> Importance | None:
-    """None where the fit would keep the user waiting and no record holds its result."""
+    """Which knobs mattered. None where the fit would keep the user waiting and no record holds its result."""
     record = stored.record
     if record and is_current(record, stored.trials) and record.importance:
         return Importance.from_json(record.importance)

@@ -26,7 +26,7 @@ class Channel(ABC):
 
     @abstractmethod
     def catalogue(self) -> Catalogue | None:
-        """None where this TensorRT takes no routes."""
+        """The knobs that this TensorRT takes, or None where it takes no routes."""
 
     @abstractmethod
     def apply(self, config: Any, until_built: ExitStack, text: str, fixed: Sequence[str]) -> dict[str, Any]:
@@ -43,7 +43,7 @@ class Channel(ABC):
 
 
 class Attribute(Channel):
-    """From TensorRT 11.1 on, on Linux."""
+    """The builder configuration's own attribute, which TensorRT has on Linux from 11.1 on."""
 
     name = "IBuilderConfig.build_route"
 
@@ -94,7 +94,7 @@ def installed_catalogue() -> Catalogue | None:
 
 
 def is_route_knob(name: str) -> bool:
-    """They keep the dash that the catalogue gives them, and no other knob has one."""
+    """Whether a knob is a build route's. Those keep the catalogue's dash, and no other knob has one."""
     return name.startswith("-")
 
 

@@ -9,7 +9,7 @@ from optroute.families.build_routes.public import read_table
 
 HELPED, UNKNOWN, IDLE, HARMED = 6.0, 1.0, 0.5, 0.2
 Effects = Mapping[str, Mapping[str, str]]
-"""By token and then by model: `gain`, `loss`, `none`, or empty where the builds did not tell."""
+"""Effects by token and then by model: `gain`, `loss`, `none`, or empty where the builds did not tell."""
 
 
 @cache

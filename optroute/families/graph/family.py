@@ -22,13 +22,13 @@ _KNOBS = (ATTENTION, TOKENS)
 NEEDED = "needed"
 REWRITTEN_MODEL = "rewritten.onnx"
 _PRIOR = 0.3
-"""Low, because every form is tried first, and the guide then chooses among them."""
+"""The knobs' prior is low, because every form is tried first, and the guide then chooses among them."""
 
 
 @dataclass(frozen=True)
 class GraphForms(KnobFamily):
     sites: Mapping[str, Sites] = field(default_factory=dict)
-    """Of the model and of each variant, by its hash."""
+    """The places to rewrite in the model and in each variant, by its hash."""
     notes: tuple[str, ...] = ()
 
     rewrite_order = -1  # Precision is chosen for the graph that this gives.
@@ -103,5 +103,5 @@ class GraphForms(KnobFamily):
 
 
 def _knob(name: str, forms: list[str], help: str) -> Knob:
-    """Equal forms round differently, so they count as changing numerics."""
+    """A knob that chooses a form. Equal forms round differently, so it counts as changing numerics."""
     return Knob(name, [ORIGINAL, *forms], help=help, prior=_PRIOR, numerics=True, group="graph")

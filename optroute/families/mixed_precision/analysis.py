@@ -94,7 +94,7 @@ class Analysis:
         return planner, ranges.candidates()
 
     def _calibrate(self, choices: Choices, ranges: list[dict[str, tuple[float, float]]]) -> None:
-        """Of the ways to calibrate, keep the one with the least error when every layer is INT8.
+        """Keep the calibration that has the least error when every layer is INT8.
 
         The plainest stays unless another is clearly better, since one ruined layer leaves the rest to chance.
         """
@@ -107,7 +107,7 @@ class Analysis:
             self._calibration = candidates[int(np.argmin([_CLEARLY_LESS * noises[0], *noises[1:]]))]
 
     def _measure_sensitivities(self, planner: Planner, choices: Choices) -> tuple[Planner, Sensitivities]:
-        """Each part is lowered alone, on the samples that suffer most when all are."""
+        """Lower each part alone, on the samples that suffer most when all are lowered."""
         errors: Sensitivities = {}
         sensitivities: Sensitivities = {}
         misfits, own_error = dict.fromkeys((2, 1), 0.0), 0.0
@@ -163,7 +163,7 @@ def _all_in(precision: str, choices: Choices) -> PrecisionPlan:
 
 
 def _spread(cases: Sequence[Case], wanted: float, least: int, most: int) -> Sequence[Case]:
-    """About so many, from all over the list and starting with its first."""
+    """About `wanted` of the cases, from all over the list and starting with its first."""
     count = min(len(cases), int(np.clip(wanted, least, most)))
     return [cases[index * len(cases) // count] for index in range(count)]
 

@@ -51,7 +51,7 @@ def _overflows(part: Part, survey: Survey) -> bool:
 
 
 def _reason(part: Part, plan: PrecisionPlan, survey: Survey) -> str | None:
-    """Why it is not in fewer bits. None where it has the fewest on offer."""
+    """Why a part is not in fewer bits. None where it has the fewest on offer."""
     planner, now = survey.planner, plan[part.name]
     if not (lower := [value for value in part.choices if bits(value) < bits(now)]):
         return None

@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from optroute.onnx_graph.editing import Graph
 
 _PRIOR = 0.3
-"""Low, because the guide searches these knobs with more knowledge than a sampler has."""
+"""The knobs' prior is low, because the guide searches them with more knowledge than a sampler has."""
 
 
 @dataclass(frozen=True)
@@ -160,7 +160,7 @@ class MixedPrecision(KnobFamily):
         return {node: plan[part.name] for part in lowered for node in part.nodes}
 
     def lowered_in(self, graph: Graph, plan: PrecisionPlan) -> dict[str, str]:
-        """The same for any form of the model. A node that the form has added takes the precision of its reader."""
+        """The lowered nodes of any form of the model. A node that the form has added takes its reader's precision."""
         from optroute.families.mixed_precision.parts import can_change, channel_axis
 
         planned, known, lowered = self.lowered_nodes(plan), {node for part in self.parts for node in part.nodes}, {}
@@ -174,7 +174,7 @@ class MixedPrecision(KnobFamily):
         return lowered
 
     def calibration_in(self, graph: Graph) -> Calibration:
-        """For any form of the model. A slice that the form has added lies within the range of the whole."""
+        """The calibration of any form of the model. A slice that the form has added lies within the whole's range."""
         ranges = self.calibration.ranges
         slices = (node for node in graph.nodes if node.op_type == "Slice" and node.input[0] in ranges)
         return Calibration({**{node.output[0]: ranges[node.input[0]] for node in slices}, **ranges})

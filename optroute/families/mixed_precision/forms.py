@@ -18,7 +18,7 @@ PER_CHANNEL_OPSET = 13
 _HALF_SCALES_OPSET = 19
 _BF16_CAST_OPSET = 13
 _BOUNDS_AS_INPUTS_OPSET = 11
-"""Before it, a Clip's guard and a Pad's fill are attributes, which cannot be rounded as constants are."""
+"""Before this opset, a Clip's guard and a Pad's fill are attributes, which cannot be rounded as constants are."""
 NodePrecisions = Mapping[str, str]
 
 
@@ -36,7 +36,7 @@ def strongly_typed(graph: Graph, plan: NodePrecisions, calibration: Calibration)
 
 
 def weakly_typed(graph: Graph, plan: NodePrecisions, calibration: Calibration) -> Graph:
-    """Only Q/DQ, for TensorRT 8.6. It chooses FP16 by itself, wherever no constraint forbids that."""
+    """The graph with only Q/DQ, for TensorRT 8.6. That chooses FP16 by itself, wherever no constraint forbids it."""
     layers = _int8_layers(graph, plan)
     return with_qdq(graph.at_opset(PER_CHANNEL_OPSET), layers.keys(), calibration)[0] if layers else graph
 
@@ -49,7 +49,7 @@ def simulated(graph: Graph, plan: NodePrecisions, calibration: Calibration) -> G
 
 
 def integer(graph: Graph, plan: NodePrecisions, calibration: Calibration) -> Graph:
-    """For ONNX Runtime."""
+    """The graph with ONNX Runtime's integer operators."""
     return with_integer_operators(graph.at_opset(PER_CHANNEL_OPSET), _int8_layers(graph, plan), calibration)
 
 

@@ -14,7 +14,7 @@ from optroute.space import Route, Space
 
 PREFIX = "precision:"
 AIM = 0.96
-"""Of the margin. A plan that aims at the margin itself misses it half of the time."""
+"""The share of the margin that a plan aims at. One that aims at the margin itself misses it half of the time."""
 _CAUTION = 0.6
 _RETREATS = (1, 0.85, 0.7, 0.5, 0.25)
 _BEYOND_THRESHOLD = 2.0
@@ -109,7 +109,7 @@ class PrecisionGuide:
         return [(dict(plan), error) for plan, error in errors.items()][-_MOST_LESSONS:]
 
     def _choices(self, space: Space) -> Choices:
-        """As the user's pins have left them."""
+        """Each part's precisions, as the user's pins have left them."""
         return {
             part: tuple(map(str, space[PREFIX + part].values)) for part in self.layer_types if PREFIX + part in space
         }

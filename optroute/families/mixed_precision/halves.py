@@ -45,7 +45,7 @@ def is_other_float(graph: Graph, name: str, half: str) -> bool:
 
 
 def half_inputs(graph: Graph, node: NodeProto, half: str) -> set[int]:
-    """Their positions. The schema fixes some inputs at FP32, such as the scales of a Resize."""
+    """The positions of the inputs that can be `half`. The schema fixes some at FP32, such as a Resize's scales."""
     if any(bodies(node)) or _stays(graph, node, half):
         return set()
     schema = _schema(operator_of(node), graph.opset, half)
@@ -60,7 +60,10 @@ def half_inputs(graph: Graph, node: NodeProto, half: str) -> set[int]:
 
 
 def _schema(operator: str, opset: int, half: str) -> onnx.defs.OpSchema:
-    """For BF16 and Q/DQ the opset is raised. TensorRT takes those at any, so it is no loss if ONNX cannot do that."""
+    """An operator's schema at the opset that it will have.
+
+    For BF16 and Q/DQ the opset is raised. TensorRT takes those at any, so it is no loss if ONNX cannot do that.
+    """
     is_own = half == "fp16" and operator not in QDQ and onnx.defs.has(operator, opset)
     return onnx.defs.get_schema(operator, opset if is_own else max(opset, BF16_OPSET))
 

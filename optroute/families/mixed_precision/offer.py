@@ -64,7 +64,7 @@ def left_alone(graph: Graph) -> Iterator[str]:
 
 
 def _matching(graph: Graph, pattern: str) -> list[str]:
-    """By the node's name, or by its output's."""
+    """The nodes whose own name, or whose output's, matches the pattern."""
     names = {node.output[0]: (node.name, node.output[0]) for node in graph.nodes}
     if found := [node for node, own in names.items() if any(pattern == n or fnmatchcase(n, pattern) for n in own)]:
         return found

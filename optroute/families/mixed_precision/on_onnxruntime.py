@@ -35,7 +35,7 @@ class MixedOnOnnxRuntime(MixedPrecision):
 
     @staticmethod
     def scalings(layer: NodeProto) -> Sequence[str]:
-        """Its quick integer convolution takes only calibrated scales."""
+        """A layer's kinds of INT8. ONNX Runtime's quick integer convolution takes only calibrated scales."""
         from optroute.families.mixed_precision.int8 import has_integer_product
 
         return INT8_SCALINGS if has_integer_product(layer) else ["int8-static"] if layer.op_type == "Conv" else []

@@ -38,7 +38,7 @@ class _Unit:
 
 
 def divide(graph: Graph) -> list[Part]:
-    """In the graph's order. In a deep model, one part takes several layers that have the same type.
+    """A graph's parts, in its order. In a deep model, one part takes several layers of the same type.
 
     Layers whose weights are computed count as `other` at first, and then leave that part for ones within it.
     Stored studies have knobs for the first division, whose names must keep their meaning.
@@ -78,7 +78,7 @@ def _names(units: list[_Unit]) -> tuple[str, ...]:
 
 
 def can_change(graph: Graph, node: NodeProto) -> bool:
-    """Whether it is a standard operator that turns data into FP32 data, and no part of a Q/DQ pattern."""
+    """Whether a node is a standard operator that turns data into FP32 data, outside any Q/DQ pattern."""
     producers = (graph.producers[name].op_type for name in node.input if name in graph.producers)
     return (
         node.domain in ("", "ai.onnx")
@@ -93,7 +93,7 @@ def can_change(graph: Graph, node: NodeProto) -> bool:
 
 
 def channel_axis(graph: Graph, node: NodeProto) -> int | None:
-    """For a convolution or a product with weights, the axis of their output channels."""
+    """The axis of the weights' output channels, if the node is a convolution or a product with weights."""
     if node.op_type not in ("Conv", "ConvTranspose", "Gemm", "MatMul"):
         return None
     weights = graph.computed(node.input[1])
@@ -107,7 +107,7 @@ def _kind_of_layer(node: NodeProto) -> str:
 
 
 def _layer_type(graph: Graph, unit: _Unit) -> str:
-    """Its kind, with its input and output channels."""
+    """A unit's kind, with its input and output channels."""
     inputs = outputs = 0
     for node in unit.nodes:
         if (axis := channel_axis(graph, node)) is not None and (weights := graph.computed(node.input[1])) is not None:
@@ -120,7 +120,7 @@ class _Units:
         self._graph = graph
         self._nodes = {node.output[0]: node for node in graph.nodes if can_change(graph, node)}
         self._unit_of: dict[str, _Unit] = {}
-        """By tensor."""
+        """The unit that computes each tensor."""
 
     def find(self) -> list[_Unit]:
         for node in self._nodes.values():
@@ -178,7 +178,7 @@ class _Units:
         return pattern
 
     def _attention(self, softmax: NodeProto) -> list[NodeProto]:
-        """From the product of queries and keys to the product with the values."""
+        """The nodes around a softmax, from the product of queries and keys to the product with the values."""
         if softmax.op_type != "Softmax" or not (before := self._path_from_product(softmax, _LONGEST_PATTERN)):
             return []
         after = []

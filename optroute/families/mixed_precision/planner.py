@@ -23,7 +23,7 @@ _ROUNDING = 1e-12
 _HEADROOM = 1.25
 """Unseen samples reach somewhat further than those that were measured."""
 _QUANTISING_COST = 0.002
-"""As a share of the model's work. A smaller layer gains nothing from INT8."""
+"""The share of the model's work that quantising one part costs. A smaller layer gains nothing from INT8."""
 _SIGMA = {"all": 0.5, "kind": 0.7, "part": 0.4, "measurement": 0.08}
 """Standard deviations of the logarithm of an error."""
 
@@ -40,16 +40,16 @@ class Planner:
     errors: Mapping[tuple[str, str], float] = field(default_factory=dict)
     """What a part in a precision is expected to cause by itself."""
     own_error: float = 0.0
-    """That of the model as it is."""
+    """The error of the model as it is."""
     power: int = 2
     borders: Mapping[tuple[str, str], float] = field(default_factory=dict)
-    """For convolutions that follow one another, the share of the work that it adds if only one of them is INT8."""
+    """The share of the work that is added if only one of two convolutions that follow one another is INT8."""
 
     def overflows(self, part: str) -> bool:
         return self.largest.get(part, 0) * _HEADROOM > LARGEST_FP16
 
     def in_range(self, choices: Choices) -> Choices:
-        """Less FP16 where it overflows, and less INT8 there, whose results would be FP16."""
+        """The choices less FP16 where it overflows, and less INT8 there, whose results would be FP16."""
         return {
             part: tuple(value for value in values if value in (FP32, "bf16")) or values
             if "fp16" in values and self.overflows(part)
@@ -100,7 +100,7 @@ class Planner:
             plan.update(min(faster, key=lambda change: change[0] / change[1])[2])
 
     def learnt(self, measured: Iterable[tuple[PrecisionPlan, float]]) -> Planner:
-        """With the likeliest errors, given those of whole plans.
+        """The planner with each part's likeliest errors, given those of whole plans.
 
         A surprise is shared out among a factor for all parts, one for each kind and precision, and one for each part.
         """

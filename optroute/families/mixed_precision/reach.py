@@ -47,7 +47,7 @@ def with_one_scope(graph: Graph) -> Graph:
 
 
 def computing_nodes(graph: Graph, half: str) -> Iterator[NodeProto]:
-    """Those that work on the inputs' values or on quantised weights, and do not give `half` already.
+    """The nodes that work on the inputs' values or on quantised weights, and do not give `half` already.
 
     What follows from shapes or counts a loop's turns, such as an encoding of positions, needs more digits than it has.
     """

@@ -14,13 +14,13 @@ class Part:
     kind: str
     """conv, linear, attention, norm, residual, activation, other, or pinned for nodes that the user named."""
     nodes: tuple[str, ...]
-    """Each by its first output."""
+    """The part's nodes, each by its first output."""
     layer_type: str
-    """Equal for parts that do the same job at different depths."""
+    """A name such as `linear_768x3072`, which parts share if they do the same job at different depths."""
     label: str = ""
-    """Where its owner finds it in the model."""
+    """Words by which a user finds the part in the model."""
     choices: tuple[str, ...] = ()
-    """Its precisions. The first is the default route's."""
+    """The part's precisions. The first is the default route's."""
     within: str = ""
     """The part whose knob holds for it in a study that lacks its own."""
 
@@ -33,6 +33,8 @@ class Calibration:
 
 @dataclass(frozen=True)
 class Survey:
+    """What running the samples has shown of a model's parts, before any build."""
+
     planner: Planner
     margin: float
     """The share of the threshold that a plan may use on the search's samples."""

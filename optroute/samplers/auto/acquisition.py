@@ -10,13 +10,13 @@ from optroute.samplers.auto.models.posterior import Posterior, features_of
 
 # Each pair holds the value at the study's end, and the value while many trials can still learn from this one.
 _EXPLORATION = (0.3, 2.3)
-"""Multiplies the model's uncertainty. Above 1, it values what later trials will learn."""
+"""The factor on the model's uncertainty. Above 1, it values what later trials will learn."""
 _CURIOSITY = (1.0, 5.0)
-"""Multiplies the gains that may still be hidden."""
+"""The factor on the gains that may still be hidden."""
 _PRICE_OF_CHANGE = (0.05, 0.015)
 _PRICE_OF_IDLE_CHANGE = 0.3
 _PRICE_OF_SHARED_RISK = 0.3
-"""For a change that no route has passed with, and that a route being built has too."""
+"""The price of a change that no route has passed with, and that a route being built has too."""
 
 
 def acquisition(models: Models, posterior: Posterior, to_go: float, pending: np.ndarray, slowness: Score) -> Score:

@@ -18,7 +18,7 @@ _LIKE_DEFAULT = 0.05
 
 @dataclass(frozen=True)
 class Conditions:
-    """Each says that one knob's rank lies between `low` and `high`, inclusive."""
+    """Conditions on knobs. Each says that one knob's rank lies between `low` and `high`, inclusive."""
 
     knob: np.ndarray
     low: np.ndarray
@@ -104,7 +104,7 @@ class Encoding:
         return rows
 
     def any_of_knob(self, chances: np.ndarray) -> np.ndarray:
-        """From a chance for each change, the chance for each knob that it holds of any of its changes."""
+        """The chance that something holds of any change of each knob, given its chance for each change."""
         return -np.expm1(np.bincount(self.changes.knob, np.log1p(-np.minimum(chances, 0.999)), len(self.sizes)))
 
 

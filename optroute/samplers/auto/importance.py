@@ -16,7 +16,7 @@ from optroute.samplers.importance import Cause, Effect, Importance
 _DRAWS = 8
 _Z95 = 1.96
 _STRICTNESS = 1.3
-"""Among many changes, some intervals miss 1 by chance. A listed one misses it with room to spare."""
+"""How many half-widths a listed effect lies from 1. Among many changes, some intervals miss 1 by chance."""
 _LEAST_EFFECT = 1e-3
 _MANY = 20
 _LONE = 2

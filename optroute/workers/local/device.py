@@ -19,7 +19,7 @@ from optroute.workers.local.process import WorkerProcess
 
 _LONGEST_START = 300.0
 _STAGGER_SECONDS = 1.0
-"""Between builders that begin on a GPU. Many that load their kernels at the same moment stall each other."""
+"""The pause between builders that begin on a GPU. Many that load their kernels at once stall each other."""
 _MOST_GROWTH = 1.5
 _STOPPED_SECONDS = 1.0
 """A poll that takes longer shows that the study was stopped or frozen meanwhile, as a batch scheduler may do."""
@@ -30,10 +30,12 @@ class _SpoiltTiming(Exception):
 
 
 class LocalDevice(Device):
-    """Args:
-    gpu: The one entry of `CUDA_VISIBLE_DEVICES` that its workers get. None leaves the variable alone.
-    pause_builds: Whether a timing pauses running builds instead of waiting for them to end.
-    siblings: How many devices share this machine's cores and memory.
+    """One GPU of this machine, or its CPU.
+
+    Args:
+        gpu: The one entry of `CUDA_VISIBLE_DEVICES` that its workers get. None leaves the variable alone.
+        pause_builds: Whether a timing pauses running builds instead of waiting for them to end.
+        siblings: How many devices share this machine's cores and memory.
     """
 
     def __init__(self, gpu: str | None = None, pause_builds: bool = False, siblings: int = 1) -> None:
@@ -48,7 +50,7 @@ class LocalDevice(Device):
         self._spares: dict[JobKind, deque[WorkerProcess]] = {"build": deque(), "measure": deque()}
         self._shared: set[WorkerProcess] = set()
         self._resting: deque[WorkerProcess] = deque()
-        """Those of the shared workers that wait for their next job."""
+        """The shared workers that wait for their next job."""
         self._next_turn = {"warm up": 0.0, "first build": 0.0}
         self._wanted: dict[JobKind, tuple[Callable[[], None] | None, int]] = {"build": (None, 0), "measure": (None, 0)}
 
@@ -146,7 +148,7 @@ class LocalDevice(Device):
         return idle.popleft() if idle else None
 
     def _keep(self, process: WorkerProcess, peak_memory: int) -> bool:
-        """Keep it for another job, unless it has grown as if it leaked."""
+        """Keep a worker for another job, unless it has grown as if it leaked."""
         with self._lock:
             process.first_peak_memory = process.first_peak_memory or peak_memory
             if is_kept := peak_memory <= _MOST_GROWTH * process.first_peak_memory:

@@ -36,7 +36,7 @@ class NodeActor:
         return [file for file, stamp in files.items() if held.get(file) != stamp]
 
     def stamps(self, files: list[Path], folder: Path | None) -> dict[Path, Stamp]:
-        """Of those files that are here, and of all in the folder."""
+        """The stamps of those files that are here, and of all in the folder."""
         inside = [Path("/", file.relative_to(self._root)) for file in files_in(self._here(folder))] if folder else []
         return {file: Stamp.of(self._here(file)) for file in (*files, *inside) if self._here(file).is_file()}
 
@@ -47,7 +47,7 @@ class NodeActor:
         return read_block(self._here(file), offset)
 
     def run(self, number: int, job: bytes) -> bytes:
-        """Gives the packed `Done`, or the error."""
+        """Run a packed job, and give the packed `Done` or the error."""
         cancel = self._cancels.setdefault(number, threading.Event())
         try:
             return pack(self._device.run(unpack(job, self._root), cancel), self._root)[0]

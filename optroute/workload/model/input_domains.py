@@ -72,6 +72,6 @@ class DomainFinder:
                     seen.update(node.output)
 
     def _rows(self, lookup: NodeProto) -> int:
-        """Where the table's size is unknown, only its first row is safe."""
+        """How many rows a lookup's table has. Where that is unknown, only its first row is safe."""
         dims, axis = self._dims.get(lookup.input[0], ()), walking.integer_attribute(lookup, "axis")
         return max(dims[axis], 1) if -len(dims) <= axis < len(dims) else 1

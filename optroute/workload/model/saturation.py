@@ -25,7 +25,10 @@ _OPERANDS: dict[str, tuple[int | None, list[tuple[int, int]]]] = {
     "QAttention": (None, [(1, 7)]),
     "DynamicQuantizeLSTM": (None, [(1, 9), (2, 11)]),
 }
-"""Where the input's zero point is, unless the input is always unsigned. Then where each weight and its own are."""
+"""The positions of each integer operator's operands.
+
+First comes the input's zero point, unless the input is always unsigned. Then come each weight and its zero point.
+"""
 
 
 def sums_saturate() -> bool:

@@ -16,7 +16,7 @@ AGAIN = "Export or download it again."
 
 
 def weight_files(proto: onnx.ModelProto, path: Path) -> tuple[Path, ...]:
-    """Each is there, and as long as the model says."""
+    """The model's weight files. Each must be there, and as long as the model says."""
     needed: dict[str, int] = {}
     for name, tensor in walking.stored_tensors(proto):
         if tensor.data_location == onnx.TensorProto.EXTERNAL:

@@ -18,11 +18,17 @@ from optroute.samplers.auto.encoding import Encoding
 _WEIGHT = (0.25, 1.0)
 _ORDER_WEIGHT = (1.0, 1.0)
 _AMPLITUDE = (0.7, 0.5)
-"""Its median, for few changes and for many. Were it small, idle knobs' effects would stand in for interactions."""
+"""The median amplitude, for few changes and for many.
+
+Were it small, idle knobs' effects would stand in for interactions.
+"""
 _SPREADS = (0.8, 0.6, 0.9)
-"""Of the amplitude, the noise and its growth."""
+"""The spreads of the priors on the amplitude, the noise and its growth."""
 _GROWTH = (0.1, 0.04)
-"""Of the noise, with the distance from the best score. A cliff far from the best must not bend the fit near it."""
+"""How the noise grows with the distance from the best score.
+
+A cliff far from the best must not bend the fit near it.
+"""
 _OFFSET_VARIANCE = 9.0
 _LEAST_NOISE = 0.003
 _MOST_TERMS = 40
@@ -61,7 +67,7 @@ class InteractionGP:
         self._medians[1] = median
 
     def covariance(self, rows: np.ndarray, excess: np.ndarray) -> np.ndarray:
-        """Of timings of these rows, each by its `excess` above the best."""
+        """The covariance of timings of these rows, each given by its `excess` above the best."""
         noise = np.diag(self._noise_variances(self._sizes, excess))
         return self.covariance_with(rows)(rows) + noise + _OFFSET_VARIANCE
 

@@ -27,20 +27,23 @@ _SIZE_COUNTS = np.array([0.8, 0.7, 0.15, 0.03, 0.005, 0.001, 1.3, 1.6, 1.4, 0.8,
 _UNLUCKY = 0.04 * np.array([0, 0, 0, 0, 0, 0, 0.0, 0.2, 0.4, 0.3, 0.08, 0.02])
 """The odds that a build comes out slow by each of the `SIZES`, whatever its route."""
 _WORSE_FOR_DEFAULT = (1.0, 6.0)
-"""Multiplies those odds for the default. Its bad luck would pass for a gain in every other route."""
+"""The factors on those odds for the default, whose bad luck would pass for a gain in every other route."""
 _USUAL_GAIN = 0.4
 _USUAL_SCALE = 0.15
 _LEAST_UNIT = (1.0, 0.25)
-"""Among many changes, a few huge losses widen the scale and do not make large gains any likelier."""
+"""The least unit of an effect's size, for few changes and for many.
+
+Among many changes, a few huge losses widen the scale and do not make large gains any likelier.
+"""
 _MOST_ANCHORS = 5
 _USUAL_NOISE = 0.015
-"""Between two timings of one route, as a share of its cost."""
+"""The usual difference between two timings of one route, as a share of its cost."""
 _IDLE = 0.01
 _LEAST_ACTIVITY = 0.05
 _HEREDITY = (0.5, 0.2)
 _CHAINS = 24
 _DRAWS = 3
-"""From each chain."""
+"""The number of draws from each chain."""
 _STEPS = 24
 _OLDER_SCALE_TRIALS = 30
 _CARRIED_ODDS = 6.0
@@ -68,7 +71,10 @@ class CarriedEffects:
 
 
 class Surrogate:
-    """Each fit starts from the last. Inside, scores are in units of `scale` above the best one."""
+    """A model of a route's score, whose Markov chains go on from one fit to the next.
+
+    Inside, scores are in units of `scale` above the best one.
+    """
 
     def __init__(self, encoding: Encoding, carried: CarriedEffects | None = None) -> None:
         self.encoding, self._carried = encoding, carried
@@ -77,9 +83,9 @@ class Surrogate:
         self._rate, self._shares = self._first_rate, _SIZE_COUNTS / _SIZE_COUNTS.sum()
         self._anchors: list[int] = []
         self._kinds: dict[int | None, np.ndarray] = {}
-        """In each chain: of each change's own effect under None, and of its further effect beside an anchor."""
+        """Each chain's size class for every change's effect: by itself under None, and beside an anchor under that."""
         self._luck: dict[bytes, np.ndarray] = {}
-        """In each chain, the kind of bad luck that each row's build had."""
+        """Each chain's size class for the bad luck that each row's build had."""
         self.scale = 1.0
         self.matters = np.full(len(encoding.changes), self._rate)
         """The chance that each change has an effect of its own."""
@@ -96,7 +102,7 @@ class Surrogate:
         return posterior
 
     def relevance(self) -> np.ndarray:
-        """The chance that each knob takes part in interactions, before the chain has its say."""
+        """The chance that each knob takes part in interactions, before the timings are weighed."""
         at_random, inherited = self._interacting()
         return np.clip(at_random + inherited * self.encoding.any_of_knob(self.matters) ** 2, 1e-6, 0.8)
 
@@ -107,7 +113,10 @@ class Surrogate:
         return encoding.any_of_knob(odds / (1 + odds)), encoding.by_breadth(*_HEREDITY)
 
     def _own_odds(self) -> np.ndarray:
-        """Heredity runs both ways. Otherwise the interactions would take over effects that are plainly additive."""
+        """The odds that each change has an effect of its own, which are higher for a knob that interacts.
+
+        Otherwise the interactions would take over effects that are plainly additive.
+        """
         knobs, (at_random, inherited) = self.encoding.changes.knob, self._interacting()
         factors = (1 + inherited / at_random[knobs]) ** (1 / np.bincount(knobs)[knobs])
         return _odds(self._rate, self._weights) * np.where(np.isin(knobs, self.interactions.knobs), factors, 1)
@@ -120,7 +129,10 @@ class Surrogate:
         self.interactions.expect_noise(float(np.clip(_USUAL_NOISE / scale, 0.03, 0.8)))
 
     def _sweep(self, rows: np.ndarray, scores: np.ndarray, rng: np.random.Generator) -> Fit:
-        """Moves the chains on. Bad luck is one more effect for each row, which that row alone has."""
+        """Move the chains on, and give their fit.
+
+        Bad luck is one more effect for each row, which that row alone has.
+        """
         blocks, names = [None, *self._anchors], [row.tobytes() for row in rows]
         none = np.zeros((_CHAINS, len(self.encoding.changes)), dtype=int)
         kinds = np.column_stack(
@@ -171,7 +183,7 @@ class Surrogate:
         return Prior(np.vstack([own, *partners, np.outer(scales, _UNLUCKY)]), unit)
 
     def _learn_prior(self, effects: np.ndarray, is_tried: np.ndarray) -> None:
-        """How many of the changes have an effect, and of what size and sign, going by those that were tried."""
+        """Learn from the tried changes how many of all have an effect, and of what size and sign."""
         changes = len(self.encoding.changes)
         self.matters, is_tried = (effects[:changes] != 0).mean(axis=1), is_tried[:changes]
         odds = self._own_odds()[is_tried]
@@ -181,7 +193,7 @@ class Surrogate:
         self._shares = (counts + _SIZE_COUNTS) / (counts + _SIZE_COUNTS).sum()
 
     def _choose_anchors(self, posterior: Posterior) -> None:
-        """Anchors are the leader's changes that clearly help. Beside each, any other may have a further effect."""
+        """Choose as anchors the leader's changes that clearly help. Beside each, another may do more."""
         made = np.flatnonzero(self.encoding.changes.met_by(posterior.leader))
         loss, deviation = posterior.of_undoing(self.encoding.changes.knob[made])
         # One that is an anchor already stays on less evidence: dropping it would drop what its partners explain.
