@@ -35,6 +35,8 @@ class Declaration:
     prior_of_others: float = 1.0
     """Scales the priors of the other families' optional knobs."""
     forbid: Sequence[Rule] = ()
+    base: Route = field(default_factory=dict)
+    """Changes that are so likely to win that the other families' first routes and guesses are tried on them too."""
     first: Sequence[Route] = ()
     guesses: Sequence[Route] = ()
     cheap: Sequence[Route] = ()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from typing import Any
@@ -11,7 +11,7 @@ from typing import Any
 from optroute.backends.base import Description
 from optroute.backends.family import Declaration, KnobFamily
 from optroute.errors import InputError
-from optroute.space import Knob, Space, Value
+from optroute.space import Knob, Route, Space, Value
 from optroute.space.narrowing import narrowed
 from optroute.text import suggestion
 
@@ -56,7 +56,7 @@ class Selection:
             _without(space, left_out),
             environment={name: value for part in parts for name, value in part.environment.items()},
             first=tuple(route for part in parts for route in part.first),
-            guesses=tuple(route for part in parts for route in part.guesses),
+            guesses=(*_on_bases(parts), *(route for part in parts for route in part.guesses)),
             cheap=tuple(route for part in parts for route in part.cheap),
             notes=tuple(notes),
             absent=tuple(name for part in parts for name in part.absent),
@@ -72,6 +72,12 @@ class Selection:
                 f"{moving[0]} can change the outputs, so it is searched only behind the accuracy check, which is off. "
                 "Leave out --check-against=nothing, or give the knob one value with --pin."
             )
+
+
+def _on_bases(parts: list[Declaration]) -> Iterator[Route]:
+    for leader in (part for part in parts if part.base):
+        others = (part for part in parts if part is not leader)
+        yield from ({**route, **leader.base} for part in others for route in (*part.first, *part.guesses))
 
 
 def _weighed(parts: list[Declaration]) -> list[Declaration]:

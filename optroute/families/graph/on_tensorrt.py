@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
+from optroute.backends.family import Declaration
+from optroute.backends.selection import Selection
 from optroute.backends.tensorrt.network import has_precision_flags
 from optroute.families.graph.family import GraphForms
 from optroute.families.graph.sites import OPSET_23, PLAIN
@@ -17,6 +21,11 @@ class FormsOnTensorRT(GraphForms):
     def forms(self) -> list[str]:
         """The standard operator has kernels only for half precision, and needs every network to be strongly typed."""
         return [PLAIN, OPSET_23] if self.is_half and not has_precision_flags() else [PLAIN]
+
+    def declare(self, config: Any, selection: Selection) -> Declaration:
+        """Engines are built a dozen at once, and a short study has time for one such wave."""
+        declared = super().declare(config, selection)
+        return replace(declared, base=next(iter(declared.first), {}))
 
     def deliver_model(self, model: Model, route: Route, folder: Path) -> Model:
         return self.rewrite(model, route, folder)

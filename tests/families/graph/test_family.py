@@ -57,6 +57,14 @@ def test_a_form_is_offered_where_it_changes_the_graph_and_the_backend_takes_it(
     assert [route[ATTENTION] for route in made.describe().first] == forms
 
 
+def test_the_first_wave_on_tensorrt_has_a_second_profile_with_and_without_the_plain_form(tmp_path, monkeypatch):
+    pretend("8.6", monkeypatch)
+    given = {"shapes": "x:2x4x8,mask:2x4", "max_shapes": "x:4x8x8,mask:4x8", "profiles": 2, "route_variable": False}
+    described = backend_for("tensorrt", layer(tmp_path / "m.onnx"), tmp_path, **given).describe()
+    form, profile = described.first
+    assert (form, described.guesses) == ({ATTENTION: "plain"}, (form | profile,))
+
+
 @pytest.mark.parametrize("mask", ["padding", "finite", "causal"])
 def test_tensorrt_builds_each_form_in_fp16_and_delivers_its_model(mask, tmp_path):
     only_rtx()
