@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from typing import Any
@@ -56,7 +56,7 @@ class Selection:
             _without(space, left_out),
             environment={name: value for each in declared for name, value in each.environment.items()},
             first=tuple(route for each in declared for route in each.first),
-            guesses=tuple(route for each in declared for route in each.guesses),
+            guesses=(*_on_bases(declared), *(route for each in declared for route in each.guesses)),
             cheap=tuple(route for each in declared for route in each.cheap),
             notes=tuple(notes),
             absent=tuple(name for each in declared for name in each.absent),
@@ -72,6 +72,12 @@ class Selection:
                 f"{moving[0]} can change the outputs, so it is searched only behind the accuracy check, which is off. "
                 "Leave out --check-against=nothing, or give the knob one value with --pin."
             )
+
+
+def _on_bases(declared: list[Declaration]) -> Iterator[Route]:
+    for leader in (each for each in declared if each.base):
+        others = (each for each in declared if each is not leader)
+        yield from ({**route, **leader.base} for each in others for route in (*each.first, *each.guesses))
 
 
 def _weighed(declared: list[Declaration]) -> list[Declaration]:
