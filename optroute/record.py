@@ -239,6 +239,7 @@ class WorkloadInfo(Part):
     variants: dict[str, ModelInfo]
     inputs: list[FileInfo]
     references: list[FileInfo]
+    labels: list[FileInfo] = []
     synthetic: bool
     samples: dict[str, int]
     traffic: list[ServedShape]

@@ -7,6 +7,7 @@ import io
 import math
 import runpy
 import sys
+import sysconfig
 import traceback
 from collections.abc import Callable
 from contextlib import redirect_stderr, redirect_stdout, suppress
@@ -21,6 +22,8 @@ from optroute.accuracy.comparison import Difference, Mismatch, Sample
 from optroute.accuracy.metrics import require_alike
 from optroute.errors import InputError
 from optroute.text import suggestion
+
+_LIBRARIES = (sysconfig.get_path("stdlib"), str(Path(__file__).parents[1]), "<frozen")
 
 
 @dataclass(frozen=True)
@@ -48,7 +51,7 @@ class UserFunction:
             with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
                 answer = function(*arguments.args, **arguments.kwargs)
         except (Exception, SystemExit) as error:
-            raise Mismatch(f"raised {type(error).__name__}{self._place_of(error)}") from None
+            raise Mismatch(f"raised {type(error).__name__}{place_of(error)}") from None
         return Difference(self._as_error(answer))
 
     def _arguments(self, function: Callable[..., Any], sample: Sample) -> inspect.BoundArguments:
@@ -77,21 +80,30 @@ class UserFunction:
             raise InputError(f"{self.name} returns a number. Give the error at which a route fails with --threshold.")
         return float(answer)
 
-    def _place_of(self, error: BaseException) -> str:
-        lines = [
-            frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(self.file)
-        ]
-        return f" at line {lines[-1]} of {self.file.name}" if lines else ""
+
+def place_of(error: BaseException) -> str:
+    """The last line of the user's own code that it passed."""
+    own = [
+        frame
+        for frame in traceback.extract_tb(error.__traceback__)
+        if not frame.filename.startswith(_LIBRARIES) and "-packages/" not in frame.filename
+        if not frame.filename.endswith((".pyx", ".pxi"))
+    ]
+    return f" at line {own[-1].lineno} of {Path(own[-1].filename).name}" if own else ""
 
 
-@cache
-def _load(file: Path, name: str) -> Callable[..., Any]:
+def load_function(file: Path, name: str) -> Callable[..., Any]:
     sys.path.append(str(file.parent))  # It may import its neighbours.
     try:
         defined = runpy.run_path(str(file), run_name="accuracy_function")
     except (Exception, SystemExit) as error:
-        raise InputError(f"{file} does not load: {type(error).__name__}: {error}. Correct it there.") from error
+        raise InputError(
+            f"{file} does not load: {type(error).__name__}: {error}{place_of(error)}. Correct it there."
+        ) from error
     if not callable(defined.get(name)):
         known = [key for key, value in defined.items() if callable(value)]
         raise InputError(f"{file} defines no function {name!r}. {suggestion(name, known)}")
     return defined[name]
+
+
+_load = cache(load_function)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +15,7 @@ from optroute.settings import Settings
 from optroute.settings.earlier import EarlierStudy, named_paths
 from optroute.study.storage.delivered import DeliveredModel
 from optroute.study.storage.folder import StudyFolder
+from optroute.workload.samples.sources import is_loaded
 
 _NO_PATH = "(path removed)"
 
@@ -29,7 +29,7 @@ def export(
     dynamic_batching: bool = False,
     profile: int | None = None,
     model: str | Path | None = None,
-    inputs: str | Path | Sequence[str | Path] = (),
+    inputs: Any = (),
 ) -> Exported:
     """Add a study's delivered model to the Triton model repository `out`, as the next version of `name`.
 
@@ -57,9 +57,9 @@ def _record_without_paths(delivered: DeliveredModel, settings: Settings) -> Reco
     The hashes stay. The warnings go, since they name files in their own words.
     """
     workload, models = delivered.workload, (delivered.workload.model, *delivered.workload.variants.values())
-    paths = {file.path for file in (*models, *workload.inputs, *workload.references)}
+    paths = {file.path for file in (*models, *workload.inputs, *workload.references, *workload.labels)}
     paths |= {weights for model in models for weights in model.weights}
-    paths |= {str(path) for _, path in named_paths(settings)}
+    paths |= {str(path) for _, path in named_paths(settings)} | set(filter(is_loaded, settings.inputs))
     longest_first = re.compile("|".join(map(re.escape, sorted(paths, key=len, reverse=True))))
 
     def cleaned(data: Any) -> Any:

@@ -35,6 +35,7 @@ from optroute.workers.device import Device
 from optroute.workers.scratch import private_folder
 from optroute.workers.steps import in_worker, on_this_host, require_time
 from optroute.workload.assemble import assemble
+from optroute.workload.samples.labels import hash_of_labels
 from optroute.workload.shapes.resolve import label
 from optroute.workload.types import Model, Workload
 
@@ -97,7 +98,8 @@ def evaluations_of(backend: ModelBackend, gate: AccuracyGate | None, timing: Tim
 
 
 def prepare_workload(settings: Settings, scratch: Path) -> Workload:
-    return assemble(settings.sources(), scratch, partial(require_time, "reading the model and its samples"))
+    in_time = partial(require_time, "reading the model and its samples")
+    return assemble(settings.sources(), scratch, in_time, on_this_host)
 
 
 def announced_choice(stack: ExitStack, settings: Settings, listener: Listener, runs: bool = True) -> Choice:
@@ -162,6 +164,7 @@ def _identity(backend: ModelBackend, accuracy: dict[str, Any], timing: TimingOpt
         "model": workload.model.sha256,
         "samples": digest([file["sha256"] for file in workload.provenance["inputs"]]),
         "references": digest([file["sha256"] for file in workload.provenance["references"]]),
+        "labels": hash_of_labels(workload.cases),
         "shapes": f"{mix}, within {label(workload.smallest)} to {label(workload.largest)}",
         **identity_of(backend.families),
         "plugins": sha256(*backend.plugins) if backend.plugins else "",

@@ -20,11 +20,12 @@ from optroute.study.events import Listener
 from optroute.study.plan import Limits, Plan
 from optroute.study.setup import Setup
 from optroute.study.storage.folder import StudyFolder
-from optroute.study.storage.identity import check_identity
+from optroute.study.storage.identity import check_identity, differences
 from optroute.study.warm_start import WarmStart, read_warm_start
 from optroute.study.watch import WatchedFiles
 from optroute.text import counted
 from optroute.version import VERSION
+from optroute.workload.samples.sources import is_loaded
 
 
 def require_an_end(settings: Settings) -> None:
@@ -73,6 +74,12 @@ def make_plan(settings: Settings, setup: Setup, folder: StudyFolder | None, list
     is_resumed = folder is not None and folder.has_trials()
     if folder and is_resumed:
         header = folder.header()
+        if any(map(is_loaded, settings.inputs)) and "samples" in differences(header.identity, identity):
+            raise InputError(
+                f"The study in {folder.path} cannot go on, because the loader yields other samples than before, or in "
+                "another order. An unseeded shuffle or a random transform is a likely cause. Make it yield the same "
+                f"each time, or start a new study: give another --study folder and --from {folder.path}"
+            )
         check_identity(header.identity, identity, folder)
         space = header.space  # On another host, the backend may offer other thread counts.
     else:
@@ -112,8 +119,9 @@ def _watched(settings: Settings, setup: Setup) -> Iterator[WatchedFiles]:
     if workload := setup.context.workload:
         for model in (workload.model, *workload.variants.values()):
             yield WatchedFiles([Path(model.path), *map(Path, model.weights)], model.sha256)
-        for file in (*workload.inputs, *workload.references):
-            yield WatchedFiles([Path(file.path)], file.sha256)
+        for file in (*workload.inputs, *workload.references, *workload.labels):
+            if not is_loaded(file.path):  # It has run, and runs again only in a set-up, which compares what it gave.
+                yield WatchedFiles([Path(file.path)], file.sha256)
     for rule in setup.context.accuracy.rules.values() if setup.context.accuracy else ():
         if rule["metric"] == "function":
             yield WatchedFiles([Path(str(settings.accuracy_function).rpartition(":")[0])], rule["sha256"])

@@ -30,6 +30,10 @@ def tune(model: str | Path, study: str | Path, *, reset: str | Sequence[str] = (
 
     The keyword arguments are the flags of `optroute tune`, such as `budget="30m"`, `trials=50` or `from_="old"`.
     With `from_`, the settings that are not given are the older study's, apart from those that `reset` names.
+
+    `inputs` may also be an iterable of samples or of pairs of a sample and its labels, such as a `DataLoader`, or a
+    function that gives one, and `labels` an array. Those are not stored: give them again to `resume`, `finish` and
+    `verify`.
     """
     folder, listener = StudyFolder(study), Listener()
     inheritance = inherit(settings_for(Path(model), settings), folder, reset, listener)

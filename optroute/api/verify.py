@@ -21,16 +21,18 @@ from optroute.measure.stats import Speedup
 from optroute.record import Record
 from optroute.settings import AccuracySettings, CommandSettings, Settings, TimingSettings, flag_of
 from optroute.settings.earlier import EarlierStudy
+from optroute.settings.model import not_stored
 from optroute.settings.study_file import read_study_file
 from optroute.study.events import Listener
 from optroute.study.setup import Setup
 from optroute.study.storage.delivered import find_best, require_record
 from optroute.study.storage.folder import StudyFolder
 from optroute.workers.local.device import LocalDevice
+from optroute.workload.samples.sources import NOT_STORED
 
 _SHAPES = ("shapes", "min_shapes", "max_shapes")
 APPLICABLE = frozenset(
-    {"model", "inputs", "references", *_SHAPES, "plugins", "devices", "ray"}
+    {"model", "inputs", "references", "labels", *_SHAPES, "plugins", "devices", "ray"}
     | {"study_file", "objective", "limit", "trial_timeout"}
     | {name for section in (AccuracySettings, TimingSettings, CommandSettings) for name in section.model_fields}
 )
@@ -40,6 +42,7 @@ _WITHOUT = {
     "accuracy_function": ("accuracy", "It needs the study's accuracy function."),
     "inputs": ("samples", "Synthetic inputs stood in for the study's samples."),
     "references": ("references", "ONNX Runtime's outputs stood in for the study's references."),
+    "labels": ("labels", "The study's labels were not used."),
 }
 """The check that cannot be made without each kind of file."""
 
@@ -131,11 +134,13 @@ def verify_folder(folder: StudyFolder, given: dict[str, Any], listener: Listener
 def _moved(missing: dict[str, Path], best: Path) -> InputError:
     """In a whole study, a file that has moved is more likely a mistake than a wish to check less."""
     name, file = next(iter(missing.items()))
+    if str(file) == NOT_STORED:
+        return not_stored(name)
     if name == "study_file":
         return InputError(f"The study file {file} is missing, and the commands run in its folder. Put it back.")
     return InputError(
         f"The study used {file}, which is missing. For files that have moved, give --model, --inputs, --references, "
-        f"--plugins or --accuracy-function. To make only the checks that need none of them, verify {best}."
+        f"--labels, --plugins or --accuracy-function. To make only the checks that need none of them, verify {best}."
     )
 
 
@@ -147,6 +152,8 @@ def _settings_here(earlier: EarlierStudy, given: dict[str, Any], missing: dict[s
         assert stored.study_file
         stored = read_study_file(stored.study_file).updated(stored.given())
     kept = {name: value for name, value in stored.given().items() if name in APPLICABLE - missing.keys()}
+    if "inputs" in missing or ("inputs" in given and "inputs" not in earlier.missing_files()):
+        kept.pop("labels", None)  # They belong to the study's own samples.
     if "inputs" in missing:
         kept.pop("references", None)
         kept |= earlier.shapes_of_samples()
@@ -197,7 +204,7 @@ def _obstacle(name: str) -> str | None:
 def _changes(record: Record, setup: Setup, has_stand_ins: bool) -> dict[str, tuple[object, object]]:
     """What only shaped the search is no change, and neither is what stands in for a missing file."""
     of_search = {name for family in getattr(setup.backend, "families", ()) for name in family.identity()}
-    stand_ins = {"samples", "references", "tolerance"} if has_stand_ins else set()
+    stand_ins = {"samples", "references", "labels", "tolerance"} if has_stand_ins else set()
     identity = {name: value for name, value in setup.identity.items() if name not in of_search | stand_ins}
     sides = (
         (record.study.identity, {**identity, **setup.description.identity}),

@@ -18,9 +18,11 @@ from optroute.study.storage.delivered import DeliveredModel
 from optroute.workers.device import Job
 from optroute.workers.local.device import LocalDevice
 from optroute.workers.scratch import private_folder
+from optroute.workers.steps import on_this_host, require_time
 from optroute.workload import rows
 from optroute.workload.ort_session import reason_in
 from optroute.workload.privacy import keeping_values_out
+from optroute.workload.samples.loader import LoaderRaised
 from optroute.workload.tensors import numpy_type
 from optroute.workload.types import Workload
 
@@ -63,8 +65,8 @@ class ServingChecks:
         with private_folder() as scratch, closing(LocalDevice()) as host:
             try:
                 settings = Settings.read({"model": self._model, "inputs": inputs, **self._shapes})
-                call = partial(_checked, check, assemble(settings.sources(), scratch, lambda: None), scratch)
-                return host.run(Job(call, timeout=_MOST_SECONDS)).value
+                workload = assemble(settings.sources(), scratch, partial(require_time, "reading"), on_this_host)
+                return host.run(Job(partial(_checked, check, workload, scratch), timeout=_MOST_SECONDS)).value
             except RouteFailed as failure:
                 return f"ONNX Runtime failed on the model: {reason_in(failure)}{cure_of_failure}"
             except InputError as error:
@@ -72,7 +74,7 @@ class ServingChecks:
                 reason = re.sub(r"[^.]*--\S*shapes\b.*", " Give --inputs of the shapes that were tuned.", str(error))
                 if inputs and self._are_inputs_given:
                     raise InputError(reason) from None
-                return reason
+                return "The loader fails. To see why, give --inputs." if isinstance(error, LoaderRaised) else reason
 
 
 def _has_hash(model: Path, expected: str) -> bool:

@@ -12,7 +12,7 @@ from optroute.errors import InputError
 from optroute.settings.accuracy import AccuracySettings, DetectionsTable, ToleranceTable
 from optroute.settings.command import CommandSettings, CommandTable, KnobTable
 from optroute.settings.fields import File, Section, Table, flag_of
-from optroute.settings.model import ModelSettings, TimingSettings
+from optroute.settings.model import MAY_BE_IN_MEMORY, ModelSettings, TimingSettings
 from optroute.settings.study import BudgetSettings, DeviceSettings, SearchSettings
 from optroute.settings.tensorrt import TensorRTSettings
 from optroute.text import suggestion
@@ -57,7 +57,8 @@ class Settings(
     def given(self, sections: Iterable[type[Section]] | None = None) -> dict[str, Any]:
         """What the user set, in a form that JSON holds and `read` takes back."""
         fields = None if sections is None else {field for section in sections for field in section.model_fields}
-        return self.model_dump(mode="json", exclude_unset=True, include=fields)
+        given = self.model_dump(mode="json", exclude_unset=True, include=fields)
+        return given | {name: getattr(self, name) for name in MAY_BE_IN_MEMORY if name in given}
 
     def updated(self, changes: Mapping[str, Any]) -> Settings:
         """A change of None is none."""

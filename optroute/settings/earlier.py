@@ -16,7 +16,7 @@ from optroute.settings import SECTIONS, CommandSettings, DeviceSettings, Setting
 from optroute.settings.fields import listed
 from optroute.study.storage.delivered import find_record, require_record
 from optroute.study.storage.folder import StudyFolder
-from optroute.workload.samples.sources import named_files
+from optroute.workload.samples.sources import loader_file, named_files
 from optroute.workload.shapes.resolve import keeping, true_formulas
 from optroute.workload.types import TensorSpec
 
@@ -90,6 +90,10 @@ def _files_of(settings: Settings, name: str) -> list[Path]:
     values = [value for value in listed(getattr(settings, name)) if value]
     if name == "accuracy_function":
         return [Path(value.rpartition(":")[0]) for value in values]
+    if name == "labels":
+        return list(map(Path, values))
+    if name == "inputs" and (loaders := [loader.file for value in values if (loader := loader_file(value))]):
+        return loaders
     if name in _TEXT_WITH_PATHS:
         return [file for value in values for file in (named_files(value) or {"": Path(value)}).values()]
     return [value for value in values if isinstance(value, Path)]

@@ -28,6 +28,7 @@ from optroute.space.narrowing import narrowed
 from optroute.study.events import Listener
 from optroute.study.storage.folder import StudyFolder
 from optroute.text import suggestion
+from optroute.workload.samples.sources import NOT_STORED
 
 KNOB_SETTINGS = ("pin", "exclude", "forbid", "first")
 _OWN = frozenset({"model", "study_file", "from_", *CommandSettings.model_fields})
@@ -37,7 +38,7 @@ _OF_A_METRIC = ("threshold", "atol", "rtol", "top_k", "axis")
 _DISPLACES: dict[str, tuple[str, ...]] = {
     "metric": (*_OF_A_METRIC, "accuracy_function"),
     "accuracy_function": (*_OF_A_METRIC, "metric"),
-    "inputs": ("references",),
+    "inputs": ("references", "labels"),
     "references": ("check_against",),
     "check_against": ("references",),
     "profiles": ("opt_shapes",),
@@ -48,7 +49,12 @@ _DISPLACES: dict[str, tuple[str, ...]] = {
     "variant": ("mixed_precision",),
 }
 """A new value of the key takes the meaning from these older settings, or contradicts them."""
-_GOES_WITH = {"references": "inputs", "threshold": "accuracy_function", "pin_nodes": "mixed_precision"}
+_GOES_WITH = {
+    "references": "inputs",
+    "labels": "inputs",
+    "threshold": "accuracy_function",
+    "pin_nodes": "mixed_precision",
+}
 """Where the older study had both, the key means nothing without the other."""
 _NEED_A_CHECK = ("mixed_precision", *AccuracySettings.model_fields)
 
@@ -178,10 +184,11 @@ def _stale(older: EarlierStudy, settings: Settings, inherited: dict[str, Any]) -
 def _require_files(older: EarlierStudy, inherited: dict[str, Any]) -> None:
     """Going on without one would check the new result less than the older one was checked."""
     if missing := {flag_of(name): file for name, file in older.missing_files().items() if name in inherited}:
+        again = "again" if Path(NOT_STORED) in missing.values() else "with the new path"
         used = " and ".join(f"{flag} {file}" for flag, file in missing.items())
         raise InputError(
             f"The study in {older.path} used {used}, which this machine does not have. Give {' and '.join(missing)} "
-            f"with the new path, or go without: --reset {','.join(flag.removeprefix('--') for flag in missing)}"
+            f"{again}, or go without: --reset {','.join(flag.removeprefix('--') for flag in missing)}"
         )
 
 

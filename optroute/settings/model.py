@@ -3,25 +3,33 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import fields
-from numbers import Integral
+from numbers import Integral, Number
 from typing import TYPE_CHECKING, Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, ValidationInfo
 
 from optroute.backends import check_name
 from optroute.errors import InputError
 from optroute.measure.timing import Statistic, TimingOptions
-from optroute.settings.fields import Count, Duration, File, Files, Section, Words, listed, located, option
+from optroute.settings.fields import Count, Duration, File, Files, Section, Words, folder_of, listed, located, option
 from optroute.text import suggestion
-from optroute.workload.samples.sources import with_absolute_paths
+from optroute.workload.samples.sources import NOT_STORED, InMemory, loader_file, loader_from, with_absolute_paths
 
 if TYPE_CHECKING:
     from optroute.workload.assemble import Sources
 
 _DEFAULTS = TimingOptions()
 _LOWER_PRECISIONS = ("fp16", "bf16", "int8")
+MAY_BE_IN_MEMORY = ("inputs", "labels")
+
+
+def not_stored(name: str) -> InputError:
+    return InputError(
+        f"The study's {name} were a Python object, which cannot be stored. Give them again: with {name}= in Python, "
+        f"or with --{name}."
+    )
 
 
 def _shape_text(shapes: Any) -> Any:
@@ -42,9 +50,34 @@ def _one_or_several(shapes: Any) -> list[Any]:
 
 def _sample_source(source: Any, info: ValidationInfo) -> Any:
     """A path, or `NAME:FILE,...`, with every path absolute."""
-    if isinstance(source, Mapping) and all(isinstance(file, str | os.PathLike) for file in source.values()):
+    if isinstance(source, Mapping) and _names_files(source):
         source = ",".join(f"'{name}':{file}" for name, file in source.items())
     return with_absolute_paths(source, lambda path: located(path, info))
+
+
+def _names_files(source: Any) -> bool:
+    """A number counts too, to be refused as a path."""
+    parts = source.values() if isinstance(source, Mapping) else [source]
+    return all(isinstance(part, str | os.PathLike | Number | None) for part in parts)
+
+
+def _paths_or_data(given: Any) -> Any:
+    is_data = callable(given) or isinstance(given, Iterable) or hasattr(given, "__getitem__")
+    return listed(given) if not is_data or all(map(_names_files, listed(given))) else [InMemory(given)]
+
+
+def _input_source(source: Any, info: ValidationInfo) -> str:
+    if source == NOT_STORED:
+        return source
+    if isinstance(source, str | os.PathLike) and "\0" not in str(source) and loader_file(str(source)):
+        return loader_from(folder_of(info), str(source))
+    return _sample_source(source, info)
+
+
+def _labels_source(source: Any, info: ValidationInfo) -> str:
+    if isinstance(source, Iterable) and not isinstance(source, str):
+        return InMemory(source)
+    return source if source == NOT_STORED else str(located(source, info))
 
 
 def _lower_precisions(words: list[str]) -> list[str]:
@@ -91,8 +124,14 @@ class ModelSettings(Section):
     max_shapes: ShapeText | None = option(
         None, "The largest to accept. Otherwise the largest served.", "NAME:32x256,..."
     )
-    inputs: SampleSources = option(
-        [], "Samples: .npz, .npy, Polygraphy's JSON, a folder, or raw files as NAME:FILE,...", "FILE"
+    inputs: Annotated[list[Annotated[str, PlainValidator(_input_source)]], BeforeValidator(_paths_or_data)] = option(
+        [],
+        "Samples: a function that yields them as FILE.py:NAME, .npz, .npy, Polygraphy's JSON, a folder, or raw files "
+        "as NAME:FILE,...",
+        "FILE",
+    )
+    labels: Annotated[str, PlainValidator(_labels_source)] | None = option(
+        None, "One label for each row of the samples, in their order: .npy, .csv or text.", "FILE"
     )
     references: SampleSources = option([], "The right outputs for the samples. Otherwise ONNX Runtime's.", "FILE")
     variant: Files = option([], "An FP16 or quantised form of the model, to search as well.", "OTHER.onnx")
@@ -106,6 +145,9 @@ class ModelSettings(Section):
     def sources(self) -> Sources:
         from optroute.workload.assemble import Sources  # ONNX takes half a second to import.
 
+        for name in MAY_BE_IN_MEMORY:
+            if any(each == NOT_STORED and not isinstance(each, InMemory) for each in listed(getattr(self, name))):
+                raise not_stored(name)
         return Sources(**{field.name: getattr(self, field.name) for field in fields(Sources)})
 
 

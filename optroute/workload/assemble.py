@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from optroute.errors import InputError
 from optroute.text import counted
@@ -13,6 +15,7 @@ from optroute.workload.model.declarations import checked_at, corrected_copy, rul
 from optroute.workload.model.read import read_model
 from optroute.workload.model.variants import read_variants
 from optroute.workload.samples.given import Cases, GivenSamples
+from optroute.workload.samples.sources import loader_file
 from optroute.workload.samples.synthetic import generate_sample, resize_sample
 from optroute.workload.shapes.resolve import clashes
 from optroute.workload.shapes.traffic import Mix, Range, counted_mix, given_mix, labels, largest_of
@@ -32,15 +35,26 @@ class Sources:
     inputs: Sequence[str] = ()
     references: Sequence[str] = ()
     variant: Sequence[Path] = ()
+    labels: str | None = None
 
 
-def assemble(sources: Sources, scratch: Path, require_time: Callable[[], None]) -> Workload:
-    """References are written only where the user gave them. `require_time` raises once the time has run out."""
+def assemble(
+    sources: Sources,
+    scratch: Path,
+    require_time: Callable[[], None],
+    in_worker: Callable[[Callable[[], Any], str], Any] = lambda call, _: call(),
+) -> Workload:
+    """References are written only where the user gave them. `require_time` raises once the time has run out.
+
+    `in_worker` runs a loader's file, which may import PyTorch or open a GPU.
+    """
     declared, cases = read_model(sources.model), Cases(scratch)
     given = GivenSamples(declared, sources.inputs, sources.references, require_time)
     mix = given_mix(declared, sources.shapes or ([] if sources.inputs else [""]))
     served = [shapes for shapes, _ in mix]
-    given.add_inputs(cases, served, largest_of(declared, served, sources.max_shapes))
+    read = partial(_with_inputs, given, cases, served, largest_of(declared, served, sources.max_shapes))
+    given, cases = in_worker(read, "running the loader") if any(map(loader_file, sources.inputs)) else read()
+    hashes = {"inputs": given.hashes_of_inputs(cases), "labels": given.add_labels(cases, sources.labels)}
     seen = served or [case.shapes for case in cases]
     origins = [*zip(given.origins, (case.shapes for case in cases), strict=True), *(("--shapes", s) for s in served)]
     untied = _untied(declared, origins)
@@ -66,14 +80,16 @@ def assemble(sources: Sources, scratch: Path, require_time: Callable[[], None]) 
         smallest=accepted.smallest,
         largest=accepted.largest,
         variants={name: _as_built(each, untied, scratch / "variants" / name) for name, each in variants.items()},
-        provenance={
-            "inputs": given.hashes(given.inputs),
-            "references": given.hashes(given.references),
-            "synthetic": not sources.inputs,
-        },
+        provenance={**hashes, "references": given.hashes(given.references), "synthetic": not sources.inputs},
         notes=tuple(notes),
         summary=tuple(given.summary()),
     )
+
+
+def _with_inputs(given: GivenSamples, cases: Cases, served: list[Shapes], most: Shapes) -> tuple[GivenSamples, Cases]:
+    """A worker changes copies of the two, so it hands them back."""
+    given.add_inputs(cases, served, most)
+    return given, cases
 
 
 def _untied(model: Model, origins: Sequence[tuple[str, Shapes]]) -> dict[str, str]:

@@ -6,9 +6,11 @@ import hashlib
 import json
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -68,21 +70,36 @@ def save(path: Path, tensors: Mapping[str, np.ndarray]) -> str:
 
 
 def load(path: Path) -> dict[str, np.ndarray]:
-    """A copy that is gone or cut short is the machine's fault, since only optroute writes there."""
     tensors = {}
+    with reading_copy(path), path.open("rb") as file:
+        for name, dtype, shape in json.loads(file.readline()):
+            tensor = tensors[name] = np.empty(shape, numpy_type(dtype))
+            if file.readinto(tensor.reshape(-1).view(np.uint8).data) != tensor.nbytes:
+                raise EOFError
+    return tensors
+
+
+@contextmanager
+def reading_copy(path: Path) -> Iterator[None]:
+    """A copy that is gone or cut short is the machine's fault, since only optroute writes there."""
     try:
-        with path.open("rb") as file:
-            for name, dtype, shape in json.loads(file.readline()):
-                tensor = tensors[name] = np.empty(shape, numpy_type(dtype))
-                if file.readinto(tensor.reshape(-1).view(np.uint8).data) != tensor.nbytes:
-                    raise EOFError
+        yield
     except (OSError, EOFError, ValueError) as error:
         problem = f"cannot be read: {error.strerror}" if isinstance(error, OSError) else "is damaged"
         raise MachineFault(
             f"The temporary copy {path} of a sample or reference {problem}. If a program cleans that folder, set "
             "TMPDIR to another."
         ) from error
-    return tensors
+
+
+def as_array(given: Any, what: str) -> np.ndarray:
+    """From nested lists, or the tensor of any library."""
+    try:
+        if hasattr(given, "detach"):  # PyTorch gives NumPy no tensor that has gradients, is on a GPU or is BF16.
+            given = (given.float() if "bfloat16" in str(given.dtype) else given).detach().cpu()
+        return np.asarray(given)
+    except (ValueError, TypeError, RuntimeError):
+        raise InputError(f"{what} cannot be made an array. Give a dense one, with rows padded to one length.") from None
 
 
 def converted(array: np.ndarray, dtype: str, name: str) -> np.ndarray:

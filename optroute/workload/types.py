@@ -95,6 +95,13 @@ class Case:
     """False for a `range` case whose reference cannot be computed. It is only run."""
     is_pooled: bool = True
     """False where the accuracy check needs its reference for no other sample."""
+    labels: Path | None = None
+    """The private copy of its rows' labels, which `load_labels` reads. A `range` case has none."""
+
+    @property
+    def rows(self) -> int:
+        """The size of the first axis of the first input that has one."""
+        return next((shape[0] for shape in self.shapes.values() if shape), 1)
 
 
 @dataclass(frozen=True)
@@ -117,7 +124,10 @@ class Workload:
     largest: Shapes
     variants: dict[str, Model] = field(default_factory=dict)
     provenance: dict[str, Any] = field(default_factory=dict)
-    """For the record: `inputs` and `references` as lists of {path, sha256}, and `synthetic`."""
+    """For the record: `inputs`, `references` and `labels` as lists of {path, sha256}, and `synthetic`.
+
+    For a loader or a Python object, the hash is of what it gave.
+    """
     notes: tuple[str, ...] = ()
     """Warnings, which the record keeps."""
     summary: tuple[str, ...] = ()

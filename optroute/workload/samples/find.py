@@ -15,6 +15,7 @@ from optroute.text import counted
 from optroute.workload.samples.folder import MOST_FILES, Folder, too_many, unclear_tensor
 from optroute.workload.samples.formats import SUFFIXES, WHOLE_SAMPLES
 from optroute.workload.samples.names import NameReader, Naming, Side, Words, natural_order, pattern_of
+from optroute.workload.samples.raw_data import refuse_raw_data
 from optroute.workload.samples.sources import named_files
 from optroute.workload.types import MAX_SAMPLE_BYTES
 from optroute.workload.user_files import checked_size
@@ -132,6 +133,8 @@ def _files(
     if path.is_dir():
         folder = Folder(path, side, taken, require_time)
         if not folder.used:
+            if side.word == "input":
+                refuse_raw_data(path, folder.skipped)
             skipped = f" Skipped: {describe_skipped(folder.skipped)}." if folder.skipped else ""
             raise InputError(
                 f"The folder {path} holds no {side.word} files ({', '.join(SUFFIXES)}).{skipped} Check the path, "
@@ -158,9 +161,11 @@ def _named(files: Iterable[Path], root: Path, side: Side, require_time: Callable
         require_time()
         checked_size(file, "sample file")
         if file.suffix.lower() not in SUFFIXES:
+            if side.word == "input":
+                refuse_raw_data(root, [file])
             raise InputError(
                 f"{file} is not one of {', '.join(SUFFIXES)}. Save the tensors that the model takes with numpy.savez, "
-                "or give raw data as NAME:FILE."
+                "or give raw data as NAME:FILE, or a function that yields samples as --inputs FILE.py:NAME."
             )
         naming = reader.read(file, root)
         namings[file] = replace(naming, tensor=naming.tensor or reader.tensor_of_folder(root))
