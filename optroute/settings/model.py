@@ -69,8 +69,12 @@ def _paths_or_data(given: Any) -> Any:
 def _input_source(source: Any, info: ValidationInfo) -> str:
     if source == NOT_STORED:
         return source
-    if isinstance(source, str | os.PathLike) and "\0" not in str(source) and loader_file(str(source)):
-        return loader_from(folder_of(info), str(source))
+    if (
+        isinstance(source, str | os.PathLike)
+        and "\0" not in (text := str(source).removesuffix("()"))
+        and loader_file(text)
+    ):
+        return loader_from(folder_of(info), text)
     return _sample_source(source, info)
 
 

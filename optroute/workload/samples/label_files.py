@@ -94,6 +94,8 @@ def _has_number(cells: list[str]) -> bool:
 
 
 def _values(path: Path, cells: dict[int, str]) -> list[float] | list[str]:
+    if empty := [line for line, cell in cells.items() if not cell]:
+        raise InputError(f"Line {empty[0]:,} of {path} has no label. Give it one.")
     others = [line for line, cell in cells.items() if not _NUMBER.fullmatch(cell)]
     if not others:
         return [float(cell.replace(",", ".")) for cell in cells.values()]

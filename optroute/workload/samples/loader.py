@@ -32,7 +32,7 @@ class Loader:
 
     @property
     def name(self) -> str:
-        return "inputs=" if isinstance(self.source, InMemory) else f"{self.source.file}:{self.source.name}"
+        return "`inputs`" if isinstance(self.source, InMemory) else f"{self.source.file}:{self.source.name}"
 
     def __iter__(self) -> Iterator[tuple[str, Any]]:
         """Each thing that it yields, with its origin for messages."""

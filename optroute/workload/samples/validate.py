@@ -146,6 +146,8 @@ def _shaped(tensor: np.ndarray, spec: TensorSpec, side: Side, expected: tuple[in
         cure = f"If it lacks only its batch axis, give --shapes {spec.name}:{format_shape((1, *tensor.shape))}."
     elif tensor.ndim > 2 and spec.fits(np.moveaxis(tensor, -1, 1).shape):
         cure = "Its channels seem to come last, and the model's come first: transpose it."
+    elif spec.dims and isinstance(rows := spec.dims[0], int) and spec.fits((rows, *tensor.shape[1:])):
+        cure += " If it is a loader's short last batch, leave it out, as drop_last=True does."
     raise InputError(
         f"The {side.word} {spec.name!r} is {format_shape(tensor.shape)}, and the model's is "
         f"{format_shape(spec.dims)}. {cure}"

@@ -40,7 +40,10 @@ def test_texts_stay_whole(tmp_path):
     assert labels_in(tmp_path, "a.txt", 'yes, "he" said\nno, never\n') == ['yes, "he" said', "no, never"]
 
 
-@pytest.mark.parametrize(("text", "message"), [("5,2\n7,0\n", "several columns"), ("1\nNA\n0\n", "Line 2 of")])
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [("5,2\n7,0\n", "several columns"), ("1\nNA\n0\n", "Line 2 of"), ("id,label\n0,\n", "has no label")],
+)
 def test_what_is_unclear_is_refused(tmp_path, text, message):
     with pytest.raises(InputError, match=message):
         labels_in(tmp_path, "a.csv", text)

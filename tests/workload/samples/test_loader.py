@@ -99,7 +99,7 @@ def test_labels_follow_the_rows_of_a_stack_that_is_split(workload_of, model):
         ({"inputs": [(X, [1])]}, "1 label for 2 rows"),
         ({"inputs": [X], "labels": np.arange(3)}, "3 labels for 2 rows"),
         ({"inputs": [(X, [object(), 1])]}, "something that JSON cannot"),
-        ({"labels": [1]}, "the samples they belong to are missing"),
+        ({"labels": [1], "shapes": "1x32"}, "the samples they belong to are missing"),
         ({"inputs": iter([])}, "can be read only once"),
         ({"inputs": [{"x": [[1], [1, 2]]}]}, "padded to one length"),
         ({"inputs": ["data.py:samples", "a.npz"]}, "must be the only --inputs"),
