@@ -50,7 +50,7 @@ def read_study_file(path: Path) -> Settings:
             continue
         for key, value in content.items():
             if key not in keys:
-                cure = _home(key, tables) or suggestion(_MEANT.get(key, key), keys)
+                cure = _home(key, tables) or suggestion(_MEANT.get(key) or key, keys)
                 raise InputError(f"{path} has an unknown key {key!r} in [{table}]. {cure}")
             given[keys[key]], places[keys[key]] = value, f"{table}.{key}"
     if ("model" in document) == ("command" in document):
