@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from optroute.accuracy.user_function import load_function, place_of
+from optroute.accuracy.functions import load_function, place_of
 from optroute.errors import InputError
 from optroute.workload.samples.sources import InMemory, LoaderFile
 from optroute.workload.tensors import as_array
