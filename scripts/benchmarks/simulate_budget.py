@@ -26,6 +26,9 @@ WHOLE_MODEL = Host(build=45, later_build=25, timing=3, set_up=20, jobs=10, noise
 NOISY_CPU = Host(build=2, timing=0.3, jobs=2, noise=0.02)
 SLOW_TIMINGS = Host(build=1, timing=2.5, set_up=8, jobs=2, noise=0.02)
 MANY_SAMPLES = Host(build=1, timing=0.5, set_up=12, jobs=2, noise=0.02, samples=6)
+TRANSFORMER = Host(build=58, later_build=32, timing=1.5, set_up=24, jobs=14, noise=0.005)
+SLOW_CHECKS = Host(build=5, timing=1, set_up=166, jobs=2, noise=0.02, samples=60, finalist_checks=3)
+SLOW_MODEL = Host(build=3, timing=4, set_up=20, jobs=2, noise=0.02, samples=30, finalist_extra=4, finalist_checks=3)
 EXACT_CPU = Host(build=6, timing=0.3)
 
 
@@ -55,6 +58,8 @@ SCENARIOS = {
     "slow builds, 280 s, route 5 gains 5%": (SLOW_BUILDS, 280, gain_at(5, 1.05)),
     "whole model, 240 s, gains of 20 to 40%": (WHOLE_MODEL, 240, rising),
     "whole model, 240 s, route 5 gains 30%": (WHOLE_MODEL, 240, gain_at(5, 1.3)),
+    "transformer, 280 s, gains of 20 to 40%": (TRANSFORMER, 280, rising),
+    "transformer, 420 s, route 5 gains 5%": (TRANSFORMER, 420, gain_at(5, 1.05)),
     "GPU, 240 s, equal routes": (QUICK_GPU, 240, no_gain),
     "GPU, 240 s, route 5 gains 5%": (QUICK_GPU, 240, gain_at(5, 1.05)),
     "slower GPU, 300 s, equal routes": (GPU, 300, no_gain),
@@ -67,6 +72,10 @@ SCENARIOS = {
     "slow timings, 60 s, route 1 gains 5%": (SLOW_TIMINGS, 60, gain_at(1, 1.05)),
     "many samples, 75 s, equal routes": (MANY_SAMPLES, 75, no_gain),
     "many samples, 75 s, route 1 gains 20%": (MANY_SAMPLES, 75, gain_at(1, 1.2)),
+    "slow checks, 480 s, route 3 gains 150%": (SLOW_CHECKS, 480, gain_at(3, 2.5)),
+    "slow checks, 480 s, route 8 gains 150%": (SLOW_CHECKS, 480, gain_at(8, 2.5)),
+    "slow model, 240 s, route 3 gains 50%": (SLOW_MODEL, 240, gain_at(3, 1.5)),
+    "slow model, 240 s, route 10 gains 50%": (SLOW_MODEL, 240, gain_at(10, 1.5)),
     "exact objective, 60 s, equal routes": (EXACT_CPU, 60, no_gain),
 }
 

@@ -51,7 +51,9 @@ class Host:
     build_spread: float = 0.15
     finalist_extra: float = 0.0
     samples: float = 0.0
-    """To check all of them. The search checks three quarters."""
+    """To check all of them for a finalist."""
+    finalist_checks: float = 4 / 3
+    """How many times longer a finalist's check takes than one in the search, which leaves samples out."""
 
 
 class Clock:
@@ -171,7 +173,8 @@ class SimulatedDevice(Device):
     def _measure(self, job: Job, cancel: threading.Event | None) -> Done:
         """On a GPU, a third of a timing has the device to itself, and elsewhere all of it."""
         host, request = self.host_kind, job.call.args[0]  # type: ignore[attr-defined]
-        check = 0.0 if request.check == "none" else 0.2 * host.timing + host.samples * (1 - request.in_search / 4)
+        samples = host.samples / (host.finalist_checks if request.in_search else 1)
+        check = 0.0 if request.check == "none" else 0.2 * host.timing + samples
         own = host.timing + (0.0 if request.in_search else host.finalist_extra)
         alone = own / 3 if self.pauses_builds else own
         ends = self._busy_until = max(self._busy_until, self.clock.now + check + own - alone) + alone
@@ -232,7 +235,7 @@ def simulated_study(
         replace(Limits(jobs=host.jobs), **{limit: budget}),
         "random",
         seed,
-        first,
+        first=first,
         started=0.0,
         **plan,
     )
