@@ -16,8 +16,8 @@ from optroute.settings import Settings
 from optroute.settings.earlier import for_the_record
 from optroute.settings.inheritance import fitted, inherit
 from optroute.settings.study_file import read_study_file
-from optroute.study.budget import charging_set_up
 from optroute.study.events import Listener
+from optroute.study.meter import charging_set_up
 from optroute.study.result import Result
 from optroute.study.run import run_study
 from optroute.study.storage.folder import StudyFolder

@@ -29,9 +29,9 @@ def way_to_go_on(pacing: Pacing) -> str:
 
 def flags_for_time(pacing: Pacing, seconds: float) -> str:
     """The limits that would leave a resumed study so much wall time, rounded up to minutes."""
-    limits, budget = pacing.limits, pacing.budget
+    limits, meter = pacing.limits, pacing.meter
     needed = {
-        "--budget": (limits.budget, budget.spent() + seconds * budget.devices),
+        "--budget": (limits.budget, meter.spent() + seconds * meter.devices),
         "--deadline": (limits.deadline, seconds),
     }
     flags = [
@@ -42,7 +42,7 @@ def flags_for_time(pacing: Pacing, seconds: float) -> str:
 
 def announce_start(pacing: Pacing, concurrency: int, reporter: Reporter) -> None:
     """Say when the study will end, and whether its time is too short to learn anything."""
-    seconds, is_single_build = pacing.budget.left(), pacing.limits.trials == 1
+    seconds, is_single_build = pacing.meter.left(), pacing.limits.trials == 1
     if (left := pacing.trials_left()) is not None:
         confirming = (
             pacing.timing_seconds()
@@ -64,7 +64,7 @@ def announce_end(pacing: Pacing, concurrency: int, reporter: Reporter, reason: s
 
 def _warn_if_nothing_is_searched(pacing: Pacing, concurrency: int, reporter: Reporter) -> None:
     if len(pacing.store.trials) == 1 and not any(warning.startswith(_TOO_SMALL) for warning in reporter.warnings):
-        flags = flags_for_time(pacing, max(_useful_seconds(pacing, concurrency), 1.5 * pacing.budget.span))
+        flags = flags_for_time(pacing, max(_useful_seconds(pacing, concurrency), 1.5 * pacing.meter.span))
         reporter.warn(f"{_TOO_SMALL} For about {_USEFUL_TRIALS} trials and a confirmation, resume with {flags}.")
 
 
@@ -72,7 +72,7 @@ def _search_seconds(pacing: Pacing, trials: int, concurrency: int) -> float:
     """Builds overlap, and timings take turns."""
     build = statistics.median([trial.build_seconds for trial in pacing.store.trials] or [0.0])
     building = math.ceil(trials / concurrency) * (build + PROCESS_SECONDS)
-    return building + trials * pacing.timing_seconds(in_search=True) / pacing.budget.devices
+    return building + trials * pacing.timing_seconds(in_search=True) / pacing.meter.devices
 
 
 def _useful_seconds(pacing: Pacing, concurrency: int) -> float:

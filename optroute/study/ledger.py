@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from optroute.study.budget import Budget
+from optroute.study.meter import Meter
 from optroute.study.storage.store import Store
 from optroute.study.trial import Trial
 
@@ -16,8 +16,8 @@ _SAVE_SECONDS = 5.0
 class Ledger:
     """Divides the spent budget among `USES`, over all runs of a study."""
 
-    def __init__(self, store: Store, budget: Budget, spent_before: float) -> None:
-        self._store, self._budget = store, budget
+    def __init__(self, store: Store, meter: Meter, spent_before: float) -> None:
+        self._store, self._meter = store, meter
         self._seconds = seconds_by_use(store.state, store.trials, spent_before)
         self._charged = self._saved = spent_before
 
@@ -27,7 +27,7 @@ class Ledger:
 
     def charge_by_weight(self, weights: Mapping[str, float]) -> float:
         """Share out the time since the last charge by weights that add up to 1, and give that time."""
-        before, self._charged = self._charged, self._budget.spent()
+        before, self._charged = self._charged, self._meter.spent()
         for use, weight in weights.items():
             self._seconds[use] += weight * (self._charged - before)
         if self._charged - self._saved > _SAVE_SECONDS:

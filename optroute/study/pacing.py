@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import islice
 
 from optroute.study import ranking
-from optroute.study.budget import Budget
+from optroute.study.meter import Meter
 from optroute.study.plan import Limits
 from optroute.study.reserve import Reserve
 from optroute.study.storage.store import Store
@@ -36,7 +36,7 @@ class Pacing:
     """It only reads the store and the budget."""
 
     store: Store
-    budget: Budget
+    meter: Meter
     limits: Limits
     confirmation: Reserve | None = None
     in_workers: bool = True
@@ -81,18 +81,18 @@ class Pacing:
         return self.confirmation.seconds(self.timing_seconds(), self.timing_seconds(in_search=True), least)
 
     def search_seconds_left(self) -> float:
-        left = self.budget.left()
+        left = self.meter.left()
         return left if math.isinf(left) else left - self.reserve()
 
     def allows_overtime(self) -> bool:
         """Whether trials under way may go on."""
-        left = self.budget.left()
+        left = self.meter.left()
         return math.isinf(left) or left > self.reserve(least=True)
 
     def fits(self, cheap: bool = False, pending: int = 0) -> bool:
         """Whether a trial that starts now is likely enough to end before the search does."""
         timing = self.timing_seconds(in_search=True) * (_PAUSED_SHARE if self.on_gpu else 1)
-        queueing = pending / self.budget.devices * timing  # Timings take turns.
+        queueing = pending / self.meter.devices * timing  # Timings take turns.
         expected, left = self._cheap_trial_seconds() if cheap else self.trial_seconds(), self.search_seconds_left()
         return expected + queueing < left or (not pending and self._has_nothing_to_lose(expected, left))
 
@@ -129,7 +129,7 @@ class Pacing:
         """Builds vary widely, so a short one gets its chance in time that nothing else would use."""
         if not self.in_workers or not self.confirmation or self.confirmation.is_needed() or not self.store.default:
             return False
-        return expected <= _SHORT_BUILD_SHARE * self.budget.span and left > _NEGLIGIBLE_SHARE * self.budget.span
+        return expected <= _SHORT_BUILD_SHARE * self.meter.span and left > _NEGLIGIBLE_SHARE * self.meter.span
 
     def _cheap_trial_seconds(self) -> float:
         """What a trial can be expected to take if the default's build has made its own cheap."""

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from optroute.measure.paired_test import FAIR_ROUNDS, USUAL_MIN_GAIN
 from optroute.measure.stats import log_gain
 from optroute.study import ranking
-from optroute.study.budget import Budget
+from optroute.study.meter import Meter
 from optroute.study.plan import Limits
 from optroute.study.storage.store import Store
 from optroute.study.trial import Trial
@@ -43,7 +43,7 @@ class Reserve:
     """Each method that gives seconds takes those of one `timing` in a fresh process."""
 
     store: Store
-    budget: Budget
+    meter: Meter
     limits: Limits
     min_gain: float | None = None
     has_incumbent: bool = False
@@ -78,7 +78,7 @@ class Reserve:
         """With `least`, what it can shrink to for trials that are under way. A rough timing is one of the search."""
         if (best := ranking.best(self.store.trials)) is None:
             return 0.0
-        span = self.budget.run_span
+        span = self.meter.run_span
         if _FEWEST_USEFUL_TIMINGS * timing > _MOST_SHARE * span:
             return self._closing(rough_timing)
         if not self.is_needed():
@@ -94,7 +94,7 @@ class Reserve:
         needed += checks
         rebuild = self.rebuild_seconds(best) + self.check_seconds
         # Judged by when the trial ended, so that the answer stays the same as the time runs down.
-        left_when_found = self.budget.left() + (self.budget.spent() - best.spent) / self.budget.devices
+        left_when_found = self.meter.left() + (self.meter.spent() - best.spent) / self.meter.devices
         may_fit = _FEWEST_TO_CREDIT * timing + LUCKY_BUILD * rebuild <= min(
             _MOST_SHARE * span, left_when_found - checks
         )
@@ -125,7 +125,7 @@ class Reserve:
     def is_short(self) -> bool:
         """Whether a run on a GPU lasts only a few builds of the default."""
         default = self.store.default
-        return self.on_gpu and default is not None and self.budget.run_span < _SHORT_RUN_BUILDS * default.build_seconds
+        return self.on_gpu and default is not None and self.meter.run_span < _SHORT_RUN_BUILDS * default.build_seconds
 
     @property
     def _repeats_exactly(self) -> bool:
@@ -164,6 +164,6 @@ class Reserve:
         for_default = (
             0.0
             if self._judged
-            else min(1.5 * timing, _MOST_SHARE_OF_TIMINGS * self.budget.run_span) + self.check_seconds
+            else min(1.5 * timing, _MOST_SHARE_OF_TIMINGS * self.meter.run_span) + self.check_seconds
         )
-        return max(for_default, min(LEAST_TIMINGS * timing + _RECORD_SECONDS, _CLOSING_SHARE * self.budget.span))
+        return max(for_default, min(LEAST_TIMINGS * timing + _RECORD_SECONDS, _CLOSING_SHARE * self.meter.span))

@@ -14,7 +14,6 @@ from optroute.measure.paired_test import ALPHA
 from optroute.record import Record, write_record
 from optroute.samplers import make_sampler
 from optroute.study import advice, ranking
-from optroute.study.budget import Budget, DevicePool
 from optroute.study.confirm.confirmation import Confirmation, Terms
 from optroute.study.confirm.delivery import deliver
 from optroute.study.confirm.evidence import Evidence
@@ -24,6 +23,7 @@ from optroute.study.confirm.remeasure import Remeasurer
 from optroute.study.evaluator import Evaluator
 from optroute.study.events import Listener, Reporter, Status
 from optroute.study.ledger import Ledger
+from optroute.study.meter import DevicePool, Meter
 from optroute.study.pacing import OUT_OF_TIME, Pacing
 from optroute.study.plan import Plan
 from optroute.study.reserve import Reserve
@@ -71,8 +71,8 @@ class _Run:
         in_workers, older, first = plan.backend.artifact_name is not None, plan.warm_start, plan.devices[0]
         self._seed = sampler.seed
         self._reporter = Reporter(listener)
-        self._budget = Budget(plan.limits.budget, spent, len(plan.devices), plan.started, deadline)
-        self._pool = DevicePool(plan.devices, self._budget, self._reporter)
+        self._meter = Meter(plan.limits.budget, spent, len(plan.devices), plan.started, deadline)
+        self._pool = DevicePool(plan.devices, self._meter, self._reporter)
         self._builds = BuildStore(folder.builds if folder and in_workers else None)
         self._builds.discard_if(lambda place, build: plan.backend.is_outdated(place, build.details))
         caches = folder.caches if folder else None
@@ -80,13 +80,13 @@ class _Run:
             plan.backend, plan.evaluations, store.space, plan.objective, self._builds, caches, first, plan.watched
         )
         on_gpu = first.pauses_builds
-        self._reserve = Reserve(store, self._budget, plan.limits, plan.min_gain, bool(older.incumbent), on_gpu)
+        self._reserve = Reserve(store, self._meter, plan.limits, plan.min_gain, bool(older.incumbent), on_gpu)
         self._pacing = Pacing(
-            store, self._budget, plan.limits, self._reserve if plan.confirm else None, in_workers, on_gpu
+            store, self._meter, plan.limits, self._reserve if plan.confirm else None, in_workers, on_gpu
         )
         guide = plan.backend.guide()
         self._proposer = Proposer(sampler, store, self._pacing, plan.first, plan.cheap, older.observations, guide)
-        self._ledger = Ledger(store, self._budget, spent)
+        self._ledger = Ledger(store, self._meter, spent)
         self._evidence = Evidence(plan, store, self._pool, self._reporter, Profiler(plan, self._builds, self._pool))
         self._confirmations = self._confirmation_calls = 0
         self._confirmation_seconds = 0.0
@@ -105,7 +105,7 @@ class _Run:
                 self._listener.note(f"Nothing ran, and best/ is unchanged, because {why}")
                 return Result.from_record(record, store.header, store.trials, path)
             self._listener.note(f"No new trial ran, because {why}")
-        with self._budget.reported_to(folder.write_spent) if folder else nullcontext():
+        with self._meter.reported_to(folder.write_spent) if folder else nullcontext():
             self._ledger.charge("set-up")
             if has_work:
                 self._name_the_statistic()
@@ -117,7 +117,7 @@ class _Run:
             record = self._conclude(standing if self._wants_time else None, has_work)
             while self._wants_time and self._has_work():
                 self._listener.note(
-                    f"The confirmation left {format_duration(self._budget.left())}, so the search goes on."
+                    f"The confirmation left {format_duration(self._meter.left())}, so the search goes on."
                 )
                 self._search()
                 record = self._conclude(record, has_work)
@@ -148,7 +148,7 @@ class _Run:
         if self._pacing.in_workers:
             self._scheduler.run()
         else:
-            writer = TrialWriter(store, self._builds, self._budget, reporter)
+            writer = TrialWriter(store, self._builds, self._meter, reporter)
             search_inline(self._evaluator, proposer, writer, self._ledger, has_default=bool(store.trials))
             self._ledger.save()
             advice.announce_end(self._pacing, 1, reporter, proposer.reason_to_stop())
@@ -169,7 +169,7 @@ class _Run:
 
     def _confirm(self, standing: Record | None, has_searched: bool) -> Record:
         plan, store, folder, reporter = self._plan, self._store, self._folder, self._reporter
-        reporter.phase, began = "confirming", self._budget.spent()
+        reporter.phase, began = "confirming", self._meter.spent()
         who = "the best trials and the default are" if store.trials[1:] else "the default is"
         self._listener.note(f"Confirming: {who} checked and timed again.")
         picked = picked_trial(store.trials, plan.pick)
@@ -184,7 +184,7 @@ class _Run:
             )
             outcome = Confirmation(store.trials, finalists, remeasurer, reporter, self._seed, terms).run()
             self._confirmations, self._confirmation_calls = self._confirmations + 1, remeasurer.calls
-            self._confirmation_seconds += self._budget.spent() - began
+            self._confirmation_seconds += self._meter.spent() - began
             self._ledger.charge("confirming")
             self._ledger.save()
             earlier, in_best = standing or self._delivered, standing or self._intact
@@ -220,7 +220,7 @@ class _Run:
         for device in self._pool:  # Builders that have built are kept for a search that may go on.
             wanted = max(math.ceil(self._pacing.idle_builders / len(self._pool)), int(device is evaluator.device))
             replace(evaluator, device=device).keep_ready("build", wanted)
-        seconds = self._budget.left() if self._plan.search else math.inf
+        seconds = self._meter.left() if self._plan.search else math.inf
         timing, cold_build = self._pacing.timing_seconds(), self._store.trials[0].build_seconds
         check = self._reserve.check_seconds
         return Remeasurer(evaluator, self._reporter, goal, seconds, timing, check, cold_build, self._confirmation_calls)
@@ -249,7 +249,7 @@ class _Run:
         record = self._delivered
         if record and is_current(record, self._store.trials):
             is_final = record.confirmation.complete and not self._has_new_margin(record)
-            return record if is_final or self._budget.left() <= 0 else None
+            return record if is_final or self._meter.left() <= 0 else None
         return None
 
     def _has_new_margin(self, record: Record) -> bool:
@@ -297,8 +297,8 @@ class _Run:
         best = ranking.best(trials)
         return Status(
             phase=self._reporter.phase,
-            spent=self._budget.spent(),
-            budget=self._budget.total,
+            spent=self._meter.spent(),
+            budget=self._meter.total,
             trials=len(trials),
             trial_limit=self._plan.limits.trials,
             failures=count_failures(trials),
@@ -312,8 +312,8 @@ class _Run:
             return InputError(
                 "The study has no trial yet, so there is nothing to deliver. Run `optroute resume DIR` first."
             )
-        spent = self._budget.spent()
-        flags = advice.flags_for_time(self._pacing, max(120.0, 10 * spent / self._budget.devices))
+        spent = self._meter.spent()
+        flags = advice.flags_for_time(self._pacing, max(120.0, 10 * spent / self._meter.devices))
         return InputError(
             f"The time given is too small: after {format_duration(spent)} the default route had not been built and "
             f"timed. Resume with at least {flags}. If a build should not take that long, the compiler may hang on this "

@@ -247,7 +247,7 @@ def simulated_study(
 @contextmanager
 def _in_simulated_time(clock: Clock) -> Iterator[None]:
     simulated = SimpleNamespace(monotonic=lambda: clock.now, sleep=clock.advance)
-    timed = ("budget", "confirm.remeasure", "search.scheduler", "search.task", "search.device_state", "search.faults")
+    timed = ("meter", "confirm.remeasure", "search.scheduler", "search.task", "search.device_state", "search.faults")
     with ExitStack() as stack:
         for module in timed:
             stack.enter_context(patch(f"optroute.study.{module}.time", simulated))

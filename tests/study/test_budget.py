@@ -10,8 +10,8 @@ import pytest
 import optroute as package
 from optroute.api import tune
 from optroute.api.planning import make_plan, set_up
-from optroute.study.budget import Budget
 from optroute.study.events import Listener
+from optroute.study.meter import Meter
 from optroute.study.pacing import Pacing
 from optroute.study.plan import Limits
 from optroute.study.run import run_study
@@ -27,10 +27,10 @@ SPACE = package.Space([package.Knob("cost", range(100, 0, -1))])
 
 
 def test_time_is_multiplied_by_the_devices_held():
-    budget = Budget(100, spent=10, devices=3, started=time.monotonic() - 20, deadline=None)
-    assert (budget.spent(), budget.left()) == pytest.approx((70, 10), abs=1)
-    budget.lose_device()
-    assert (budget.spent(), budget.left()) == pytest.approx((70, 15), abs=1)
+    meter = Meter(100, spent=10, devices=3, started=time.monotonic() - 20, deadline=None)
+    assert (meter.spent(), meter.left()) == pytest.approx((70, 10), abs=1)
+    meter.lose_device()
+    assert (meter.spent(), meter.left()) == pytest.approx((70, 15), abs=1)
 
 
 def test_a_study_ends_in_its_time_though_builds_hang(tmp_path):

@@ -12,7 +12,6 @@ from typing import Any
 from optroute import record
 from optroute.measure.paired_test import USUAL_MIN_GAIN
 from optroute.study import ranking
-from optroute.study.budget import DevicePool
 from optroute.study.confirm.confirmation import Outcome
 from optroute.study.confirm.finalists import Rejection
 from optroute.study.confirm.profiling import Profiler
@@ -21,6 +20,7 @@ from optroute.study.coverage import coverage_of
 from optroute.study.events import Reporter
 from optroute.study.explanation import explain
 from optroute.study.ledger import seconds_by_use
+from optroute.study.meter import DevicePool
 from optroute.study.observations import importance_of
 from optroute.study.plan import Plan
 from optroute.study.storage.store import Store
@@ -80,7 +80,7 @@ class Evidence:
         plan, store, trials = self.plan, self.store, self.store.trials
         # It takes about a second, which a function's caller pays only on asking for `Result.importance`.
         importance = importance_of(trials, goal).to_json() if plan.backend.artifact_name else None
-        spent = self.pool.budget.spent()
+        spent = self.pool.meter.spent()
         front = ranking.front(trials) if len(plan.objective.goals) > 1 else []
         return {
             "front": [record.FrontPoint(trial=t.number, values=list(t.values), changes=t.changes) for t in front],
@@ -92,7 +92,7 @@ class Evidence:
                 trials=len(trials),
                 failures=count_failures(trials),
                 devices=[device.name for device in self.pool],
-                budget_seconds=self.pool.budget.total,
+                budget_seconds=self.pool.meter.total,
                 spent_seconds=spent,
                 search_seconds=spent - confirming,
                 confirmation_seconds=confirming,

@@ -10,8 +10,8 @@ from functools import partial
 from optroute.errors import OptrouteError
 from optroute.evaluation.base import Evaluation, Request, measure
 from optroute.record import LayerProfile
-from optroute.study.budget import DevicePool
 from optroute.study.confirm.remeasure import start_alarm
+from optroute.study.meter import DevicePool
 from optroute.study.plan import Plan
 from optroute.study.storage.builds import Build, BuildStore
 from optroute.workers.device import Job
@@ -37,7 +37,7 @@ class Profiler:
 
     def _run(self, profiler: Evaluation, build: Build) -> LayerProfile | None:
         plan, folder, late = self.plan, self.builds.folder(build), threading.Event()
-        if (left := self.pool.budget.left() + _OVERRUN_SECONDS if plan.search else math.inf) <= 0:
+        if (left := self.pool.meter.left() + _OVERRUN_SECONDS if plan.search else math.inf) <= 0:
             return None
         artifact = folder / str(plan.backend.artifact_name)
         request = Request(plan.space.decode(build.key), artifact, "none", details=build.details)

@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 from itertools import takewhile
 
 from optroute.errors import DeviceLost, MachineFault, TimedOut
-from optroute.study.budget import DevicePool
 from optroute.study.evaluator import may_be_the_builders_fault
 from optroute.study.events import Listener
+from optroute.study.meter import DevicePool
 from optroute.study.search.device_state import DeviceState
 from optroute.study.search.task import Task, TaskRun
 from optroute.study.search.trial_writer import TrialWriter

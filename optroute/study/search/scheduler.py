@@ -13,10 +13,10 @@ from weakref import WeakSet
 from optroute.errors import Cancelled, MachineFault
 from optroute.space import Key
 from optroute.study import advice, ranking
-from optroute.study.budget import DevicePool
 from optroute.study.evaluator import Evaluator, Measured, SearchTiming
 from optroute.study.events import Reporter
 from optroute.study.ledger import Ledger
+from optroute.study.meter import DevicePool
 from optroute.study.pacing import Pacing
 from optroute.study.search.device_state import DeviceState
 from optroute.study.search.faults import FaultPolicy
@@ -51,7 +51,7 @@ class Scheduler:
         at_first = evaluator.backend.initial_concurrency
         self._state_of = {device: DeviceState(device, pacing.limits.jobs, at_first) for device in pool}
         self._queue: deque[Task] = deque()
-        self._writer = TrialWriter(store, self._builds, pacing.budget, reporter)
+        self._writer = TrialWriter(store, self._builds, pacing.meter, reporter)
         self._faults = FaultPolicy(self._queue, pool, store, self._writer, reporter.listener)
         self._running: dict[Future[None], TaskRun] = {}
         self._to_cancel: WeakSet[TaskRun] = WeakSet()

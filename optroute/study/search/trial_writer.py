@@ -7,9 +7,9 @@ from dataclasses import replace
 
 from optroute.errors import InputError
 from optroute.objective import MissingMetric
-from optroute.study.budget import Budget
 from optroute.study.evaluator import Measured
 from optroute.study.events import Reporter
+from optroute.study.meter import Meter
 from optroute.study.search.device_state import MOST_MEASURE_SPARES
 from optroute.study.search.task import Claims, TaskRun
 from optroute.study.storage.builds import BuildStore
@@ -22,8 +22,8 @@ _SHARED_BY_DUPLICATES = ("values", "costs", "failure", "message", "metrics", "ac
 
 
 class TrialWriter:
-    def __init__(self, store: Store, builds: BuildStore, budget: Budget, reporter: Reporter) -> None:
-        self._store, self._builds, self._budget, self._reporter = store, builds, budget, reporter
+    def __init__(self, store: Store, builds: BuildStore, meter: Meter, reporter: Reporter) -> None:
+        self._store, self._builds, self._meter, self._reporter = store, builds, meter, reporter
         self.claims = Claims(store.trials)
         self.duplicates: list[TaskRun] = []
         """Runs that wait for another's measurement of the same artifact."""
@@ -100,7 +100,7 @@ class TrialWriter:
             accuracy=measured.measurement.accuracy if measured else failure.accuracy if failure else None,
             build_seconds=build.seconds if build else run.failed_after,
             measure_seconds=measured.seconds if measured else run.failed_after if build else 0.0,
-            spent=self._budget.spent(),
+            spent=self._meter.spent(),
             device=run.state.device.name,
             fingerprint=build.fingerprint if build else None,
             cached=build is not None and build.cached,

@@ -16,7 +16,7 @@ from optroute.workers.device import Device
 _HEARTBEAT_SECONDS = 0.5
 
 
-class Budget:
+class Meter:
     """`started` and `deadline` are readings of `time.monotonic`."""
 
     def __init__(self, total: float | None, spent: float, devices: int, started: float, deadline: float | None) -> None:
@@ -73,16 +73,16 @@ class Budget:
 class DevicePool(list[Device]):
     """The devices that a run holds and is charged for."""
 
-    def __init__(self, devices: Iterable[Device], budget: Budget, reporter: Reporter) -> None:
+    def __init__(self, devices: Iterable[Device], meter: Meter, reporter: Reporter) -> None:
         super().__init__(devices)
-        self.budget, self._reporter = budget, reporter
+        self.meter, self._reporter = meter, reporter
 
     def lose(self, device: Device, fault: MachineFault) -> None:
         """Go on without the device, or raise the fault if it is the last."""
         if len(self) == 1:
             raise fault
         self.remove(device)
-        self.budget.lose_device()
+        self.meter.lose_device()
         self._reporter.warn(f"Lost {device.name}, and going on without it: {fault}")
 
 
@@ -93,9 +93,9 @@ def charging_set_up(folder: StudyFolder, devices: int, started: float) -> Iterat
         yield
         return
     earlier = folder.read_set_up_time()
-    budget = Budget(None, earlier, devices, started, None)
+    meter = Meter(None, earlier, devices, started, None)
     try:
-        with budget.reported_to(folder.write_set_up_time):
+        with meter.reported_to(folder.write_set_up_time):
             yield
     except InputError:
         folder.write_set_up_time(earlier)
