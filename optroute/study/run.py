@@ -188,9 +188,9 @@ class _Run:
             self._ledger.charge("confirming")
             self._ledger.save()
             earlier, in_best = standing or self._delivered, standing or self._intact
-            if in_best and (doubt := outcome.doubt_against(in_best, store.space)):
+            if in_best and (failure := outcome.suspect_failure(in_best, store.space)):
                 raise MachineFault(
-                    f"A route that worked before now fails ({doubt}), so best/ is left as it is. "
+                    f"A route that worked before now fails ({failure}), so best/ is left as it is. "
                     "If the machine is sound, move best/ away to have it replaced."
                 )
             if earlier and outcome.yields_to(earlier, self._confirmations > 1):
@@ -236,7 +236,7 @@ class _Run:
         record, trials = self._delivered, self._store.trials
         if not record or not record.winner or not record.is_settled or not 1 < record.study.trials <= len(trials):
             return None
-        if self._has_new_margin(record):
+        if self._has_new_min_gain(record):
             return None
         winner = next((trial for trial in trials if trial.number == record.winner.trial), None)
         self._reserve.settle(record.study.trials, winner, record.speedup.estimate if record.speedup else None)
@@ -248,11 +248,11 @@ class _Run:
             self._folder.read_record()  # With nothing to search, a damaged record is reported, not replaced.
         record = self._delivered
         if record and is_current(record, self._store.trials):
-            is_final = record.confirmation.complete and not self._has_new_margin(record)
+            is_final = record.confirmation.complete and not self._has_new_min_gain(record)
             return record if is_final or self._meter.left() <= 0 else None
         return None
 
-    def _has_new_margin(self, record: Record) -> bool:
+    def _has_new_min_gain(self, record: Record) -> bool:
         """Whether --min-gain has changed since the record's finalist was judged."""
         asked, applied = self._plan.min_gain, record.confirmation.min_gain
         return asked is not None and record.confirmation.challenger is not None and asked != applied

@@ -69,7 +69,7 @@ class Outcome:
     def is_credited(self) -> bool:
         return self.second_build is not None and self.second_build.low > 1
 
-    def doubt_against(self, earlier: Record, space: Space) -> RouteFailed | None:
+    def suspect_failure(self, earlier: Record, space: Space) -> RouteFailed | None:
         """A failure that the machine may have caused, and that would cost the earlier result."""
         if self.verdict == "faster" and self.speedup and self.speedup.high >= (earlier.speedup or NO_SPEEDUP).low:
             return None

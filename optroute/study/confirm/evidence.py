@@ -85,7 +85,7 @@ class Evidence:
         return {
             "front": [record.FrontPoint(trial=t.number, values=list(t.values), changes=t.changes) for t in front],
             "importance": importance,
-            "coverage": coverage_of(trials, plan.first, goal, self._margin()),
+            "coverage": coverage_of(trials, plan.first, goal, self._min_gain()),
             "study": record.StudyInfo(
                 sampler=store.state["sampler"],
                 seed=store.state["seed"],
@@ -103,7 +103,7 @@ class Evidence:
             "written": datetime.now(timezone.utc).isoformat(timespec="seconds"),
         }
 
-    def _margin(self) -> float:
+    def _min_gain(self) -> float:
         """Within this share of the default, a trial shows no effect."""
         if self.store.state.get("repeats_exactly"):
             return self.plan.min_gain or 0.0

@@ -179,13 +179,13 @@ def shortest_as_fast(fastest: Candidate, finalists: Sequence[Candidate], space: 
     return min([fastest, *filter(is_as_fast, finalists)], key=lambda finalist: len(space.changes(finalist.build.key)))
 
 
-def is_plainly_ahead(finalist: Candidate, default: Candidate, margin: float) -> bool:
+def is_plainly_ahead(finalist: Candidate, default: Candidate, min_gain: float) -> bool:
     """By their timings so far and the search's. That proves nothing, since those timings chose the finalist."""
     before, after = ([*each.costs, *(each.trial.costs[:1] if each.trial else ())] for each in (default, finalist))
     scatter = [log_gain(cost, statistics.median(own)) for own in (before, after) for cost in own]
     noise = math.sqrt(sum(each**2 for each in scatter) / max(1, len(scatter) - 2))
-    doubt = 2 * noise * math.sqrt(1 / len(before) + 1 / len(after))
-    return log_gain(statistics.median(before), statistics.median(after)) - doubt >= math.log1p(margin)
+    error = 2 * noise * math.sqrt(1 / len(before) + 1 / len(after))
+    return log_gain(statistics.median(before), statistics.median(after)) - error >= math.log1p(min_gain)
 
 
 def _despite_drift(trials: Sequence[Trial]) -> list[Trial]:

@@ -63,7 +63,7 @@ class FaultPolicy:
         else:
             self._give_up(state, fault)
 
-    def retries_if_in_doubt(self, run: TaskRun) -> bool:
+    def retries_if_suspect(self, run: TaskRun) -> bool:
         """Whether the machine, the run's neighbours or a used builder may have caused its failure."""
         if run.failure is None:
             return False
@@ -74,9 +74,9 @@ class FaultPolicy:
             self.on_machine_fault(run, lack_of_memory(f"on the default route, {run.failure}"))
             return True
         if not _was_overloaded(run):
-            if in_doubt := not run.task.fresh and may_be_the_builders_fault(run.failure, run.build):
+            if is_suspect := not run.task.fresh and may_be_the_builders_fault(run.failure, run.build):
                 self.retry(run, replace(run.task, fresh=True))
-            return in_doubt
+            return is_suspect
         limit, among = run.state.concurrency, run.neighbours + 1
         limit.overloaded(among)
         alone = bool(lacks_memory(run.failure)) or limit.is_fixed

@@ -196,7 +196,7 @@ class Scheduler:
         except MachineFault as fault:
             self._faults.on_machine_fault(run, fault)
         else:
-            if not self._faults.retries_if_in_doubt(run):
+            if not self._faults.retries_if_suspect(run):
                 self._accept(run)
         self._queue.extend(orphan.task for orphan in self._writer.resolve_duplicates())
         self._builds.prune(self._store.trials)
