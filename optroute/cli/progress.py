@@ -14,7 +14,7 @@ from rich.text import Text
 from optroute.cli.output import console, failures_text, say
 from optroute.cli.trial_lines import TrialLines
 from optroute.objective import Objective, goal_figures
-from optroute.study.events import Listener, Status
+from optroute.study.events import Listener, Phase, Status
 from optroute.study.trial import Trial
 from optroute.text import counted, printable
 from optroute.units import format_duration
@@ -68,13 +68,13 @@ class Progress(Listener):
 
     def _draw(self) -> RenderableType:
         if self._status is None:
-            return Text("Setting up")
+            return Text(Phase.SETTING_UP.value)
         status = self._status()
         done = max(status.spent / status.budget if status.budget else 0, status.trials / (status.trial_limit or 1e18))
         building = f", {status.running} in progress" if status.running else ""
         return Group(
             ProgressBar(1, min(1, done), width=60),
-            Text(f"\n{status.phase.capitalize()}: {self._summary(status)}{building}"),
+            Text(f"\n{status.phase.value}: {self._summary(status)}{building}"),
         )
 
     def _summary(self, status: Status) -> str:

@@ -6,30 +6,26 @@ import math
 import statistics
 from datetime import datetime, timedelta
 
+from optroute.errors import InputError
+from optroute.study.budget import FAIR_TIMINGS, OUT_OF_TIME, Budget
 from optroute.study.events import Reporter
-from optroute.study.pacing import OUT_OF_TIME, PROCESS_SECONDS, Pacing
-from optroute.study.reserve import LEAST_TIMINGS, TIMINGS_TO_CREDIT
+from optroute.study.forecast import PROCESS_SECONDS
 from optroute.units import format_duration
 
 _USEFUL_TRIALS = 10
 _TOO_SMALL = "The time given is too small for a search."
 
 
-def way_to_go_on(pacing: Pacing) -> str:
+def way_to_go_on(budget: Budget) -> str:
     """A sentence on each limit that holds the search back."""
-    cures = {
-        "a larger --trials": pacing.has_all_trials(),
-        flags_for_time(pacing, _useful_seconds(pacing, 1)): not pacing.fits(),
-        "a larger --patience": pacing.is_out_of_patience(),
-        "a larger --target": pacing.has_reached_target(),
-    }
-    wanted = [cure for cure, applies in cures.items() if applies]
+    time = flags_for_time(budget, _useful_seconds(budget, 1))
+    wanted = [time if reason == OUT_OF_TIME else f"a larger {flag}" for flag, reason in budget.limits_reached()]
     return f" To search further, run it again with {' and '.join(wanted)}." if wanted else ""
 
 
-def flags_for_time(pacing: Pacing, seconds: float) -> str:
+def flags_for_time(budget: Budget, seconds: float) -> str:
     """The limits that would leave a resumed study so much wall time, rounded up to minutes."""
-    limits, meter = pacing.limits, pacing.meter
+    limits, meter = budget.limits, budget.meter
     needed = {
         "--budget": (limits.budget, meter.spent() + seconds * meter.devices),
         "--deadline": (limits.deadline, seconds),
@@ -40,42 +36,54 @@ def flags_for_time(pacing: Pacing, seconds: float) -> str:
     return " and ".join(flags) or "more time"
 
 
-def announce_start(pacing: Pacing, concurrency: int, reporter: Reporter) -> None:
-    """Say when the study will end, and whether its time is too short to learn anything."""
-    seconds, is_single_build = pacing.meter.left(), pacing.limits.trials == 1
-    if (left := pacing.trials_left()) is not None:
-        confirming = (
-            pacing.timing_seconds()
-            if is_single_build
-            else max(pacing.reserve(), LEAST_TIMINGS * pacing.timing_seconds())
+def nothing_measured(budget: Budget, has_searched: bool) -> InputError:
+    """The error for a run that ends with no trial at all."""
+    if not has_searched:
+        return InputError(
+            "The study has no trial yet, so there is nothing to deliver. Run `optroute resume DIR` first."
         )
-        seconds = min(seconds, _search_seconds(pacing, max(0, left), concurrency) + confirming)
+    spent = budget.meter.spent()
+    flags = flags_for_time(budget, max(120.0, 10 * spent / budget.meter.devices))
+    return InputError(
+        f"The time given is too small: after {format_duration(spent)} the default route had not been built and "
+        f"timed. Resume with at least {flags}. If a build should not take that long, the compiler may hang on this "
+        "model: try to build it without optroute."
+    )
+
+
+def announce_start(budget: Budget, concurrency: int, reporter: Reporter) -> None:
+    """Say when the study will end, and whether its time is too short to learn anything."""
+    seconds, is_single_build = budget.meter.left(), budget.limits.trials == 1
+    if (left := budget.trials_left()) is not None:
+        timing = budget.forecast.timing()
+        confirming = timing if is_single_build else max(budget.kept_back(), FAIR_TIMINGS * timing)
+        seconds = min(seconds, _search_seconds(budget, max(0, left), concurrency) + confirming)
     end = datetime.now() + timedelta(seconds=max(0.0, seconds))
     reporter.listener.note(f"Expected to finish at {end:%Y-%m-%d %H:%M:%S}, in {format_duration(max(0.0, seconds))}.")
-    if pacing.search_seconds_left() <= 1.5 * pacing.trial_seconds() and not is_single_build:
-        _warn_if_nothing_is_searched(pacing, concurrency, reporter)
+    if budget.search_seconds_left() <= 1.5 * budget.forecast.trial() and not is_single_build:
+        _warn_if_nothing_is_searched(budget, concurrency, reporter)
 
 
-def announce_end(pacing: Pacing, concurrency: int, reporter: Reporter, reason: str | None) -> None:
+def announce_end(budget: Budget, concurrency: int, reporter: Reporter, reason: str | None) -> None:
     if reason == OUT_OF_TIME:
-        _warn_if_nothing_is_searched(pacing, concurrency, reporter)
+        _warn_if_nothing_is_searched(budget, concurrency, reporter)
     reporter.listener.note(f"The search ended, because {reason or 'its time is up'}.")
 
 
-def _warn_if_nothing_is_searched(pacing: Pacing, concurrency: int, reporter: Reporter) -> None:
-    if len(pacing.store.trials) == 1 and not any(warning.startswith(_TOO_SMALL) for warning in reporter.warnings):
-        flags = flags_for_time(pacing, max(_useful_seconds(pacing, concurrency), 1.5 * pacing.meter.span))
+def _warn_if_nothing_is_searched(budget: Budget, concurrency: int, reporter: Reporter) -> None:
+    if len(budget.store.trials) == 1 and not any(warning.startswith(_TOO_SMALL) for warning in reporter.warnings):
+        flags = flags_for_time(budget, max(_useful_seconds(budget, concurrency), 1.5 * budget.meter.span))
         reporter.warn(f"{_TOO_SMALL} For about {_USEFUL_TRIALS} trials and a confirmation, resume with {flags}.")
 
 
-def _search_seconds(pacing: Pacing, trials: int, concurrency: int) -> float:
-    """Builds overlap, and timings take turns."""
-    build = statistics.median([trial.build_seconds for trial in pacing.store.trials] or [0.0])
+def _search_seconds(budget: Budget, trials: int, concurrency: int) -> float:
+    """The time for so many trials, whose builds overlap and whose timings take turns."""
+    build = statistics.median([trial.build_seconds for trial in budget.store.trials] or [0.0])
     building = math.ceil(trials / concurrency) * (build + PROCESS_SECONDS)
-    return building + trials * pacing.timing_seconds(in_search=True) / pacing.meter.devices
+    return building + trials * budget.forecast.timing(in_search=True) / budget.meter.devices
 
 
-def _useful_seconds(pacing: Pacing, concurrency: int) -> float:
-    """For a short search, a second build of the default and of the winner, and the confirmation."""
-    rest = 2 * pacing.trial_seconds() + TIMINGS_TO_CREDIT * pacing.timing_seconds()
-    return 1.25 * _search_seconds(pacing, _USEFUL_TRIALS, concurrency) + rest
+def _useful_seconds(budget: Budget, concurrency: int) -> float:
+    """The time for a short search, a second build of the default and of the winner, and the confirmation."""
+    rest = 2 * budget.forecast.trial() + FAIR_TIMINGS * budget.forecast.timing()
+    return 1.25 * _search_seconds(budget, _USEFUL_TRIALS, concurrency) + rest

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from enum import Enum
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +13,17 @@ from optroute.objective import Objective
 from optroute.study.trial import Trial
 
 
+class Phase(Enum):
+    """A run sets up, searches and confirms. It searches again in any time that the confirmation leaves."""
+
+    SETTING_UP = "Setting up"
+    SEARCHING = "Searching"
+    CONFIRMING = "Confirming"
+
+
 @dataclass(frozen=True)
 class Status:
-    phase: str
+    phase: Phase
     spent: float
     budget: float | None
     trials: int
@@ -27,7 +36,7 @@ class Status:
 
 
 class Listener:
-    """This one writes to the `optroute` logger. The command line has its own."""
+    """Hears of a study's progress, and writes it to the `optroute` logger. The command line has its own."""
 
     _log = logging.getLogger("optroute")
 
@@ -41,14 +50,14 @@ class Listener:
         self._log.debug("%r", trial)
 
     def retracted(self, trials: Sequence[Trial]) -> None:
-        """These failures were the machine's, and are about to leave the study. Their numbers may be used again."""
+        """Hear of failures that were the machine's and will leave the study. Their numbers may be used again."""
         numbers = ", ".join(str(trial.number) for trial in trials)
         self.note(
             f"These trials failed through a fault of the machine, so their routes will be tried again: {numbers}."
         )
 
     def built(self, trial: Trial, folder: Path, details: dict[str, Any]) -> None:
-        """A trial's build, passed or not, while its folder still exists."""
+        """Hear of a trial's build, passed or not, while its folder still exists."""
 
     def follow(self, status: Callable[[], Status], objective: Objective) -> None:
         """Receive a function that gives the study's status, and may be called from any thread."""
@@ -59,7 +68,7 @@ class Reporter:
     """A run's listener, with what the run has told it so far."""
 
     listener: Listener
-    phase: str = "searching"
+    phase: Phase = Phase.SETTING_UP
     running: int = 0
     warnings: list[str] = field(default_factory=list)
 

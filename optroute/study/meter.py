@@ -1,4 +1,4 @@
-"""GPU time: elapsed time multiplied by the devices held."""
+"""The meter of spent time, which is elapsed time multiplied by the devices held."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _HEARTBEAT_SECONDS = 0.5
 
 
 class Meter:
-    """`started` and `deadline` are readings of `time.monotonic`."""
+    """Counts the time spent and left. `started` and `deadline` are readings of `time.monotonic`."""
 
     def __init__(self, total: float | None, spent: float, devices: int, started: float, deadline: float | None) -> None:
         self.total = total

@@ -1,4 +1,4 @@
-"""Whole studies on a synthetic device, in simulated time. The scheduler, the pacing and the confirmation are real."""
+"""Whole studies on a synthetic device, in simulated time. The scheduler, the budget and the confirmation are real."""
 
 from __future__ import annotations
 

@@ -10,9 +10,10 @@ import pytest
 import optroute as package
 from optroute.api import tune
 from optroute.api.planning import make_plan, set_up
+from optroute.study.budget import Budget
 from optroute.study.events import Listener
+from optroute.study.forecast import Forecast
 from optroute.study.meter import Meter
-from optroute.study.pacing import Pacing
 from optroute.study.plan import Limits
 from optroute.study.run import run_study
 from optroute.study.storage.folder import StudyFolder
@@ -50,7 +51,7 @@ def tune_with_cheap_routes(file, costs, **given):
 
 
 def test_a_cheap_route_starts_where_no_other_fits(tmp_path, monkeypatch):
-    monkeypatch.setattr(Pacing, "trial_seconds", lambda pacing: 7200.0 * bool(pacing.store.trials))
+    monkeypatch.setattr(Forecast, "trial", lambda self, cheap=False: 7200.0 * bool(self.store.trials and not cheap))
     result = tune_with_cheap_routes(shell_study(tmp_path), [3, 4], budget="1h", first="cost=1", jobs=1)
     assert ([trial.value for trial in result.trials], result.verdict) == ([9, 3, 4], "faster")
 
@@ -119,7 +120,9 @@ def test_patience_ends_a_search_that_finds_nothing_better():
 @pytest.mark.parametrize(("patience", "expected"), [(2, True), (3, False)])
 def test_withdrawn_trials_use_up_no_patience(patience, expected):
     trials = [Trial(number, SPACE, (number,), costs=(1.0 + number,)) for number in (0, 1, 7)]
-    assert Pacing(Mock(trials=trials), None, Limits(patience=patience)).is_out_of_patience() is expected
+    store, meter = Mock(trials=trials, default=trials[0], state={}), Meter(None, 0, 1, time.monotonic(), None)
+    budget = Budget(Limits(patience=patience), meter, store, Mock(), Forecast(store), None)
+    assert ("--patience" in dict(budget.limits_reached())) is expected
 
 
 def test_the_target_ends_a_search_at_the_first_trial_that_reaches_it():
@@ -141,5 +144,4 @@ def test_the_next_trial_is_expected_to_be_cold_and_among_others(others, expected
         Trial(number, SPACE, (number,), build_seconds=seconds, cached=cached)
         for number, (seconds, cached) in enumerate([(30, False), *others])
     ]
-    pacing = Pacing(Mock(trials=trials, default=trials[0]), None, Limits(), on_gpu=True)
-    assert pacing.trial_seconds() == expected
+    assert Forecast(Mock(trials=trials, default=trials[0]), builds_use_gpu=True).trial() == expected

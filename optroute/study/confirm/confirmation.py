@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
@@ -46,7 +46,6 @@ class Terms:
     """Whether the time that it leaves goes back to the search."""
     has_lead: bool
     """Whether any trial led the default by enough to matter. If none did, there is no test to run out of time for."""
-    rebuild_seconds: Callable[[Trial], float]
 
 
 @dataclass
@@ -70,7 +69,7 @@ class Outcome:
         return self.second_build is not None and self.second_build.low > 1
 
     def suspect_failure(self, earlier: Record, space: Space) -> RouteFailed | None:
-        """A failure that the machine may have caused, and that would cost the earlier result."""
+        """A failure in this outcome that the machine may have caused, and that would cost the earlier result."""
         if self.verdict == "faster" and self.speedup and self.speedup.high >= (earlier.speedup or NO_SPEEDUP).low:
             return None
         delivered = [each.route for each in (earlier.winner, earlier.default) if each]
@@ -84,7 +83,7 @@ class Outcome:
         return next((failure for failure in failures if not failure.is_measured), None)
 
     def yields_to(self, earlier: Record, of_this_run: bool) -> bool:
-        """One that ran out of time takes no verdict away, and one made in left-over time only improves on a gain."""
+        """Whether the earlier result stays: this outcome ran out of time, or does not improve on this run's gain."""
         if not self.complete:
             is_provisional = earlier.verdict == "no-gain" and not earlier.confirmation.complete
             return earlier.winner is not None and not (is_provisional and self.winner)
@@ -98,7 +97,7 @@ class Outcome:
 
 
 class Confirmation:
-    """Time goes first to the paired test, then to a second build, and only then to choosing more surely."""
+    """Reaches a verdict. Time goes to the paired test first, then to a second build, and then to more finalists."""
 
     def __init__(
         self,
@@ -255,7 +254,7 @@ class Confirmation:
         return is_plainly_ahead(challenger, default, max(USUAL_MIN_GAIN, self._terms.min_gain or 0.0))
 
     def _built_twice(self, challenger: Candidate) -> tuple[Candidate, Candidate | None]:
-        """The faster of its build and a new one made alone, and then the other. An older result keeps its place."""
+        """The challenger's two builds, the faster first. An older study's result keeps its place."""
         other = self._rebuilt(challenger)
         may_replace = other not in (None, challenger) and challenger is not self._incumbent
         if other and may_replace and not self._remeasurer.can_test_both():
@@ -266,7 +265,7 @@ class Confirmation:
         return challenger, other
 
     def _rebuilt(self, challenger: Candidate) -> Candidate | None:
-        """Its route, built alone in a fresh process. That is the challenger itself if the files are the same."""
+        """Build the challenger's route again, alone. Gives the challenger itself if the files are the same."""
         if not self._has_builds:
             return challenger
         other = None
@@ -306,7 +305,7 @@ class Confirmation:
         return seconds if self._remeasurer.can_build(seconds) else 0.0
 
     def _build_seconds(self, candidate: Candidate) -> float:
-        return self._terms.rebuild_seconds(candidate.trial) if candidate.trial else candidate.build.seconds
+        return self._remeasurer.forecast.rebuild(candidate.trial) if candidate.trial else candidate.build.seconds
 
     def _finalists_in_time(self, rebuild_seconds: float) -> float:
         """A few finalists come before the later rounds of the test, but not before those that make it fair."""

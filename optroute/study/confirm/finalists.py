@@ -180,7 +180,7 @@ def shortest_as_fast(fastest: Candidate, finalists: Sequence[Candidate], space: 
 
 
 def is_plainly_ahead(finalist: Candidate, default: Candidate, min_gain: float) -> bool:
-    """By their timings so far and the search's. That proves nothing, since those timings chose the finalist."""
+    """Whether the timings so far show a gain. That proves nothing, since those timings chose the finalist."""
     before, after = ([*each.costs, *(each.trial.costs[:1] if each.trial else ())] for each in (default, finalist))
     scatter = [log_gain(cost, statistics.median(own)) for own in (before, after) for cost in own]
     noise = math.sqrt(sum(each**2 for each in scatter) / max(1, len(scatter) - 2))
@@ -189,7 +189,7 @@ def is_plainly_ahead(finalist: Candidate, default: Candidate, min_gain: float) -
 
 
 def _despite_drift(trials: Sequence[Trial]) -> list[Trial]:
-    """Best first, by how each compares with the trials just before and after it."""
+    """The eligible trials, best first by how each compares with the trials just before and after it."""
     passed = ranking.eligible(trials)
 
     def loss(place: int) -> float:

@@ -14,9 +14,10 @@ from optroute.errors import Cancelled, Crashed, RouteFailed
 from optroute.evaluation.base import Check, Measurement
 from optroute.measure.paired_test import FIRST_LOOK, QUICK_LOOK, OutOfTime
 from optroute.space import Key
+from optroute.study.budget import LUCKY_BUILD
 from optroute.study.evaluator import Evaluator, Measured, SearchTiming
 from optroute.study.events import Reporter
-from optroute.study.reserve import BUILD_MARGIN, LUCKY_BUILD
+from optroute.study.forecast import Forecast
 from optroute.study.storage.builds import Build
 from optroute.study.trial import Trial
 from optroute.text import change_words
@@ -41,7 +42,7 @@ class Candidate:
     _unbiased_from: int = 0
 
     def judged_by(self, timings: int) -> None:
-        """Its last so many timings took no part in choosing it."""
+        """Note that the candidate's last so many timings took no part in choosing it."""
         self._unbiased_from = len(self.measurements) - timings
 
     @property
@@ -59,25 +60,13 @@ class CandidateFailed(Exception):
 
 class Remeasurer:
     def __init__(
-        self,
-        evaluator: Evaluator,
-        reporter: Reporter,
-        goal: int,
-        seconds: float,
-        timing_seconds: float,
-        check_seconds: float,
-        cold_build_seconds: float,
-        calls: int = 0,
+        self, evaluator: Evaluator, reporter: Reporter, goal: int, seconds: float, forecast: Forecast, calls: int
     ) -> None:
-        """It has `seconds` in all. The next three are what a timing, a check and a build with no cache should take.
-
-        `calls` counts the timings of the run's earlier confirmations.
-        """
+        """The confirmation has `seconds` in all. `calls` counts the timings of the run's earlier confirmations."""
         self._cancel = threading.Event()
         self._evaluator = replace(evaluator, cancel=self._cancel)
         self.goal, self.builds, self.objective = goal, evaluator.builds, evaluator.objective
-        self._seconds, self._cold_build_seconds = [timing_seconds], cold_build_seconds
-        self._check_seconds, self.calls = check_seconds, calls
+        self._seconds, self.forecast, self.calls = [forecast.timing()], forecast, calls
         self._made: list[Build] = []
         self._reporter = reporter
         self._crashed: set[Key] = set()
@@ -85,7 +74,7 @@ class Remeasurer:
 
     @contextmanager
     def opened(self) -> Iterator[None]:
-        """Afterwards, the builds made here are gone unless the caller has kept them."""
+        """Watch the time while the block runs, and then discard the builds made here that the caller has not kept."""
         alarm = start_alarm(self._seconds_left() + _OVERRUN_SECONDS, self._cancel)
         try:
             self._evaluator.keep_ready("measure", min(_SPARES, self._evaluator.device.capacity(0)))
@@ -101,16 +90,16 @@ class Remeasurer:
         return by_time if self.builds.holds_files else min(by_time, MOST_FUNCTION_CALLS - self.calls)
 
     def spare_timings(self, build_seconds: float = 0.0) -> float:
-        """Those left by a check, the paired test with the default, and a build of that length with its own timings."""
-        for_build = BUILD_MARGIN * self.timings_for(build_seconds) + _SECOND_BUILD_TIMINGS if build_seconds else 0
-        return self.timings_left() - self._in_timings(self._check_seconds) - _TEST_TIMINGS - for_build
+        """The timings left after one check, the paired test, and a build of that length with its own timings."""
+        for_build = self.timings_for(build_seconds) + _SECOND_BUILD_TIMINGS if build_seconds else 0
+        return self.timings_left() - self._in_timings(self.forecast.check()) - _TEST_TIMINGS - for_build
 
     def timings_for(self, build_seconds: float) -> float:
-        """A build here and its check. A trial's may have had a cache. The default's had none, nor has this."""
-        return self._in_timings(max(build_seconds, self._cold_build_seconds) + self._check_seconds)
+        """What a build and its check cost, in timings. With no cache, it takes at least as long as the default's."""
+        return self._in_timings(max(build_seconds, self.forecast.store.trials[0].build_seconds) + self.forecast.check())
 
     def can_admit(self) -> bool:
-        return self.timings_left() >= 1 + self._in_timings(self._check_seconds)
+        return self.timings_left() >= 1 + self._in_timings(self.forecast.check())
 
     def can_build(self, seconds: float) -> bool:
         needed = LUCKY_BUILD * self.timings_for(seconds) + _LEAST_TEST_TIMINGS + 1
@@ -121,11 +110,11 @@ class Remeasurer:
         return self.timings_left() >= 3 * QUICK_LOOK
 
     def build(self, key: Key) -> Build:
-        """A build that runs late is given up while there is still time for the paired test."""
+        """Build a route alone. A build that runs late is given up while there is still time for the paired test."""
         if not self.builds.holds_files:
             return Build(key)
         late = threading.Event()
-        for_the_test = self._check_seconds + (_LEAST_TEST_TIMINGS + 1) * self._timing_seconds()
+        for_the_test = self.forecast.check() + (_LEAST_TEST_TIMINGS + 1) * self._timing_seconds()
         alarm = start_alarm(self._seconds_left() - for_the_test, late)
         try:
             evaluator = replace(self._evaluator, cancel=late)
@@ -142,7 +131,7 @@ class Remeasurer:
         candidate = Candidate(build, trial)
         measurement = self._measure(candidate, "final").measurement
         self.objective.check_limits(measurement.metrics)
-        candidate.accuracy, self._check_seconds = measurement.accuracy, measurement.check_seconds
+        candidate.accuracy, self.forecast.measured_check = measurement.accuracy, measurement.check_seconds
         return candidate
 
     def time(self, arm: Candidate) -> float:
@@ -152,7 +141,7 @@ class Remeasurer:
             raise CandidateFailed(arm, failure) from failure
 
     def _measure(self, candidate: Candidate, check: Check) -> Measured:
-        checking = self._check_seconds if check == "final" else 0.0
+        checking = self.forecast.check() if check == "final" else 0.0
         fits = self.timings_left() >= 1 + self._in_timings(checking) or self._fits_the_grace(checking)
         # The default's check is tried in any case, if need be with a rough timing. Nothing is delivered without it.
         if not fits and (self.calls or self._cancel.is_set()):

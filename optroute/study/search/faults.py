@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from itertools import takewhile
 
 from optroute.errors import DeviceLost, MachineFault, TimedOut
+from optroute.study.budget import Budget
 from optroute.study.evaluator import may_be_the_builders_fault
 from optroute.study.events import Listener
 from optroute.study.meter import DevicePool
@@ -22,18 +23,27 @@ _RETRIES = 3
 _SUSPICIOUS_STREAK = 5
 _SUSPICIOUS_ENDING = 2
 _STALLING_NEIGHBOURS = 2
+_FIRST_TIMEOUT, _LEAST_TIMEOUT, _TIMEOUT_FACTOR = 2 * 3600.0, 20.0, 10
+
+
+def step_timeout(budget: Budget) -> float:
+    """The seconds after which a build or a run that starts now counts as hung."""
+    if budget.limits.trial_timeout is not None:
+        return budget.limits.trial_timeout
+    first = next((trial for trial in budget.store.trials if trial.failure in (None, "accuracy", "limit")), None)
+    return _FIRST_TIMEOUT if first is None else max(_LEAST_TIMEOUT, _TIMEOUT_FACTOR * first.seconds)
 
 
 @dataclass
 class _Health:
     faults: int = 0
-    """Since the device's last trial."""
+    """The number of faults since the device's last trial."""
     rest_until: float = 0.0
     streak_to_check: int = _SUSPICIOUS_STREAK
 
 
 class FaultPolicy:
-    """It adds what must be tried again to the scheduler's `queue`, and takes lost devices out of the `pool`."""
+    """Adds what must be tried again to the scheduler's `queue`, and takes lost devices out of the `pool`."""
 
     def __init__(
         self, queue: deque[Task], pool: DevicePool, store: Store, writer: TrialWriter, listener: Listener

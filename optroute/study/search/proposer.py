@@ -11,8 +11,8 @@ from optroute.samplers.base import RouteSampler
 from optroute.samplers.history import History, Observation
 from optroute.samplers.scalarising import scalarised
 from optroute.space import Key, Route
+from optroute.study.budget import Budget
 from optroute.study.observations import ObservationCache
-from optroute.study.pacing import Pacing
 from optroute.study.storage.store import Store
 from optroute.study.trial import Trial
 
@@ -25,14 +25,14 @@ class Proposer:
         self,
         sampler: RouteSampler,
         store: Store,
-        pacing: Pacing,
+        budget: Budget,
         first: Sequence[Route],
         cheap: Sequence[Route],
         prior: Sequence[Observation],
         guide: Guide | None = None,
     ) -> None:
-        self._guide = guide
-        self._sampler, self._store, self._pacing, self._prior = sampler, store, pacing, prior
+        self._guide, self.seed = guide, sampler.seed
+        self._sampler, self._store, self._budget, self._prior = sampler, store, budget, prior
         self._observed = ObservationCache()
         tried = {store.space.default_key, *(trial.key for trial in store.trials)}
         self._first = [key for key in dict.fromkeys(map(store.space.encode, (*first, *cheap))) if key not in tried]
@@ -44,22 +44,23 @@ class Proposer:
         return not self.cheap.isdisjoint(self._first)
 
     def reason_to_stop(self, pending: int = 0) -> str | None:
-        reason = self._pacing.reason_to_stop(pending, self.has_cheap)
-        return reason or ("there is no route left to try" if self.is_exhausted else None)
+        """Why no further trial may start, or None if one may."""
+        exhausted = "there is no route left to try" if self.is_exhausted else None
+        return next((reason for _, reason in self._budget.limits_reached(pending, self.has_cheap)), exhausted)
 
     def has_work(self, concurrency: int) -> bool:
-        """Only asking the sampler shows whether a route is left. Its answer is kept to go first."""
+        """Whether a trial may start. Only the sampler knows if a route is left, so its answer is kept to go first."""
         if not self.reason_to_stop() and self._store.trials and (key := self.ask((), concurrency)) is not None:
             self._first.insert(0, key)
         return not self.reason_to_stop()
 
     def ask(self, pending: Sequence[Key] = (), concurrency: int = 1) -> Key | None:
-        """Where only a cheap route still fits in the time, the others are passed over."""
-        if self.has_cheap and not self._pacing.fits(pending=len(pending)):
+        """The next route to try. Where only a cheap route still fits in the time, the others are passed over."""
+        if self.has_cheap and not self._budget.fits(pending=len(pending)):
             self._first.sort(key=lambda key: key not in self.cheap)
         if self._first:
             return self._first.pop(0)
-        history = self._history(pending, self._pacing.search_seconds_left() * concurrency)
+        history = self._history(pending, self._budget.search_seconds_left() * concurrency)
         guided = self._guided(history)
         key = next(guided, None) if (len(self._store.trials) + len(pending)) % _SAMPLERS_TURN else None
         if key is None and (key := self._sampled(history)) is None:
@@ -90,5 +91,5 @@ class Proposer:
         if len(self._store.header.objective.goals) > 1:
             costs = scalarised([trial.costs for trial in trials], self._sampler.seed, len(trials) + len(pending))
             observations = [replace(seen, cost=cost) for seen, cost in zip(observations, costs, strict=True)]
-        left = self._pacing.trials_left(len(pending)), None if math.isinf(seconds_left) else seconds_left
+        left = self._budget.trials_left(len(pending)), None if math.isinf(seconds_left) else seconds_left
         return History(self._store.space, observations, pending, *left, self._prior, self._observed.keys)

@@ -13,13 +13,13 @@ from weakref import WeakSet
 from optroute.errors import Cancelled, MachineFault
 from optroute.space import Key
 from optroute.study import advice, ranking
+from optroute.study.budget import Budget
 from optroute.study.evaluator import Evaluator, Measured, SearchTiming
 from optroute.study.events import Reporter
 from optroute.study.ledger import Ledger
 from optroute.study.meter import DevicePool
-from optroute.study.pacing import Pacing
 from optroute.study.search.device_state import DeviceState
-from optroute.study.search.faults import FaultPolicy
+from optroute.study.search.faults import FaultPolicy, step_timeout
 from optroute.study.search.proposer import Proposer
 from optroute.study.search.task import Task, TaskRun
 from optroute.study.search.trial_writer import TrialWriter
@@ -33,35 +33,35 @@ _REBUILD_SHARE = 0.1
 
 
 class Scheduler:
-    """The default is built first and alone. The search is open once that has ended, and builds then overlap."""
+    """Runs the search. It builds the default first and alone, and then opens the search, in which builds overlap."""
 
     def __init__(
         self,
         evaluator: Evaluator,
         pool: DevicePool,
         proposer: Proposer,
-        pacing: Pacing,
+        budget: Budget,
         store: Store,
         reporter: Reporter,
         ledger: Ledger,
     ) -> None:
         self._evaluator, self._pool, self._proposer = evaluator, pool, proposer
-        self._pacing, self._store, self._reporter = pacing, store, reporter
+        self._budget, self._store, self._reporter = budget, store, reporter
         self._builds, self._default_key = evaluator.builds, store.space.default_key
         at_first = evaluator.backend.initial_concurrency
-        self._state_of = {device: DeviceState(device, pacing.limits.jobs, at_first) for device in pool}
+        self._state_of = {device: DeviceState(device, budget.limits.jobs, at_first) for device in pool}
         self._queue: deque[Task] = deque()
-        self._writer = TrialWriter(store, self._builds, pacing.meter, reporter)
+        self._writer = TrialWriter(store, self._builds, budget.meter, reporter)
         self._faults = FaultPolicy(self._queue, pool, store, self._writer, reporter.listener)
         self._running: dict[Future[None], TaskRun] = {}
         self._to_cancel: WeakSet[TaskRun] = WeakSet()
-        """Those that are running, even one that a signal kept from being entered there."""
+        """Every run under way, including one that a signal kept from being entered in `_running`."""
         self._is_open = False
         self._ledger = ledger
         self._shape_factors: dict[str, float] = {}
 
     def run(self) -> None:
-        """It may be called again, to search on in time that the confirmation has left."""
+        """Search until a limit is reached. A second call searches on, in time that the confirmation has left."""
         if (default := self._store.default) is None:
             self._queue.append(Task(self._default_key, alone=True))
         elif not default.failure and not self._builds.of(default.key):
@@ -82,7 +82,7 @@ class Scheduler:
         # Not after an interrupt, which may have left a stored trial out of those in memory.
         self._builds.prune(self._store.trials)
         self._ledger.save()
-        advice.announce_end(self._pacing, self._concurrency(), self._reporter, self._reason_to_stop())
+        advice.announce_end(self._budget, self._concurrency(), self._reporter, self._reason_to_stop())
 
     def _step(self, threads: ThreadPoolExecutor) -> bool:
         """Start what fits and settle what has ended. Gives whether the search goes on."""
@@ -106,15 +106,15 @@ class Scheduler:
         return True
 
     def _open(self) -> None:
-        self._is_open, pacing = True, self._pacing
+        self._is_open, budget = True, self._budget
         for state in self._states():
             state.start(self._baseline())
             self._keep_spares(state)
         wants_second_build = self._baseline() and self._store.state.get("default_builds", 1) < 2
-        is_affordable = pacing.trial_seconds() / self._concurrency() < _REBUILD_SHARE * pacing.search_seconds_left()
+        is_affordable = budget.forecast.trial() / self._concurrency() < _REBUILD_SHARE * budget.search_seconds_left()
         if wants_second_build and is_affordable and not self._reason_to_stop():
             self._queue.append(Task(self._default_key, "baseline"))
-        advice.announce_start(pacing, self._concurrency(), self._reporter)
+        advice.announce_start(budget, self._concurrency(), self._reporter)
 
     def _next_task(self, state: DeviceState) -> Task | None:
         here = [run for run in self._running.values() if run.state is state]
@@ -144,12 +144,12 @@ class Scheduler:
 
     def _start(self, task: Task, state: DeviceState, threads: ThreadPoolExecutor) -> None:
         self._charge()
-        timeout = self._pacing.timeout()
+        timeout = step_timeout(self._budget)
         evaluator = replace(self._evaluator, device=state.device, timeout=timeout, cancel=threading.Event())
         timing = SearchTiming(self._clearly_slow(state), self._shape_factors)
         run = TaskRun(task, state, evaluator, self._writer.claims, self._baseline(), timing, self._count_idle_builder)
-        if run.shares_builder and self._pacing.idle_builders:
-            self._pacing.idle_builders -= 1
+        if run.shares_builder and self._budget.forecast.idle_builders:
+            self._budget.forecast.idle_builders -= 1
         self._to_cancel.add(run)
         run.builds_finished_before, run.concurrency = state.finished_builds, state.concurrency.now
         building = [r for r in (*self._running.values(), run) if r.state is state and r.task.purpose != "retime"]
@@ -160,7 +160,7 @@ class Scheduler:
         self._running[threads.submit(run.execute)] = run
 
     def _count_idle_builder(self) -> None:
-        self._pacing.idle_builders += 1
+        self._budget.forecast.idle_builders += 1
 
     def _charge(self) -> None:
         """Work that runs side by side on a device shares its time. Where timings wait for builds, those take it."""
@@ -181,7 +181,7 @@ class Scheduler:
 
     def _cancel_overdue(self) -> None:
         """Start again what began before any route had set the timeout, and has outlasted it since."""
-        timeout = self._pacing.timeout()
+        timeout = step_timeout(self._budget)
         for run in self._running.values():
             if timeout < min(run.evaluator.timeout or math.inf, time.monotonic() - run.started):
                 run.cancel()
@@ -253,9 +253,9 @@ class Scheduler:
             self._faults.on_default_failed(run)
 
     def _is_needless_baseline(self, run: TaskRun) -> bool:
-        """A short confirmation has no timing to spare for a build of the default that was slower than the first."""
-        reserve, default = self._pacing.confirmation, self._store.default
-        return bool(reserve and reserve.is_short and default and run.measured and run.measured.costs > default.costs)
+        """Whether this build of the default was slower than the first, in a run with no time to check it again."""
+        default = self._store.default
+        return bool(default and run.measured and run.measured.costs > default.costs and self._budget.is_tight())
 
     def _store_finished_runs(self) -> None:
         """Store the trials that ended just as the search did, and drop the rest."""
@@ -269,12 +269,14 @@ class Scheduler:
         self._reporter.running = 0
 
     def _keep_spares(self, state: DeviceState) -> None:
-        to_come = self._pacing.trials_left(len(self._running))
+        to_come = self._budget.trials_left(len(self._running))
         for role, count in state.spares(self._is_open, self._evaluator.backend.keeps_builders).items():
             wanted = count if to_come is None else min(count, max(1, to_come))
             replace(self._evaluator, device=state.device).keep_ready(role, wanted)
         building = sum(run.shares_builder and run.is_building for run in self._running.values())
-        self._pacing.idle_builders = min(self._pacing.idle_builders, max(0, self._concurrency() - building))
+        self._budget.forecast.idle_builders = min(
+            self._budget.forecast.idle_builders, max(0, self._concurrency() - building)
+        )
 
     def _states(self) -> list[DeviceState]:
         return [self._state_of[device] for device in self._pool]
@@ -297,11 +299,11 @@ class Scheduler:
         return self._proposer.reason_to_stop(len(self._pending()))
 
     def _is_out_of_time(self) -> bool:
-        has_trial_under_way = any(run.task.purpose == "trial" for run in self._running.values())
-        return not self._pacing.allows_overtime() if has_trial_under_way else self._pacing.search_seconds_left() <= 0
+        under_way = any(run.task.purpose == "trial" for run in self._running.values())
+        return self._budget.search_seconds_left(under_way) <= 0
 
     def _fits(self, task: Task) -> bool:
-        return not self._is_open or self._pacing.fits(cheap=task.key in self._proposer.cheap)
+        return not self._is_open or self._budget.fits(cheap=task.key in self._proposer.cheap)
 
     def _is_postponed(self, task: Task) -> bool:
         """The default's second build is cold, so the cheap routes start before it."""

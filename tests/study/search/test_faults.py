@@ -8,7 +8,6 @@ import psutil
 import pytest
 
 import optroute as package
-from optroute.study import pacing
 from optroute.study.search import faults
 from optroute.study.storage.reader import StoredStudy
 from optroute.workers.local import lock
@@ -37,7 +36,7 @@ def test_a_hang_holds_no_timing_up_and_leaves_no_process(tmp_path, monkeypatch):
 
 
 def test_the_timeout_adapts_to_the_first_route_that_works(tmp_path, monkeypatch):
-    monkeypatch.setattr(pacing, "_LEAST_TIMEOUT", 1)
+    monkeypatch.setattr("optroute.study.search.faults._LEAST_TIMEOUT", 1)
     monkeypatch.setattr(lock, "_LEAST_PATIENCE", 0.1)
     file = shell_study(tmp_path, "[ $cost = 9 ] && exit 1; [ $cost = 8 ] && sleep 600", costs=[9, 8, 7])
     result = package.tune(file, tmp_path / "s", trials=3, jobs=2)
