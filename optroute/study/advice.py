@@ -7,12 +7,12 @@ import statistics
 from datetime import datetime, timedelta
 
 from optroute.errors import InputError
-from optroute.study.budget import FAIR_TIMINGS, OUT_OF_TIME, Budget
+from optroute.study.budget import OUT_OF_TIME, Budget
 from optroute.study.events import Reporter
 from optroute.study.forecast import PROCESS_SECONDS
 from optroute.units import format_duration
 
-_USEFUL_TRIALS = 10
+_USEFUL_TRIALS, _USEFUL_TIMINGS = 10, 16
 _TOO_SMALL = "The time given is too small for a search."
 
 
@@ -56,7 +56,7 @@ def announce_start(budget: Budget, concurrency: int, reporter: Reporter) -> None
     seconds, is_single_build = budget.meter.left(), budget.limits.trials == 1
     if (left := budget.trials_left()) is not None:
         timing = budget.forecast.timing()
-        confirming = timing if is_single_build else max(budget.kept_back(), FAIR_TIMINGS * timing)
+        confirming = timing if is_single_build else max(budget.kept_back(), _USEFUL_TIMINGS * timing)
         seconds = min(seconds, _search_seconds(budget, max(0, left), concurrency) + confirming)
     end = datetime.now() + timedelta(seconds=max(0.0, seconds))
     reporter.listener.note(f"Expected to finish at {end:%Y-%m-%d %H:%M:%S}, in {format_duration(max(0.0, seconds))}.")
@@ -85,5 +85,5 @@ def _search_seconds(budget: Budget, trials: int, concurrency: int) -> float:
 
 def _useful_seconds(budget: Budget, concurrency: int) -> float:
     """The time for a short search, a second build of the default and of the winner, and the confirmation."""
-    rest = 2 * budget.forecast.trial() + FAIR_TIMINGS * budget.forecast.timing()
+    rest = 2 * budget.forecast.trial() + _USEFUL_TIMINGS * budget.forecast.timing()
     return 1.25 * _search_seconds(budget, _USEFUL_TRIALS, concurrency) + rest

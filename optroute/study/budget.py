@@ -10,6 +10,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from optroute.measure.paired_test import FAIR_ROUNDS, FIRST_LOOK, QUICK_LOOK
 from optroute.study import ranking
 from optroute.study.forecast import Forecast
 from optroute.study.leads import Leads
@@ -20,18 +21,16 @@ from optroute.study.storage.store import Store
 from optroute.study.trial import Trial
 
 OUT_OF_TIME = "too little time is left for another trial"
-VERDICT_TIMINGS = 8
-"""One timing with each of two checks, and three pairs, prove a clear gain."""
-FAIR_TIMINGS = 16
-"""One timing with each of four checks, and six pairs, let a gain that is still unproved count as none."""
-_AMPLE_TIMINGS, _AMPLE_SHARE = 100, 0.15
-"""This many timings nearly always find a gain of 5% among several finalists. They may cost this share of a run."""
+VERDICT_PAIRS = 3
+"""This many pairs of timings prove a clear gain. With two, the interval is too wide for most."""
+_AMPLE_PAIRS, _AMPLE_SHARE = 50, 0.15
+"""This many pairs nearly always find a gain of 5% among several finalists. They may take this share of a run."""
 _MOST_SHARE = 0.75
 """A verdict that would take more of the time after the default's trial would leave nothing worth calling a search."""
 _CLOSING_SHARE = 0.03
 """This share of a study is kept back for a late lead where a verdict is not assured."""
-LUCKY_BUILD = 0.8
-"""Builds vary, so one is worth trying in this share of its expected time."""
+LUCKY, UNLUCKY = 0.8, 1.1
+"""Builds and checks vary. One is worth trying in the first share of its expected time, and is planned the second."""
 _CLEAR_LEAD = 1.02
 """A smaller lead may be one lucky timing, so no build under way is given up to build it again."""
 
@@ -58,30 +57,29 @@ class Budget:
         if (leads := self.leads) is None or not self.store.trials:
             return 0.0
         best, forecast = ranking.best(self.store.trials), self.forecast
-        verdict, fair = self._confirming(VERDICT_TIMINGS), self._confirming(FAIR_TIMINGS)
-        last_check = 0.0 if leads.judged else forecast.check() + forecast.timing(in_search=True)
-        least = max(last_check, min(fair, _CLOSING_SHARE * self.meter.span))
+        verdict, closing = self._confirming(VERDICT_PAIRS), _CLOSING_SHARE * self.meter.span
+        least = min(self._confirming(FIRST_LOOK), closing)
+        if not leads.judged:  # Nothing is delivered without a last check of the default.
+            least = max(least, forecast.check() + forecast.timing(in_search=True))
         if not leads.has_gain and verdict <= _MOST_SHARE * self._left_after(self.store.trials[0]):
             least = max(least, verdict)
         if best is None or not leads.await_verdict():
             return least
-        # A step is planned if it could fit with luck, and then gets its full time.
-        spare = self._left_after(best) - self._confirming(VERDICT_TIMINGS, lucky=True)
+        spare, rebuild = self._left_after(best) - verdict, forecast.rebuild(best) + forecast.check()
         if spare < 0 and not leads.has_gain:
             return least
-        rebuild = forecast.rebuild(best) + forecast.check()
-        may_fit = LUCKY_BUILD * (forecast.rebuild(best) + forecast.check(in_search=True)) <= spare
         is_exact = self.store.state.get("repeats_exactly", False)
-        if under_way:
-            is_clear = is_exact or (ranking.gain(self.store.default, best) or 0) >= _CLEAR_LEAD
-            needs_few = forecast.builds_use_gpu or is_exact  # Such timings hardly scatter.
-            return ((verdict + fair) / 2 if needs_few else fair) + rebuild * (may_fit and is_clear)
-        ample = min(self._confirming(_AMPLE_TIMINGS) + rebuild, _AMPLE_SHARE * self.meter.run_span)
-        return max(fair + rebuild * may_fit, 0.0 if is_exact else ample)
+        is_clear = is_exact or (ranking.gain(self.store.default, best) or 0) >= _CLEAR_LEAD
+        pairs = FIRST_LOOK
+        if forecast.builds_use_gpu or is_exact:  # Such timings hardly scatter.
+            pairs = QUICK_LOOK + 1 if under_way else FAIR_ROUNDS
+        rebuilds = LUCKY * rebuild <= spare and (is_clear or not under_way)
+        ample = min(self._confirming(_AMPLE_PAIRS) + rebuild, _AMPLE_SHARE * self.meter.run_span)
+        return max(self._confirming(pairs) + UNLUCKY * rebuild * rebuilds, 0.0 if under_way or is_exact else ample)
 
     def is_tight(self) -> bool:
-        """Whether a fair test and a second build leave this run no time for more timings."""
-        needed = self._confirming(FAIR_TIMINGS) + self.store.trials[0].build_seconds
+        """Whether a fair test and a second build take all the time that this run can spare for its confirmation."""
+        needed = self._confirming(FAIR_ROUNDS) + self.store.trials[0].build_seconds
         return self.leads is not None and needed > _AMPLE_SHARE * self.meter.run_span
 
     def fits(self, cheap: bool = False, pending: int = 0) -> bool:
@@ -90,9 +88,9 @@ class Budget:
         timing = self.forecast.timing(in_search=True)
         if expected + pending / 2 / self.meter.devices * timing < left:  # About half of the others are timed first.
             return True
-        # Builds vary widely, so a short one gets its chance in time that nothing else would use.
+        # Builds vary widely, so a short trial, or one that nearly fits, gets time that nothing else would use.
         is_idle = not pending and self.forecast.in_workers and self.leads is not None and not self.leads.await_verdict()
-        return is_idle and expected <= _AMPLE_SHARE * self.meter.span and left > timing
+        return is_idle and left > (timing if expected <= _AMPLE_SHARE * self.meter.span else LUCKY * expected)
 
     def trials_left(self, pending: int = 0) -> int | None:
         return None if self.limits.trials is None else self.limits.trials - len(self.store.trials) - pending
@@ -110,10 +108,12 @@ class Budget:
         if limits.target and (ranking.gain(self.store.default, best) or 0) >= limits.target:
             yield "--target", f"a trial reached the target of {limits.target:g}×"
 
-    def _confirming(self, timings: int, lucky: bool = False) -> float:
-        """The time for so many timings, and for the checks of one finalist and of each build of the default."""
-        checks = 1 + max(1, len(self.builds.of(self.store.trials[0].key)))
-        return timings * self.forecast.timing() + checks * self.forecast.check(in_search=lucky)
+    def _confirming(self, pairs: int) -> float:
+        """The time for a test of so many pairs, after a check and a timing of each build that takes part."""
+        is_default_checked = self.forecast.measured_timing is not None
+        builds = 1 if is_default_checked else 1 + max(1, len(self.builds.of(self.store.trials[0].key)))
+        # The half timing is slack, since the search does not stop on the instant.
+        return (2 * pairs + builds + 0.5) * self.forecast.timing() + builds * UNLUCKY * self.forecast.check()
 
     def _left_after(self, trial: Trial) -> float:
         """The time that this run had left when the trial ended. A plan based on it holds as the time runs down."""

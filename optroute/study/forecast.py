@@ -18,8 +18,6 @@ _CROWDED = 1.5
 """A first build on a GPU takes this much longer among others: 70 to 90 s for a transformer that takes 58 s alone."""
 _HEAD_START = 0.5
 """A used builder or a timing cache leaves this share of a build: 25 to 40 s for that transformer."""
-_FINAL_CHECK = 3
-"""A finalist's check sees the held-out rows too, and takes up to this many times as long as one in the search."""
 
 
 @dataclass
@@ -28,20 +26,21 @@ class Forecast:
     in_workers: bool = True
     builds_use_gpu: bool = False
     jobs: int | None = None
+    final_check_factor: float = 1.0
     idle_builders: int = 0
     """The number of kept builders that wait for their next route. The scheduler counts them."""
     measured_check: float | None = None
-    """The seconds of a finalist's check, once a confirmation has made one."""
+    measured_timing: float | None = None
+    """These two replace the estimates from the search, once a confirmation of this run has measured them."""
 
     def timing(self, in_search: bool = False) -> float:
         """The seconds of one timing in a fresh process."""
-        extra = 0.0 if in_search else self.store.state.get("finalist_extra_seconds", 0.0)
-        return self.store.state.get("timing_seconds", 0.0) + extra + PROCESS_SECONDS * self.in_workers
+        rough: float = self.store.state.get("timing_seconds", 0.0) + PROCESS_SECONDS * self.in_workers
+        return rough if in_search else self.measured_timing or rough + self.store.state.get("finalist_extra_seconds", 0)
 
-    def check(self, in_search: bool = False) -> float:
-        """The seconds of one build's accuracy check."""
-        seconds: float = self.store.state.get("check_seconds", 0.0)
-        return seconds if in_search else self.measured_check or _FINAL_CHECK * seconds
+    def check(self) -> float:
+        """The seconds to check a finalist on every sample."""
+        return self.measured_check or self.final_check_factor * self.store.state.get("check_seconds", 0.0)
 
     def trial(self, cheap: bool = False) -> float:
         """The seconds of the next trial. It is expected to find no timing cache, unless its route is `cheap`."""

@@ -65,3 +65,9 @@ class Plan:
     single_build: Sequence[str] = ()
     """The command that builds one route and searches nothing, less the `--pin` of each knob."""
     started: float = field(default_factory=time.monotonic)
+
+    @property
+    def final_check_factor(self) -> float:
+        """How many times as many samples a finalist's check sees as a trial's, which leaves the held-out ones."""
+        samples = self.context.workload.samples if self.context.workload else {}
+        return sum(samples.values()) / samples["search"] if samples.get("search") else 1.0

@@ -76,7 +76,7 @@ class _Run:
             plan.backend, plan.evaluations, store.space, plan.objective, self._builds, caches, first, plan.watched
         )
         self._leads = leads = Leads(store, plan.min_gain, bool(older.incumbent))
-        forecast = Forecast(store, in_workers, first.pauses_builds, plan.limits.jobs)
+        forecast = Forecast(store, in_workers, first.pauses_builds, plan.limits.jobs, plan.final_check_factor)
         self._budget = budget = Budget(
             plan.limits, self._meter, store, self._builds, forecast, leads if plan.confirm else None
         )

@@ -74,8 +74,8 @@ SCENARIOS = {
     "many samples, 75 s, route 1 gains 20%": (MANY_SAMPLES, 75, gain_at(1, 1.2)),
     "slow checks, 480 s, route 3 gains 150%": (SLOW_CHECKS, 480, gain_at(3, 2.5)),
     "slow checks, 480 s, route 8 gains 150%": (SLOW_CHECKS, 480, gain_at(8, 2.5)),
-    "slow model, 240 s, route 3 gains 50%": (SLOW_MODEL, 240, gain_at(3, 1.5)),
-    "slow model, 240 s, route 10 gains 50%": (SLOW_MODEL, 240, gain_at(10, 1.5)),
+    "slow model, 240 s, route 1 gains 50%": (SLOW_MODEL, 240, gain_at(1, 1.5)),
+    "slow model, 240 s, route 4 gains 50%": (SLOW_MODEL, 240, gain_at(4, 1.5)),
     "exact objective, 60 s, equal routes": (EXACT_CPU, 60, no_gain),
 }
 
@@ -88,7 +88,8 @@ def _figures(scenario: str, seed: int, min_gain: float | None) -> tuple[float, .
     study = result.record["study"]
     shares = study["search_seconds"] / budget, 1 - study["spent_seconds"] / budget
     verdict = result.record["confirmation"]["complete"], result.verdict == "faster", result.record["route_credited"]
-    return study["trials"], *verdict, *shares
+    is_missed = result.verdict != "faster" and any(gain_of(trial.route["route"]) > 1 for trial in result.trials)
+    return study["trials"], *verdict, is_missed, *shares
 
 
 def main() -> None:
@@ -99,15 +100,15 @@ def main() -> None:
     arguments = parser.parse_args()
     logging.getLogger("optroute").setLevel(logging.ERROR)
     print(
-        f"{'':42}{'trials':>7}{'complete':>10}{'faster':>8}{'credited':>10}"
+        f"{'':42}{'trials':>7}{'complete':>10}{'faster':>8}{'credited':>10}{'missed':>8}"
         f"{'search':>8}{'least':>7}{'unused':>8}{'most':>7}{'overrun':>9}"
     )
     for scenario in (name for name in SCENARIOS if arguments.only in name):
         figures = np.array([_figures(scenario, seed, arguments.min_gain) for seed in range(arguments.studies)])
-        trials, complete, faster, credited, search, unused = figures.T
+        trials, complete, faster, credited, missed, search, unused = figures.T
         print(
             f"{scenario:42}{trials.mean():7.0f}{complete.mean():10.0%}{faster.mean():8.0%}{credited.mean():10.0%}"
-            f"{search.mean():8.0%}{search.min():7.0%}{unused.mean():8.1%}{unused.max():7.1%}"
+            f"{missed.mean():8.0%}{search.mean():8.0%}{search.min():7.0%}{unused.mean():8.1%}{unused.max():7.1%}"
             f"{max(0, -unused.min()) * SCENARIOS[scenario][1]:7.1f} s",
             flush=True,
         )

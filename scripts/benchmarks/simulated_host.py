@@ -240,7 +240,8 @@ def simulated_study(
         **plan,
     )
     in_memory = patch("optroute.study.run.Database.create", lambda path, header, **state: Store(header))
-    with study.locked(), _in_simulated_time(clock), nullcontext() if can_resume else in_memory:
+    factor = patch.object(Plan, "final_check_factor", host.finalist_checks)
+    with study.locked(), _in_simulated_time(clock), factor, nullcontext() if can_resume else in_memory:
         return run_study(planned, study, Listener()), device
 
 

@@ -14,7 +14,7 @@ from optroute.study.budget import Budget
 from optroute.study.events import Listener
 from optroute.study.forecast import Forecast
 from optroute.study.meter import Meter
-from optroute.study.plan import Limits
+from optroute.study.plan import Limits, Plan
 from optroute.study.run import run_study
 from optroute.study.storage.folder import StudyFolder
 from optroute.study.storage.reader import StoredStudy
@@ -128,6 +128,14 @@ def test_withdrawn_trials_use_up_no_patience(patience, expected):
 def test_the_target_ends_a_search_at_the_first_trial_that_reaches_it():
     result = package.minimize(lambda route: route["cost"], SPACE, "random", trials=100, seed=0, target=10)
     assert [trial.value <= 10 for trial in result.trials] == [False] * (len(result.trials) - 1) + [True]
+
+
+@pytest.mark.parametrize(("samples", "factor"), [({"search": 100, "held-out": 198, "range": 2}, 3), ({}, 1)])
+def test_a_finalists_check_is_expected_to_grow_with_the_samples_that_it_sees(samples, factor):
+    plan = Plan(Mock(), [], SPACE, Mock(), Limits(), "random", context=Mock(workload=Mock(samples=samples)))
+    assert (
+        Forecast(Mock(state={"check_seconds": 10}), final_check_factor=plan.final_check_factor).check() == 10 * factor
+    )
 
 
 @pytest.mark.parametrize(

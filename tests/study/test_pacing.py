@@ -4,6 +4,7 @@ import logging
 import re
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 from optroute.study.ledger import USES
@@ -15,7 +16,10 @@ from scripts.benchmarks.simulate_budget import (
     QUICK_BUILDS,
     QUICK_GPU,
     SLOW_BUILDS,
+    SLOW_CHECKS,
+    SLOW_MODEL,
     SLOW_TIMINGS,
+    TRANSFORMER,
     USUAL_BUILDS,
     WHOLE_MODEL,
     gain_at,
@@ -55,10 +59,32 @@ def test_a_short_study_on_a_gpu_searches_with_kept_builders_and_rebuilds_its_win
 @pytest.mark.parametrize(
     ("host", "budget"), [(QUICK_BUILDS, 130), (USUAL_BUILDS, 160), (USUAL_BUILDS, 200), (SLOW_BUILDS, 200)]
 )
-def test_a_budget_of_three_or_four_first_builds_still_credits_a_clear_gain(tmp_path, host, budget):
-    result, _ = simulated_study(host, budget, rising, tmp_path, seed=1)
+@pytest.mark.parametrize("seed", range(3))
+def test_a_budget_of_three_or_four_first_builds_still_credits_a_clear_gain(tmp_path, host, budget, seed):
+    """So short a budget has no room for an unlucky second build, so these builds take their usual time."""
+    result, _ = simulated_study(replace(host, build_spread=0), budget, rising, tmp_path, seed)
     assert (result.verdict, result.record["route_credited"]) == ("faster", True)
     assert result.record["study"]["spent_seconds"] <= budget + GRACE
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize(
+    ("host", "budgets", "checks"),
+    [
+        pytest.param(TRANSFORMER, (280, 420), (0, 10), id="a transformer on a GPU"),
+        pytest.param(SLOW_CHECKS, (800, 1000), (30, 120), id="a slow set-up and slow checks"),
+        pytest.param(SLOW_MODEL, (240, 300), (0, 15), id="slow timings"),
+    ],
+)
+def test_a_clear_gain_in_the_very_last_trial_is_confirmed_in_time(tmp_path, host, budgets, checks, seed):
+    rng = np.random.default_rng(seed)
+    budget, host = rng.uniform(*budgets), replace(host, samples=rng.uniform(*checks), build_spread=0.3)
+    level, _ = simulated_study(host, budget, no_gain, tmp_path / "level", seed)
+    last = level.trials[-1].route
+    assert last != {"route": 0}
+    result, _ = simulated_study(host, budget, gain_at(last["route"], 2.5), tmp_path / "gain", seed)
+    assert (result.verdict, result.best.route) == ("faster", last)
+    assert max(each.record["study"]["spent_seconds"] for each in (level, result)) <= budget + 2
 
 
 @pytest.mark.parametrize(

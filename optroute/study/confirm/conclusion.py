@@ -14,7 +14,7 @@ from optroute.study.confirm.confirmation import Confirmation, Outcome, Terms
 from optroute.study.confirm.delivery import deliver
 from optroute.study.confirm.evidence import Evidence
 from optroute.study.confirm.finalists import FinalistQueue, goal_to_confirm, picked_trial
-from optroute.study.confirm.remeasure import Remeasurer
+from optroute.study.confirm.remeasure import Candidate, Remeasurer
 from optroute.study.earlier_result import EarlierResult
 from optroute.study.evaluator import Evaluator
 from optroute.study.leads import Leads
@@ -35,6 +35,7 @@ class Conclusion:
     _confirmations: int = 0
     _calls: int = 0
     _seconds: float = 0.0
+    _default: Candidate | None = None
 
     def reach(self, standing: Record | None, is_hurried: bool, has_searched: bool) -> Record:
         """Confirm and deliver, unless the `standing` verdict covers all that the search has found since."""
@@ -58,11 +59,14 @@ class Conclusion:
         recommended = None if picked else self.proposer.recommended()
         remeasurer = self._remeasurer(goal_to_confirm(trials, picked), is_hurried)
         # Each further confirmation has half the alpha, so that together they err no more often than ALPHA.
-        terms = Terms(plan.min_gain, ALPHA / 2**self._confirmations, is_hurried, bool(picked) or self.leads.exist())
+        alpha, has_lead = ALPHA / 2**self._confirmations, bool(picked) or self.leads.exist()
+        terms = Terms(plan.min_gain, alpha, is_hurried, has_lead, self._default)
         with remeasurer.opened():
             finalists = FinalistQueue(trials, remeasurer, reporter, picked, recommended, plan.warm_start.incumbent)
             outcome = Confirmation(trials, finalists, remeasurer, reporter, self.proposer.seed, terms).run()
             self._confirmations, self._calls = self._confirmations + 1, remeasurer.calls
+            if (default := outcome.default) and default.costs and default.build in remeasurer.builds.of(trials[0].key):
+                self._default = default
             self._seconds += self.budget.meter.spent() - began
             self.ledger.charge("confirming")
             self.ledger.save()

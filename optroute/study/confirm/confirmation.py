@@ -46,6 +46,8 @@ class Terms:
     """Whether the time that it leaves goes back to the search."""
     has_lead: bool
     """Whether any trial led the default by enough to matter. If none did, there is no test to run out of time for."""
+    checked_default: Candidate | None = None
+    """The build of the default that an earlier confirmation of this run checked and chose."""
 
 
 @dataclass
@@ -148,7 +150,7 @@ class Confirmation:
         return outcome
 
     def _decide(self) -> Outcome:
-        self._defaults = self._queue.defaults()
+        self._defaults = [self._terms.checked_default] if self._terms.checked_default else self._queue.defaults()
         self._incumbent = self._queue.incumbent()
         finalists = self._finalists()
         while True:

@@ -14,7 +14,7 @@ from optroute.errors import Cancelled, Crashed, RouteFailed
 from optroute.evaluation.base import Check, Measurement
 from optroute.measure.paired_test import FIRST_LOOK, QUICK_LOOK, OutOfTime
 from optroute.space import Key
-from optroute.study.budget import LUCKY_BUILD
+from optroute.study.budget import LUCKY, UNLUCKY, VERDICT_PAIRS
 from optroute.study.evaluator import Evaluator, Measured, SearchTiming
 from optroute.study.events import Reporter
 from optroute.study.forecast import Forecast
@@ -27,7 +27,7 @@ _OVERRUN_SECONDS = 2.0
 _SPARES = 4
 _FINAL_CHECK_TIMEOUTS = 5
 _TEST_TIMINGS = 2 * FIRST_LOOK
-_LEAST_TEST_TIMINGS = 2 * (QUICK_LOOK - 1)
+_LEAST_TEST_TIMINGS = 2 * VERDICT_PAIRS
 _SECOND_BUILD_TIMINGS = 1 + QUICK_LOOK
 _Result = TypeVar("_Result")
 
@@ -81,6 +81,7 @@ class Remeasurer:
             yield
         finally:
             alarm.cancel()
+            self.forecast.measured_timing = statistics.median(self._seconds[-7:])
             for build in self._made:
                 if build not in self.builds.of(build.key):
                     self.builds.discard(build)
@@ -91,7 +92,7 @@ class Remeasurer:
 
     def spare_timings(self, build_seconds: float = 0.0) -> float:
         """The timings left after one check, the paired test, and a build of that length with its own timings."""
-        for_build = self.timings_for(build_seconds) + _SECOND_BUILD_TIMINGS if build_seconds else 0
+        for_build = UNLUCKY * self.timings_for(build_seconds) + _SECOND_BUILD_TIMINGS if build_seconds else 0
         return self.timings_left() - self._in_timings(self.forecast.check()) - _TEST_TIMINGS - for_build
 
     def timings_for(self, build_seconds: float) -> float:
@@ -102,7 +103,7 @@ class Remeasurer:
         return self.timings_left() >= 1 + self._in_timings(self.forecast.check())
 
     def can_build(self, seconds: float) -> bool:
-        needed = LUCKY_BUILD * self.timings_for(seconds) + _LEAST_TEST_TIMINGS + 1
+        needed = LUCKY * self.timings_for(seconds) + _LEAST_TEST_TIMINGS + 1
         return not self.builds.holds_files or self.timings_left() > needed
 
     def can_test_both(self) -> bool:

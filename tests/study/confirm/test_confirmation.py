@@ -35,10 +35,13 @@ def test_a_deterministic_objective_needs_almost_no_repeats():
 
 def test_a_lucky_timing_is_no_gain_and_never_enters_the_estimate():
     rng = np.random.default_rng(0)
-    result, calls = confirmed(lambda k, nth: 0.5 if (k, nth) == (3, 1) else rng.normal(1, 0.02))
+    result, calls = confirmed(lambda k, nth: 0.5 if (k, nth) == (3, 1) else rng.normal(1 if k in (0, 3) else 2, 0.02))
     assert (result.verdict, result.best.route) == ("no-gain", {"k": 0})
-    assert result.speedup.low <= 1
-    assert min(result.record["confirmation"]["challenger"]["values"]) > 0.9
+    challenger = result.record["confirmation"]["challenger"]
+    assert challenger["changes"] == {"k": 3}
+    assert challenger["speedup"]["low"] <= 1
+    assert challenger["speedup"]["estimate"] == pytest.approx(1, abs=0.05)
+    assert min(challenger["values"]) > 0.9
     assert calls <= 200
 
 
