@@ -94,11 +94,7 @@ class _Run:
         """Whether the search last ended for lack of time alone."""
 
     def result(self) -> Result:
-        store, folder, steps = (
-            self._store,
-            self._folder,
-            {Phase.SEARCHING: self._search, Phase.CONFIRMING: self._confirm},
-        )
+        store, folder = self._store, self._folder
         self._listener.follow(self._status, self._plan.objective)
         phase = self._set_up()
         with self._meter.reported_to(folder.write_spent) if folder and phase else nullcontext():
@@ -106,7 +102,7 @@ class _Run:
                 self._ledger.charge("set-up")
             while phase:
                 self._reporter.phase = phase
-                phase = steps[phase]()
+                phase = self._search() if phase is Phase.SEARCHING else self._confirm()
             path = folder.path if folder else None
             if self._record is None:
                 return Result(self._proposer.recommended(), folder=path, trials=tuple(store.trials))
