@@ -1,6 +1,7 @@
 """Results that depend on the tuning CPU, or that rest on figures which have been corrected since."""
 
 import json
+from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
@@ -10,7 +11,7 @@ import pytest
 
 import optroute
 from optroute.backends.onnxruntime.backend import OnnxRuntimeBackend
-from optroute.backends.onnxruntime.runner import SessionRunner
+from optroute.backends.onnxruntime.runner import _session_options
 from optroute.files import hash_files
 from optroute.measure.paired_test import OutOfTime
 from optroute.record import Context, read_record
@@ -50,11 +51,12 @@ def test_channels_are_packed_by_the_machine_that_loads_the_file(convolution, tmp
     (artifact := tmp_path / "build" / "model.onnx").parent.mkdir()
     details = onnxruntime_for(convolution, tmp_path).build({}, artifact).details
     assert "nchwc" not in str(operators(artifact))
-    runner = SessionRunner(artifact, details["session"], tmp_path / "profile")
-    runner.run({"x": np.ones((1, 16, 8, 8), np.float32)})
-    ran = [
-        event["args"]["op_name"] for event in json.loads(runner.end_profiling().read_text()) if event["cat"] == "Node"
-    ]
+    options = _session_options(details["session"])
+    options.enable_profiling, options.profile_file_prefix = True, str(tmp_path / "profile")
+    session = onnxruntime.InferenceSession(artifact, options)
+    session.run(None, {"x": np.ones((1, 16, 8, 8), np.float32)})
+    events = json.loads(Path(session.end_profiling()).read_text())
+    ran = [event["args"]["op_name"] for event in events if event["cat"] == "Node"]
     assert ran == [name for _, name in operators(tmp_path / "plain.onnx")]
 
 
