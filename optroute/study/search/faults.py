@@ -8,9 +8,10 @@ from dataclasses import dataclass, replace
 from itertools import takewhile
 
 from optroute.errors import DeviceLost, MachineFault, TimedOut
-from optroute.study.budget import DevicePool
+from optroute.study.budget import Budget
 from optroute.study.evaluator import may_be_the_builders_fault
 from optroute.study.events import Listener
+from optroute.study.meter import DevicePool
 from optroute.study.search.device_state import DeviceState
 from optroute.study.search.task import Task, TaskRun
 from optroute.study.search.trial_writer import TrialWriter
@@ -22,18 +23,27 @@ _RETRIES = 3
 _SUSPICIOUS_STREAK = 5
 _SUSPICIOUS_ENDING = 2
 _STALLING_NEIGHBOURS = 2
+_FIRST_TIMEOUT, _LEAST_TIMEOUT, _TIMEOUT_FACTOR = 2 * 3600.0, 20.0, 10
+
+
+def step_timeout(budget: Budget) -> float:
+    """The seconds after which a build or a run that starts now counts as hung."""
+    if budget.limits.trial_timeout is not None:
+        return budget.limits.trial_timeout
+    first = next((trial for trial in budget.store.trials if trial.failure in (None, "accuracy", "limit")), None)
+    return _FIRST_TIMEOUT if first is None else max(_LEAST_TIMEOUT, _TIMEOUT_FACTOR * first.seconds)
 
 
 @dataclass
 class _Health:
     faults: int = 0
-    """Since the device's last trial."""
+    """The number of faults since the device's last trial."""
     rest_until: float = 0.0
     streak_to_check: int = _SUSPICIOUS_STREAK
 
 
 class FaultPolicy:
-    """It adds what must be tried again to the scheduler's `queue`, and takes lost devices out of the `pool`."""
+    """Adds what must be tried again to the scheduler's `queue`, and takes lost devices out of the `pool`."""
 
     def __init__(
         self, queue: deque[Task], pool: DevicePool, store: Store, writer: TrialWriter, listener: Listener
@@ -63,7 +73,7 @@ class FaultPolicy:
         else:
             self._give_up(state, fault)
 
-    def retries_if_in_doubt(self, run: TaskRun) -> bool:
+    def retries_if_suspect(self, run: TaskRun) -> bool:
         """Whether the machine, the run's neighbours or a used builder may have caused its failure."""
         if run.failure is None:
             return False
@@ -74,9 +84,9 @@ class FaultPolicy:
             self.on_machine_fault(run, lack_of_memory(f"on the default route, {run.failure}"))
             return True
         if not _was_overloaded(run):
-            if in_doubt := not run.task.fresh and may_be_the_builders_fault(run.failure, run.build):
+            if is_suspect := not run.task.fresh and may_be_the_builders_fault(run.failure, run.build):
                 self.retry(run, replace(run.task, fresh=True))
-            return in_doubt
+            return is_suspect
         limit, among = run.state.concurrency, run.neighbours + 1
         limit.overloaded(among)
         alone = bool(lacks_memory(run.failure)) or limit.is_fixed
