@@ -55,7 +55,7 @@ class Measurement:
 
     def joined(self, later: Measurement) -> Measurement:
         return Measurement(
-            self.metrics | later.metrics,
+            {**later.metrics, **self.metrics},  # The timing comes last, and its figures are shown first.
             later.accuracy or self.accuracy,
             self.details | later.details,
             self.check_seconds + later.check_seconds,
