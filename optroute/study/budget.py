@@ -1,103 +1,120 @@
-"""GPU time: elapsed time multiplied by the devices held."""
+"""The rule that divides a run's time between the search and the confirmation. docs/budgets.md states it for users.
+
+The search always leaves time for a verdict, so that even its last trial can be confirmed. Once a trial leads, it leaves
+time for a fair test and a second build too. A trial starts only if it should end before the time that is kept back.
+"""
 
 from __future__ import annotations
 
 import math
-import threading
-import time
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator
+from dataclasses import dataclass
 
-from optroute.errors import InputError, MachineFault
-from optroute.study.events import Reporter
-from optroute.study.storage.folder import StudyFolder
-from optroute.workers.device import Device
+from optroute.measure.paired_test import FAIR_ROUNDS, FIRST_LOOK, QUICK_LOOK
+from optroute.study import ranking
+from optroute.study.forecast import Forecast
+from optroute.study.leads import Leads
+from optroute.study.meter import Meter
+from optroute.study.plan import Limits
+from optroute.study.storage.builds import BuildStore
+from optroute.study.storage.store import Store
+from optroute.study.trial import Trial
 
-_HEARTBEAT_SECONDS = 0.5
+OUT_OF_TIME = "too little time is left for another trial"
+VERDICT_PAIRS = 3
+"""This many pairs of timings prove a clear gain. With two, the interval is too wide for most."""
+_AMPLE_PAIRS, _AMPLE_SHARE = 50, 0.15
+"""This many pairs nearly always find a gain of 5% among several finalists. They may take this share of a run."""
+_MOST_SHARE = 0.75
+"""A verdict that would take more of the time after the default's trial would leave nothing worth calling a search."""
+_CLOSING_SHARE = 0.03
+"""This share of a study is kept back for a late lead where a verdict is not assured."""
+LUCKY, UNLUCKY = 0.8, 1.1
+"""Builds and checks vary. One is worth trying in the first share of its expected time, and is planned the second."""
+_CLEAR_LEAD = 1.02
+"""A smaller lead may be one lucky timing, so no build under way is given up to build it again."""
 
 
+@dataclass
 class Budget:
-    """`started` and `deadline` are readings of `time.monotonic`."""
+    """Decides whether a trial may start or go on. It only reads its parts, and all its times are wall seconds."""
 
-    def __init__(self, total: float | None, spent: float, devices: int, started: float, deadline: float | None) -> None:
-        self.total = total
-        self._deadline = deadline
-        self._account = spent, started, devices
-        self.span = min(
-            math.inf if total is None else total / devices, math.inf if deadline is None else deadline - started
-        )
-        """The wall time that the study has in all."""
-        self.run_span = self.span if total is None else min(self.span, (total - spent) / devices)
-        """The part of it that this run has."""
+    limits: Limits
+    meter: Meter
+    store: Store
+    builds: BuildStore
+    forecast: Forecast
+    leads: Leads | None
+    """None in a run that confirms nothing."""
 
-    @property
-    def devices(self) -> int:
-        return self._account[2]
+    def search_seconds_left(self, under_way: bool = False) -> float:
+        """The time for the search. Trials that are `under_way` get more, since cutting them short wastes their work."""
+        left = self.meter.left()
+        return left if math.isinf(left) else left - self.kept_back(under_way)
 
-    def spent(self) -> float:
-        before, since, devices = self._account
-        return before + (time.monotonic() - since) * devices
+    def kept_back(self, under_way: bool = False) -> float:
+        """The time that the search must leave for the confirmation."""
+        if (leads := self.leads) is None or not self.store.trials:
+            return 0.0
+        best, forecast = ranking.best(self.store.trials), self.forecast
+        verdict, closing = self._confirming(VERDICT_PAIRS), _CLOSING_SHARE * self.meter.span
+        least = min(self._confirming(FIRST_LOOK), closing)
+        if not leads.judged:  # Nothing is delivered without a last check of the default.
+            least = max(least, forecast.check() + forecast.timing(in_search=True))
+        if not leads.has_gain and verdict <= _MOST_SHARE * self._left_after(self.store.trials[0]):
+            least = max(least, verdict)
+        if best is None or not leads.await_verdict():
+            return least
+        spare, rebuild = self._left_after(best) - verdict, forecast.rebuild(best) + forecast.check()
+        if spare < 0 and not leads.has_gain:
+            return least
+        is_exact = self.store.state.get("repeats_exactly", False)
+        is_clear = is_exact or (ranking.gain(self.store.default, best) or 0) >= _CLEAR_LEAD
+        pairs = FIRST_LOOK
+        if forecast.builds_use_gpu or is_exact:  # Such timings hardly scatter.
+            pairs = QUICK_LOOK + 1 if under_way else FAIR_ROUNDS
+        rebuilds = LUCKY * rebuild <= spare and (is_clear or not under_way)
+        ample = min(self._confirming(_AMPLE_PAIRS) + rebuild, _AMPLE_SHARE * self.meter.run_span)
+        return max(self._confirming(pairs) + UNLUCKY * rebuild * rebuilds, 0.0 if under_way or is_exact else ample)
 
-    def left(self) -> float:
-        """Wall seconds until the budget or the deadline is reached."""
-        by_budget = math.inf if self.total is None else (self.total - self.spent()) / self.devices
-        return by_budget if self._deadline is None else min(by_budget, self._deadline - time.monotonic())
+    def is_tight(self) -> bool:
+        """Whether a fair test and a second build take all the time that this run can spare for its confirmation."""
+        needed = self._confirming(FAIR_ROUNDS) + self.store.trials[0].build_seconds
+        return self.leads is not None and needed > _AMPLE_SHARE * self.meter.run_span
 
-    def lose_device(self) -> None:
-        self._account = self.spent(), time.monotonic(), max(1, self.devices - 1)
+    def fits(self, cheap: bool = False, pending: int = 0) -> bool:
+        """Whether a trial that starts now, beside `pending` others, should end before the search does."""
+        expected, left = self.forecast.trial(cheap), self.search_seconds_left()
+        timing = self.forecast.timing(in_search=True)
+        if expected + pending / 2 / self.meter.devices * timing < left:  # About half of the others are timed first.
+            return True
+        # Builds vary widely, so a short trial, or one that nearly fits, gets time that nothing else would use.
+        is_idle = not pending and self.forecast.in_workers and self.leads is not None and not self.leads.await_verdict()
+        return is_idle and left > (timing if expected <= _AMPLE_SHARE * self.meter.span else LUCKY * expected)
 
-    @contextmanager
-    def reported_to(self, write: Callable[[float], None]) -> Iterator[None]:
-        """Write the spent time often, so that a killed run is charged too."""
-        stop = threading.Event()
+    def trials_left(self, pending: int = 0) -> int | None:
+        return None if self.limits.trials is None else self.limits.trials - len(self.store.trials) - pending
 
-        def report() -> None:
-            with suppress(OSError):  # A full disk is noticed where it matters more.
-                write(self.spent())
+    def limits_reached(self, pending: int = 0, cheap: bool = False) -> Iterator[tuple[str, str]]:
+        """Each limit that lets no further trial start, as its flag and the reason to give the user."""
+        limits, trials = self.limits, self.store.trials
+        if limits.trials is not None and len(trials) + pending >= limits.trials:
+            yield "--trials", "the study has all the trials that were asked for"
+        if not self.fits(cheap, pending):
+            yield "--budget", OUT_OF_TIME
+        best = ranking.best(trials) if limits.patience or limits.target else None
+        if limits.patience and sum(trial.number > (best.number if best else 0) for trial in trials) >= limits.patience:
+            yield "--patience", f"the last {limits.patience} trials brought nothing better"
+        if limits.target and (ranking.gain(self.store.default, best) or 0) >= limits.target:
+            yield "--target", f"a trial reached the target of {limits.target:g}×"
 
-        def report_until_stopped() -> None:
-            while not stop.wait(_HEARTBEAT_SECONDS):
-                report()
+    def _confirming(self, pairs: int) -> float:
+        """The time for a test of so many pairs, after a check and a timing of each build that takes part."""
+        is_default_checked = self.forecast.measured_timing is not None
+        builds = 1 if is_default_checked else 1 + max(1, len(self.builds.of(self.store.trials[0].key)))
+        # The half timing is slack, since the search does not stop on the instant.
+        return (2 * pairs + builds + 0.5) * self.forecast.timing() + builds * UNLUCKY * self.forecast.check()
 
-        report()
-        thread = threading.Thread(target=report_until_stopped, daemon=True)
-        thread.start()
-        try:
-            yield
-        finally:
-            stop.set()
-            thread.join()
-            report()
-
-
-class DevicePool(list[Device]):
-    """The devices that a run holds and is charged for."""
-
-    def __init__(self, devices: Iterable[Device], budget: Budget, reporter: Reporter) -> None:
-        super().__init__(devices)
-        self.budget, self._reporter = budget, reporter
-
-    def lose(self, device: Device, fault: MachineFault) -> None:
-        """Go on without the device, or raise the fault if it is the last."""
-        if len(self) == 1:
-            raise fault
-        self.remove(device)
-        self.budget.lose_device()
-        self._reporter.warn(f"Lost {device.name}, and going on without it: {fault}")
-
-
-@contextmanager
-def charging_set_up(folder: StudyFolder, devices: int, started: float) -> Iterator[None]:
-    """Charge a resume that is stopped while it sets up. One that gets further charges itself, or nothing if refused."""
-    if not folder.exists():
-        yield
-        return
-    earlier = folder.read_set_up_time()
-    budget = Budget(None, earlier, devices, started, None)
-    try:
-        with budget.reported_to(folder.write_set_up_time):
-            yield
-    except InputError:
-        folder.write_set_up_time(earlier)
-        raise
-    folder.write_set_up_time(earlier)
+    def _left_after(self, trial: Trial) -> float:
+        """The time that this run had left when the trial ended. A plan based on it holds as the time runs down."""
+        return min(self.meter.run_span, self.meter.left() + (self.meter.spent() - trial.spent) / self.meter.devices)
