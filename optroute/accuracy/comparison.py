@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Mapping, Sequence
 from types import MappingProxyType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,6 +18,9 @@ class Sample(NamedTuple):
     inputs: Tensors = MappingProxyType({})
     peers: Mapping[str, Sequence[np.ndarray]] = MappingProxyType({})
     """Other samples' references of the same shape, for each small output. The gate fills them in."""
+    role: str = ""
+    """Its case's role, which decides whether a score counts it."""
+    labels: Any = None
 
 
 class Difference(NamedTuple):

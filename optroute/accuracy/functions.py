@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import hashlib
-import pickle
 import inspect
 import io
-import math
+import pickle
 import runpy
 import sys
 import sysconfig
@@ -20,8 +19,7 @@ from typing import Any
 
 import numpy as np
 
-from optroute.accuracy.comparison import Difference, Mismatch, Sample
-from optroute.accuracy.metrics import require_alike
+from optroute.accuracy.comparison import Mismatch
 from optroute.errors import InputError
 from optroute.text import suggestion
 
@@ -49,9 +47,6 @@ class Function:
         with suppress(OSError, TypeError):  # The pickle names its cell, and so differs in the next kernel.
             text = inspect.getsource(function).encode()
         return cls(name, hashlib.sha256(text).hexdigest(), pickled=pickled)
-
-
-
 
     def load(self) -> Callable[..., Any]:
         return _load(self.file, self.name) if self.file else _unpickle(self.pickled)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from optroute.accuracy.comparison import Difference, Mismatch, Sample, Tensors
+from optroute.accuracy.goal import SCORE, Goal, Scoring, drop_text
 from optroute.accuracy.metrics import DEFAULT_METRIC, METRICS, difference
 from optroute.accuracy.pool import Pool
 from optroute.accuracy.vacuous import vacuous_text
@@ -57,26 +58,37 @@ class AccuracyGate:
     vacuous: Mapping[str, str] = field(default_factory=dict)
     """Why an output's reference proves nothing, for those that do not."""
 
+    @property
+    def goal(self) -> Goal | None:
+        return next((rule for rule in self.rules.values() if isinstance(rule, Goal)), None)
+
     def pool(self, references: Iterable[Tensors]) -> Pool:
         tolerances = (rule for rule in self.rules.values() if isinstance(rule, Tolerance))
         return Pool({rule.output for rule in tolerances if METRICS[rule.metric].scales_locally}, references)
 
-    def report(self, samples: Iterable[Sample], pool: Pool | None = None) -> dict[str, Any]:
-        """The worst error under each rule, whether or not it passes. Without a `pool`, the samples make their own."""
+    def report(self, samples: Iterable[Sample], pool: Pool | None = None, scored: str = "") -> dict[str, Any]:
+        """The worst error under each rule, whether or not it passes. Without a `pool`, the samples make their own.
+
+        A goal's score is taken over the samples whose role is `scored`.
+        """
         if pool is None:
             samples = list(samples)
             pool = self.pool(sample.reference for sample in samples)
-        by_sample = [
-            {name: {**_check(rule, sample), "sample": number} for name, rule in self.rules.items()}
-            for number, sample in enumerate(map(pool.with_peers, samples))
-        ]
+        scoring = Scoring(self.goal, scored) if self.goal and scored else None
+        rules, by_sample = {**self.rules, SCORE: scoring} if scoring else self.rules, []
+        for number, sample in enumerate(map(pool.with_peers, samples)):
+            by_sample.append({name: {**_check(rule, sample), "sample": number} for name, rule in rules.items()})
+            if scoring and (not by_sample[-1][SCORE]["passed"] or scoring.is_decided(may_pass=len(rules) == 1)):
+                break
         worst = {name: max((checks[name] for checks in by_sample), key=_badness) for name in self.rules if by_sample}
+        if scoring and worst[SCORE]["passed"]:
+            worst[SCORE] = scoring.check()
         report = {"samples": len(by_sample), "passed": all(each["passed"] for each in worst.values()), "outputs": worst}
         return {**report, "cautions": vacuous_text(self.vacuous)} if self.vacuous else report
 
-    def judge(self, samples: Iterable[Sample], pool: Pool | None = None) -> dict[str, Any]:
+    def judge(self, samples: Iterable[Sample], pool: Pool | None = None, scored: str = "") -> dict[str, Any]:
         """The report, or `AccuracyFailed` if an error is too big."""
-        report = self.report(samples, pool)
+        report = self.report(samples, pool, scored)
         if not report["passed"]:
             failure = AccuracyFailed(_failures_text(report["outputs"]))
             failure.accuracy = report
@@ -90,12 +102,16 @@ def share_of_threshold(report: dict[str, Any]) -> float:
 
 
 def accuracy_text(report: dict[str, Any]) -> str:
-    """A passed check, by the rule that came nearest to its threshold."""
-    name, worst = max(report["outputs"].items(), key=lambda item: item[1]["error"] / (item[1]["threshold"] or 1))
+    """A passed check: its score, and of the other rules the one that came nearest to its threshold."""
+    checks = dict(report["outputs"])
+    texts = [drop_text(checks.pop(SCORE))] if SCORE in checks else []
     cautions = f" (but {'; '.join(report['cautions'])})" if report.get("cautions") else ""
-    made = report.get("checked", {}).get("range", 0)
-    others = f" and {made:,} generated for other shapes" if made else ""
-    return f"{_in_words(name, worst)}, at worst over {counted(report['samples'] - made, 'sample')}{others}{cautions}"
+    if checks:
+        name, worst = max(checks.items(), key=lambda item: item[1]["error"] / (item[1]["threshold"] or 1))
+        made = report.get("checked", {}).get("range", 0)
+        others = f" and {made:,} generated for other shapes" if made else ""
+        texts.append(f"{_in_words(name, worst)}, at worst over {counted(report['samples'] - made, 'sample')}{others}")
+    return "; ".join(texts) + cautions
 
 
 def passes(rule: Rule, sample: Sample) -> bool:
@@ -138,7 +154,10 @@ def _badness(check: dict[str, Any]) -> tuple[bool, float]:
 
 
 def _in_words(name: str, check: dict[str, Any]) -> str:
-    subject = f"the {check['metric']}" if check["metric"] in ("detections", "function") else f"output {name!r}"
+    if "drop" in check:
+        return drop_text(check)
+    is_of_one_output = name != SCORE and check["metric"] not in ("detections", "function")
+    subject = f"output {name!r}" if is_of_one_output else f"the {check['metric']}"
     if "problem" in check:
         return f"{subject} {check['problem']}"
     text = "{} had an error of {error:g} against a threshold of {threshold:g} ({metric})".format(subject, **check)

@@ -9,13 +9,16 @@ from typing import Any
 import numpy as np
 
 from optroute.accuracy.comparison import Difference, Mismatch, Sample
-from optroute.accuracy.drop import Drop
 from optroute.accuracy.metrics import require_alike
 from optroute.accuracy.scores import TopClass, UserScore
 
 SCORE = "(score)"
-_RUINED = 0.75
-"""Of an output's usual size. Zeros, and values that belong to another row, are further off than this."""
+_FIRST_LOOK = 64
+"""The rows after which a trial's check may first end. Each later look has twice as many."""
+_CLEARLY_OUT = 4.0
+"""An expected drop of this many times the goal ends a trial's check."""
+_EXACT, _RUINED = 0.002, 0.75
+"""Errors, as shares of an output's usual size. Zeros, and values that belong to another row, count as ruined."""
 
 
 @dataclass(frozen=True)
@@ -46,27 +49,51 @@ class Goal:
                 raise Mismatch(f"was not taken: output {name!r} {mismatch}") from None
         return Difference(0.0)
 
-    def require_sound(self, sample: Sample) -> None:
-        """A sample that was made up for another shape has no score, but must not come out ruined."""
-        for name, size in self.sizes.items():
-            actual, expected = (side[name].astype(np.float64) for side in (sample.outputs, sample.reference))
-            with np.errstate(invalid="ignore"):
-                if size_of(actual - expected) > _RUINED * max(size, size_of(expected)):
-                    raise Mismatch(f"was not taken: output {name!r} is nothing like its reference")
 
-    def finding(self, drop: Drop, is_final: bool) -> dict[str, Any]:
+class Scoring:
+    """The goal as the rule of one check. It scores the samples of one role as they pass through."""
+
+    def __init__(self, goal: Goal, role: str) -> None:
+        self._goal, self._role, self._tally = goal, role, goal.score.tally()
+        self._rows, self._next_look, self._is_exact = 0, _FIRST_LOOK, True
+        self.outputs, self.describe = goal.outputs, goal.describe
+
+    def compare(self, sample: Sample) -> Difference:
+        self._goal.compare(sample)
+        if sample.role == self._role:
+            self._tally.add(sample, sample.labels)
+            self._rows += len(np.atleast_1d(sample.reference[self.outputs[0]]))
+            self._is_exact &= all(self._error(sample, name) < _EXACT for name in self.outputs)
+        elif sample.role == "range" and (ruined := [n for n in self.outputs if self._error(sample, n) > _RUINED]):
+            # A sample that was made up for another shape has no score, so this is all that can be asked of it.
+            raise Mismatch(f"was not taken: output {ruined[0]!r} is nothing like its reference")
+        return Difference(0.0)
+
+    def is_decided(self, may_pass: bool) -> bool:
+        """Whether a trial is clearly out, or has hardly any error. A finalist sees every row."""
+        if self._role != "search" or self._rows < self._next_look:
+            return False
+        self._next_look = 2 * self._rows
+        return (may_pass and self._is_exact) or (self.check()["error"] or 0) > _CLEARLY_OUT * self._goal.max_drop
+
+    def check(self) -> dict[str, Any]:
         """The search goes by the expected drop, and only the held-out rows' own drop decides."""
+        goal, is_final = self._goal, self._role == "held-out"
+        check = {"metric": goal.describe()["metric"], "threshold": goal.max_drop, "sample": None}
+        try:
+            drop = self._tally.drop()
+        except Mismatch as mismatch:
+            return {**check, "error": None, "passed": False, "problem": str(mismatch)}
         error = max(0.0, drop.estimate) if is_final else drop.expected
-        passed = drop.meets(self.max_drop) if is_final and self.is_shown else error <= self.max_drop
+        passed = drop.meets(goal.max_drop) if is_final and goal.is_shown else error <= goal.max_drop
         figures = {"error": error, "drop": drop.estimate, "low": drop.low, "high": drop.high}
-        return {
-            "metric": self.score.describe()["metric"],
-            "threshold": self.max_drop,
-            **{name: float(f"{figure:.4g}") for name, figure in figures.items()},
-            "passed": bool(passed),
-            "rows": drop.rows,
-            "held_out": is_final,
-        }
+        rounded = {name: float(f"{figure:.4g}") for name, figure in figures.items()}
+        return {**check, **rounded, "passed": bool(passed), "rows": drop.rows, "held_out": is_final}
+
+    def _error(self, sample: Sample, name: str) -> float:
+        actual, expected = (side[name].astype(np.float64) for side in (sample.outputs, sample.reference))
+        with np.errstate(invalid="ignore"):
+            return size_of(actual - expected) / (max(self._goal.sizes[name], size_of(expected)) or 1)
 
 
 def size_of(tensor: np.ndarray) -> float:
@@ -75,16 +102,21 @@ def size_of(tensor: np.ndarray) -> float:
 
 
 def points(share: float) -> str:
-    return f"{100 * share + 0.0:.3g}" if abs(share) >= 0.01 else f"{100 * share + 0.0:.2g}"
+    return f"{_in_points(share)} point{'' if share == 0.01 else 's'}"
 
 
-def drop_text(finding: Mapping[str, Any]) -> str:
-    name, goal = finding["metric"], f"against a goal of {points(finding['threshold'])}"
-    if not finding["held_out"]:
-        return f"the {name} is expected to fall by {points(finding['error'])} points, {goal}, going by {finding['rows']:,} rows"
-    is_unproven = not finding["passed"] and finding["drop"] <= finding["threshold"]
+def drop_text(check: Mapping[str, Any]) -> str:
+    name, goal, rows = check["metric"], f"against a goal of {_in_points(check['threshold'])}", check["rows"]
+    if not check["held_out"]:
+        return f"the {name} is expected to fall by {points(check['error'])}, {goal}, going by {rows:,} rows"
+    is_unproven = not check["passed"] and check["drop"] <= check["threshold"]
     return (
-        f"the {name} fell by {points(finding['drop'])} points (95% interval {points(finding['low'])} to "
-        f"{points(finding['high'])}) on {finding['rows']:,} held-out rows, {goal}"
-        + ", and so few rows cannot rule out twice the goal" * is_unproven
+        f"the {name} fell by {points(check['drop'])} (95% interval {_in_points(check['low'])} to "
+        f"{_in_points(check['high'])}) on {rows:,} held-out rows, {goal}"
+        + ", and so few rows cannot rule out twice the goal"
+        * is_unproven
     )
+
+
+def _in_points(share: float) -> str:
+    return f"{round(100 * share, 2) + 0.0:g}"

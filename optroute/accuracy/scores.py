@@ -17,8 +17,8 @@ import numpy as np
 
 from optroute.accuracy.comparison import Mismatch, Sample
 from optroute.accuracy.drop import GROUPS, Drop, of_counts, of_jackknife
-from optroute.accuracy.metrics import is_floating
 from optroute.accuracy.functions import Function, number_in
+from optroute.accuracy.metrics import is_floating
 from optroute.errors import InputError
 
 _MAGNIFIED = 3.0
@@ -29,7 +29,7 @@ _IGNORED = -100
 class Tally(Protocol):
     """A score, as the samples come in one by one."""
 
-    outputs: Sequence[str]
+    outputs: list[str]
     """Those that the score has read."""
 
     def add(self, sample: Sample, labels: Any) -> None: ...
@@ -65,7 +65,7 @@ class _Answers:
     """It keeps only counts, so the set need not fit in memory."""
 
     score: TopClass
-    outputs: Sequence[str]
+    outputs: list[str]
     counts: Counter[str] = field(default_factory=Counter)
     classes: Counter[int] = field(default_factory=Counter)
 
@@ -95,7 +95,9 @@ class _Answers:
     def drop(self) -> Drop:
         lost, gained, answers = self.counts["lost"], self.counts["gained"], max(1, self.counts["answers"])
         # The answers of one row, such as a text's tokens, change together, and so count as fewer.
-        together = max(1.0, self.counts["squares"] / (lost + gained)) if lost + gained else answers / self.counts["rows"]
+        together = (
+            max(1.0, self.counts["squares"] / (lost + gained)) if lost + gained else answers / self.counts["rows"]
+        )
         drop = of_counts(lost / together, gained / together, answers / together, self.counts["rows"])
         expected = self.counts["magnified"] / answers / (2 * _MAGNIFIED)
         low = drop.low if self.score.has_labels else max(0.0, drop.low)
@@ -152,7 +154,8 @@ class UserScore:
 
 class _Rows:
     def __init__(self, score: UserScore) -> None:
-        self._score, self._labels = score, []  # type: UserScore, list[Any]
+        self._score = score
+        self._labels: list[Any] = []
         self._sides: dict[str, dict[str, list[np.ndarray]]] = {"outputs": {}, "reference": {}}
         self._rows = 0
         self.outputs: list[str] = []
@@ -171,7 +174,9 @@ class _Rows:
         everything = np.arange(self._rows)
         subsets = [everything[everything % GROUPS != group] for group in range(min(GROUPS, self._rows - 1) + 1)]
         reference, actual = self._sides["reference"], self._sides["outputs"]
-        estimate, *others = (self._of(reference, rows) - self._of(actual, rows) for rows in (everything, *subsets[:GROUPS]))
+        estimate, *others = (
+            self._of(reference, rows) - self._of(actual, rows) for rows in (everything, *subsets[:GROUPS])
+        )
         drop = of_jackknife(estimate, others, self._rows)
         try:
             magnified = [self._of(self._magnified(factor), everything) for factor in (_MAGNIFIED, -_MAGNIFIED)]
@@ -193,16 +198,23 @@ class _Rows:
     def _magnified(self, factor: float) -> dict[str, list[np.ndarray]]:
         if not all(is_floating(rows[0].dtype.name) for rows in self._sides["reference"].values() if rows):
             raise Mismatch
-        pairs = {name: zip(rows, self._sides["outputs"][name], strict=True) for name, rows in self._sides["reference"].items()}
+        pairs = {
+            name: zip(rows, self._sides["outputs"][name], strict=True)
+            for name, rows in self._sides["reference"].items()
+        }
         with np.errstate(all="ignore"):
-            return {name: [was + factor * np.nan_to_num(now - was) for was, now in each] for name, each in pairs.items()}
+            return {
+                name: [was + factor * np.nan_to_num(now - was) for was, now in each] for name, each in pairs.items()
+            }
 
     def _of(self, outputs: Mapping[str, list[np.ndarray]], rows: np.ndarray) -> float:
         function, chosen = self._score.function, _Chosen(outputs, rows, self._rows, self.outputs)
         reference = _Chosen(self._sides["reference"], rows, self._rows, [])
         answer = function.call(chosen, _joined([self._labels[row] for row in rows]) if self._labels else reference)
         if (score := number_in(answer)) is None or not math.isfinite(score):
-            raise Mismatch(f"returned {'a ' + type(answer).__name__ if score is None else score}, which is not a number")
+            raise Mismatch(
+                f"returned {'a ' + type(answer).__name__ if score is None else score}, which is not a number"
+            )
         return score
 
 

@@ -2,32 +2,18 @@
 
 from __future__ import annotations
 
-from optroute.accuracy.functions import Function, number_in
 import inspect
-import io
 import math
-import runpy
-import sys
-import sysconfig
-import traceback
-from collections.abc import Callable
-from contextlib import redirect_stderr, redirect_stdout, suppress
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from optroute.accuracy.comparison import Difference, Mismatch, Sample
+from optroute.accuracy.functions import Function, number_in
 from optroute.accuracy.metrics import require_alike
 from optroute.errors import InputError
-from optroute.text import suggestion
-
-
-
-
-
 
 
 @dataclass(frozen=True)
@@ -39,7 +25,12 @@ class UserFunction:
     threshold: float | None = None
 
     def describe(self) -> dict[str, Any]:
-        return {"metric": "function", "threshold": self.threshold or 0.0, "name": self.function.name, "sha256": self.function.sha256}
+        return {
+            "metric": "function",
+            "threshold": self.threshold or 0.0,
+            "name": self.function.name,
+            "sha256": self.function.sha256,
+        }
 
     def compare(self, sample: Sample) -> Difference:
         for name in self.outputs:
@@ -70,13 +61,11 @@ class UserFunction:
         if isinstance(answer, bool) or (getattr(answer, "ndim", 1) == 0 and np.asarray(answer).dtype == bool):
             return 0.0 if answer else math.inf
         if (error := number_in(answer)) is None:
-            raise InputError(f"{self.function.name} returned a {type(answer).__name__}. Return an error, or True or False.")
+            raise InputError(
+                f"{self.function.name} returned a {type(answer).__name__}. Return an error, or True or False."
+            )
         if self.threshold is None:
-            raise InputError(f"{self.function.name} returns a number. Give the error at which a route fails with --threshold.")
+            raise InputError(
+                f"{self.function.name} returns a number. Give the error at which a route fails with --threshold."
+            )
         return error
-
-
-
-
-
-

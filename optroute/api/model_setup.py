@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, replace
 from functools import cache, partial
@@ -18,10 +18,11 @@ from optroute.errors import InputError
 from optroute.evaluation import references
 from optroute.evaluation.base import Evaluation
 from optroute.evaluation.footprint import Footprint
+from optroute.evaluation.goal import split_for
 from optroute.evaluation.profile import TimeByLayer
 from optroute.evaluation.samples import SampleCheck
 from optroute.evaluation.timing import TimingAlone
-from optroute.families.setup import analysed, families_for, identity_of
+from optroute.families.setup import analysed, analysis_of, families_for, identity_of
 from optroute.files import digest, sha256, to_json
 from optroute.measure.timing import TimingOptions
 from optroute.record import AccuracyInfo, Context, Method, ModelInfo, ServedShape, TensorInfo, WorkloadInfo
@@ -39,6 +40,8 @@ from optroute.workload.samples.labels import hash_of_labels
 from optroute.workload.shapes.resolve import label
 from optroute.workload.types import Model, Workload
 
+_ANALYSIS_SHARE, _MOST_ANALYSIS_SECONDS = 0.2, 300.0
+
 
 class Checked(NamedTuple):
     """What the accuracy check has to work with, once the references are written."""
@@ -47,17 +50,21 @@ class Checked(NamedTuple):
     gate: AccuracyGate | None
     section: dict[str, Any]
     notes: list[str]
+    summary: Sequence[str] = ()
 
 
-def set_up_model(stack: ExitStack, settings: Settings, listener: Listener, runs: bool = True) -> Setup:
-    """Without `runs`, input is checked and knobs are listed, and nothing is built."""
+def set_up_model(
+    stack: ExitStack, settings: Settings, listener: Listener, runs: bool, analysis: Mapping[str, Any]
+) -> Setup:
+    """Without `runs`, input is checked and knobs are listed, and nothing is built. `analysis` is an earlier run's."""
     scratch = stack.enter_context(private_folder())
     workload = prepare_workload(settings, scratch)
     for line in workload.summary:
         listener.note(line)
+    gate = prepare_gate(settings, workload)
+    workload = split_for(gate.goal, workload) if gate and gate.goal else workload
     for note in workload.notes:  # Early, since they may explain a refusal.
         listener.warn(note)
-    gate = prepare_gate(settings, workload)
     choice = announced_choice(stack, settings, listener, runs)
     backend, devices = make_backend(choice.backend, settings, workload), choice.devices
     _tell_of_the_model(backend, settings, listener, runs)
@@ -72,11 +79,15 @@ def set_up_model(stack: ExitStack, settings: Settings, listener: Listener, runs:
     except InputError:
         described()  # No reference helps a model that the backend cannot load, so that refusal goes first.
         raise
-    workload, gate, accuracy, notes = checked
+    workload, gate, accuracy, notes, summary = checked
+    for line in summary:
+        listener.note(line)
     for note in (notes := [*described().warnings, *notes]):
         listener.warn(note)
-    families = analysed(backend.families, workload, gate, listener.note) if runs and gate else backend.families
-    backend = replace(backend, workload=workload, families=tuple(families))
+    families, seconds = backend.families, min(_ANALYSIS_SHARE * settings.wall_seconds(), _MOST_ANALYSIS_SECONDS)
+    if runs and gate:
+        families = tuple(analysed(families, workload, gate, seconds, analysis, listener.note))
+    backend = replace(backend, workload=workload, families=families)
     timing = replace(settings.timing_options(), cuda_graph=backend.cuda_graph)
     context = Context(
         workload=_workload_info(workload, [*workload.notes, *notes]),
@@ -84,7 +95,9 @@ def set_up_model(stack: ExitStack, settings: Settings, listener: Listener, runs:
         method=Method(**asdict(timing)),
     )
     identity, evaluations = _identity(backend, accuracy, timing), evaluations_of(backend, gate, timing)
-    return Setup(backend, devices, described(), identity, context, evaluations, TimeByLayer(workload))
+    return Setup(
+        backend, devices, described(), identity, context, evaluations, TimeByLayer(workload), analysis_of(families)
+    )
 
 
 def evaluations_of(backend: ModelBackend, gate: AccuracyGate | None, timing: TimingOptions) -> list[Evaluation]:
@@ -141,9 +154,9 @@ def provide_references(
         written = in_worker(device, write, "running the default route for the reference outputs")
     else:
         written = references.OF_THE_DEFAULT
-    workload, gate = written.applied_to(workload), replace(gate, vacuous=written.vacuous)
+    workload, gate = written.applied_to(workload), written.gate or gate
     notes = list(dict.fromkeys([*references.too_few_samples(workload), *written.notes]))
-    return Checked(workload, gate, accuracy_section(settings, gate, written.source), notes)
+    return Checked(workload, gate, accuracy_section(settings, gate, written.source), notes, written.summary)
 
 
 def _tell_of_the_model(backend: ModelBackend, settings: Settings, listener: Listener, runs: bool) -> None:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import platform
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import fields, replace
 from pathlib import Path
+from typing import Any
 
 from optroute.backends.base import Backend
 from optroute.errors import InputError
@@ -25,7 +26,7 @@ from optroute.study.warm_start import WarmStart, read_warm_start
 from optroute.study.watch import WatchedFiles
 from optroute.text import counted
 from optroute.version import VERSION
-from optroute.workload.samples.sources import is_loaded
+from optroute.workload.samples.sources import NOT_STORED, is_loaded
 
 
 def require_an_end(settings: Settings) -> None:
@@ -34,7 +35,9 @@ def require_an_end(settings: Settings) -> None:
 
 
 @contextmanager
-def set_up(settings: Settings, listener: Listener, runs: bool = True) -> Iterator[Setup]:
+def set_up(
+    settings: Settings, listener: Listener, runs: bool = True, analysis: Mapping[str, Any] | None = None
+) -> Iterator[Setup]:
     """Without `runs`, input is checked and knobs are listed, and nothing is built."""
     Objective.parse(settings.objective, settings.limit)
     with ExitStack() as stack:
@@ -50,7 +53,7 @@ def set_up(settings: Settings, listener: Listener, runs: bool = True) -> Iterato
 
             if settings.knobs:
                 raise InputError("[knobs] is for a command study. To restrict a model's knobs, use pin or exclude.")
-            yield set_up_model(stack, settings, listener, runs)
+            yield set_up_model(stack, settings, listener, runs, analysis or {})
 
 
 def full_identity(settings: Settings, setup: Setup) -> dict[str, str]:
@@ -102,6 +105,7 @@ def make_plan(settings: Settings, setup: Setup, folder: StudyFolder | None, list
         seed=settings.seed,
         evaluations=setup.evaluations,
         profiler=setup.profiler,
+        analysis=setup.analysis,
         first=[*_first(settings, space, description.space), *_that_fit(space, [*guided, *description.first, *guesses])],
         min_gain=settings.min_gain,
         cheap=list(_that_fit(space, description.cheap)),
@@ -123,8 +127,9 @@ def _watched(settings: Settings, setup: Setup) -> Iterator[WatchedFiles]:
             if not is_loaded(file.path):  # It has run, and runs again only in a set-up, which compares what it gave.
                 yield WatchedFiles([Path(file.path)], file.sha256)
     for rule in setup.context.accuracy.rules.values() if setup.context.accuracy else ():
-        if rule["metric"] == "function":
-            yield WatchedFiles([Path(str(settings.accuracy_function).rpartition(":")[0])], rule["sha256"])
+        function = {"function": settings.accuracy_function, "score": settings.score}.get(rule["metric"])
+        if function and function != NOT_STORED:
+            yield WatchedFiles([Path(function.rpartition(":")[0])], rule["sha256"])
     if settings.plugins:
         yield WatchedFiles(settings.plugins, setup.identity["plugins"])
     for name, expected in setup.identity.items():

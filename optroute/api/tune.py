@@ -86,7 +86,7 @@ def run(
         limits = [settings.deadline, settings.budget and not folder.exists() and settings.budget / devices]
         seconds = min(filter(None, limits if search else []), default=math.inf) - (time.monotonic() - started)
         with charging_set_up(folder, devices, started), within(seconds):
-            setup = stack.enter_context(set_up(settings, listener))
+            setup = stack.enter_context(set_up(settings, listener, analysis=folder.analysis()))
             settings = fitted(settings, inherited or {}, setup.description.space, listener)
             plan = make_plan(settings, setup, folder, listener)
         context = plan.context.model_copy(update={"settings": for_the_record(settings)})

@@ -40,6 +40,7 @@ APPLICABLE = frozenset(
 _WITHOUT = {
     "model": ("accuracy", "It needs the original model."),
     "accuracy_function": ("accuracy", "It needs the study's accuracy function."),
+    "score": ("accuracy", "It needs the study's score."),
     "inputs": ("samples", "Synthetic inputs stood in for the study's samples."),
     "references": ("references", "ONNX Runtime's outputs stood in for the study's references."),
     "labels": ("labels", "The study's labels were not used."),
@@ -140,7 +141,7 @@ def _moved(missing: dict[str, Path], best: Path) -> InputError:
         return InputError(f"The study file {file} is missing, and the commands run in its folder. Put it back.")
     return InputError(
         f"The study used {file}, which is missing. For files that have moved, give --model, --inputs, --references, "
-        f"--labels, --plugins or --accuracy-function. To make only the checks that need none of them, verify {best}."
+        f"--labels, --score, --plugins or --accuracy-function. To make only the checks that need none of them, verify {best}."
     )
 
 
@@ -157,9 +158,11 @@ def _settings_here(earlier: EarlierStudy, given: dict[str, Any], missing: dict[s
     if "inputs" in missing:
         kept.pop("references", None)
         kept |= earlier.shapes_of_samples()
-    if "accuracy_function" in missing:
+    if "accuracy_function" in missing or (stored.max_drop and missing.keys() & {"inputs", "labels", "score"}):
         kept = {
-            name: value for name, value in kept.items() if name not in {"references", *AccuracySettings.model_fields}
+            name: value
+            for name, value in kept.items()
+            if name not in {"references", "labels", *AccuracySettings.model_fields}
         }
         kept["check_against"] = "nothing"
     return Settings.read(kept).updated({**given, "backend": None if stored.command else earlier.backend})

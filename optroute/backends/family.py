@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence, Set
 from contextlib import ExitStack
@@ -108,9 +109,19 @@ class KnobFamily(ABC):
         """The route less what need not split a timing cache. The `shared` cache has only timings of single kernels."""
         return route
 
-    def analysed(self, workload: Workload, gate: AccuracyGate) -> tuple[KnobFamily, list[str]]:
-        """The family with what it learns from running the samples, and notes. Its knobs stay as they were declared."""
+    def analysed(self, workload: Workload, gate: AccuracyGate, ends: float = math.inf) -> tuple[KnobFamily, list[str]]:
+        """The family with what it learns from the samples until `time.monotonic` reaches `ends`, and notes.
+
+        Its knobs stay as they were declared.
+        """
         return self, []
+
+    def analysis(self) -> Any:
+        """What it has learnt, as JSON that gives no sample's values away. `with_analysis` takes that back."""
+        return None
+
+    def with_analysis(self, analysis: Any) -> KnobFamily:
+        return self
 
     def margin(self, route: Route) -> float | None:
         """The share of each threshold that a route may use in the search, if it trades accuracy for speed."""

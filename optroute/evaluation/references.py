@@ -15,6 +15,7 @@ from optroute.accuracy.gate import AccuracyGate, Tolerance, passes
 from optroute.accuracy.vacuous import NOT_FINITE, find_vacuous, vacuous_text
 from optroute.backends.model import ModelBackend
 from optroute.errors import InputError, RouteFailed
+from optroute.evaluation.goal import settled
 from optroute.evaluation.samples import pool_of, save_as_references
 from optroute.space import Route
 from optroute.text import counted
@@ -49,6 +50,9 @@ def from_route(backend: ModelBackend, gate: AccuracyGate, route: Route, folder: 
 
 def _examined(references: References, workload: Workload, gate: AccuracyGate) -> References:
     """With what the user should know of them before the search. A rule that cannot work stops the study now."""
+    if gate.goal:
+        gate, summary, warnings = settled(gate, gate.goal, workload)
+        references = replace(references, notes=[*references.notes, *warnings], summary=[summary])
     cases = sorted((case for case in workload.cases if case.role != "range"), key=attrgetter("digest"))
     pool = pool_of(gate, cases)
 
@@ -75,7 +79,7 @@ def _examined(references: References, workload: Workload, gate: AccuracyGate) ->
     if vacuous:
         notes.append(f"Too little evidence: {'; '.join(vacuous_text(vacuous))}. Give --inputs on which it varies.")
     unpooled = frozenset(case.reference for at, case in enumerate(cases) if at not in pool.sources)
-    return replace(references, notes=notes, vacuous=vacuous, unpooled=unpooled)
+    return replace(references, notes=notes, gate=replace(gate, vacuous=vacuous), unpooled=unpooled)
 
 
 def _is_one_answer(rule: Tolerance, samples: Iterator[Sample]) -> bool:

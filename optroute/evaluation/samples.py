@@ -7,6 +7,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any
 
 from optroute.accuracy.comparison import Sample, Tensors
@@ -21,6 +22,7 @@ from optroute.workers.device import Exclusive
 from optroute.workload import tensors
 from optroute.workload.privacy import keeping_values_out
 from optroute.workload.reference import Unrepeatable, require_repeatable
+from optroute.workload.samples.labels import load_labels
 from optroute.workload.shapes.resolve import label
 from optroute.workload.types import Case
 
@@ -52,6 +54,9 @@ class SampleCheck(Evaluation):
 def check_cases(run: Run, cases: Sequence[Case], gate: AccuracyGate | None, check: Check) -> dict[str, Any] | None:
     """The gate's report, or `AccuracyFailed`. A shape of the range that has no reference must at least run."""
     due = [case for case in cases if check in ("final", case.role)]
+    scored = ("held-out" if check == "final" else "search") if gate and gate.goal and check != "none" else ""
+    if gate and scored:
+        due = _for_a_score(due, scored, has_other_rules=len(gate.rules) > 1)
     compared = [case for case in due if gate and case.has_reference]
     for case in due:
         if case.role == "range" and not (gate and case.has_reference):
@@ -61,13 +66,17 @@ def check_cases(run: Run, cases: Sequence[Case], gate: AccuracyGate | None, chec
     checked = dict(Counter(case.role for case in compared))
     try:
         pool = pool_of(gate, [case for case in cases if case.is_pooled])
-        report = gate.judge((sample_of(run, case) for case in compared), pool)
+        report = gate.judge((sample_of(run, case) for case in compared), pool, scored)
     except AccuracyFailed as failure:
         assert failure.accuracy
-        case = compared[next(found["sample"] for found in failure.accuracy["outputs"].values() if not found["passed"])]
+        failure.accuracy["checked"] = checked
+        number = next(each["sample"] for each in failure.accuracy["outputs"].values() if not each["passed"])
+        if number is None:
+            raise
+        case = compared[number]
         unsteady = "" if _repeats(run, case, gate) else ". Its outputs differ from run to run"
         explained = AccuracyFailed(f"on {_name(case, cases)}, {failure}{unsteady}")
-        explained.accuracy = {**failure.accuracy, "checked": checked}
+        explained.accuracy = failure.accuracy
         raise explained from None
     return {**report, "checked": checked}
 
@@ -79,7 +88,7 @@ def pool_of(gate: AccuracyGate, cases: Sequence[Case]) -> Pool:
 
 def sample_of(run: Run, case: Case) -> Sample:
     inputs = tensors.load(case.inputs)
-    return Sample(run(inputs), tensors.load(case.reference), inputs)
+    return Sample(run(inputs), tensors.load(case.reference), inputs, role=case.role, labels=load_labels([case]))
 
 
 def save_as_references(run: Run, cases: Sequence[Case], gate: AccuracyGate) -> list[str]:
@@ -93,6 +102,13 @@ def save_as_references(run: Run, cases: Sequence[Case], gate: AccuracyGate) -> l
         notes += require_repeatable(gate, Sample(run(inputs), outputs, inputs))
         tensors.save(case.reference, outputs)
     return notes
+
+
+def _for_a_score(cases: Sequence[Case], role: str, has_other_rules: bool) -> list[Case]:
+    """Copies prove nothing more, and a check that ends early must have seen rows from all over the set."""
+    scored = {case.digest: case for case in sorted(cases, key=attrgetter("digest")) if case.role == role}
+    unscored = (case for case in cases if case.role == "range" or (case.role != role and has_other_rules))
+    return [*unscored, *scored.values()]
 
 
 def _require_margin(report: dict[str, Any], margin: float) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -10,6 +11,7 @@ from typing import Any
 from optroute import families
 from optroute.accuracy.gate import AccuracyGate
 from optroute.backends.family import KnobFamily
+from optroute.units import format_duration
 from optroute.workers.steps import on_this_host
 from optroute.workload.types import Workload
 
@@ -32,13 +34,25 @@ def identity_of(own: Sequence[KnobFamily]) -> dict[str, str]:
 
 
 def analysed(
-    own: Sequence[KnobFamily], workload: Workload, gate: AccuracyGate, tell: Callable[[str], None]
+    own: Sequence[KnobFamily],
+    workload: Workload,
+    gate: AccuracyGate,
+    seconds: float,
+    earlier: Mapping[str, Any],
+    tell: Callable[[str], None],
 ) -> Iterator[KnobFamily]:
-    """Each family with what it has learnt. The references must have been written."""
+    """Each family with what it learns in so many seconds, or has learnt `earlier`. The references must be written."""
+    ends = time.monotonic() + seconds
     for family in own:
-        if family.needs_analysis:
-            tell("Measuring the model's ranges and sensitivities on the samples, before any build.")
-            family, notes = on_this_host(partial(family.analysed, workload, gate), "measuring the model's parts")
+        if family.needs_analysis and type(family).__name__ in earlier:
+            family = family.with_analysis(earlier[type(family).__name__])
+        elif family.needs_analysis:
+            tell(f"Measuring the model's parts on the samples, for at most {format_duration(seconds)}.")
+            family, notes = on_this_host(partial(family.analysed, workload, gate, ends), "measuring the model's parts")
             for note in notes:
                 tell(note)
         yield family
+
+
+def analysis_of(own: Sequence[KnobFamily]) -> dict[str, Any]:
+    return {type(family).__name__: found for family in own if (found := family.analysis())}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -63,6 +64,10 @@ class Settings(
     def updated(self, changes: Mapping[str, Any]) -> Settings:
         """A change of None is none."""
         return self.read({**self.given(), **{name: value for name, value in changes.items() if value is not None}})
+
+    def wall_seconds(self) -> float:
+        """The most that a new study can last."""
+        return min((self.budget or math.inf) / (len(self.devices) or 1), self.deadline or math.inf)
 
     def require_backend(self, name: str, title: str) -> None:
         """Refuse the settings of other backends. Every one runs FP32 unasked, so asking for that is no mistake."""

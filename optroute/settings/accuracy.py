@@ -8,11 +8,21 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, model_serializer, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    ValidationInfo,
+    model_serializer,
+    model_validator,
+)
 
 from optroute.accuracy.metrics import DEFAULT_METRIC, METRICS, metric_named
 from optroute.errors import InputError
 from optroute.settings.fields import Count, Section, Table, Whole, listed, located, option
+from optroute.workload.samples.sources import NOT_STORED, InMemory
 
 
 def _spelt(value: Any) -> Any:
@@ -88,11 +98,13 @@ def _by_output(given: Any) -> Any:
 
 
 def _file_and_name(given: Any, info: ValidationInfo) -> str:
-    """Workers are fresh processes, so they get the function from its file."""
+    """A function with a file of its own is named by that, so that later commands find it again."""
+    if given == NOT_STORED:
+        return given
     if callable(given):
         file = inspect.getsourcefile(given) if inspect.isfunction(given) else None
         if not file or not Path(file).is_file() or not given.__qualname__.isidentifier():
-            raise InputError("Workers load the function from its file. Define it at the top level of a .py file.")
+            return InMemory(given)
         given = f"{file}:{given.__name__}"
     file, _, name = str(given).rpartition(":")
     if not file or not name.isidentifier():
@@ -100,10 +112,29 @@ def _file_and_name(given: Any, info: ValidationInfo) -> str:
     return f"{located(file, info)}:{name}"
 
 
+def _points(given: Any) -> float:
+    """A bare 0.5 could be half a point or half of the score, so only a small number may go without its sign."""
+    match = re.fullmatch(r"((?:\d+\.?\d*|\.\d+)(?:e-?\d+)?)\s*(%?)", str(given).strip())
+    share = round(float(match[1]) / (100 if match[2] else 1), 12) if match else 0.0
+    if not match or not 0 < share < (1 if match[2] else 0.1):
+        raise InputError(f"Cannot read {given!r} as a drop above 0. Write its points with a per cent sign, like 0.5%.")
+    return share
+
+
+FunctionName = Annotated[str, PlainValidator(_file_and_name)]
+Points = Annotated[float, BeforeValidator(_points), PlainSerializer(lambda share: f"{100 * share:.12g}%")]
+
+
 class AccuracySettings(Section):
     table = "accuracy"
     title = "Accuracy"
 
+    max_drop: Points | None = option(
+        None, "How far the score over all samples may fall: top-1 accuracy with labels, or else agreement.", "0.5%"
+    )
+    score: FunctionName | None = option(
+        None, "Your own score for --max-drop: f(outputs, labels) gives a number, and higher is better.", "FILE.py:NAME"
+    )
     metric: MetricName | None = option(
         None, f"One of {', '.join(METRICS)}. Otherwise {DEFAULT_METRIC}, and exact for integers.", "NAME"
     )
@@ -111,14 +142,14 @@ class AccuracySettings(Section):
     atol: Amount | None = option(None, "The absolute tolerance of l0.", "1e-5")
     rtol: Amount | None = option(None, "The relative tolerance of l0.", "1e-5")
     top_k: Count | None = option(None, "How many of the highest values top-k compares.", "K")
-    axis: Whole | None = option(None, "The axis of top-k or set.", "-1")
+    axis: Whole | None = option(None, "The axis of top-k or set, or of the classes for --max-drop.", "-1")
     tolerance: Annotated[dict[str, ToleranceTable], BeforeValidator(_by_output)] = option(
         {}, "An output's own metric or threshold. A * in its name matches any text.", "OUTPUT=cos,0.001"
     )
     detections: DetectionsTable | None = option(
         None, "Match these outputs as sets of detections.", "boxes=NAME,scores=NAME,classes=NAME"
     )
-    accuracy_function: Annotated[str, BeforeValidator(_file_and_name)] | None = option(
+    accuracy_function: FunctionName | None = option(
         None, "Your own check: f(outputs, reference[, inputs]) gives an error, or True.", "FILE.py:NAME"
     )
     check_against: Literal["onnxruntime", "default", "nothing"] = option(

@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from optroute.accuracy.detections import Detections
+from optroute.accuracy.functions import Function
 from optroute.accuracy.gate import AccuracyGate, Rule, Tolerance
+from optroute.accuracy.goal import SCORE, Goal
 from optroute.accuracy.metrics import DEFAULT_METRIC, METRICS, is_floating
+from optroute.accuracy.scores import TopClass, UserScore
 from optroute.accuracy.user_function import UserFunction
 from optroute.errors import InputError
 from optroute.files import sha256
 from optroute.settings import Settings, flag_of
 from optroute.settings.accuracy import AccuracySettings, ToleranceTable
 from optroute.text import suggestion
+from optroute.workload.samples.sources import InMemory
 from optroute.workload.shapes.resolve import matches
 from optroute.workload.types import TensorSpec, Workload
 
@@ -25,8 +30,12 @@ def prepare_gate(settings: Settings, workload: Workload) -> AccuracyGate | None:
     """None where the user has turned the check off."""
     if settings.references and settings.check_against != "onnxruntime":
         raise InputError(f"--references and --check-against {settings.check_against} contradict. Give one of them.")
+    if settings.max_drop is None and (idle := [name for name in ("score", "labels") if getattr(settings, name)]):
+        raise InputError(f"{flag_of(idle[0])} is for a goal. Say how far the score may fall, as in --max-drop 0.5%.")
     if settings.check_against != "nothing":
-        return AccuracyGate(choose_rules(settings, workload.model.outputs))
+        rules = choose_rules(settings, workload.model.outputs)
+        goal = {SCORE: _goal(settings, settings.max_drop, workload, rules)} if settings.max_drop else {}
+        return AccuracyGate({**rules, **goal})
     if idle := [name for name in settings.given([AccuracySettings]) if name != "check_against"]:
         raise InputError(f"{flag_of(idle[0])} has no effect with --check-against nothing. Give one of them.")
     return None
@@ -73,7 +82,7 @@ def choose_rules(settings: AccuracySettings, outputs: Sequence[TensorSpec]) -> d
 def is_set_by_user(settings: AccuracySettings, name: str, rule: Rule) -> bool:
     """Whether the rule's threshold is the user's."""
     own = settings.detections if name == DETECTIONS else _own_tolerance(settings, name)
-    if name == FUNCTION or (own and own.threshold is not None):
+    if name in (FUNCTION, SCORE) or (own and own.threshold is not None):
         return True
     return settings.threshold is not None and rule.describe()["metric"] == _general(settings).metric
 
@@ -94,7 +103,7 @@ def _general(settings: AccuracySettings) -> ToleranceTable:
         atol=settings.atol,
         rtol=settings.rtol,
         k=settings.top_k,
-        axis=settings.axis,
+        axis=settings.axis if settings.metric or settings.top_k or not settings.max_drop else None,
     )
     return general.model_copy(update={"metric": _metric_of(general) or DEFAULT_METRIC})
 
@@ -121,7 +130,37 @@ def _tolerance(spec: TensorSpec, general: ToleranceTable, own: ToleranceTable) -
 def _function(settings: AccuracySettings, outputs: list[str]) -> UserFunction:
     if stray := [name for name in ("metric", "atol", "rtol", "top_k", "axis") if getattr(settings, name) is not None]:
         raise InputError(f"Your accuracy function takes the place of {flag_of(stray[0])}. Use --tolerance for both.")
-    file, _, name = str(settings.accuracy_function).rpartition(":")
+    return UserFunction(_named(settings, "accuracy_function"), outputs, settings.threshold)
+
+
+def _named(settings: AccuracySettings, setting: str) -> Function:
+    if isinstance(given := getattr(settings, setting), InMemory):
+        return Function.in_memory(given.value)
+    file, _, name = given.rpartition(":")
     if not Path(file).is_file():
-        raise InputError(f"There is no file {file} with the accuracy function. Check the path.")
-    return UserFunction(Path(file), name, sha256(Path(file)), outputs, settings.threshold)
+        raise InputError(f"There is no file {file} with the {setting.replace('_', ' ')}. Check the path.")
+    return Function(name, sha256(Path(file)), Path(file))
+
+
+def _goal(settings: AccuracySettings, max_drop: float, workload: Workload, rules: dict[str, Rule]) -> Goal:
+    """A rule that the user set for an output stays beside the goal, unless another output can be meant by it."""
+    model, has_labels = workload.model, any(case.labels for case in workload.cases)
+    names = [spec.name for spec in model.outputs]
+    free = frozenset(name for name in names if name in rules and not _own_tolerance(settings, name))
+    if len(free) == 1 and _general(settings) != _general(AccuracySettings()):
+        free = frozenset()
+    if settings.score:
+        return Goal(max_drop, UserScore(_named(settings, "score"), has_labels, names), free)
+    mask = next((spec.name for spec in model.inputs if spec.domain.kind == "mask"), None)
+    return Goal(max_drop, TopClass(_classes(model.outputs), has_labels, settings.axis, mask), free)
+
+
+def _classes(outputs: Sequence[TensorSpec]) -> str:
+    floats = [spec.name for spec in outputs if is_floating(spec.dtype)]
+    for found in (floats, [name for name in floats if re.search("logit|prob|score", name, re.IGNORECASE)]):
+        if len(found) == 1:
+            return found[0]
+    raise InputError(
+        f"--max-drop cannot tell which output scores the classes, of {', '.join(spec.name for spec in outputs)}. "
+        "Give a score that reads the right one, with --score FILE.py:NAME."
+    )

@@ -21,7 +21,7 @@ from optroute.workload.shapes.resolve import keeping, true_formulas
 from optroute.workload.types import TensorSpec
 
 OF_THE_MACHINE = frozenset({*DeviceSettings.model_fields, "jobs"})
-_TEXT_WITH_PATHS = ("inputs", "references", "accuracy_function")
+_TEXT_WITH_PATHS = ("inputs", "references")
 
 
 def for_the_record(settings: Settings) -> dict[str, Any]:
@@ -88,8 +88,8 @@ def _is_here(path: Path) -> bool:
 
 def _files_of(settings: Settings, name: str) -> list[Path]:
     values = [value for value in listed(getattr(settings, name)) if value]
-    if name == "accuracy_function":
-        return [Path(value.rpartition(":")[0]) for value in values]
+    if name in ("accuracy_function", "score"):
+        return [Path(value.rpartition(":")[0] or value) for value in values]
     if name == "labels":
         return list(map(Path, values))
     if name == "inputs" and (loaders := [loader.file for value in values if (loader := loader_file(value))]):

@@ -51,7 +51,9 @@ _DISPLACES: dict[str, tuple[str, ...]] = {
 """A new value of the key takes the meaning from these older settings, or contradicts them."""
 _GOES_WITH = {
     "references": "inputs",
-    "labels": "inputs",
+    "max_drop": "inputs",
+    "score": "max_drop",
+    "labels": "max_drop",
     "threshold": "accuracy_function",
     "pin_nodes": "mixed_precision",
 }

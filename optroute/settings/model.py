@@ -14,7 +14,19 @@ from optroute.backends import check_name
 from optroute.errors import InputError
 from optroute.measure.timing import Statistic, TimingOptions
 from optroute.precisions import MIXABLE
-from optroute.settings.fields import Count, Duration, File, Files, Section, Words, folder_of, listed, located, option
+from optroute.settings.fields import (
+    Count,
+    Duration,
+    File,
+    Files,
+    Section,
+    Words,
+    flag_of,
+    folder_of,
+    listed,
+    located,
+    option,
+)
 from optroute.text import suggestion
 from optroute.workload.samples.sources import NOT_STORED, InMemory, loader_file, loader_from, with_absolute_paths
 
@@ -22,13 +34,13 @@ if TYPE_CHECKING:
     from optroute.workload.assemble import Sources
 
 _DEFAULTS = TimingOptions()
-MAY_BE_IN_MEMORY = ("inputs", "labels")
+MAY_BE_IN_MEMORY = ("inputs", "labels", "score", "accuracy_function")
 
 
 def not_stored(name: str) -> InputError:
     return InputError(
-        f"The study's {name} were a Python object, which cannot be stored. Give them again: with {name}= in Python, "
-        f"or with --{name}."
+        f"The study was given a Python object as {name}, which cannot be stored. Give that again: with {name}= in "
+        f"Python, or with {flag_of(name)}."
     )
 
 
@@ -150,7 +162,7 @@ class ModelSettings(Section):
         from optroute.workload.assemble import Sources  # ONNX takes half a second to import.
 
         for name in MAY_BE_IN_MEMORY:
-            if any(each == NOT_STORED and not isinstance(each, InMemory) for each in listed(getattr(self, name))):
+            if any(each == NOT_STORED and not isinstance(each, InMemory) for each in listed(getattr(self, name, None))):
                 raise not_stored(name)
         return Sources(**{field.name: getattr(self, field.name) for field in fields(Sources)})
 

@@ -46,6 +46,7 @@ class Plan:
     seed: int | None = None
     evaluations: Sequence[Evaluation] = (OwnReport(),)
     profiler: Evaluation | None = None
+    analysis: dict[str, Any] = field(default_factory=dict)
     first: Sequence[Route] = ()
     cheap: Sequence[Route] = ()
     """Routes that take a fraction of the default's time to build. They come after `first`."""

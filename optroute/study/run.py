@@ -62,7 +62,9 @@ class _Run:
         seed = store.state.get("seed", secrets.randbits(32)) if plan.seed is None else plan.seed
         sampler = make_sampler(plan.sampler, seed)
         name = plan.sampler if isinstance(plan.sampler, str) else type(plan.sampler).__name__
-        store.put(settings=plan.settings, context=plan.context.to_json(), sampler=name, seed=seed)
+        store.put(
+            settings=plan.settings, context=plan.context.to_json(), sampler=name, seed=seed, analysis=plan.analysis
+        )
         spent = folder.read_spent(store.trials) if folder else 0.0
         deadline = None if plan.limits.deadline is None else plan.started + plan.limits.deadline
         in_workers, older, first = plan.backend.artifact_name is not None, plan.warm_start, plan.devices[0]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence, Set
 from dataclasses import dataclass, field
+from typing import Any
 
 from optroute.backends.base import Backend, Description
 from optroute.errors import InputError
@@ -29,6 +30,8 @@ class Setup:
     """Sections for the record."""
     evaluations: Sequence[Evaluation] = (OwnReport(),)
     profiler: Evaluation | None = None
+    analysis: dict[str, Any] = field(default_factory=dict)
+    """What the families have learnt from the samples. The study stores it, so that it is measured only once."""
 
     def require_metrics(self, metrics: Set[str]) -> None:
         """Only a run shows which metrics a command or a function has."""

@@ -11,6 +11,7 @@ import numpy as np
 from optroute.accuracy.comparison import Sample
 from optroute.accuracy.gate import AccuracyGate
 from optroute.errors import AccuracyFailed, InputError
+from optroute.progress import tell_progress
 from optroute.workload import ort_session, tensors
 from optroute.workload.privacy import without_values
 from optroute.workload.shapes.resolve import label
@@ -31,8 +32,9 @@ class References:
     """Generated cases inside the range that the model itself cannot run."""
     lacking: list[Case] = field(default_factory=list)
     """Generated cases that the model may well run, but that have no reference."""
-    vacuous: dict[str, str] = field(default_factory=dict)
-    """Why an output's reference proves nothing, for those that do not."""
+    gate: AccuracyGate | None = None
+    """The gate with what the references have shown, such as the outputs that prove nothing."""
+    summary: list[str] = field(default_factory=list)
     unpooled: frozenset[Path] = frozenset()
     """The references that the check of no other sample needs."""
 
@@ -70,7 +72,8 @@ def write_references(workload: Workload, gate: AccuracyGate | None = None) -> Re
     if workload.model.bfloat16:
         written.source = "onnxruntime-fp32"
     may_vary = any(word in operator for operator in workload.model.operators for word in _RANDOM)
-    for case in missing:
+    for done, case in enumerate(missing):
+        tell_progress(done / len(missing))
         try:
             outputs = session.run(case)
             if gate and (may_vary or case is missing[0]):

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import math
 import statistics
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from operator import attrgetter
 
 import numpy as np
 
@@ -21,12 +23,19 @@ from optroute.families.mixed_precision.simulation import Errors, errors_of, in_p
 from optroute.families.mixed_precision.types import Calibration, Part, Survey
 from optroute.onnx_graph.editing import Graph
 from optroute.precisions import FP32, is_int8
+from optroute.progress import tell_progress
 from optroute.workload import tensors
 from optroute.workload.types import Case
 
-# Samples are counted by their arithmetic and not by the clock, so that a resumed study calibrates alike.
-_WORK_FOR_A_PLAN, _SAMPLES_FOR_A_PLAN = 3e11, (3, 64)
-_WORK_FOR_A_PART, _SAMPLES_FOR_A_PART = 2.5e9, (1, 8)
+_RANGES_SHARE = 0.12
+"""The share of the time for finding ranges. Whole plans, of which there are a few, run on the same samples."""
+_SAMPLES_FOR_A_PLAN, _ROWS_FOR_A_PLAN = 64, 512
+_SAMPLES_FOR_A_PART, _PARTS_SHARE = 8, 0.6
+"""Each part is measured alone on at most so many samples, and all parts in at most that share of the time left."""
+_SLACK = 1.3
+"""One form of a model can run this much slower than the last, so a step starts only if that would fit too."""
+_MARGIN_OF_A_GOAL = 0.6
+"""A true drop of this share of the goal is shown to meet it about five times in six."""
 _HARMLESS = 0.4
 """A half precision whose whole plan uses less of the threshold is not measured part by part."""
 _LEAST_ERROR = 0.01
@@ -55,12 +64,15 @@ class Analysis:
         write: Callable[[Graph, PrecisionPlan, Calibration], Graph],
         cases: Sequence[Case],
         gate: AccuracyGate,
+        ends: float = math.inf,
     ) -> None:
-        """`write` gives a plan in a form that runs on the CPU."""
+        """`write` gives a plan in a form that runs on the CPU. `ends` is a reading of `time.monotonic`."""
         self._graph, self._parts = graph.at_opset(PER_CHANNEL_OPSET), parts
         self._choices = {part.name: part.choices for part in parts}
         self._write, self._gate = write, gate
-        self._cases = self._few_cases = cases
+        self._cases = sorted(cases, key=attrgetter("digest"))
+        self._started, self._ends = time.monotonic(), ends
+        self._seconds_to_load = self._seconds_a_sample = 0.0
         self._calibration = Calibration()
         self._measured: dict[tuple[tuple[str, str], ...], Errors] = {}
         """Whole plans, on all the samples."""
@@ -78,13 +90,20 @@ class Analysis:
         nodes = (node for part in parts if any(map(is_int8, part.choices)) for node in part.nodes)
         layers = {node for node in nodes if channel_axis(graph, graph.producers[node]) is not None}
         ranges = Ranges(graph, parts, calibrated_tensors(graph, layers))
-        ranges.observe(tensors.load(self._cases[0].inputs))
+        began, rows, count = time.monotonic(), 0, 0
+        until = began + _RANGES_SHARE * (self._ends - self._started)
+        for count, case in enumerate(self._cases, 1):
+            ranges.observe(tensors.load(case.inputs))
+            rows += case.rows
+            self._tell_progress()
+            self._seconds_a_sample = (time.monotonic() - began) / count
+            if time.monotonic() + self._seconds_a_sample > until or (
+                count >= _SAMPLES_FOR_A_PLAN and rows >= _ROWS_FOR_A_PLAN
+            ):
+                break
+        self._cases, self._seconds_to_load = self._cases[:count], began - self._started
         work = {part.name: ranges.work(part) for part in parts}
         total = sum(work.values())
-        self._cases = _spread(self._cases, _WORK_FOR_A_PLAN / total, *_SAMPLES_FOR_A_PLAN)
-        self._few_cases = _spread(self._cases, _WORK_FOR_A_PART / total, *_SAMPLES_FOR_A_PART)
-        for case in self._cases[1:]:
-            ranges.observe(tensors.load(case.inputs))
         planner = Planner(
             kinds={part.name: part.kind for part in parts},
             work={name: each / total for name, each in work.items()},
@@ -101,28 +120,36 @@ class Analysis:
         scalings = list(dict.fromkeys(value for values in choices.values() for value in values if is_int8(value)))
         candidates = list(map(Calibration, ranges))
         self._calibration = candidates[0]
-        if scalings:
+        if scalings and (count := self._samples_that_fit(len(candidates), _RANGES_SHARE, _SAMPLES_FOR_A_PART)):
             plan = _all_in(scalings[-1], choices)
-            noises = [errors_of(self._write(self._graph, plan, c), self._few_cases, None).noise for c in candidates]
+            noises = [self._errors(plan, self._cases[:count], calibration=each).noise for each in candidates]
             self._calibration = candidates[int(np.argmin([_CLEARLY_LESS * noises[0], *noises[1:]]))]
 
     def _measure_sensitivities(self, planner: Planner, choices: Choices) -> tuple[Planner, Sensitivities]:
-        """Lower each part alone, on the samples that suffer most when all are lowered."""
+        """Lower each part alone, on the samples that suffer most when all are lowered.
+
+        Where that does not fit in the time, parts share a whole plan's error as they did in another precision.
+        """
         errors: Sensitivities = {}
         sensitivities: Sensitivities = {}
-        misfits, own_error = dict.fromkeys((2, 1), 0.0), 0.0
-        for precision in dict.fromkeys(value for values in choices.values() for value in values if value != FP32):
-            plan = _all_in(precision, choices)
-            whole = self._errors_on_all(plan)
-            together = max(whole.worst, _LEAST_ERROR)
-            if together < _HARMLESS and not is_int8(precision):
-                errors |= dict.fromkeys(plan.items(), together / math.sqrt(len(plan)))
+        misfits, own_error, shares = dict.fromkeys((2, 1), 0.0), 0.0, dict.fromkeys(choices, 1.0)
+        precisions = dict.fromkeys(value for values in choices.values() for value in values if value != FP32)
+        wholes = {precision: self._errors_on_all(_all_in(precision, choices)) for precision in precisions}
+        for precision, whole in wholes.items():
+            plan, together = _all_in(precision, choices), max(whole.worst if whole else 1.0, _LEAST_ERROR)
+            count = self._samples_that_fit(len(plan) + 1, _PARTS_SHARE, _SAMPLES_FOR_A_PART)
+            if not whole or not count or (together < _HARMLESS and not is_int8(precision)):
+                scale = together / math.hypot(*(shares[part] for part in plan))
+                errors |= {(part, precision): scale * shares[part] for part in plan}
                 continue
-            cases = [self._cases[at] for at in np.argsort(whole.shares)[-len(self._few_cases) :]]
+            cases = [self._cases[at] for at in np.argsort(whole.shares)[-count:]]
             own, *alone = in_parallel(partial(self._errors, cases=cases), [{}, *({part: precision} for part in plan)])
-            added, own_error = _added_errors(alone, own, together), max(own_error, own.worst)
-            sensitivities |= zip(plan.items(), (found.worst for found in alone), strict=True)
+            added, own_error = _added_errors(alone, own, together, bool(self._gate.goal)), max(own_error, own.worst)
+            sensitivities |= zip(
+                plan.items(), added.tolist() if self._gate.goal else (found.worst for found in alone), strict=True
+            )
             errors |= zip(plan.items(), added.tolist(), strict=True)
+            shares |= zip(plan, (added / math.sqrt(np.mean(np.square(added)))).tolist(), strict=True)
             for power in misfits:
                 misfits[power] += abs(math.log(np.linalg.norm(added, power) / together))
         power = min(misfits, key=misfits.__getitem__)
@@ -139,19 +166,39 @@ class Analysis:
                 self._errors_on_all(plan)
 
     def _margin(self) -> float:
+        if self._gate.goal:
+            return _MARGIN_OF_A_GOAL
         near = [found.shares for found in self._measured.values() if _HARMLESS < found.worst < _FAR_BEYOND]
         return round(statistics.median(map(margin_for, near)), 2) if near else _MARGINS[1]
 
     def _learnt(self, planner: Planner) -> Planner:
         return planner.learnt((dict(plan), found.worst) for plan, found in self._measured.items())
 
-    def _errors_on_all(self, plan: PrecisionPlan) -> Errors:
-        if _key(plan) not in self._measured:
-            self._measured[_key(plan)] = self._errors(plan, self._cases)
-        return self._measured[_key(plan)]
+    def _errors_on_all(self, plan: PrecisionPlan) -> Errors | None:
+        """None if there is no time for it."""
+        if _key(plan) not in self._measured and self._samples_that_fit(1, 1.0, len(self._cases)) == len(self._cases):
+            self._measured[_key(plan)] = self._errors(plan, self._cases, scored=True)
+        return self._measured.get(_key(plan))
 
-    def _errors(self, plan: PrecisionPlan, cases: Sequence[Case]) -> Errors:
-        return errors_of(self._write(self._graph, plan, self._calibration), cases, self._gate)
+    def _errors(
+        self, plan: PrecisionPlan, cases: Sequence[Case], scored: bool = False, calibration: Calibration | None = None
+    ) -> Errors:
+        began = time.monotonic()
+        found = errors_of(self._write(self._graph, plan, calibration or self._calibration), cases, self._gate, scored)
+        self._seconds_to_load, self._seconds_a_sample = (
+            time.monotonic() - began - found.seconds,
+            max(self._seconds_a_sample, found.seconds / len(cases)),
+        )
+        self._tell_progress()
+        return found
+
+    def _samples_that_fit(self, plans: int, share: float, most: int) -> int:
+        """On how many samples so many plans can run, in that share of the time left."""
+        seconds = share * (self._ends - time.monotonic()) / plans / _SLACK - self._seconds_to_load
+        return int(np.clip(seconds / max(self._seconds_a_sample, 1e-9), 0, min(most, len(self._cases))))
+
+    def _tell_progress(self) -> None:
+        tell_progress((time.monotonic() - self._started) / (self._ends - self._started))
 
 
 def _key(plan: PrecisionPlan) -> tuple[tuple[str, str], ...]:
@@ -162,19 +209,14 @@ def _all_in(precision: str, choices: Choices) -> PrecisionPlan:
     return {part: precision for part, values in choices.items() if precision in values}
 
 
-def _spread(cases: Sequence[Case], wanted: float, least: int, most: int) -> Sequence[Case]:
-    """About `wanted` of the cases, from all over the list and starting with its first."""
-    count = min(len(cases), int(np.clip(wanted, least, most)))
-    return [cases[index * len(cases) // count] for index in range(count)]
-
-
-def _added_errors(alone: Sequence[Errors], own: Errors, together: float) -> np.ndarray:
+def _added_errors(alone: Sequence[Errors], own: Errors, together: float, has_goal: bool) -> np.ndarray:
     """What each part adds to the model's own error.
 
-    A rule that counts disagreements, such as top-k, sees nothing of most parts alone. There the noise shares it out.
+    A goal, or a rule such as top-k, counts disagreements and sees nothing of most parts alone.
+    There the noise shares the error out.
     """
     added = np.array([found.worst - own.worst for found in alone])
-    if added.min() <= 0:
+    if has_goal or added.min() <= 0:
         noise = np.maximum([found.noise - own.noise for found in alone], 1e-16)
         added = together * np.sqrt(noise / noise.sum())
     return added

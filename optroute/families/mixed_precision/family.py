@@ -5,6 +5,7 @@ The modules that read and write graphs are imported late, since a worker that on
 
 from __future__ import annotations
 
+import math
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -110,20 +111,28 @@ class MixedPrecision(KnobFamily):
         ]
         return Declaration(knobs, warnings=self.warnings)
 
-    def analysed(self, workload: Workload, gate: AccuracyGate) -> tuple[MixedPrecision, list[str]]:
+    def analysed(
+        self, workload: Workload, gate: AccuracyGate, ends: float = math.inf
+    ) -> tuple[MixedPrecision, list[str]]:
         from optroute.families.mixed_precision.analysis import Analysis, unmeasured
         from optroute.families.mixed_precision.simulation import CannotRun
         from optroute.onnx_graph.editing import Graph
 
         cases = workload.distinct("search")
         try:
-            survey = Analysis(Graph.load(workload.model.path), self.parts, self.for_the_cpu, cases, gate).run()
+            survey = Analysis(Graph.load(workload.model.path), self.parts, self.for_the_cpu, cases, gate, ends).run()
         except CannotRun as refusal:
             cause = f"ONNX Runtime cannot run the model to measure its parts ({str(refusal)[:300].strip()})"
             if INT8 in self.asked:
                 raise InputError(f"{cause}, so INT8 cannot be calibrated. Leave it out of --mixed-precision.") from None
             return replace(self, survey=unmeasured(self.parts)), [f"{cause}, so plans learn from trials alone."]
         return replace(self, survey=survey), summary(self.parts, survey)
+
+    def analysis(self) -> Any:
+        return self.survey and self.survey.to_json()
+
+    def with_analysis(self, analysis: Any) -> MixedPrecision:
+        return replace(self, survey=Survey.from_json(analysis))
 
     def guide(self) -> PrecisionGuide | None:
         layer_types = {part.name: part.layer_type for part in self.parts}

@@ -62,7 +62,7 @@ class Ranges:
     def largest(self, part: Part) -> float:
         nodes = map(self._graph.producers.__getitem__, part.nodes)
         extremes = (self._extremes.get(name, ()) for node in nodes for name in (*node.input, *node.output))
-        return max((abs(value) for pair in extremes for value in pair if value > _MASK_FILL), default=0.0)
+        return _rounded(max((abs(value) for pair in extremes for value in pair if value > _MASK_FILL), default=0.0))
 
     def work(self, part: Part) -> float:
         """About as many multiplications as take its time, on the first sample."""
@@ -95,7 +95,13 @@ class Ranges:
         whole = {name: self._extremes.get(name, (0.0, 0.0)) for name in self._clipped}
         means = {name: np.mean(seen, axis=0).tolist() for name, seen in self._clipped.items() if seen}
         clipped = ({name: tuple(mean[at]) for name, mean in means.items()} for at in range(len(_CLIPPED_SHARES)))
-        return [whole, *(whole | ranges for ranges in clipped)]
+        candidates = [whole, *(whole | ranges for ranges in clipped)]
+        return [{name: (_rounded(low), _rounded(high)) for name, (low, high) in each.items()} for each in candidates]
+
+
+def _rounded(value: float) -> float:
+    """The study stores it, and an exact one can be a sample's value."""
+    return float(f"{value:.3g}")
 
 
 def _probe(edit: Edit, name: str, draws: bool) -> _Probe:

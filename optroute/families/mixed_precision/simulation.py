@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import threading
+import time
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import TypeVar
 
 import numpy as np
 
-from optroute.accuracy.comparison import Tensors
+from optroute.accuracy.comparison import Mismatch, Tensors
 from optroute.accuracy.gate import AccuracyGate, share_of_threshold
+from optroute.accuracy.goal import SCORE, Scoring
 from optroute.accuracy.metrics import is_floating
 from optroute.evaluation.samples import pool_of, sample_of
 from optroute.families.mixed_precision.planner import FAR
@@ -61,23 +65,32 @@ class Errors:
     """Of the threshold, by the study's rules, for each sample."""
     noise: float
     """The mean squared relative error of the outputs. It is smooth even where the rules count disagreements."""
+    of_goal: float = 0.0
+    """The expected drop, as a share of the goal."""
+    seconds: float = 0.0
+    """How long the samples took, once the model was loaded."""
 
     @property
     def worst(self) -> float:
-        return max(self.shares)
+        return max(*self.shares, self.of_goal)
 
 
-def errors_of(graph: Graph, cases: Sequence[Case], gate: AccuracyGate | None) -> Errors:
-    """Without a gate, only the noise is measured."""
-    session, pool = Session(graph), pool_of(gate, cases) if gate else None
+def errors_of(graph: Graph, cases: Sequence[Case], gate: AccuracyGate | None, scored: bool = False) -> Errors:
+    """Without a gate, only the noise is measured. With `scored`, a goal's score is taken over all the cases."""
+    session, pool, lock = Session(graph), pool_of(gate, cases) if gate else None, threading.Lock()
+    scoring, started = Scoring(gate.goal, "search") if gate and gate.goal and scored else None, time.monotonic()
 
     def share_and_noise(case: Case) -> tuple[float, float]:
         sample = sample_of(session.run, case)
         noises = [_noise(sample.outputs[name], expected) for name, expected in sample.reference.items()]
+        with lock, suppress(Mismatch):  # The gate finds it too.
+            if scoring:
+                scoring.compare(sample)
         return min(FAR, share_of_threshold(gate.report([sample], pool))) if gate else 0.0, float(np.mean(noises))
 
     shares, noises = zip(*in_parallel(share_and_noise, cases), strict=True)
-    return Errors(list(shares), float(np.mean(noises)))
+    of_goal = share_of_threshold({"outputs": {SCORE: scoring.check()}}) if scoring and max(shares) < FAR else 0.0
+    return Errors(list(shares), float(np.mean(noises)), min(FAR, of_goal), time.monotonic() - started)
 
 
 def in_parallel(work: Callable[[_Item], _Result], items: Iterable[_Item]) -> list[_Result]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from optroute.families.mixed_precision.planner import Planner
 
@@ -42,3 +43,17 @@ class Survey:
     sensitivities: Mapping[tuple[str, str], float] = field(default_factory=dict)
     """The share of the threshold that a part used when it alone was lowered, where that was measured."""
     samples: int = 0
+
+    def to_json(self) -> dict[str, Any]:
+        tables = {**vars(self.planner), "ranges": self.calibration.ranges, "sensitivities": self.sensitivities}
+        pairs = {name: list(each.items()) if isinstance(each, Mapping) else each for name, each in tables.items()}
+        return {**pairs, "margin": self.margin, "samples": self.samples}
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> Survey:
+        def frozen(value: Any) -> Any:
+            return tuple(map(frozen, value)) if isinstance(value, list | tuple) else value
+
+        found: Any = {name: dict(frozen(each)) if isinstance(each, list) else each for name, each in data.items()}
+        margin, ranges, sensitivities, samples = map(found.pop, ("margin", "ranges", "sensitivities", "samples"))
+        return cls(Planner(**found), margin, Calibration(ranges), sensitivities, samples)

@@ -36,7 +36,10 @@ class TrialWriter:
             raise InputError(str(run.failure))
         if run.measured and "timing_seconds" not in self._store.state:
             self.note_timing_cost(run.measured, run.state.device)
-            self._store.put(check_seconds=run.measured.measurement.check_seconds)
+            report = run.measured.measurement.accuracy or {}
+            # A check that ended early tells too little of what a finalist's will take.
+            seen = report["samples"] / sum(report["checked"].values()) if "checked" in report else 1
+            self._store.put(check_seconds=run.measured.measurement.check_seconds / seen)
         self._write(run, trial := self._trial(run))
         self.claims.settle(trial)
         if run.failure and trial is self._store.default:

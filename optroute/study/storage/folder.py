@@ -9,6 +9,7 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock, Timeout
 
@@ -51,6 +52,13 @@ class StudyFolder:
             return False
         with closing(self.open()) as store:
             return bool(store.trials)
+
+    def analysis(self) -> dict[str, Any]:
+        """What an earlier run has learnt from the samples. Until a study has trials, its settings may yet change."""
+        if not self.has_trials():
+            return {}
+        with closing(self.open()) as store:
+            return store.state.get("analysis", {})
 
     def check_usable(self) -> None:
         """Whether a study could be started or resumed here. Nothing is written."""

@@ -1,0 +1,110 @@
+"""Setting a goal up: which rows steer and which judge, and whether the rows and the score can show it."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from itertools import accumulate
+from operator import attrgetter
+
+from optroute.accuracy.comparison import Mismatch, Sample
+from optroute.accuracy.drop import can_show, rows_needed
+from optroute.accuracy.gate import AccuracyGate
+from optroute.accuracy.goal import SCORE, Goal, points, size_of
+from optroute.accuracy.scores import UserScore
+from optroute.errors import InputError
+from optroute.workload import tensors
+from optroute.workload.samples.labels import load_labels
+from optroute.workload.types import Role, Workload
+
+_MOST_SEARCH_SHARE, _SEARCH_ROWS_PER_GOAL = 1 / 4, 3
+"""The search gets at most that share of the rows, and only so many that the goal's drop would be three of them."""
+_FORM = (
+    "It must take a dict of each output's rows by name, and the rows' labels, and return one number. "
+    "Without labels, it gets the reference's outputs in their place."
+)
+
+
+def search_rows(goal: float, rows: int) -> int:
+    return int(min(_MOST_SEARCH_SHARE * rows, _SEARCH_ROWS_PER_GOAL / goal))
+
+
+def rows_to_give(goal: float, has_labels: bool) -> int:
+    """The size of a set that leaves enough rows held out."""
+    held_out = rows_needed(goal, has_labels)
+    return held_out + search_rows(goal, math.ceil(held_out / (1 - _MOST_SEARCH_SHARE)))
+
+
+def split_for(goal: Goal, workload: Workload) -> Workload:
+    """The samples' hashes decide their roles, so a set that is sorted by class is split as well as a shuffled one."""
+    if workload.provenance["synthetic"]:
+        raise InputError("--max-drop is about a score on your data. Give that with --inputs.")
+    cases = sorted(workload.distinct("search", "held-out"), key=attrgetter("digest"))
+    if not cases[1:]:
+        raise InputError(
+            "--max-drop holds most samples out of the search, and --inputs gives only one. "
+            "Give the rows in batches of the size that you serve."
+        )
+    most, ends = search_rows(goal.max_drop, sum(case.rows for case in cases)), accumulate(case.rows for case in cases)
+    roles: dict[str, Role] = {
+        case.digest: "search" if end <= most or case is cases[0] else "held-out"
+        for case, end in zip(cases, ends, strict=True)
+    }
+    split = (case if case.role == "range" else replace(case, role=roles[case.digest]) for case in workload.cases)
+    workload = replace(workload, cases=tuple(split))
+    return replace(workload, notes=(*workload.notes, *_too_small(goal, workload)))
+
+
+def settled(gate: AccuracyGate, goal: Goal, workload: Workload) -> tuple[AccuracyGate, str, list[str]]:
+    """The gate once the references have been scored, with a line on their score and any warnings."""
+    cases, tally = workload.distinct("search", "held-out"), goal.score.tally()
+    squares: dict[str, float] = {}
+    for case in cases:
+        reference = tensors.load(case.reference)
+        tally.add(Sample(reference, reference, tensors.load(case.inputs)), load_labels([case]))
+        squares = {name: squares.get(name, 0.0) + size_of(each) ** 2 / len(cases) for name, each in reference.items()}
+    try:
+        own = tally.reference()
+    except Mismatch as mismatch:
+        raise InputError(f"On the reference's outputs, the score {mismatch}. {_FORM}") from None
+    if not (read := sorted(tally.outputs)):
+        raise InputError(f"The score reads none of the model's outputs. {_FORM}")
+    warnings, by_chance = [], tally.by_chance()
+    if is_blind := by_chance >= own - goal.max_drop:
+        cure = "a higher score is better" if isinstance(goal.score, UserScore) else "the set has several classes"
+        warnings.append(
+            f"The score cannot tell a wrong result: the reference scores {own:.4g}, and outputs that ignore their "
+            f"inputs score {by_chance:.4g}. So each sample must pass its own check as well. Check that {cure}"
+            f"{', and that the labels are in the order of the rows' * goal.score.has_labels}."
+        )
+    if abs(own) > 1:
+        warnings.append(
+            f"The score of {own:.4g} may fall by {goal.max_drop:g}. If it is in per cent, divide it by 100."
+        )
+    is_shown = not is_blind and can_show(goal.max_drop, _rows(workload, "held-out"))
+    score = replace(goal.score, outputs=read) if isinstance(goal.score, UserScore) else goal.score
+    goal = replace(goal, score=score, sizes={name: squares[name] ** 0.5 for name in read}, is_shown=is_shown)
+    kept = {name: rule for name, rule in gate.rules.items() if not (is_shown and name in goal.replaces & set(read))}
+    line = (
+        f"Goal: the {goal.describe()['metric']} of {' and '.join(map(repr, read))} may fall by {points(goal.max_drop)} "
+        f"from the reference's {100 * own:.1f}. {_rows(workload, 'search'):,} rows steer the search, and "
+        f"{_rows(workload, 'held-out'):,} judge the finalists."
+    )
+    return replace(gate, rules={**kept, SCORE: goal}), line, warnings
+
+
+def _too_small(goal: Goal, workload: Workload) -> list[str]:
+    if (held_out := _rows(workload, "held-out")) >= rows_needed(goal.max_drop, goal.score.has_labels):
+        return []
+    effect = "No route could prove it, so each sample must pass its own check as well."
+    if can_show(goal.max_drop, held_out):
+        effect = "A route that meets it may be turned down for lack of proof."
+    return [
+        f"The set is too small to show a goal of {points(goal.max_drop)}: it has "
+        f"{_rows(workload, 'search') + held_out:,} distinct rows, and "
+        f"{rows_to_give(goal.max_drop, goal.score.has_labels):,} would do. {effect}"
+    ]
+
+
+def _rows(workload: Workload, role: Role) -> int:
+    return sum(case.rows for case in workload.distinct(role))
