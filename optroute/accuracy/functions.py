@@ -77,7 +77,10 @@ def place_of(error: BaseException) -> str:
         if not frame.filename.startswith(_LIBRARIES) and "-packages/" not in frame.filename
         if not frame.filename.endswith((".pyx", ".pxi"))
     ]
-    return f" at line {own[-1].lineno} of {Path(own[-1].filename).name}" if own else ""
+    if not own:
+        return ""
+    file = Path(own[-1].filename).name
+    return f" at line {own[-1].lineno}" + f" of {file}" * (not file.startswith("<"))  # A cell has no file.
 
 
 def load_function(file: Path, name: str) -> Callable[..., Any]:

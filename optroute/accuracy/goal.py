@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from optroute.accuracy.comparison import Difference, Mismatch, Sample
-from optroute.accuracy.metrics import require_alike
+from optroute.accuracy.metrics import require_alike, require_finite
 from optroute.accuracy.scores import TopClass, UserScore
 
 SCORE = "(score)"
@@ -29,6 +30,8 @@ class Goal:
     score: TopClass | UserScore
     replaces: frozenset[str] = frozenset()
     """The outputs whose own rule gives way if the score reads them."""
+    any_length: frozenset[str] = frozenset()
+    """The outputs whose size depends on the data, such as a detector's. Another size is no wrong shape there."""
     sizes: Mapping[str, float] = field(default_factory=dict)
     """Each output that the score reads, with the root mean square of its references. The set-up finds them."""
     is_shown: bool = True
@@ -43,8 +46,10 @@ class Goal:
 
     def compare(self, sample: Sample) -> Difference:
         for name in self.outputs:
+            actual, expected = sample.outputs[name], sample.reference[name]
+            is_resized = name in self.any_length and actual.ndim == expected.ndim and actual.shape != expected.shape
             try:
-                require_alike(sample.outputs[name], sample.reference[name])
+                (require_finite if is_resized else require_alike)(actual, expected)
             except Mismatch as mismatch:
                 raise Mismatch(f"was not taken: output {name!r} {mismatch}") from None
         return Difference(0.0)
@@ -55,25 +60,25 @@ class Scoring:
 
     def __init__(self, goal: Goal, role: str) -> None:
         self._goal, self._role, self._tally = goal, role, goal.score.tally()
-        self._rows, self._next_look, self._is_exact = 0, _FIRST_LOOK, True
+        # On fewer rows than this, one changed answer could make a good route look clearly out.
+        self._next_look, self._is_exact = max(_FIRST_LOOK, 0.5 / goal.max_drop), True
         self.outputs, self.describe = goal.outputs, goal.describe
 
     def compare(self, sample: Sample) -> Difference:
         self._goal.compare(sample)
         if sample.role == self._role:
             self._tally.add(sample, sample.labels)
-            self._rows += len(np.atleast_1d(sample.reference[self.outputs[0]]))
             self._is_exact &= all(self._error(sample, name) < _EXACT for name in self.outputs)
-        elif sample.role == "range" and (ruined := [n for n in self.outputs if self._error(sample, n) > _RUINED]):
+        elif sample.role == "range" and (ruined := [name for name in self.outputs if self._is_ruined(sample, name)]):
             # A sample that was made up for another shape has no score, so this is all that can be asked of it.
             raise Mismatch(f"was not taken: output {ruined[0]!r} is nothing like its reference")
         return Difference(0.0)
 
     def is_decided(self, may_pass: bool) -> bool:
         """Whether a trial is clearly out, or has hardly any error. A finalist sees every row."""
-        if self._role != "search" or self._rows < self._next_look:
+        if self._role != "search" or self._tally.rows < self._next_look:
             return False
-        self._next_look = 2 * self._rows
+        self._next_look = 2 * self._tally.rows
         return (may_pass and self._is_exact) or (self.check()["error"] or 0) > _CLEARLY_OUT * self._goal.max_drop
 
     def check(self) -> dict[str, Any]:
@@ -90,8 +95,13 @@ class Scoring:
         rounded = {name: float(f"{figure:.4g}") for name, figure in figures.items()}
         return {**check, **rounded, "passed": bool(passed), "rows": drop.rows, "held_out": is_final}
 
+    def _is_ruined(self, sample: Sample, name: str) -> bool:
+        return name not in self._goal.any_length and self._error(sample, name) > _RUINED
+
     def _error(self, sample: Sample, name: str) -> float:
         actual, expected = (side[name].astype(np.float64) for side in (sample.outputs, sample.reference))
+        if actual.shape != expected.shape:
+            return math.inf
         with np.errstate(invalid="ignore"):
             return size_of(actual - expected) / (max(self._goal.sizes[name], size_of(expected)) or 1)
 

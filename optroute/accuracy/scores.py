@@ -20,10 +20,12 @@ from optroute.accuracy.drop import GROUPS, Drop, of_counts, of_jackknife
 from optroute.accuracy.functions import Function, number_in
 from optroute.accuracy.metrics import is_floating
 from optroute.errors import InputError
+from optroute.text import counted
 
 _MAGNIFIED = 3.0
 _IGNORED = -100
 """The label that PyTorch's losses leave out."""
+_ByRow = dict[str, np.ndarray | list[np.ndarray]]
 
 
 class Tally(Protocol):
@@ -31,6 +33,7 @@ class Tally(Protocol):
 
     outputs: list[str]
     """Those that the score has read."""
+    rows: int
 
     def add(self, sample: Sample, labels: Any) -> None: ...
 
@@ -59,6 +62,35 @@ class TopClass:
     def tally(self) -> Tally:
         return _Answers(self, [self.output])
 
+    def axis_in(self, shape: Sequence[int | str]) -> int:
+        """Images have their classes first or last, so there only the user can tell."""
+        wide = [axis for axis in range(1, len(shape)) if shape[axis] != 1]
+        if self.axis is None and wide and (len(shape) < 4 or not wide[1:]):
+            return wide[-1]
+        if self.axis is not None and (axis := self.axis + len(shape) * (self.axis < 0)) in wide:
+            return axis
+        raise InputError(
+            f"Output {self.output!r} has the shape {tuple(shape)}, and --max-drop cannot tell which axis scores the "
+            "classes of each row. Name it with --axis, or give your own score with --score FILE.py:NAME."
+        )
+
+    def numbered(self, labels: Any, classes: float) -> np.ndarray:
+        """The labels as numbers of classes. A message names no label, since those are the user's data."""
+        try:
+            numbers = np.asarray(labels).astype(np.float64, casting="same_kind")
+        except (TypeError, ValueError):
+            raise InputError(
+                "The labels are not an array of numbers, and top-1 accuracy needs the number of each answer's class. "
+                "Number the classes from 0, as the model does, or give your own score with --score FILE.py:NAME."
+            ) from None
+        if not ((numbers == _IGNORED) | ((numbers >= 0) & (numbers < classes) & (numbers == numbers.round()))).all():
+            known = f", which are 0 to {classes - 1:,}" if math.isfinite(classes) else ""
+            raise InputError(
+                f"A label is outside the classes of output {self.output!r}{known}. Number the classes from 0, "
+                f"as the model does, and give {_IGNORED} for an answer that does not count."
+            )
+        return numbers.astype(np.int64)
+
 
 @dataclass
 class _Answers:
@@ -66,6 +98,7 @@ class _Answers:
 
     score: TopClass
     outputs: list[str]
+    rows: int = 0
     counts: Counter[str] = field(default_factory=Counter)
     classes: Counter[int] = field(default_factory=Counter)
 
@@ -73,32 +106,30 @@ class _Answers:
         actual, expected = (self._classes_last(side[self.score.output]) for side in (sample.outputs, sample.reference))
         right = self._checked(labels, expected.shape) if self.score.has_labels else expected.argmax(-1)
         mask = sample.inputs.get(self.score.mask or "")
-        counted = (right != _IGNORED) & (mask != 0 if mask is not None and mask.shape == right.shape else True)
+        is_asked = (right != _IGNORED) & (mask != 0 if mask is not None and mask.shape == right.shape else True)
         with np.errstate(invalid="ignore"):
             error = np.nan_to_num(actual - expected)
         before, now, *magnified = (
-            (scores.argmax(-1) == right) & counted
+            (scores.argmax(-1) == right) & is_asked
             for scores in (expected, actual, expected + _MAGNIFIED * error, expected - _MAGNIFIED * error)
         )
         by_row = (before.astype(int) - now).reshape(len(right), -1).sum(axis=1)
+        self.rows += len(right)
         self.counts.update(
-            rows=len(right),
-            answers=int(counted.sum()),
+            answers=int(is_asked.sum()),
             right=int(before.sum()),
             lost=int((before & ~now).sum()),
             gained=int((now & ~before).sum()),
             squares=int(np.square(by_row).sum()),
             magnified=int(2 * before.sum() - np.sum(magnified)),
         )
-        self.classes.update(right[counted].tolist())
+        self.classes.update(right[is_asked].tolist())
 
     def drop(self) -> Drop:
         lost, gained, answers = self.counts["lost"], self.counts["gained"], max(1, self.counts["answers"])
         # The answers of one row, such as a text's tokens, change together, and so count as fewer.
-        together = (
-            max(1.0, self.counts["squares"] / (lost + gained)) if lost + gained else answers / self.counts["rows"]
-        )
-        drop = of_counts(lost / together, gained / together, answers / together, self.counts["rows"])
+        together = max(1.0, self.counts["squares"] / (lost + gained) if lost + gained else answers / self.rows)
+        drop = of_counts(lost / together, gained / together, answers / together, self.rows)
         expected = self.counts["magnified"] / answers / (2 * _MAGNIFIED)
         low = drop.low if self.score.has_labels else max(0.0, drop.low)
         return drop._replace(low=low, expected=max(0.0, expected, low))
@@ -110,30 +141,17 @@ class _Answers:
         return max(self.classes.values(), default=0) / max(1, self.counts["answers"])
 
     def _classes_last(self, scores: np.ndarray) -> np.ndarray:
-        axis = self.score.axis
-        if axis is None:
-            axis = next((axis for axis in range(scores.ndim - 1, 0, -1) if scores.shape[axis] > 1), 0)
-        if not 0 < abs(axis) < scores.ndim or scores.shape[axis] < 2:
-            raise InputError(
-                f"Output {self.score.output!r} has the shape {scores.shape}, which is not a score for each class in "
-                "each row. Name the axis of the classes with --axis, or give your own score with --score FILE.py:NAME."
-            )
-        return np.moveaxis(scores, axis, -1).astype(np.float32)
+        return np.moveaxis(scores, self.score.axis_in(scores.shape), -1).astype(np.float32)
 
     def _checked(self, labels: Any, shape: tuple[int, ...]) -> np.ndarray:
-        labels, classes = np.asarray(labels), shape[-1]
-        if labels.dtype.kind not in "biuf" or labels.size != math.prod(shape[:-1]):
+        numbers = self.score.numbered(labels, shape[-1])
+        if numbers.size != math.prod(shape[:-1]):
             raise InputError(
-                f"Top-1 accuracy needs the number of a class for each of a sample's {math.prod(shape[:-1]):,} answers "
-                f"in {self.score.output!r}, and its labels are {labels.size:,} values of type {labels.dtype.name}. "
-                "Give such numbers, or your own score with --score FILE.py:NAME."
+                f"A sample has {counted(numbers.size, 'label')} for {counted(math.prod(shape[:-1]), 'answer')} in "
+                f"output {self.score.output!r}. Give the number of one class for each answer, name the axis of the "
+                "classes with --axis, or give your own score with --score FILE.py:NAME."
             )
-        if not np.isin(labels, [_IGNORED, *range(classes)]).all():
-            raise InputError(
-                f"A label is outside the classes of output {self.score.output!r}, which are 0 to {classes - 1}. "
-                f"Number the classes from 0, as the model does, and give {_IGNORED} for an answer that does not count."
-            )
-        return labels.astype(np.int64).reshape(shape[:-1])
+        return numbers.reshape(shape[:-1])
 
 
 @dataclass(frozen=True)
@@ -144,6 +162,8 @@ class UserScore:
     has_labels: bool
     outputs: Sequence[str]
     """Those that it may read."""
+    is_selected: bool = False
+    """Whether the model sorts or filters its results, so that one place may hold another thing in each route."""
 
     def describe(self) -> dict[str, Any]:
         return {"metric": "score", "name": self.function.name, "sha256": self.function.sha256}
@@ -153,79 +173,86 @@ class UserScore:
 
 
 class _Rows:
+    """It keeps the outputs, since the score takes them all at once."""
+
     def __init__(self, score: UserScore) -> None:
-        self._score = score
+        self._score, self.rows = score, 0
         self._labels: list[Any] = []
-        self._sides: dict[str, dict[str, list[np.ndarray]]] = {"outputs": {}, "reference": {}}
-        self._rows = 0
+        self._sizes: list[int] = []
+        self._kept: dict[str, list[tuple[np.ndarray, np.ndarray]]] = {name: [] for name in score.outputs}
         self.outputs: list[str] = []
 
     def add(self, sample: Sample, labels: Any) -> None:
-        rows = len(labels) if self._score.has_labels else len(np.atleast_1d(next(iter(sample.inputs.values()))))
-        for side, kept in self._sides.items():
-            for name in self._score.outputs:
-                tensor = getattr(sample, side)[name]
-                # A detector's outputs for one image have a first axis that counts detections.
-                kept.setdefault(name, []).extend(tensor if tensor.shape[:1] == (rows,) else [tensor] * (rows == 1))
+        for name, kept in self._kept.items():
+            kept.append((sample.reference[name], sample.outputs[name]))
         self._labels.extend(labels if self._score.has_labels else ())
-        self._rows += rows
+        self._sizes.append(next((len(tensor) for tensor in sample.inputs.values() if tensor.ndim), 1))
+        self.rows += self._sizes[-1]
 
     def drop(self) -> Drop:
-        everything = np.arange(self._rows)
-        subsets = [everything[everything % GROUPS != group] for group in range(min(GROUPS, self._rows - 1) + 1)]
-        reference, actual = self._sides["reference"], self._sides["outputs"]
-        estimate, *others = (
-            self._of(reference, rows) - self._of(actual, rows) for rows in (everything, *subsets[:GROUPS])
-        )
-        drop = of_jackknife(estimate, others, self._rows)
+        everything, reference, actual = np.arange(self.rows), self._side(0), self._side(1)
+        subsets = [everything[everything % GROUPS != group] for group in range(GROUPS)] if self.rows > 1 else []
+        (own, *before), (now, *after) = (self._scores(side, everything, *subsets) for side in (reference, actual))
+        drop = of_jackknife(own - now, np.subtract(before, after).tolist() or [0.0], self.rows)
         try:
-            magnified = [self._of(self._magnified(factor), everything) for factor in (_MAGNIFIED, -_MAGNIFIED)]
-            expected = (self.reference() - float(np.mean(magnified))) / _MAGNIFIED
+            magnified = [
+                self._scores(self._magnified(reference, actual, by), everything) for by in (_MAGNIFIED, -_MAGNIFIED)
+            ]
+            expected = (own - float(np.mean(magnified))) / _MAGNIFIED
         except Mismatch:  # Tokens cannot be magnified, and magnified probabilities may be negative.
-            expected = estimate
+            expected = drop.estimate
         return drop._replace(expected=max(0.0, expected, drop.low))
 
     def reference(self) -> float:
-        return self._of(self._sides["reference"], np.arange(self._rows))
+        return self._scores(self._side(0), np.arange(self.rows))[0]
 
     def by_chance(self) -> float:
-        shifted = {name: rows[1:] + rows[:1] for name, rows in self._sides["reference"].items()}
+        shifted = {name: _joined([*rows[1:], *rows[:1]]) for name, rows in self._side(0).items()}
         try:
-            return self._of(shifted, np.arange(self._rows))
+            return self._scores(shifted, np.arange(self.rows))[0]
         except Mismatch:
             return -math.inf
 
-    def _magnified(self, factor: float) -> dict[str, list[np.ndarray]]:
-        if not all(is_floating(rows[0].dtype.name) for rows in self._sides["reference"].values() if rows):
-            raise Mismatch
-        pairs = {
-            name: zip(rows, self._sides["outputs"][name], strict=True)
-            for name, rows in self._sides["reference"].items()
-        }
-        with np.errstate(all="ignore"):
-            return {
-                name: [was + factor * np.nan_to_num(now - was) for was, now in each] for name, each in pairs.items()
-            }
+    def _side(self, side: int) -> _ByRow:
+        """A detector's outputs for one image have a first axis that counts detections, so they stay whole."""
+        by_row = {}
+        for name, pairs in self._kept.items():
+            sized = zip(pairs, self._sizes, strict=True)
+            has_rows = all(tensor.shape[:1] == (size,) for pair, size in sized for tensor in pair)
+            by_row[name] = _joined([row for pair in pairs for row in (pair[side] if has_rows else [pair[side]])])
+        return by_row
 
-    def _of(self, outputs: Mapping[str, list[np.ndarray]], rows: np.ndarray) -> float:
-        function, chosen = self._score.function, _Chosen(outputs, rows, self._rows, self.outputs)
-        reference = _Chosen(self._sides["reference"], rows, self._rows, [])
-        answer = function.call(chosen, _joined([self._labels[row] for row in rows]) if self._labels else reference)
-        if (score := number_in(answer)) is None or not math.isfinite(score):
-            raise Mismatch(
-                f"returned {'a ' + type(answer).__name__ if score is None else score}, which is not a number"
-            )
-        return score
+    def _magnified(self, reference: _ByRow, actual: _ByRow, factor: float) -> _ByRow:
+        if self._score.is_selected or not all(is_floating(rows[0].dtype.name) for rows in reference.values()):
+            raise Mismatch
+
+        def magnified(was: Any, now: Any) -> Any:
+            return list(map(magnified, was, now)) if isinstance(was, list) else was + factor * np.nan_to_num(now - was)
+
+        with np.errstate(all="ignore"):
+            return {name: magnified(rows, actual[name]) for name, rows in reference.items()}
+
+    def _scores(self, outputs: _ByRow, *subsets: np.ndarray) -> list[float]:
+        scores, truth = [], _joined(self._labels) if self._score.has_labels else self._side(0)
+        for rows in subsets:
+            own = _taken(truth, rows) if self._score.has_labels else _Chosen(truth, rows, self.rows)
+            answer = self._score.function.call(_Chosen(outputs, rows, self.rows, self.outputs), own)
+            if (score := number_in(answer)) is None or not math.isfinite(score):
+                raise Mismatch(
+                    f"returned {'a ' + type(answer).__name__ if score is None else score}, which is not a number"
+                )
+            scores.append(score)
+        return scores
 
 
 @dataclass(frozen=True, eq=False)
 class _Chosen(Mapping[str, Any]):
     """Some rows of each output. It notes which outputs are read."""
 
-    rows_of: Mapping[str, list[np.ndarray]]
+    rows_of: _ByRow
     chosen: np.ndarray
     total: int
-    read: list[str]
+    read: list[str] = field(default_factory=list)
 
     def __getitem__(self, name: str) -> Any:
         if len(rows := self.rows_of[name]) != self.total:
@@ -234,7 +261,10 @@ class _Chosen(Mapping[str, Any]):
                 "Give one row in each sample, so that its outputs are known to be that row's."
             )
         self.read.extend({name} - set(self.read))
-        return _joined([rows[row] for row in self.chosen])
+        return _taken(rows, self.chosen)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.rows_of
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.rows_of)
@@ -246,4 +276,9 @@ class _Chosen(Mapping[str, Any]):
 def _joined(rows: list[Any]) -> Any:
     """One array where the rows are arrays of one shape, and otherwise a list."""
     are_arrays = all(isinstance(row, np.ndarray | np.generic) for row in rows)
-    return np.array(rows) if are_arrays and len({row.shape for row in rows}) == 1 else copy.deepcopy(rows)
+    return np.array(rows) if are_arrays and len({row.shape for row in rows}) == 1 else rows
+
+
+def _taken(rows: Any, chosen: np.ndarray) -> Any:
+    """A copy, which the score may change."""
+    return rows[chosen] if isinstance(rows, np.ndarray) else copy.deepcopy([rows[row] for row in chosen])

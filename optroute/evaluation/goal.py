@@ -11,28 +11,25 @@ from optroute.accuracy.comparison import Mismatch, Sample
 from optroute.accuracy.drop import can_show, rows_needed
 from optroute.accuracy.gate import AccuracyGate
 from optroute.accuracy.goal import SCORE, Goal, points, size_of
-from optroute.accuracy.scores import UserScore
+from optroute.accuracy.scores import TopClass, UserScore
 from optroute.errors import InputError
+from optroute.text import counted
 from optroute.workload import tensors
 from optroute.workload.samples.labels import load_labels
 from optroute.workload.types import Role, Workload
 
-_MOST_SEARCH_SHARE, _SEARCH_ROWS_PER_GOAL = 1 / 4, 3
-"""The search gets at most that share of the rows, and only so many that the goal's drop would be three of them."""
+_SEARCH_SHARE, _MOST_SEARCH_ROWS = 1 / 5, 1000
+"""The goal has no bearing on the split, so rows that steered a study never judge its result under another goal."""
 _FORM = (
     "It must take a dict of each output's rows by name, and the rows' labels, and return one number. "
     "Without labels, it gets the reference's outputs in their place."
 )
 
 
-def search_rows(goal: float, rows: int) -> int:
-    return int(min(_MOST_SEARCH_SHARE * rows, _SEARCH_ROWS_PER_GOAL / goal))
-
-
 def rows_to_give(goal: float, has_labels: bool) -> int:
     """The size of a set that leaves enough rows held out."""
     held_out = rows_needed(goal, has_labels)
-    return held_out + search_rows(goal, math.ceil(held_out / (1 - _MOST_SEARCH_SHARE)))
+    return min(math.ceil(held_out / (1 - _SEARCH_SHARE)), held_out + _MOST_SEARCH_ROWS)
 
 
 def split_for(goal: Goal, workload: Workload) -> Workload:
@@ -45,7 +42,10 @@ def split_for(goal: Goal, workload: Workload) -> Workload:
             "--max-drop holds most samples out of the search, and --inputs gives only one. "
             "Give the rows in batches of the size that you serve."
         )
-    most, ends = search_rows(goal.max_drop, sum(case.rows for case in cases)), accumulate(case.rows for case in cases)
+    if isinstance(goal.score, TopClass):
+        _require_classes(goal.score, workload)
+    ends = list(accumulate(case.rows for case in cases))
+    most = min(_SEARCH_SHARE * ends[-1], _MOST_SEARCH_ROWS)
     roles: dict[str, Role] = {
         case.digest: "search" if end <= most or case is cases[0] else "held-out"
         for case, end in zip(cases, ends, strict=True)
@@ -57,16 +57,24 @@ def split_for(goal: Goal, workload: Workload) -> Workload:
 
 def settled(gate: AccuracyGate, goal: Goal, workload: Workload) -> tuple[AccuracyGate, str, list[str]]:
     """The gate once the references have been scored, with a line on their score and any warnings."""
-    cases, tally = workload.distinct("search", "held-out"), goal.score.tally()
+    cases, tally, steering = workload.distinct("search", "held-out"), goal.score.tally(), goal.score.tally()
     squares: dict[str, float] = {}
     for case in cases:
         reference = tensors.load(case.reference)
-        tally.add(Sample(reference, reference, tensors.load(case.inputs)), load_labels([case]))
+        for each in (tally, steering) if case.role == "search" else (tally,):
+            each.add(Sample(reference, reference, tensors.load(case.inputs)), load_labels([case]))
         squares = {name: squares.get(name, 0.0) + size_of(each) ** 2 / len(cases) for name, each in reference.items()}
     try:
         own = tally.reference()
     except Mismatch as mismatch:
         raise InputError(f"On the reference's outputs, the score {mismatch}. {_FORM}") from None
+    try:
+        steering.drop()
+    except Mismatch as mismatch:
+        raise InputError(
+            f"On the {counted(steering.rows, 'row')} of the search, or on a part of them, the score {mismatch}. "
+            "Let it take any rows of the set, or give more with --inputs."
+        ) from None
     if not (read := sorted(tally.outputs)):
         raise InputError(f"The score reads none of the model's outputs. {_FORM}")
     warnings, by_chance = [], tally.by_chance()
@@ -91,6 +99,19 @@ def settled(gate: AccuracyGate, goal: Goal, workload: Workload) -> tuple[Accurac
         f"{_rows(workload, 'held-out'):,} judge the finalists."
     )
     return replace(gate, rules={**kept, SCORE: goal}), line, warnings
+
+
+def _require_classes(score: TopClass, workload: Workload) -> None:
+    """As far as the model declares its classes, wrong labels are refused before the references take their time."""
+    spec, classes = next(spec for spec in workload.model.outputs if spec.name == score.output), math.inf
+    if spec.dims and spec.is_confirmed and not any(isinstance(dim, str) for dim in spec.dims[1:][-1:]):
+        size = spec.dims[score.axis_in(spec.dims)]
+        classes = size if isinstance(size, int) else classes
+    for number, case in enumerate(workload.cases, 1):
+        try:
+            score.numbered(load_labels([case]), classes)
+        except InputError as error:
+            raise InputError(f"Sample {number:,}: {error}") from None
 
 
 def _too_small(goal: Goal, workload: Workload) -> list[str]:

@@ -50,16 +50,16 @@ def from_route(backend: ModelBackend, gate: AccuracyGate, route: Route, folder: 
 
 def _examined(references: References, workload: Workload, gate: AccuracyGate) -> References:
     """With what the user should know of them before the search. A rule that cannot work stops the study now."""
+    cases = sorted((case for case in workload.cases if case.role != "range"), key=attrgetter("digest"))
+    _require_passable(gate, _against_itself(cases[0]))
     if gate.goal:
         gate, summary, warnings = settled(gate, gate.goal, workload)
         references = replace(references, notes=[*references.notes, *warnings], summary=[summary])
-    cases = sorted((case for case in workload.cases if case.role != "range"), key=attrgetter("digest"))
     pool = pool_of(gate, cases)
 
     def samples(most: int | None = None) -> Iterator[Sample]:
         return (pool.with_peers(_against_itself(case)) for case in cases[:most])
 
-    _require_passable(gate, next(samples()))
     vacuous = find_vacuous(tensors.load(case.reference) for case in cases)
     if broken := next((name for name, why in vacuous.items() if NOT_FINITE in why), None):
         raise InputError(

@@ -150,7 +150,9 @@ def _goal(settings: AccuracySettings, max_drop: float, workload: Workload, rules
     if len(free) == 1 and _general(settings) != _general(AccuracySettings()):
         free = frozenset()
     if settings.score:
-        return Goal(max_drop, UserScore(_named(settings, "score"), has_labels, names), free)
+        is_selected = bool(model.sized_by_data) or "TopK" in model.operators
+        score = UserScore(_named(settings, "score"), has_labels, names, is_selected)
+        return Goal(max_drop, score, free, model.sized_by_data)
     mask = next((spec.name for spec in model.inputs if spec.domain.kind == "mask"), None)
     return Goal(max_drop, TopClass(_classes(model.outputs), has_labels, settings.axis, mask), free)
 

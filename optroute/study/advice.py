@@ -62,6 +62,11 @@ def announce_start(budget: Budget, concurrency: int, reporter: Reporter) -> None
     reporter.listener.note(f"Expected to finish at {end:%Y-%m-%d %H:%M:%S}, in {format_duration(max(0.0, seconds))}.")
     if budget.search_seconds_left() <= 1.5 * budget.forecast.trial() and not is_single_build:
         _warn_if_nothing_is_searched(budget, concurrency, reporter)
+    elif budget.leads and not is_single_build and (needed := budget.seconds_for_a_verdict()) > budget.meter.left():
+        reporter.warn(
+            "The time left may be too short to confirm a gain. If so, run `optroute finish DIR` afterwards, or start "
+            f"with {flags_for_time(budget, needed)}."
+        )
 
 
 def announce_end(budget: Budget, concurrency: int, reporter: Reporter, reason: str | None) -> None:

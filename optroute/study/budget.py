@@ -60,8 +60,8 @@ class Budget:
         verdict, closing = self._confirming(VERDICT_PAIRS), _CLOSING_SHARE * self.meter.span
         least = min(self._confirming(FIRST_LOOK), closing)
         if not leads.judged:  # Nothing is delivered without a last check of the default.
-            least = max(least, forecast.check() + forecast.timing(in_search=True))
-        if not leads.has_gain and verdict <= _MOST_SHARE * self._left_after(self.store.trials[0]):
+            least = max(least, forecast.default_check() + forecast.timing(in_search=True))
+        if not leads.has_gain and self.seconds_for_a_verdict() <= self._left_after(self.store.trials[0]):
             least = max(least, verdict)
         if best is None or not leads.await_verdict():
             return least
@@ -76,6 +76,10 @@ class Budget:
         rebuilds = LUCKY * rebuild <= spare and (is_clear or not under_way)
         ample = min(self._confirming(_AMPLE_PAIRS) + rebuild, _AMPLE_SHARE * self.meter.run_span)
         return max(self._confirming(pairs) + UNLUCKY * rebuild * rebuilds, 0.0 if under_way or is_exact else ample)
+
+    def seconds_for_a_verdict(self) -> float:
+        """The time that the run must have left after the default's trial, if a clear gain is sure to be confirmed."""
+        return self._confirming(VERDICT_PAIRS) / _MOST_SHARE
 
     def is_tight(self) -> bool:
         """Whether a fair test and a second build take all the time that this run can spare for its confirmation."""
@@ -110,10 +114,11 @@ class Budget:
 
     def _confirming(self, pairs: int) -> float:
         """The time for a test of so many pairs, after a check and a timing of each build that takes part."""
-        is_default_checked = self.forecast.measured_timing is not None
-        builds = 1 if is_default_checked else 1 + max(1, len(self.builds.of(self.store.trials[0].key)))
+        forecast, is_default_checked = self.forecast, self.forecast.measured_timing is not None
+        defaults = 0 if is_default_checked else max(1, len(self.builds.of(self.store.trials[0].key)))
+        checks = forecast.check() + defaults * forecast.default_check()
         # The half timing is slack, since the search does not stop on the instant.
-        return (2 * pairs + builds + 0.5) * self.forecast.timing() + builds * UNLUCKY * self.forecast.check()
+        return (2 * pairs + 1 + defaults + 0.5) * forecast.timing() + UNLUCKY * checks
 
     def _left_after(self, trial: Trial) -> float:
         """The time that this run had left when the trial ended. A plan based on it holds as the time runs down."""

@@ -40,7 +40,14 @@ class Forecast:
 
     def check(self) -> float:
         """The seconds to check a finalist on every sample."""
-        return self.measured_check or self.final_check_factor * self.store.state.get("check_seconds", 0.0)
+        return self.measured_check or self.for_the_lead(self.default_check())
+
+    def default_check(self) -> float:
+        return self.final_check_factor * self.store.state.get("check_seconds", 0.0)
+
+    def for_the_lead(self, default_check: float) -> float:
+        """A large set's check is mostly the model's own time, so a faster route is checked sooner."""
+        return default_check * self.store.state.get("lead_check_share", 1.0)
 
     def trial(self, cheap: bool = False) -> float:
         """The seconds of the next trial. It is expected to find no timing cache, unless its route is `cheap`."""

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from optroute.accuracy.goal import SCORE
 from optroute.backends.base import Backend
 from optroute.evaluation.base import Evaluation, OwnReport
 from optroute.objective import Objective
@@ -71,4 +72,7 @@ class Plan:
     def final_check_factor(self) -> float:
         """How many times as many samples a finalist's check sees as a trial's, which leaves the held-out ones."""
         samples = self.context.workload.samples if self.context.workload else {}
-        return sum(samples.values()) / samples["search"] if samples.get("search") else 1.0
+        if not samples.get("search"):
+            return 1.0
+        is_only_scored = self.context.accuracy is not None and list(self.context.accuracy.rules) == [SCORE]
+        return sum(samples.values()) / samples["search"] - is_only_scored  # A score leaves the search's rows out.

@@ -74,6 +74,9 @@ REFUSED = _by_flag(
         "--layerPrecisions --layerOutputTypes --precisionConstraints --strictTypes": (
             "To hold layers in FP32, run `optroute tune MODEL --mixed-precision fp16 --pin-nodes 'PATTERN=fp32'`."
         ),
+        "--max-drop --labels --score": (
+            "A goal for a score needs a set of samples. Run `optroute tune MODEL --inputs SAMPLES --max-drop 0.5%`."
+        ),
         "--int4": "Write --stronglyTyped instead, which builds a model's INT4 weights as they are.",
         "--batch --maxBatch": "An ONNX model's batch is part of its shapes. Write it like --shapes=input:8x3x224x224.",
         "--profile --useProfile": (

@@ -19,6 +19,8 @@ LOADER = """import numpy as np
 def samples():
     for x in np.load("x.npy"):
         yield x
+def score(outputs, labels):
+    return 1.0 + 0 * outputs["y"].sum()
 """
 SAMPLES = np.full((4, 2, 32), SECRET) - np.eye(4, 64, dtype=np.float32).reshape(4, 2, 32)
 
@@ -41,7 +43,15 @@ def assert_private(*folders):
 
 def test_a_loaders_study_is_used_from_another_folder(model, tmp_path, monkeypatch):
     study, repository = tmp_path / "study", tmp_path / "repository"
-    tuned(model, study, inputs="data.py:samples", labels="labels.txt", max_shapes="4x32")
+    tuned(
+        model,
+        study,
+        inputs="data.py:samples",
+        labels="labels.txt",
+        score="data.py:score",
+        max_drop="1%",
+        max_shapes="4x32",
+    )
     monkeypatch.chdir(tmp_path)
     optroute.resume(study, trials=2)
     verified = optroute.verify(study)
@@ -58,7 +68,7 @@ def test_a_loaders_study_is_used_from_another_folder(model, tmp_path, monkeypatc
     with pytest.raises(InputError, match="change in labels"):
         optroute.resume(study, trials=3, labels=range(8))
 
-    Path("own/data.py").write_text("def samples():\n    raise ValueError(open('labels.txt').read())")
+    Path("own/data.py").write_text(LOADER + "def samples():\n    raise ValueError(open('labels.txt').read())")
     with pytest.raises(InputError, match=LABEL):
         optroute.resume(study, trials=3)
     assert LABEL not in str(optroute.export(study, out=repository))
@@ -72,9 +82,9 @@ def test_a_loaders_study_is_used_from_another_folder(model, tmp_path, monkeypatc
 
 def test_python_objects_must_be_given_again(model, tmp_path):
     study, given = tmp_path / "study", {"inputs": lambda: iter(SAMPLES), "labels": [LABEL] * 8}
-    tuned(model, study, **given)
+    tuned(model, study, **given, score="data.py:score", max_drop="1%")
     for again in (optroute.resume, optroute.finish, optroute.verify):
-        with pytest.raises(InputError, match="were a Python object, which cannot be stored"):
+        with pytest.raises(InputError, match="a Python object as inputs, which cannot be stored"):
             again(study)
         with pytest.raises(InputError, match="with labels= in Python"):
             again(study, inputs=given["inputs"])

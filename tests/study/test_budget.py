@@ -130,12 +130,18 @@ def test_the_target_ends_a_search_at_the_first_trial_that_reaches_it():
     assert [trial.value <= 10 for trial in result.trials] == [False] * (len(result.trials) - 1) + [True]
 
 
-@pytest.mark.parametrize(("samples", "factor"), [({"search": 100, "held-out": 198, "range": 2}, 3), ({}, 1)])
-def test_a_finalists_check_is_expected_to_grow_with_the_samples_that_it_sees(samples, factor):
-    plan = Plan(Mock(), [], SPACE, Mock(), Limits(), "random", context=Mock(workload=Mock(samples=samples)))
-    assert (
-        Forecast(Mock(state={"check_seconds": 10}), final_check_factor=plan.final_check_factor).check() == 10 * factor
+@pytest.mark.parametrize(
+    ("search", "rules", "factor"), [(100, ["y"], 3), (100, ["(score)"], 2), (100, ["y", "(score)"], 3), (0, ["y"], 1)]
+)
+def test_a_finalists_check_is_expected_to_grow_with_the_samples_that_it_sees(search, rules, factor):
+    workload = Mock(samples={"search": search, "held-out": 198, "range": 2})
+    plan = Plan(
+        Mock(), [], SPACE, Mock(), Limits(), "random", context=Mock(workload=workload, accuracy=Mock(rules=rules))
     )
+    forecast = Forecast(Mock(state={"check_seconds": 10}), final_check_factor=plan.final_check_factor)
+    assert forecast.check() == 10 * factor
+    forecast.store.state["lead_check_share"] = 0.5
+    assert (forecast.check(), forecast.default_check()) == (5 * factor, 10 * factor)
 
 
 @pytest.mark.parametrize(

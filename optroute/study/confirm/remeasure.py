@@ -68,6 +68,7 @@ class Remeasurer:
         self.goal, self.builds, self.objective = goal, evaluator.builds, evaluator.objective
         self._seconds, self.forecast, self.calls = [forecast.timing()], forecast, calls
         self._made: list[Build] = []
+        self._checked: list[Candidate] = []
         self._reporter = reporter
         self._crashed: set[Key] = set()
         self._end = time.monotonic() + seconds
@@ -130,9 +131,15 @@ class Remeasurer:
     def admit(self, build: Build, trial: Trial | None) -> Candidate:
         """Check the build on every sample, the held-out ones included. Raises `RouteFailed`."""
         candidate = Candidate(build, trial)
-        measurement = self._measure(candidate, "final").measurement
+        same = (other for other in self._checked if (other.build.key, other.build.files) == (build.key, build.files))
+        twin = next(same, None) if build.files else None  # A second build of the very same bytes needs no second check.
+        measurement = self._measure(candidate, "none" if twin else "final").measurement
         self.objective.check_limits(measurement.metrics)
-        candidate.accuracy, self.forecast.measured_check = measurement.accuracy, measurement.check_seconds
+        candidate.accuracy = (twin or measurement).accuracy
+        if not twin:
+            seconds, is_default = measurement.check_seconds, build.key == self._evaluator.space.default_key
+            self.forecast.measured_check = self.forecast.for_the_lead(seconds) if is_default else seconds
+            self._checked.append(candidate)
         return candidate
 
     def time(self, arm: Candidate) -> float:

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from optroute.errors import InputError
 from optroute.objective import MissingMetric
+from optroute.study import ranking
 from optroute.study.evaluator import Measured
 from optroute.study.events import Reporter
 from optroute.study.meter import Meter
@@ -36,11 +37,14 @@ class TrialWriter:
             raise InputError(str(run.failure))
         if run.measured and "timing_seconds" not in self._store.state:
             self.note_timing_cost(run.measured, run.state.device)
-            report = run.measured.measurement.accuracy or {}
-            # A check that ended early tells too little of what a finalist's will take.
-            seen = report["samples"] / sum(report["checked"].values()) if "checked" in report else 1
-            self._store.put(check_seconds=run.measured.measurement.check_seconds / seen)
+            self._store.put(check_seconds=_whole_check(run.measured))
         self._write(run, trial := self._trial(run))
+        if (
+            run.measured
+            and (first := self._store.state.get("check_seconds"))
+            and trial is ranking.best(self._store.trials)
+        ):
+            self._store.put(lead_check_share=min(1.0, _whole_check(run.measured) / first))
         self.claims.settle(trial)
         if run.failure and trial is self._store.default:
             why = str(run.failure).rstrip(".") or "no reason was given"
@@ -117,3 +121,10 @@ class TrialWriter:
             (self._builds.discard if trial.failure else self._builds.keep)(run.build)
         self._store.add(trial, run.failure.log if run.failure else "")
         self._reporter.listener.trial(trial)
+
+
+def _whole_check(measured: Measured) -> float:
+    """The seconds that a trial's check would have taken if it had not ended early."""
+    report = measured.measurement.accuracy or {}
+    seen = report["samples"] / sum(report["checked"].values()) if "checked" in report else 1
+    return measured.measurement.check_seconds / seen
