@@ -25,6 +25,10 @@ class Drop(NamedTuple):
     expected: float = 0.0
     """A smoother estimate, which steers the search and proves nothing."""
 
+    def expecting(self, expected: float) -> Drop:
+        """What the rows have ruled out is not expected, and neither is a gain."""
+        return self._replace(expected=max(0.0, self.low, min(expected, self.high)))
+
     def meets(self, goal: float) -> bool:
         """The measured drop is within the goal, and its 95% interval rules out twice the goal."""
         return self.estimate <= goal * (1 + 1e-9) and self.high < 2 * goal
@@ -38,6 +42,17 @@ def rows_needed(goal: float, has_labels: bool) -> int:
 def can_show(goal: float, rows: int) -> bool:
     """Whether outputs that change no answer would meet the goal."""
     return of_counts(0, 0, rows, rows).meets(goal)
+
+
+def mean_loss(measured: float, deviation: float) -> float:
+    """The mean of a loss that was measured with normal noise, and that cannot be below zero.
+
+    Errors turn answers right as well as wrong, so by luck a large error can seem to cost nothing.
+    """
+    if not deviation:
+        return measured
+    z = max(measured / deviation, -30.0)  # Further out, both terms underflow.
+    return deviation * (z + math.sqrt(2 / math.pi) * math.exp(-z * z / 2) / math.erfc(-z / math.sqrt(2)))
 
 
 def of_counts(lost: float, gained: float, answers: float, rows: int) -> Drop:

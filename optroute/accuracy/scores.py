@@ -16,7 +16,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from optroute.accuracy.comparison import Mismatch, Sample
-from optroute.accuracy.drop import GROUPS, Drop, of_counts, of_jackknife
+from optroute.accuracy.drop import GROUPS, Drop, mean_loss, of_counts, of_jackknife
 from optroute.accuracy.functions import Function, number_in
 from optroute.accuracy.metrics import is_floating
 from optroute.errors import InputError
@@ -122,6 +122,7 @@ class _Answers:
             gained=int((now & ~before).sum()),
             squares=int(np.square(by_row).sum()),
             magnified=int(2 * before.sum() - np.sum(magnified)),
+            magnified_changes=int(np.sum(before != magnified)),
         )
         self.classes.update(right[is_asked].tolist())
 
@@ -130,9 +131,9 @@ class _Answers:
         # The answers of one row, such as a text's tokens, change together, and so count as fewer.
         together = max(1.0, self.counts["squares"] / (lost + gained) if lost + gained else answers / self.rows)
         drop = of_counts(lost / together, gained / together, answers / together, self.rows)
-        expected = self.counts["magnified"] / answers / (2 * _MAGNIFIED)
+        net = mean_loss(self.counts["magnified"], math.sqrt(self.counts["magnified_changes"]))
         low = drop.low if self.score.has_labels else max(0.0, drop.low)
-        return drop._replace(low=low, expected=max(0.0, expected, low))
+        return drop._replace(low=low).expecting(net / answers / (2 * _MAGNIFIED))
 
     def reference(self) -> float:
         return self.counts["right"] / max(1, self.counts["answers"])
@@ -201,7 +202,7 @@ class _Rows:
             expected = (own - float(np.mean(magnified))) / _MAGNIFIED
         except Mismatch:  # Tokens cannot be magnified, and magnified probabilities may be negative.
             expected = drop.estimate
-        return drop._replace(expected=max(0.0, expected, drop.low))
+        return drop.expecting(expected)
 
     def reference(self) -> float:
         return self._scores(self._side(0), np.arange(self.rows))[0]

@@ -18,7 +18,7 @@ from optroute.workload import tensors
 from optroute.workload.samples.labels import load_labels
 from optroute.workload.types import Role, Workload
 
-_SEARCH_SHARE, _MOST_SEARCH_ROWS = 1 / 5, 1000
+_SEARCH_SHARE, _MOST_SEARCH_ROWS = 1 / 5, 2000
 """The goal has no bearing on the split, so rows that steered a study never judge its result under another goal."""
 _FORM = (
     "It must take a dict of each output's rows by name, and the rows' labels, and return one number. "

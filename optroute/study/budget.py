@@ -66,7 +66,7 @@ class Budget:
         if best is None or not leads.await_verdict():
             return least
         spare, rebuild = self._left_after(best) - verdict, forecast.rebuild(best) + forecast.check()
-        if spare < 0 and not leads.has_gain:
+        if spare < (LUCKY - 1) * verdict and not leads.has_gain:  # A verdict that nearly fits is worth trying.
             return least
         is_exact = self.store.state.get("repeats_exactly", False)
         is_clear = is_exact or (ranking.gain(self.store.default, best) or 0) >= _CLEAR_LEAD

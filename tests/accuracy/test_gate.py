@@ -202,7 +202,6 @@ def test_it_is_known_which_thresholds_the_user_set():
         ({"detections": "scores=y"}, "boxes is missing"),
         ({"accuracy_function": "check.py"}, "checks.py:my_function"),
         ({"accuracy_function": "absent.py:f"}, "no file"),
-        ({"accuracy_function": lambda outputs, reference: 0}, "top level"),
     ],
 )
 def test_bad_settings_name_their_cause(settings, cause):

@@ -70,6 +70,13 @@ def test_the_expected_drop_tracks_the_true_one_and_scatters_less_than_the_count(
     assert expected.std() < 0.6 * counted.std()
 
 
+def test_lucky_labels_do_not_hide_an_error_from_the_search():
+    before = np.tile(np.float32([1, 0]), (100, 1))
+    now, labels = np.where(np.arange(100)[:, None] < 9, -before, before), np.arange(100) < 5
+    drop = drop_of(ACCURACY, sample(now, before, labels))
+    assert drop.estimate < 0 < drop.expected
+
+
 def test_ignored_labels_and_padding_do_not_count():
     before = np.tile(np.float32([1, 0]), (2, 3, 1))
     now, labels = before * np.float32([1, -1, -1])[:, None], np.array([[0, -100, -100], [0, 0, -100]])

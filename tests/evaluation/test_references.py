@@ -55,7 +55,7 @@ def test_a_reference_that_varies_less_than_the_threshold_proves_nothing(tmp_path
     graph = "g (float[2, 8] x) => (float[2, 8] y) { scaled = Mul(x, gain) y = Sigmoid(scaled) }"
     settings = settings_for(write_model(tmp_path / "model.onnx", graph, gain=np.float32([gain])), {})
     workload = prepare_workload(settings, tmp_path)
-    found = references.from_onnxruntime(workload, accuracy_rules.prepare_gate(settings, workload)).vacuous
+    found = references.from_onnxruntime(workload, accuracy_rules.prepare_gate(settings, workload)).gate.vacuous
     assert found == ({"y": "is the same for every sample, to within the threshold"} if is_vacuous else {})
 
 
