@@ -119,7 +119,8 @@ def _wider_searches(record: Record) -> Iterator[str]:
         lower = "fp16,int8" if record.backend == "tensorrt" else "int8"
         yield f"lower precision often gains more than these knobs. Start a study with --mixed-precision {lower}."
     elif record.study.failures.get("accuracy"):
-        yield "if you can accept a larger error, start a study with a larger --threshold."
+        flag = "--max-drop" if settings.get("max_drop") else "--threshold"
+        yield f"if you can accept a larger error, start a study with a larger {flag}."
     has_range = workload.range.get("min") != workload.range.get("max")
     if record.backend == "tensorrt" and has_range and not settings.get("profiles"):
         yield "a common shape can gain from a profile of its own. Start a study with --profiles 2."
