@@ -1,7 +1,8 @@
 """Scores over a whole set of rows: the top class, or the user's own.
 
 Changed answers are rare, so a few hundred rows count them poorly. Each score is therefore also taken with the outputs'
-error magnified, in both directions, which changes many more. That drop, scaled back, is the `expected` one.
+error magnified, which changes more. That drop, scaled back, is the `expected` one. The error is never reversed, since a
+real one leans one way: on distilbert, the reversed error of INT8 changed only two fifths as many answers.
 """
 
 from __future__ import annotations
@@ -109,9 +110,8 @@ class _Answers:
         is_asked = (right != _IGNORED) & (mask != 0 if mask is not None and mask.shape == right.shape else True)
         with np.errstate(invalid="ignore"):
             error = np.nan_to_num(actual - expected)
-        before, now, *magnified = (
-            (scores.argmax(-1) == right) & is_asked
-            for scores in (expected, actual, expected + _MAGNIFIED * error, expected - _MAGNIFIED * error)
+        before, now, magnified = (
+            (scores.argmax(-1) == right) & is_asked for scores in (expected, actual, expected + _MAGNIFIED * error)
         )
         by_row = (before.astype(int) - now).reshape(len(right), -1).sum(axis=1)
         self.rows += len(right)
@@ -121,7 +121,7 @@ class _Answers:
             lost=int((before & ~now).sum()),
             gained=int((now & ~before).sum()),
             squares=int(np.square(by_row).sum()),
-            magnified=int(2 * before.sum() - np.sum(magnified)),
+            magnified=int(before.sum() - magnified.sum()),
             magnified_changes=int(np.sum(before != magnified)),
         )
         self.classes.update(right[is_asked].tolist())
@@ -133,7 +133,7 @@ class _Answers:
         drop = of_counts(lost / together, gained / together, answers / together, self.rows)
         net = mean_loss(self.counts["magnified"], math.sqrt(self.counts["magnified_changes"]))
         low = drop.low if self.score.has_labels else max(0.0, drop.low)
-        return drop._replace(low=low).expecting(net / answers / (2 * _MAGNIFIED))
+        return drop._replace(low=low).expecting(net / answers / _MAGNIFIED)
 
     def reference(self) -> float:
         return self.counts["right"] / max(1, self.counts["answers"])
@@ -196,10 +196,7 @@ class _Rows:
         (own, *before), (now, *after) = (self._scores(side, everything, *subsets) for side in (reference, actual))
         drop = of_jackknife(own - now, np.subtract(before, after).tolist() or [0.0], self.rows)
         try:
-            magnified = [
-                self._scores(self._magnified(reference, actual, by), everything) for by in (_MAGNIFIED, -_MAGNIFIED)
-            ]
-            expected = (own - float(np.mean(magnified))) / _MAGNIFIED
+            expected = (own - self._scores(self._magnified(reference, actual), everything)[0]) / _MAGNIFIED
         except Mismatch:  # Tokens cannot be magnified, and magnified probabilities may be negative.
             expected = drop.estimate
         return drop.expecting(expected)
@@ -223,12 +220,14 @@ class _Rows:
             by_row[name] = _joined([row for pair in pairs for row in (pair[side] if has_rows else [pair[side]])])
         return by_row
 
-    def _magnified(self, reference: _ByRow, actual: _ByRow, factor: float) -> _ByRow:
+    def _magnified(self, reference: _ByRow, actual: _ByRow) -> _ByRow:
         if self._score.is_selected or not all(is_floating(rows[0].dtype.name) for rows in reference.values()):
             raise Mismatch
 
         def magnified(was: Any, now: Any) -> Any:
-            return list(map(magnified, was, now)) if isinstance(was, list) else was + factor * np.nan_to_num(now - was)
+            if isinstance(was, list):
+                return list(map(magnified, was, now))
+            return was + _MAGNIFIED * np.nan_to_num(now - was)
 
         with np.errstate(all="ignore"):
             return {name: magnified(rows, actual[name]) for name, rows in reference.items()}

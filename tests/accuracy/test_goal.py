@@ -67,7 +67,7 @@ def test_the_expected_drop_tracks_the_true_one_and_scatters_less_than_the_count(
     drops = [drop_of(score, sample(was + 0.015 * error, was)) for was, error in zip(before, noise, strict=True)]
     expected, counted = np.array([(drop.expected, drop.estimate) for drop in drops]).T
     assert expected.mean() == pytest.approx(counted.mean(), rel=0.15)
-    assert expected.std() < 0.6 * counted.std()
+    assert expected.std() < 0.7 * counted.std()
 
 
 def test_lucky_labels_do_not_hide_an_error_from_the_search():

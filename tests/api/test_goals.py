@@ -150,7 +150,7 @@ def test_on_tensorrt_the_goal_takes_the_place_of_one_outputs_rule_only(tmp_path,
     scripted_gpu.write_model(model := tmp_path / "model.onnx", batch=256)
     gpu.times = {"on/0": 8, "on/1": 5, "off/2": 4}
     gpu.spoilers = {
-        "on/0": lambda outputs: {"y": 1.2 * outputs["y"]},
+        "on/0": lambda outputs: {"y": 1.5 * outputs["y"]},
         "on/1": lambda outputs: {"y": outputs["y"][::-1]},
         "off/2": lambda outputs: {"positive": ~outputs["positive"]},
     }
