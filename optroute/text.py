@@ -30,6 +30,11 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def failures_text(failures: dict[str, int]) -> str:
+    causes = ", ".join(f"{count} {cause}" for cause, count in failures.items())
+    return f"{sum(failures.values())} failed ({causes})" if failures else "0 failed"
+
+
 def change_words(changes: Mapping[str, object]) -> list[str]:
     """A mixed plan changes tens of parts, so those are counted by precision, and go first."""
     parts = {name: value for name, value in changes.items() if name.startswith("precision:")}

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from contextlib import ExitStack
+from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 from optroute.api.model_setup import announced_choice, selection_of
 from optroute.api.planning import make_plan, require_an_end, set_up
 from optroute.families.setup import families_for
 from optroute.settings import Settings
 from optroute.settings.command_backend import check_programs
+from optroute.settings.inheritance import KNOB_SETTINGS, fitted
 from optroute.space import Space
 from optroute.study.events import Listener
 from optroute.study.storage.folder import StudyFolder
@@ -18,6 +22,55 @@ from optroute.study.storage.reader import StoredStudy
 from optroute.text import counted
 from optroute.units import format_duration
 from optroute.workers.steps import in_worker
+from optroute.workers.tracker import tracked
+
+
+@dataclass(frozen=True)
+class DryRun:
+    """What `tune(..., dry_run=True)` gives back once all input has passed its checks.
+
+    Attributes:
+        space: The knobs that would be searched.
+        estimate: Sentences on the size of the space and the cost of the search.
+        notes: What the set-up found, such as how it read the samples.
+        warnings: What should be heeded before the real run, such as a set that is too small for its goal.
+    """
+
+    space: Space
+    estimate: list[str]
+    notes: list[str]
+    warnings: list[str]
+
+
+class _Keeping(Listener):
+    """Keeps what it hears, and passes it on if it has someone to tell."""
+
+    def __init__(self, listener: Listener | None = None) -> None:
+        self._listener = listener
+        self.notes: list[str] = []
+        self.warnings: list[str] = []
+
+    def note(self, text: str) -> None:
+        self.notes.append(text)
+        if self._listener:
+            self._listener.note(text)
+
+    def warn(self, text: str) -> None:
+        self.warnings.append(text)
+        if self._listener:
+            self._listener.warn(text)
+
+
+def rehearse(
+    settings: Settings, folder: StudyFolder | None, listener: Listener, inherited: Mapping[str, Any]
+) -> DryRun:
+    heard = _Keeping(listener)
+    with tracked(listener.step):
+        if inherited.keys() & KNOB_SETTINGS:
+            with set_up(settings, _Keeping(), runs=False) as setup:
+                settings = fitted(settings, inherited, setup.description.space, heard)
+        space = check_without_building(settings, folder, heard)
+    return DryRun(space, cost_estimate(settings, space, folder), heard.notes, heard.warnings)
 
 
 def check_without_building(settings: Settings, folder: StudyFolder | None, listener: Listener) -> Space:

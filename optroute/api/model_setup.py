@@ -34,7 +34,7 @@ from optroute.study.setup import Setup, describe
 from optroute.study.tuning_cache import cached_routes
 from optroute.workers.device import Device
 from optroute.workers.scratch import private_folder
-from optroute.workers.steps import in_worker, on_this_host, require_time
+from optroute.workers.steps import in_this_process, in_worker, on_this_host, require_time
 from optroute.workload.assemble import assemble
 from optroute.workload.samples.labels import hash_of_labels
 from optroute.workload.shapes.resolve import label
@@ -111,8 +111,9 @@ def evaluations_of(backend: ModelBackend, gate: AccuracyGate | None, timing: Tim
 
 
 def prepare_workload(settings: Settings, scratch: Path) -> Workload:
-    in_time = partial(require_time, "reading the model and its samples")
-    return assemble(settings.sources(), scratch, in_time, on_this_host)
+    doing = "reading the model and its samples"
+    in_time = partial(require_time, doing)
+    return in_this_process(partial(assemble, settings.sources(), scratch, in_time, on_this_host), doing)
 
 
 def announced_choice(stack: ExitStack, settings: Settings, listener: Listener, runs: bool = True) -> Choice:

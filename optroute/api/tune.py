@@ -8,8 +8,9 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal, overload
 
+from optroute.api.notebook import listening
 from optroute.api.planning import make_plan, require_an_end, set_up
 from optroute.errors import InputError
 from optroute.settings import Settings
@@ -23,9 +24,24 @@ from optroute.study.run import run_study
 from optroute.study.storage.folder import StudyFolder
 from optroute.workers.blame import blaming_the_machine
 from optroute.workers.steps import within
+from optroute.workers.tracker import tracked
+
+if TYPE_CHECKING:
+    from optroute.api.dry_run import DryRun
 
 
-def tune(model: str | Path, study: str | Path, *, reset: str | Sequence[str] = (), **settings: Any) -> Result:
+@overload
+def tune(model: str | Path, study: str | Path | None = None, *, dry_run: Literal[True], **settings: Any) -> DryRun: ...
+@overload
+def tune(model: str | Path, study: str | Path, *, dry_run: Literal[False] = False, **settings: Any) -> Result: ...
+def tune(
+    model: str | Path,
+    study: str | Path | None = None,
+    *,
+    dry_run: bool = False,
+    reset: str | Sequence[str] = (),
+    **settings: Any,
+) -> Result | DryRun:
     """Tune an ONNX model, or run a TOML study file, in the folder `study`. A study that is there already is resumed.
 
     The keyword arguments are the flags of `optroute tune`, such as `budget="30m"`, `trials=50` or `from_="old"`.
@@ -34,22 +50,33 @@ def tune(model: str | Path, study: str | Path, *, reset: str | Sequence[str] = (
     `inputs` may also be an iterable of samples or of pairs of a sample and its labels, such as a `DataLoader`, or a
     function that gives one, and `labels` an array. Those are not stored: give them again to `resume`, `finish` and
     `verify`.
+
+    With `dry_run`, all input is checked and nothing is built or written, so `study` may be left out.
     """
-    folder, listener = StudyFolder(study), Listener()
-    inheritance = inherit(settings_for(Path(model), settings), folder, reset, listener)
-    return run(inheritance.settings, folder, listener, inherited=inheritance.inherited)
+    folder = None if study is None else StudyFolder(study)
+    if not folder and not dry_run:
+        raise InputError("A study needs a folder for its trials and its result. Give study=FOLDER.")
+    with listening() as listener:
+        inheritance = inherit(settings_for(Path(model), settings), folder, reset, listener)
+        if folder and not dry_run:
+            return run(inheritance.settings, folder, listener, inherited=inheritance.inherited)
+        from optroute.api.dry_run import rehearse  # It loads the model backends, which a command study can do without.
+
+        return rehearse(inheritance.settings, folder, listener, inheritance.inherited)
 
 
 def resume(study: str | Path, **settings: Any) -> Result:
     """Go on with a stopped study. `budget` and `trials` are new totals, and files may be given at new paths."""
     folder = StudyFolder(study)
-    return run(stored_settings(folder, settings), folder, Listener())
+    with listening() as listener:
+        return run(stored_settings(folder, settings), folder, listener)
 
 
 def finish(study: str | Path, *, pick: int | None = None, **settings: Any) -> Result:
     """Confirm and deliver a stopped study now. `pick` names the trial to confirm, such as one of the Pareto front."""
     folder = StudyFolder(study)
-    return run(stored_settings(folder, settings), folder, Listener(), search=False, pick=pick)
+    with listening() as listener:
+        return run(stored_settings(folder, settings), folder, listener, search=False, pick=pick)
 
 
 def settings_for(source: Path, given: dict[str, Any]) -> Settings:
@@ -85,7 +112,12 @@ def run(
         # A spent study must get far enough to say so, and `finish` heeds no limit.
         limits = [settings.deadline, settings.budget and not folder.exists() and settings.budget / devices]
         seconds = min(filter(None, limits if search else []), default=math.inf) - (time.monotonic() - started)
-        with charging_set_up(folder, devices, started), within(seconds):
+        with (
+            folder.setting_up() as publish,
+            tracked(listener.step, publish),
+            charging_set_up(folder, devices, started),
+            within(seconds),
+        ):
             setup = stack.enter_context(set_up(settings, listener, analysis=folder.analysis()))
             settings = fitted(settings, inherited or {}, setup.description.space, listener)
             plan = make_plan(settings, setup, folder, listener)

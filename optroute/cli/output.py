@@ -47,11 +47,6 @@ def changes_text(changes: Route) -> str:
     return _some(change_words(changes)) or "the default route"
 
 
-def failures_text(failures: dict[str, int]) -> str:
-    causes = ", ".join(f"{count} {cause}" for cause, count in failures.items())
-    return f"{sum(failures.values())} failed ({causes})" if failures else "0 failed"
-
-
 def _some(items: list[str]) -> str:
     more = f" and {len(items) - _MOST_SHOWN} more" if len(items) > _MOST_SHOWN else ""
     return " ".join(items[:_MOST_SHOWN]) + more

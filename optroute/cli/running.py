@@ -10,7 +10,6 @@ from typing import Annotated, Any
 import typer
 
 from optroute.api import tune
-from optroute.api.planning import set_up
 from optroute.cli import STARTED
 from optroute.cli.output import knob_table, say
 from optroute.cli.progress import Progress
@@ -18,7 +17,6 @@ from optroute.cli.streams import print_json
 from optroute.cli.verdict import print_verdict
 from optroute.record import Record
 from optroute.settings import Settings
-from optroute.settings.inheritance import KNOB_SETTINGS, fitted
 from optroute.study.events import Listener
 from optroute.study.result import Result
 from optroute.study.storage.folder import StudyFolder
@@ -39,7 +37,7 @@ class Output(Progress):
         self.warnings: list[str] = []
 
     @contextmanager
-    def shown(self) -> Iterator[Progress]:
+    def shown(self) -> Iterator[Listener]:
         with self._aside(), nullcontext() if self._quiet else super().shown():
             yield self
 
@@ -87,19 +85,12 @@ def run_and_tell(
 def print_dry_run(settings: Settings, folder: StudyFolder | None, output: Output, inherited: Mapping[str, Any]) -> None:
     from optroute.api import dry_run  # It loads the model backends' code, which a command study can do without.
 
-    if inherited.keys() & KNOB_SETTINGS:
-        with set_up(settings, _Silent(), runs=False) as setup:
-            settings = fitted(settings, inherited, setup.description.space, output)
-    space = dry_run.check_without_building(settings, folder, output)
-    estimate = dry_run.cost_estimate(settings, space, folder)
+    with output.shown():
+        found = dry_run.rehearse(settings, folder, output, inherited)
+    space, estimate = found.space, found.estimate
     if output.as_json:
         print_json({"verdict": None, "space": space.to_json(), "estimate": estimate, "warnings": output.warnings})
         return
     knob_table(space)
     for line in (*estimate, "The input is in order. Nothing was built."):
         say(line)
-
-
-class _Silent(Listener):
-    def warn(self, text: str) -> None:
-        self.note(text)

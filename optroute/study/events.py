@@ -9,8 +9,13 @@ from enum import Enum
 from pathlib import Path
 from typing import Any
 
-from optroute.objective import Objective
+from optroute.objective import Objective, goal_figures
+from optroute.progress import Step
 from optroute.study.trial import Trial
+from optroute.text import counted, failures_text
+from optroute.units import format_duration
+
+_SECONDS_BETWEEN_LINES = 30
 
 
 class Phase(Enum):
@@ -34,17 +39,32 @@ class Status:
     gain: float | None
     """The best trial against the default, unconfirmed."""
 
+    def summary(self, objective: Objective) -> str:
+        spent = format_duration(self.spent) + (f" of {format_duration(self.budget)}" if self.budget else "")
+        parts = [f"spent {spent}", counted(self.trials, "trial"), failures_text(self.failures)]
+        if self.best:
+            gain = f" ({self.gain:.3f}×, unconfirmed)" if self.gain else ""
+            parts.append(f"best {goal_figures(objective, self.best.values, self.best.metrics)}{gain}")
+        return ", ".join(parts)
+
 
 class Listener:
     """Hears of a study's progress, and writes it to the `optroute` logger. The command line has its own."""
 
     _log = logging.getLogger("optroute")
+    _period = 0
 
     def note(self, text: str) -> None:
         self._log.info("%s", text)
 
     def warn(self, text: str) -> None:
         self._log.warning("%s", text)
+
+    def step(self, step: Step) -> None:
+        """Hear, often and from any thread, how far the set-up has got."""
+        before, self._period = self._period, int(step.seconds // _SECONDS_BETWEEN_LINES)
+        if self._period > before:
+            self.note(f"Still {step}, after {format_duration(step.seconds)}.")
 
     def trial(self, trial: Trial) -> None:
         self._log.debug("%r", trial)
@@ -61,6 +81,31 @@ class Listener:
 
     def follow(self, status: Callable[[], Status], objective: Objective) -> None:
         """Receive a function that gives the study's status, and may be called from any thread."""
+
+
+class Follower(Listener):
+    """Knows how far a run has got, for a bar that is drawn again and again."""
+
+    def __init__(self) -> None:
+        self._step = Step("setting up", 0.0)
+        self._status: Callable[[], Status] | None = None
+        self._objective = Objective()
+
+    def step(self, step: Step) -> None:
+        self._step = step
+
+    def follow(self, status: Callable[[], Status], objective: Objective) -> None:
+        self._objective, self._status = objective, status
+
+    def progress(self) -> tuple[float | None, str]:
+        """The share that is done, if it is known, and a line that says of what."""
+        if self._status is None:
+            step, text = self._step, str(self._step)
+            return step.share, f"{text[0].upper()}{text[1:]}, after {format_duration(int(step.seconds))}"
+        status = self._status()
+        done = max(status.spent / status.budget if status.budget else 0, status.trials / (status.trial_limit or 1e18))
+        building = f", {status.running} in progress" if status.running else ""
+        return min(1, done), f"{status.phase.value}: {status.summary(self._objective)}{building}"
 
 
 @dataclass

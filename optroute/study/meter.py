@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import math
-import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 
 from optroute.errors import InputError, MachineFault
+from optroute.progress import repeating
 from optroute.study.events import Reporter
 from optroute.study.storage.folder import StudyFolder
 from optroute.workers.device import Device
-
-_HEARTBEAT_SECONDS = 0.5
 
 
 class Meter:
@@ -49,25 +47,13 @@ class Meter:
     @contextmanager
     def reported_to(self, write: Callable[[float], None]) -> Iterator[None]:
         """Write the spent time often, so that a killed run is charged too."""
-        stop = threading.Event()
 
         def report() -> None:
             with suppress(OSError):  # A full disk is noticed where it matters more.
                 write(self.spent())
 
-        def report_until_stopped() -> None:
-            while not stop.wait(_HEARTBEAT_SECONDS):
-                report()
-
-        report()
-        thread = threading.Thread(target=report_until_stopped, daemon=True)
-        thread.start()
-        try:
+        with repeating(report):
             yield
-        finally:
-            stop.set()
-            thread.join()
-            report()
 
 
 class DevicePool(list[Device]):

@@ -15,6 +15,7 @@ from optroute.errors import InputError, MachineFault, RouteFailed, TimedOut
 from optroute.workers.blame import lack_of_memory, lacks_memory
 from optroute.workers.device import Device, Job
 from optroute.workers.local.device import LocalDevice
+from optroute.workers.tracker import step, telling_progress
 
 _SET_UP_SECONDS = 1800
 _GRACE_SECONDS = 3
@@ -52,7 +53,8 @@ def in_worker(device: Device, call: Callable[[], Any], doing: str, cancel: Event
     """Run a step of the set-up. There is no route yet to blame for a crash."""
     left = seconds_left()
     try:
-        return device.run(Job(call, timeout=min(_SET_UP_SECONDS, left)), cancel).value
+        with step(doing):
+            return device.run(Job(call, timeout=min(_SET_UP_SECONDS, left)), cancel).value
     except RouteFailed as failure:
         if isinstance(failure, TimedOut) and left < _SET_UP_SECONDS:
             raise _out_of_time(doing) from failure
@@ -65,7 +67,12 @@ def in_worker(device: Device, call: Callable[[], Any], doing: str, cancel: Event
 def on_this_host(call: Callable[[], Any], doing: str) -> Any:
     """Run a step that needs only a CPU, wherever the study's devices are."""
     with closing(LocalDevice()) as host:
-        return in_worker(host, call, doing)
+        return in_worker(host, telling_progress(call), doing)
+
+
+def in_this_process(call: Callable[[], Any], doing: str) -> Any:
+    with step(doing):
+        return telling_progress(call)()
 
 
 def on_each(devices: Sequence[Device], call: Callable[[], Any], doing: str) -> list[Any]:

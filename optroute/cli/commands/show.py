@@ -3,7 +3,7 @@ from itertools import islice, starmap
 from typing import Any
 
 from optroute.cli.arguments import AsJson, StudyPath
-from optroute.cli.output import changes_text, failures_text, say, table
+from optroute.cli.output import changes_text, say, table
 from optroute.cli.streams import print_json
 from optroute.cli.verdict import print_verdict
 from optroute.errors import InputError
@@ -15,9 +15,9 @@ from optroute.study import ranking
 from optroute.study.observations import importance_of
 from optroute.study.storage.delivered import find_best
 from optroute.study.storage.folder import StudyFolder, is_current
-from optroute.study.storage.reader import StoredStudy
+from optroute.study.storage.reader import SETTING_UP, StoredStudy, summary_before_the_store
 from optroute.study.time_by_layer import TimeByLayer
-from optroute.text import counted
+from optroute.text import counted, failures_text
 from optroute.units import format_duration
 
 _LEADERS = 5
@@ -35,6 +35,12 @@ def command(study: StudyPath, as_json: AsJson = False) -> None:
             f"{folder.path} is a copy of a study's best/, which holds no trials. Give the study's own folder. "
             f"The result is in {folder.path / RECORD}, and `optroute verify` checks it."
         )
+    if (step := folder.step()) and not folder.exists():
+        if as_json:
+            print_json(summary_before_the_store(step))
+        else:
+            _print_status(folder, SETTING_UP, step)
+        return
     stored = StoredStudy(study)
     summary = stored.summary()
     importance = _importance(stored)
@@ -42,7 +48,7 @@ def command(study: StudyPath, as_json: AsJson = False) -> None:
         print_json({**summary, "importance": importance and importance.to_json(), **_gains_and_profiles(stored.record)})
         return
     budget = f" of {format_duration(summary['budget_seconds'])}" if summary["budget_seconds"] else ""
-    say(f"{stored.folder.path}: {summary['status']}", "bold")
+    _print_status(folder, summary["status"], stored.step)
     say(f"Backend {summary['backend']}, sampler {summary['sampler']}, {counted(summary['knobs'], 'knob')}.")
     say(
         f"{counted(summary['trials'], 'trial')}, {failures_text(summary['failures'])}, "
@@ -69,6 +75,12 @@ def command(study: StudyPath, as_json: AsJson = False) -> None:
             "There is no result yet. Go on with `optroute resume DIR`, or deliver the best so far with "
             "`optroute finish DIR`."
         )
+
+
+def _print_status(folder: StudyFolder, status: str, step: str | None) -> None:
+    say(f"{folder.path}: {status}", "bold")
+    if step:
+        say(f"It is {step}.")
 
 
 def _gains_and_profiles(record: Record | None) -> dict[str, Any]:

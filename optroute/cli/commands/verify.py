@@ -14,6 +14,7 @@ from optroute.settings import AccuracySettings, DeviceSettings, ModelSettings, T
 from optroute.study.events import Listener
 from optroute.study.storage.folder import StudyFolder
 from optroute.study.storage.identity import change_text
+from optroute.workers.tracker import tracked
 
 _CURES = {
     "files": "Copy best/ again, or deliver it again from the study with `optroute finish DIR`.",
@@ -40,8 +41,9 @@ def command(
 
     DIR is a study's folder, or a copy of its best/. The exit status is 1 if a check fails.
     """
-    listener = Listener() if as_json else StderrListener()
-    result = verify_folder(StudyFolder(study), {**settings, "model": model, "limit": limit or None}, listener)
+    given = {**settings, "model": model, "limit": limit or None}
+    with StderrListener().shown() as shown, tracked(shown.step, doing="verifying the result"):
+        result = verify_folder(StudyFolder(study), given, Listener() if as_json else shown)
     passed = result.passed and not (strict and result.skipped)
     if as_json:
         print_json({"passed": passed, **asdict(result)})

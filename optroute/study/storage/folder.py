@@ -6,7 +6,7 @@ import errno
 import fcntl
 import math
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ from filelock import FileLock, Timeout
 
 from optroute.errors import MACHINE_ERRNOS, InputError, MachineFault
 from optroute.files import absolute, recover_folder, write_atomically
+from optroute.progress import Step
 from optroute.record import RECORD, Record, read_record, remove_env_values
 from optroute.study.storage.sqlite import Database
 from optroute.study.storage.store import Header
@@ -32,6 +33,7 @@ class StudyFolder:
         self.caches = self.path / "caches"
         self._spent = self.path / "spent"
         self._set_up_time = self.path / ".spent-setting-up"
+        self._step = self.path / ".step"
         self._lock = self.path / ".lock"
 
     def exists(self) -> bool:
@@ -39,6 +41,8 @@ class StudyFolder:
 
     def open(self, check: bool = False) -> Database:
         if not self.exists():
+            if self.is_running():
+                raise InputError(f"The study in {self.path} is still setting up, and has no trials yet. Wait for it.")
             raise InputError(f"There is no study in {self.path}. Check the path, or start one with `optroute tune`.")
         return Database(self.database, check)
 
@@ -90,8 +94,9 @@ class StudyFolder:
             recover_folder(self.best)
             for torn in (*self.path.glob(".*spent*.partial"), *self.caches.glob(".*.partial")):
                 torn.unlink()
-            for torn in self.best.glob(f".{RECORD}.*.partial"):
+            for torn in (*self.best.glob(f".{RECORD}.*.partial"), *self.path.glob("..step.*.partial")):
                 torn.unlink()
+            self._step.unlink(missing_ok=True)
             remove_env_values(self.best)
             yield
         finally:
@@ -112,6 +117,29 @@ class StudyFolder:
         except OSError as error:
             return isinstance(error, BlockingIOError)
         return False
+
+    @contextmanager
+    def setting_up(self) -> Iterator[Callable[[Step], None]]:
+        """Gives a function that puts a step's name where `step` finds it. The caller holds the lock."""
+
+        def publish(step: Step) -> None:
+            if step.doing != self._read_step():
+                with suppress(OSError):  # A full disk is noticed where it matters more.
+                    write_atomically(self._step, step.doing.encode())
+
+        try:
+            yield publish
+        finally:
+            self._step.unlink(missing_ok=True)
+
+    def step(self) -> str | None:
+        """What a run is doing while it sets up, and None at any other time."""
+        return (self._read_step() or (None if self.exists() else "setting up")) if self.is_running() else None
+
+    def _read_step(self) -> str | None:
+        with suppress(OSError, ValueError):
+            return self._step.read_text()
+        return None
 
     def read_spent(self, trials: Sequence[Trial] = ()) -> float:
         """The trials tell it too, should its file be lost."""

@@ -11,6 +11,7 @@ from optroute.study import ranking
 from optroute.study.storage.folder import StudyFolder, is_current
 from optroute.study.trial import Trial, count_failures
 
+SETTING_UP = "setting-up"
 _NO_VERDICT = {"verdict": None, "speedup": None}
 
 
@@ -19,6 +20,7 @@ class StoredStudy:
         self.folder = StudyFolder(path)
         with closing(self.folder.open()) as store:
             self.header, self.trials, self.state = store.header, store.trials, store.state
+        self.step = self.folder.step()
         self.record = self.folder.read_record()
         self.spent = self.folder.read_spent(self.trials)
 
@@ -28,7 +30,9 @@ class StoredStudy:
 
     @property
     def status(self) -> str:
-        """`running`, `finished`, or `stopped` where `best/` is missing or older than the last trial."""
+        """`setting-up`, `running`, `finished`, or `stopped` where `best/` is missing or older than the last trial."""
+        if self.step:
+            return SETTING_UP
         if self.folder.is_running():
             return "running"
         return "finished" if is_current(self.record, self.trials) else "stopped"
@@ -43,6 +47,7 @@ class StoredStudy:
         return {
             "format": FORMAT,
             "status": self.status,
+            "step": self.step,
             "backend": self.header.backend,
             "sampler": self.state.get("sampler"),
             "objective": self.header.objective.to_json(),
@@ -58,6 +63,11 @@ class StoredStudy:
             "front": [_brief(trial) for trial in ranking.front(self.trials)] if several_goals else [],
             **(self.record.model_dump(include={"verdict", "speedup"}) if self.record else _NO_VERDICT),
         }
+
+
+def summary_before_the_store(step: str) -> dict[str, Any]:
+    """A new study has no store until its set-up has ended."""
+    return {"format": FORMAT, "status": SETTING_UP, "step": step, "trials": 0, "best": None, **_NO_VERDICT}
 
 
 def _brief(trial: Trial | None) -> dict[str, Any] | None:

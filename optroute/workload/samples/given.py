@@ -13,6 +13,7 @@ from onnx import numpy_helper
 
 from optroute.errors import InputError
 from optroute.files import digest, sha256
+from optroute.progress import tell_progress
 from optroute.text import counted
 from optroute.workload import tensors
 from optroute.workload.model.weights import load_with_weights
@@ -92,6 +93,7 @@ class GivenSamples:
                     self.origins.append(origin)
                     self._starts.append(self._rows)
                     self._rows += cases[-1].rows
+                    tell_progress(samples=len(cases))
                 self._rows += stack.rows_left
                 if labels is not None:
                     starts = [start - first_row for start in self._starts[-len(stack) :]]
