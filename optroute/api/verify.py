@@ -141,7 +141,8 @@ def _moved(missing: dict[str, Path], best: Path) -> InputError:
         return InputError(f"The study file {file} is missing, and the commands run in its folder. Put it back.")
     return InputError(
         f"The study used {file}, which is missing. For files that have moved, give --model, --inputs, --references, "
-        f"--labels, --score, --plugins or --accuracy-function. To make only the checks that need none of them, verify {best}."
+        f"--labels, --score, --plugins or --accuracy-function. "
+        f"To make only the checks that need none of them, verify {best}."
     )
 
 
