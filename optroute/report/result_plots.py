@@ -74,7 +74,10 @@ def plot_shapes(study: Source) -> Chart:
 
 
 def plot_accuracy(study: Source) -> Chart:
-    """Each output's worst error as a share of its threshold. Before a verdict, the search's best trial stands in."""
+    """Each output's worst error, or a score's drop, as a share of its threshold.
+
+    Before a verdict, the search's best trial stands in.
+    """
     checks = accuracy_checks(View.of(study))
     if not checks:
         return absent("No error was measured against a threshold.")

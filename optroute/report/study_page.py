@@ -9,6 +9,7 @@ from dataclasses import asdict, dataclass
 from datetime import datetime, timezone
 from typing import Any
 
+from optroute.accuracy.goal import SCORE, drop_text
 from optroute.measure.stats import Speedup
 from optroute.objective import figure
 from optroute.record import Record
@@ -53,6 +54,8 @@ def study_page(stored: StoredStudy, view: View) -> str:
         "budget": search_plots.plot_budget,
         "front": search_plots.plot_front,
     }
+    checks = result_plots.accuracy_checks(view)
+    drops = {who: drop_text(outputs[SCORE]) for who, outputs in checks.items() if "drop" in outputs.get(SCORE, ())}
     workload = view.context.workload
     source = workload.model.path if workload else view.state.get("settings", {}).get("study_file")
     return render(
@@ -71,7 +74,8 @@ def study_page(stored: StoredStudy, view: View) -> str:
         metrics=list(_metrics(view)),
         shapes=result_plots.shape_timings(view),
         times=TimeByLayer.of(record),
-        checks=result_plots.accuracy_checks(view),
+        checks=checks,
+        drops=drops,
         warnings=_warnings(view),
         leaders=[(trial, ranking.gain(view.default, trial)) for trial in ranking.leaders(view.trials, _LEADERS)],
         front=ranking.front(view.trials) if len(view.objective.goals) > 1 else [],
