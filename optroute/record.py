@@ -25,7 +25,7 @@ from optroute.objective import QUANTILES, Objective
 from optroute.space import Value
 from optroute.text import counted
 
-FORMAT = 2
+FORMAT = 3
 """The format of the study and the record. Raising it takes a migration and a new fixture under tests/fixtures."""
 RECORD = "record.json"
 DEFAULT_FOLDER = "default"
@@ -402,7 +402,8 @@ def read_record(best: Path) -> Record:
         data = json.loads(file.read_bytes())
         if data["format"] <= FORMAT:
             record = Record.model_validate(data)
-            return record if record.format == FORMAT else _migrated(record)
+            record = _from_format_1(record) if record.format < 2 else record
+            return record.model_copy(update={"format": FORMAT})  # Format 3 only added keys.
     except (OSError, ValueError, LookupError, TypeError) as error:
         raise InputError(f"{file} is damaged ({_cause(error)}). Write it again with `optroute finish DIR`.") from error
     raise InputError(f"{file} has format {data['format']}, newer than this optroute's {FORMAT}. Upgrade optroute.")
@@ -421,7 +422,7 @@ def remove_env_values(best: Path) -> None:
             write_record(record, best)
 
 
-def _migrated(old: Record) -> Record:
+def _from_format_1(old: Record) -> Record:
     """Format 1 had no list of the delivered files, and held the values of `[command] env`."""
     data = old.to_json()
     deploy, of_knobs = data.get("deploy") or {}, set(map(spelled, (old.route or {}).values()))
@@ -443,7 +444,7 @@ def _migrated(old: Record) -> Record:
     )
     for artifact in (each.artifact for each in (old.winner, old.default) if each and each.artifact):
         files |= {str(Path(artifact.path).parent / name): expected for name, expected in artifact.files.items()}
-    return Record.model_validate({**data, "format": FORMAT, "files": files})
+    return Record.model_validate({**data, "files": files})
 
 
 def _cause(error: Exception) -> str:

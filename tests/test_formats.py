@@ -21,7 +21,7 @@ from tests.support.in_process import without_workers
 from tests.support.toy import builds, toy_study
 
 FIXTURES = program.ROOT / "tests" / "fixtures"
-FORMS = ("format-1", "format-1-d67bf4f", f"format-{FORMAT}")
+FORMS = ("format-1", "format-1-d67bf4f", *(f"format-{number}" for number in range(2, FORMAT + 1)))
 """Commit aabcfac wrote the first, and d67bf4f more fields under the same number."""
 
 
@@ -62,6 +62,31 @@ def test_a_model_study_is_shown_reported_verified_and_loaded(stored):
     assert optroute.verify(study, model=stored / "model.onnx", inputs=sample).passed
     with optroute.load(study) as model:
         assert model(x=np.load(sample)["x"])["y"].shape == (2, 4)
+
+
+@pytest.mark.parametrize("form", FORMS[3:])
+def test_a_study_under_a_goal_is_verified_and_resumes_with_its_analysis(form, tmp_path, monkeypatch, caplog):
+    without_workers(monkeypatch)
+    stored = shutil.copytree(FIXTURES / form, tmp_path / form)
+    files = {"model": stored / "classifier.onnx", "inputs": stored / "rows.npy", "labels": stored / "labels.npy"}
+    as_if_tuned_here(stored / "goal")
+    assert optroute.verify(stored / "goal", **files).passed
+    with caplog.at_level("INFO", "optroute"):
+        assert len(optroute.resume(stored / "goal", trials=4, **files).trials) == 4
+    assert "Measuring the model's parts" not in caplog.text
+
+
+def test_format_2_gets_none_of_the_steps_that_format_1_needs(tmp_path):
+    """Those would hide the hidden values of `env` again, and take row-l2 for the former default."""
+    for name in ("licensed", "model"):
+        study = shutil.copytree(FIXTURES / "format-2" / name, tmp_path / name)
+        query = "SELECT key, value_json FROM study_system_attributes"
+        with closing(sqlite3.connect(study / "study.db", isolation_level=None)) as db:
+            db.execute("UPDATE study_system_attributes SET value_json = replace(value_json, 'part-l2', 'row-l2')")
+            before = dict(db.execute(query))
+            with closing(Database(study / "study.db")) as store:
+                store.put()
+            assert dict(db.execute(query)) == {**before, "optroute:format": str(FORMAT)}
 
 
 def key_paths(data, path=()):

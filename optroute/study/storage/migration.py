@@ -17,7 +17,15 @@ def as_stored(settings: dict[str, Any]) -> dict[str, Any]:
 
 
 def migrate(db: sqlite3.Connection) -> None:
-    """From format 1, in either of its forms. The number rises last, so a kill only repeats the work."""
+    """Each step raises the number last, so a kill only repeats its work."""
+    if _get(db, "format") < 2:
+        _from_format_1(db)
+    with db:  # Format 3 only added fields, which a study can do without.
+        _put(db, "format", FORMAT)
+
+
+def _from_format_1(db: sqlite3.Connection) -> None:
+    """It had two forms."""
     settings = _get(db, "settings")
     if env := (settings.get("command") or {}).get("env"):
         with db:
@@ -29,7 +37,7 @@ def migrate(db: sqlite3.Connection) -> None:
             settings = _without_row_l2(settings)
             _put(db, "settings", as_stored(settings))
         _put(db, "identity", _under_todays_default(_get(db, "identity"), settings))
-        _put(db, "format", FORMAT)
+        _put(db, "format", 2)
 
 
 def _was_given_row_l2(db: sqlite3.Connection) -> bool:

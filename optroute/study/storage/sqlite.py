@@ -15,6 +15,7 @@ from datetime import datetime, timedelta, timezone
 from pathlib import Path
 from typing import Any, TypeVar
 
+from optroute.accuracy.gate import accuracy_text
 from optroute.errors import InputError, MachineFault
 from optroute.files import to_json
 from optroute.objective import Objective
@@ -79,6 +80,7 @@ class Database(Store):
         ended = datetime.now(timezone.utc).replace(tzinfo=None)
         times = [when.isoformat(" ", "microseconds") for when in (ended - timedelta(seconds=trial.seconds), ended)]
         shown = {"failure": trial.failure, "message": trial.message, "log": log, "metrics": trial.metrics}
+        shown["error"] = _error_text(trial)
         with self._transaction() as db:
             row = db.execute(
                 "INSERT INTO trials (number, study_id, state, datetime_start, datetime_complete) "
@@ -187,6 +189,13 @@ class Database(Store):
                 yield self._connection
         except sqlite3.OperationalError as error:
             raise MachineFault(f"Cannot write to {self._path}: {error}") from error
+
+
+def _error_text(trial: Trial) -> str | None:
+    """The trial's check of accuracy in words, for optuna-dashboard. A failed check is the trial's message."""
+    if trial.failure == "accuracy":
+        return trial.message
+    return accuracy_text(trial.accuracy) if trial.accuracy and trial.accuracy.get("outputs") else None
 
 
 def _without_secrets(facts: dict[str, Any]) -> dict[str, Any]:
