@@ -45,4 +45,4 @@ def test_a_pruned_trial_shows_its_error_too(model, tmp_path, monkeypatch):
     np.savez(given["references"], y=rng.normal(size=(4, 16)).astype(np.float32))
     ((state, error),) = errors_in(tuned(model, tmp_path / "study", **given))
     assert state == "PRUNED"
-    assert re.match(r"output 'y' had an error of [\d.]+ against a threshold", error)
+    assert re.search(r"output 'y' had an error of [\d.]+ against a threshold", error)
