@@ -84,7 +84,7 @@ def test_a_killed_run_is_charged_and_can_be_finished_at_once(tmp_path):
 
 
 def test_a_resume_that_is_stopped_while_it_sets_up_is_charged(tmp_path, monkeypatch):
-    def slow_set_up(*_):
+    def slow_set_up(*_, **__):
         time.sleep(0.3)
         raise KeyboardInterrupt
 
