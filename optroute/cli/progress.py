@@ -28,6 +28,7 @@ class _Bar(Follower):
     @contextmanager
     def shown(self) -> Iterator[Listener]:
         self._is_live = self._console.is_terminal and not self._console.is_dumb_terminal
+        self._console.is_interactive = self._is_live  # Rich decided it before --json turned to standard error.
         with (
             Live(console=self._console, get_renderable=self._draw, refresh_per_second=2, transient=True)
             if self._is_live

@@ -43,7 +43,7 @@ def test_without_a_terminal_a_long_step_gets_a_line_now_and_then(flags, stream, 
 
 @pytest.mark.parametrize("kind", [progress.Progress, progress.StderrListener])
 def test_a_terminal_gets_a_bar_with_the_name_of_the_step(kind, monkeypatch):
-    terminal = Console(file=io.StringIO(), force_terminal=True, _environ={"TERM": "xterm"})
+    terminal = Console(file=io.StringIO(), force_terminal=True, force_interactive=False, _environ={"TERM": "xterm"})
     monkeypatch.setattr(kind, "_console", terminal)
     with kind().shown() as shown:
         shown.step(Step("measuring", 31, 0.5))
