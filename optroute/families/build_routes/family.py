@@ -137,7 +137,7 @@ class BuildRoutes(KnobFamily):
 
 
 def _routes_that_helped(knobs: dict[str, Knob]) -> list[Route]:
-    """Each token that has helped another model, and then all of them together."""
+    """The tokens that have helped other models: all together, since a short study has few builds, and then each."""
     helped = route_of(" ".join(priors.tokens_that_helped(priors.measured_effects())))
     here = {name: value for name, value in helped.items() if name in knobs}
-    return [*({name: value} for name, value in here.items()), *([here] if len(here) > 1 else [])]
+    return [*([here] if len(here) > 1 else []), *({name: value} for name, value in here.items())]
