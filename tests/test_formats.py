@@ -14,6 +14,7 @@ import optroute
 from optroute.files import hash_files
 from optroute.record import FORMAT, read_record
 from optroute.study.storage.sqlite import Database
+from tests.fixtures.fields import LISTED, stored_fields
 from tests.fixtures.make import SPACE, cost
 from tests.support import program
 from tests.support.in_process import without_workers
@@ -34,6 +35,11 @@ def test_a_record_lists_every_file_that_was_delivered(best):
     listed, found = read_record(best).files, hash_files(best)
     assert {*listed, "record.json"} == set(found)
     assert all(expected in (None, found[name]) for name, expected in listed.items())
+
+
+def test_no_stored_field_comes_or_goes_while_the_format_keeps_its_number(tmp_path):
+    changed = set(stored_fields(tmp_path)) ^ set(LISTED.read_text().splitlines())
+    assert not changed, "Raise record.FORMAT, write its migration, and run tests/fixtures/make.py."
 
 
 def test_a_function_study_resumes_without_repeating_a_trial(stored):
