@@ -59,14 +59,17 @@ class Evaluator:
         if self.backend.artifact_name is None:
             return Build(key)
         built_key, may_share = self._as_built(key), cached and bool(self.backend.run_time_knobs)
+
+        def fits(other: Build) -> bool:
+            return self._as_built(other.key) == built_key and not (fresh and other.in_used_worker)
+
         with self.builds.turn_to_build(built_key) if may_share else nullcontext():
-            copy = self.builds.copy_of(lambda other: self._as_built(other) == built_key) if may_share else None
-            build = copy or self._build(built_key, alone, cached, fresh)
-            # Routes that share a file run it differently, so they must not share a measurement.
-            of_file = build.fingerprint and build.fingerprint.partition(" ")[0]
-            build = replace(
-                build, key=key, fingerprint=of_file and (of_file if key == built_key else f"{of_file} {digest(key)}")
-            )
+            copy = self.builds.copy_of(fits) if may_share else None
+            build = replace(copy or self._build(built_key, alone, cached, fresh), key=key)
+            if build.fingerprint and (unread := self.backend.run_time_knobs):
+                # Routes that run one file differently must not share a measurement.
+                of_run = digest([value for name, value in self.space.decode(key).items() if name in unread])
+                build = replace(build, fingerprint=f"{build.fingerprint.partition(' ')[0]} {of_run}")
             self.builds.offer(build)
         return build
 

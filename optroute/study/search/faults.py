@@ -30,7 +30,8 @@ def step_timeout(budget: Budget) -> float:
     """The seconds after which a build or a run that starts now counts as hung."""
     if budget.limits.trial_timeout is not None:
         return budget.limits.trial_timeout
-    first = next((trial for trial in budget.store.trials if trial.failure in (None, "accuracy", "limit")), None)
+    built = (trial for trial in budget.store.trials if trial.build_seconds or not trial.cached)  # Copies take no time.
+    first = next((trial for trial in built if trial.failure in (None, "accuracy", "limit")), None)
     return _FIRST_TIMEOUT if first is None else max(_LEAST_TIMEOUT, _TIMEOUT_FACTOR * first.seconds)
 
 

@@ -93,17 +93,23 @@ class BuildStore:
         """Let other routes copy a build while its own trial is still being measured."""
         self._offered[build.name] = build
 
-    def copy_of(self, fits: Callable[[Key], bool]) -> Build | None:
+    def copy_of(self, fits: Callable[[Build], bool]) -> Build | None:
         """It may be called from any thread, so the build to copy may be discarded meanwhile."""
         for build in (*self._builds, *self._offered.copy().values()):
-            if fits(build.key):
+            if fits(build):
                 copy = replace(build, name=self.new_folder().name, seconds=0.0)
                 with suppress(OSError):
-                    shutil.copytree(self.folder(build), self.folder(copy), dirs_exist_ok=True)
+                    self._copy_files(build, self.folder(copy))
                 if self.is_intact(copy):
                     return copy
                 remove(self.folder(copy))
         return None
+
+    def _copy_files(self, build: Build, target: Path) -> None:
+        """Copy only the files that the build wrote, since a run may have added its own beside them."""
+        shutil.copytree(self.folder(build), target, copy_function=lambda *_: None, dirs_exist_ok=True)
+        for name in build.files:
+            shutil.copy2(self.folder(build) / name, target / name)
 
     def keep(self, build: Build) -> None:
         if build.name:
