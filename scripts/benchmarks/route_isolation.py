@@ -19,13 +19,11 @@ from functools import partial
 from pathlib import Path
 from unittest import mock
 
-from optroute.evaluation.base import measure
-
 sys.path.insert(1, str(Path(__file__).parents[2]))
 
 from optroute.api.planning import set_up
 from optroute.api.tune import settings_for
-from optroute.evaluation.base import Request
+from optroute.evaluation.base import Request, measure
 from optroute.families.build_routes import variable
 from optroute.space.expression import route_of
 from optroute.study.events import Listener

@@ -31,8 +31,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from optroute.evaluation.base import Evaluation, measure
-
 sys.path.insert(1, str(Path(__file__).parents[2]))
 
 from throughput_models import GENERATORS
@@ -42,7 +40,7 @@ from optroute.api.planning import make_plan, set_up
 from optroute.api.tune import settings_for
 from optroute.backends.base import Backend
 from optroute.errors import Cancelled, RouteFailed
-from optroute.evaluation.base import Check, Measurement, Request
+from optroute.evaluation.base import Check, Evaluation, Measurement, Request, measure
 from optroute.files import to_json, write_atomically
 from optroute.hardware.host import usable_cores
 from optroute.objective import Objective

@@ -19,9 +19,8 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from optroute.assembly.plan import set_up
-
 from optroute.api import tune
+from optroute.api.planning import set_up
 from optroute.backends.command.results import read_metrics
 from optroute.errors import RouteFailed
 from optroute.study.events import Listener
