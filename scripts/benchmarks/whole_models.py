@@ -100,8 +100,7 @@ def tune(name: str, options: list[str]) -> None:
     study, program = ROOT / "out" / name, [sys.executable, "-m", "optroute"]
     subprocess.run([*program, "tune", ROOT / "studies" / f"{name}.toml", "--study", study, *options], check=False)
     subprocess.run([*program, "report", study], check=True)
-    card = re.search(r"[A-Z]\d+", record_of(name)["environment"].get("gpu", ""))
-    table = ROOT / "studies" / f"{name}-{card[0].lower() if card else 'trials'}.csv.gz"
+    table = ROOT / "studies" / trials_file(name, record_of(name))
     pd.read_parquet(study / "trials.parquet").to_csv(table, index=False, compression={"method": "gzip", "mtime": 0})
 
 
@@ -109,16 +108,23 @@ def record_of(name: str) -> dict[str, Any]:
     return json.loads((ROOT / "out" / name / "best" / "record.json").read_bytes())
 
 
+def trials_file(name: str, record: dict[str, Any]) -> str:
+    card = re.search(r"[A-Z]\d+", record["environment"].get("gpu", ""))
+    return f"{name}-{card[0].lower() if card else 'trials'}.csv.gz"
+
+
 def row(name: str) -> list[str]:
     record = record_of(name)
     study, second = record["study"], record["confirmation"]["second_build"]
-    is_faster = record["verdict"] == "faster"
+    verdict = record["verdict"]
     return [
         f"[{MODELS[name].title}](../studies/{name}.toml)",
-        f"{study['spent_seconds']:.0f} s, {study['trials']} trials",
+        f"{study['budget_seconds']:.0f} s",
+        f"[{study['trials']}](../studies/{trials_file(name, record)})",
         *(f"{record[side]['metrics']['latency']:.3f} ms" if record[side] else "" for side in ("default", "winner")),
-        "**{estimate:.3f}×** ({low:.3f} to {high:.3f})".format(**record["speedup"]) if is_faster else record["verdict"],
-        ", ".join(f"{group} {gain['speedup']['estimate']:.3f}×" for group, gain in record["gains"].items()),
+        "**{estimate:.3f}×** ({low:.3f} to {high:.3f})".format(**record["speedup"])
+        if verdict == "faster"
+        else f"`{verdict}`",
         f"{second['estimate']:.3f}×" if second else "None",
     ]
 
@@ -138,7 +144,7 @@ def main() -> None:
         if "tune" in steps:
             tune(name, sys.argv[len(own) + 2 :])
     if "table" in steps:
-        header = ["Model", "Search", "Default", "Delivered", "Speed-up (95% interval)", "By group", "Second build"]
+        header = ["Model", "Budget", "Trials", "Default", "Delivered", "Speed-up (95% interval)", "Second build"]
         for cells in (header, ["---"] * len(header), *map(row, names)):
             print(f"| {' | '.join(cells)} |")
 
