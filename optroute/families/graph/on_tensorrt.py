@@ -23,7 +23,7 @@ class FormsOnTensorRT(GraphForms):
         return [PLAIN, OPSET_23] if self.is_half and not has_precision_flags() else [PLAIN]
 
     def declare(self, config: Any, selection: Selection) -> Declaration:
-        """Engines are built a dozen at once, and a short study has time for one such wave."""
+        """The likeliest form is the base, since a short study may end before the guide can combine it with others."""
         declared = super().declare(config, selection)
         return replace(declared, base=next(iter(declared.first), {}))
 
