@@ -18,7 +18,7 @@ from optroute.errors import InputError
 from optroute.evaluation import references
 from optroute.evaluation.base import Evaluation
 from optroute.evaluation.footprint import Footprint
-from optroute.evaluation.profile import TimeByLayer
+from optroute.evaluation.profile import LayerProfiling
 from optroute.evaluation.samples import SampleCheck
 from optroute.evaluation.timing import TimingAlone
 from optroute.families.setup import analysed, families_for, identity_of
@@ -83,7 +83,7 @@ def set_up_model(stack: ExitStack, settings: Settings, listener: Listener, runs:
         method=Method(**asdict(timing)),
     )
     identity, evaluations = _identity(backend, accuracy, timing), evaluations_of(backend, gate, timing)
-    return Setup(backend, devices, described(), identity, context, evaluations, TimeByLayer(workload))
+    return Setup(backend, devices, described(), identity, context, evaluations, LayerProfiling(workload))
 
 
 def evaluations_of(backend: ModelBackend, gate: AccuracyGate | None, timing: TimingOptions) -> list[Evaluation]:

@@ -17,7 +17,7 @@ from optroute.workload.types import Workload
 
 
 @dataclass(frozen=True)
-class TimeByLayer(Evaluation):
+class LayerProfiling(Evaluation):
     """At the heaviest shape of the traffic. It spoils the runner for timing, so it gets a job of its own."""
 
     workload: Workload

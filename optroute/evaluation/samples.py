@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,10 +21,9 @@ from optroute.workers.device import Exclusive
 from optroute.workload import tensors
 from optroute.workload.privacy import keeping_values_out
 from optroute.workload.reference import Unrepeatable, require_repeatable
+from optroute.workload.rows import Run
 from optroute.workload.shapes.resolve import label
 from optroute.workload.types import Case
-
-Run = Callable[[Tensors], Tensors]
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
+from optroute.precisions import INT8
 from optroute.record import Coverage, Record
 from optroute.samplers.importance import Importance
 from optroute.space import Route
@@ -116,7 +117,7 @@ def _wider_searches(record: Record) -> Iterator[str]:
     if workload is None:
         return
     if not settings.get("mixed_precision") and not workload.variants:
-        lower = "fp16,int8" if record.backend == "tensorrt" else "int8"
+        lower = f"fp16,{INT8}" if record.backend == "tensorrt" else INT8
         yield f"lower precision often gains more than these knobs. Start a study with --mixed-precision {lower}."
     elif record.study.failures.get("accuracy"):
         yield "if you can accept a larger error, start a study with a larger --threshold."

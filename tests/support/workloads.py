@@ -8,7 +8,7 @@ from optroute.api.model_setup import evaluations_of, make_backend, prepare_workl
 from optroute.api.tune import settings_for
 from optroute.backends import model_backend
 from optroute.evaluation.base import measure
-from optroute.evaluation.profile import TimeByLayer
+from optroute.evaluation.profile import LayerProfiling
 from optroute.settings import Settings
 from optroute.settings.accuracy_rules import prepare_gate
 from optroute.workload.reference import write_references
@@ -36,4 +36,4 @@ def measured(backend, request, exclusive=nullcontext, **given):
 
 
 def profiled(backend, request):
-    return measure(request, backend, [TimeByLayer(backend.workload)], nullcontext).details
+    return measure(request, backend, [LayerProfiling(backend.workload)], nullcontext).details

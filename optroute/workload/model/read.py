@@ -13,6 +13,7 @@ from optroute.errors import InputError
 from optroute.files import sha256
 from optroute.onnx_graph import walking
 from optroute.onnx_graph.data_flow import branches_on_data, sized_by_data
+from optroute.precisions import INT8
 from optroute.workload.model.declarations import read_outputs, spec_of
 from optroute.workload.model.input_domains import DomainFinder
 from optroute.workload.model.portability import lacking_in_tensorrt
@@ -115,5 +116,5 @@ def _quantised(proto: onnx.ModelProto) -> frozenset[str]:
         if fp8 & {walking.integer_attribute(node, "to"), walking.integer_attribute(node, "output_dtype")}:
             in_fp8.update(node.output)
         if node.op_type.endswith("DequantizeLinear"):
-            found.add("fp8" if "FP8" in node.op_type or in_fp8.intersection(node.input) else "int8")
+            found.add("fp8" if "FP8" in node.op_type or in_fp8.intersection(node.input) else INT8)
     return frozenset(found)
