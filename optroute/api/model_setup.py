@@ -19,7 +19,7 @@ from optroute.evaluation import references
 from optroute.evaluation.base import Evaluation
 from optroute.evaluation.footprint import Footprint
 from optroute.evaluation.goal import split_for
-from optroute.evaluation.profile import TimeByLayer
+from optroute.evaluation.profile import LayerProfiling
 from optroute.evaluation.samples import SampleCheck
 from optroute.evaluation.timing import TimingAlone
 from optroute.families.setup import analysed, analysis_of, families_for, identity_of
@@ -96,7 +96,7 @@ def set_up_model(
     )
     identity, evaluations = _identity(backend, accuracy, timing), evaluations_of(backend, gate, timing)
     return Setup(
-        backend, devices, described(), identity, context, evaluations, TimeByLayer(workload), analysis_of(families)
+        backend, devices, described(), identity, context, evaluations, LayerProfiling(workload), analysis_of(families)
     )
 
 
