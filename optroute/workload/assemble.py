@@ -11,6 +11,7 @@ from typing import Any
 from optroute.errors import InputError
 from optroute.text import counted
 from optroute.workload import tensors
+from optroute.workload.batches import widened
 from optroute.workload.model.declarations import checked_at, corrected_copy, rules_out, without_names
 from optroute.workload.model.read import read_model
 from optroute.workload.model.variants import read_variants
@@ -36,6 +37,7 @@ class Sources:
     references: Sequence[str] = ()
     variant: Sequence[Path] = ()
     labels: str | None = None
+    batches: Sequence[int] = ()
 
 
 def assemble(
@@ -59,6 +61,7 @@ def assemble(
     origins = [*zip(given.origins, (case.shapes for case in cases), strict=True), *(("--shapes", s) for s in served)]
     untied = _untied(declared, origins)
     accepted = Range.around(without_names(declared, untied), seen, sources.min_shapes, sources.max_shapes)
+    accepted = widened(accepted, declared, sources.batches)
     untied = {**_untied(declared, [("--min-shapes", accepted.smallest), ("--max-shapes", accepted.largest)]), **untied}
     declared = checked_at(declared, accepted.largest)
     given.add_references(cases, declared)
