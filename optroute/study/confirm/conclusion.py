@@ -21,6 +21,7 @@ from optroute.study.leads import Leads
 from optroute.study.ledger import Ledger
 from optroute.study.search.faults import step_timeout
 from optroute.study.search.proposer import Proposer
+from optroute.text import change_words
 
 
 @dataclass
@@ -93,6 +94,11 @@ class Conclusion:
             )
         if not outcome.complete:
             reporter.warn("The time ran out before the confirmation ended. Run `optroute finish DIR` to complete it.")
+        if outcome.verdict == "nothing-eligible":
+            timed = (trial for trial in self.budget.store.trials if trial.metrics)
+            runs = {" ".join(change_words(trial.changes)) or "the default route": trial.metrics for trial in timed}
+            for sentence in plan.objective.unmet(runs):
+                reporter.warn(sentence)
         record = self.evidence.record_of(outcome, self._seconds)
         for note in deliver(plan.backend, self.evaluator.builds, outcome, record, folder.best) if folder else ():
             reporter.listener.warn(note)

@@ -11,6 +11,7 @@ from typing import Any
 
 from optroute import record
 from optroute.measure.paired_test import USUAL_MIN_GAIN
+from optroute.objective import ITEMS
 from optroute.study import ranking
 from optroute.study.confirm.confirmation import Outcome
 from optroute.study.confirm.finalists import Rejection
@@ -186,5 +187,7 @@ def _confirmation(plan: Plan, outcome: Outcome) -> record.ConfirmationInfo:
 
 def _pay_back(spent: float, winner: record.MeasuredRoute | None, default: record.MeasuredRoute | None) -> int | None:
     """The number of inferences that save as much time as the study has spent."""
-    saved_ms = default.metrics["latency"] - winner.metrics["latency"] if winner and default else 0
+    both = [each.metrics for each in (default, winner) if each]
+    each_ms = [1000 / metrics[ITEMS] if ITEMS in metrics else metrics["latency"] for metrics in both]
+    saved_ms = each_ms[0] - each_ms[1] if winner and default else 0
     return math.ceil(1000 * spent / saved_ms) if saved_ms > 0 else None

@@ -25,6 +25,7 @@ from optroute.text import change_words
 MOST_FUNCTION_CALLS = 200
 _OVERRUN_SECONDS = 2.0
 _SPARES = 4
+_TIMINGS_FOR_A_MEDIAN = 3
 _FINAL_CHECK_TIMEOUTS = 5
 _TEST_TIMINGS = 2 * FIRST_LOOK
 _LEAST_TEST_TIMINGS = 2 * VERDICT_PAIRS
@@ -143,8 +144,14 @@ class Remeasurer:
         return candidate
 
     def time(self, arm: Candidate) -> float:
+        """A route that hugs a limit can pass one timing by luck, so the median of its timings must pass too."""
         try:
-            return self._measure(arm, "none").costs[self.goal]
+            cost = self._measure(arm, "none").costs[self.goal]
+            if len(arm.measurements) >= _TIMINGS_FOR_A_MEDIAN and arm.build.key != self._evaluator.space.default_key:
+                runs = [each.metrics for each in arm.measurements]
+                names = set(runs[0]).intersection(*runs)
+                self.objective.check_limits({name: statistics.median(run[name] for run in runs) for name in names})
+            return cost
         except RouteFailed as failure:
             raise CandidateFailed(arm, failure) from failure
 

@@ -194,3 +194,14 @@ def test_a_passing_fault_leaves_the_delivered_result_as_it_is(tmp_path):
         assert files() == delivered
         (tmp_path / script).write_text(sound)
     assert optroute.finish(study).verdict == "faster"
+
+
+def test_a_finalist_that_kept_a_limit_only_by_luck_is_left_out():
+    lucky = iter([4, 4])  # In the search, and in the check that admits it.
+
+    def objective(route):
+        return {"latency": 10 - route["k"], "p99": next(lucky, 6) if route["k"] == 2 else 1}
+
+    space = optroute.Space([optroute.Knob("k", [0, 1, 2])])
+    result = optroute.minimize(objective, space, trials=3, goal="latency", limits="p99<=5", confirm=True)
+    assert (result.verdict, result.best.route["k"]) == ("faster", 1)
