@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from optroute.errors import Crashed, InputError, LimitExceeded
@@ -15,7 +15,8 @@ Metrics = Mapping[str, float]
 
 BARE = "value"
 """The name of a result that came as a bare number. It also answers to `latency`."""
-_HIGHER_IS_BETTER = {"throughput"}
+ITEMS = "items_per_second"
+_HIGHER_IS_BETTER = {"throughput", ITEMS}
 _RECIPROCALS = {"throughput": "latency", "latency": "throughput"}
 _PLAIN_NAME = r"[^\W\d][\w./]*"
 _NAME = rf"{_PLAIN_NAME}|'[^',]+'"
@@ -27,7 +28,7 @@ STATISTICS = frozenset({"mean", *QUANTILES})
 """Statistics of a model's latency, which are metrics too."""
 UNITS = {
     **dict.fromkeys(("latency", *_PERCENTILES), "ms"),
-    "throughput": "1/s",
+    **dict.fromkeys(_HIGHER_IS_BETTER, "1/s"),
     "energy": "J",
     "memory": "B",
     "size": "B",
@@ -82,14 +83,18 @@ class Limit:
         return self._compared(_metric(metrics, self.metric), "within")
 
     def check(self, metrics: Metrics) -> None:
-        value = _metric(metrics, self.metric)
-        inside = value < self.bound if self.relation.startswith("<") else value > self.bound
-        if not inside and not (value == self.bound and self.relation.endswith("=")):
+        if not self.allows(value := _metric(metrics, self.metric)):
             raise LimitExceeded(self._compared(value, "outside"))
 
+    def allows(self, value: float) -> bool:
+        inside = value < self.bound if self.relation.startswith("<") else value > self.bound
+        return inside or (value == self.bound and self.relation.endswith("="))
+
+    def in_words(self) -> str:
+        return f"{_quoted(self.metric)}{self.relation}{figure(self.metric, self.bound)}"
+
     def _compared(self, value: float, side: str) -> str:
-        limit = f"{_quoted(self.metric)}{self.relation}{figure(self.metric, self.bound)}"
-        return f"{self.metric} is {figure(self.metric, value)}, {side} the limit {limit}"
+        return f"{self.metric} is {figure(self.metric, value)}, {side} the limit {self.in_words()}"
 
 
 @dataclass(frozen=True)
@@ -117,6 +122,18 @@ class Objective:
     def check_limits(self, metrics: Metrics) -> None:
         for limit in self.limits:
             limit.check(metrics)
+
+    def unmet(self, runs: Mapping[str, Metrics]) -> Iterator[str]:
+        """A sentence on each limit that none of these runs kept, with the name of the run that came nearest."""
+        for limit in self.limits if runs else ():
+            values = {name: _metric(metrics, limit.metric) for name, metrics in runs.items()}
+            if not any(map(limit.allows, values.values())):
+                name = min(values, key=lambda name: abs(values[name] - limit.bound))
+                nearest = f"{figure(limit.metric, values[name])}, with {name}"
+                yield (
+                    f"No trial met the limit {limit.in_words()}. The nearest measured {nearest}. "
+                    "Loosen the limit, or give the search more to choose from."
+                )
 
     def to_json(self) -> dict[str, list[str]]:
         """The arguments with which `parse` gives this objective again."""

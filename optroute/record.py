@@ -21,7 +21,7 @@ from optroute.backends.command.environment import Mask, hidden
 from optroute.errors import InputError
 from optroute.files import first_changed, to_json, write_atomically
 from optroute.measure.stats import Speedup
-from optroute.objective import QUANTILES, Objective
+from optroute.objective import QUANTILES, STATISTICS, Objective
 from optroute.space import Value
 from optroute.text import counted
 
@@ -75,6 +75,8 @@ class ShapeTiming(RecordEntry):
     p99: float
     profile: int | None = None
     cuda_graph: bool | None = None
+    fill_ms: float = 0.0
+    """Under load, how long the first request of a batch waits for the others."""
 
 
 class TimingInfo(RecordEntry):
@@ -257,6 +259,7 @@ class Method(RecordEntry):
     statistic: str
     copies: bool
     cuda_graph: bool
+    under_load: bool = False
 
 
 class PartPrecision(RecordEntry):
@@ -317,6 +320,8 @@ class Context(RecordEntry):
 
     def label(self, metric: str) -> str:
         """A model's latency is one statistic of its runs, and is named with it."""
+        if self.method and self.method.under_load and metric in {"latency", *STATISTICS}:
+            return f"{self.method.statistic if metric == 'latency' else metric} latency under load"
         if not self.method or metric != "latency":
             return metric
         is_mixed = self.method.statistic == "median" and self.workload and len(self.workload.traffic) > 1

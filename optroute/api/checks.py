@@ -14,7 +14,6 @@ from optroute.evaluation.base import Check, Evaluation, Measurement, Request, me
 from optroute.files import sha256
 from optroute.measure.paired_test import sequential_paired_test
 from optroute.measure.stats import NO_SPEEDUP, Speedup
-from optroute.objective import Objective
 from optroute.record import Artifact, MeasuredRoute, Record
 from optroute.settings import Settings
 from optroute.study.setup import Setup
@@ -52,7 +51,7 @@ class Checker:
 
     def __init__(self, setup: Setup, settings: Settings, record: Record, best: Path) -> None:
         self._backend, self._device, self._settings, self._record = setup.backend, setup.devices[0], settings, record
-        self._objective = Objective.parse(settings.objective, settings.limit)
+        self._objective = settings.full_objective()
         self._evaluations = setup.evaluations
         setup.require_metrics(self._objective.metrics)
         self._best, self._goal = best, record.confirmed_goal(self._objective)

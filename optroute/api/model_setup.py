@@ -17,8 +17,11 @@ from optroute.backends.selection import Selection, values_in
 from optroute.errors import InputError
 from optroute.evaluation import references
 from optroute.evaluation.base import Evaluation
+from optroute.evaluation.batched_samples import CheckUnderLoad
+from optroute.evaluation.batching import require_batching
 from optroute.evaluation.footprint import Footprint
 from optroute.evaluation.goal import split_for
+from optroute.evaluation.load import TimingUnderLoad
 from optroute.evaluation.profile import TimeByLayer
 from optroute.evaluation.samples import SampleCheck
 from optroute.evaluation.timing import TimingAlone
@@ -36,6 +39,7 @@ from optroute.workers.device import Device
 from optroute.workers.scratch import private_folder
 from optroute.workers.steps import in_this_process, in_worker, on_this_host, require_time
 from optroute.workload.assemble import assemble
+from optroute.workload.batches import in_single_rows
 from optroute.workload.samples.labels import hash_of_labels
 from optroute.workload.shapes.resolve import label
 from optroute.workload.types import Model, Workload
@@ -103,17 +107,20 @@ def set_up_model(
 def evaluations_of(backend: ModelBackend, gate: AccuracyGate | None, timing: TimingOptions) -> list[Evaluation]:
     """What is done with each artifact of a model study, in this order."""
     workload = backend.workload
-    return [
-        Footprint(workload),
-        SampleCheck(workload.cases, gate, backend.families),
-        TimingAlone(workload.traffic, timing),
-    ]
+    checked, traffic = (workload.cases, gate, backend.families), workload.traffic
+    if timing.under_load:
+        return [Footprint(workload), CheckUnderLoad(*checked, traffic), TimingUnderLoad(traffic, timing)]
+    return [Footprint(workload), SampleCheck(*checked), TimingAlone(traffic, timing)]
 
 
 def prepare_workload(settings: Settings, scratch: Path) -> Workload:
     doing = "reading the model and its samples"
     in_time = partial(require_time, doing)
-    return in_this_process(partial(assemble, settings.sources(), scratch, in_time, on_this_host), doing)
+    workload = in_this_process(partial(assemble, settings.sources(), scratch, in_time, on_this_host), doing)
+    if not settings.batches:
+        return workload
+    on_this_host(partial(require_batching, workload, scratch), "finding out whether rows can be joined")
+    return in_single_rows(workload)
 
 
 def announced_choice(stack: ExitStack, settings: Settings, listener: Listener, runs: bool = True) -> Choice:

@@ -39,7 +39,7 @@ def set_up(
     settings: Settings, listener: Listener, runs: bool = True, analysis: Mapping[str, Any] | None = None
 ) -> Iterator[Setup]:
     """Without `runs`, input is checked and knobs are listed, and nothing is built."""
-    Objective.parse(settings.objective, settings.limit)
+    settings.full_objective()
     with ExitStack() as stack:
         # Each kind of study imports only what it needs: ONNX alone takes half a second.
         if settings.command:
@@ -57,8 +57,8 @@ def set_up(
 
 
 def full_identity(settings: Settings, setup: Setup) -> dict[str, str]:
-    objective = Objective.parse(settings.objective, settings.limit).to_json()
-    ranked_by = Objective.parse(settings.objective).metrics or {"latency"}
+    objective = settings.full_objective().to_json()
+    ranked_by = Objective.parse(objective["goals"]).metrics or {"latency"}
     corrected = setup.context.corrected(ranked_by)
     return {
         "backend": setup.backend.name,
@@ -72,7 +72,7 @@ def full_identity(settings: Settings, setup: Setup) -> dict[str, str]:
 
 def make_plan(settings: Settings, setup: Setup, folder: StudyFolder | None, listener: Listener) -> Plan:
     description, identity = setup.description, full_identity(settings, setup)
-    objective = Objective.parse(settings.objective, settings.limit)
+    objective = settings.full_objective()
     setup.require_metrics(objective.metrics)
     is_resumed = folder is not None and folder.has_trials()
     if folder and is_resumed:

@@ -37,6 +37,8 @@ APPLICABLE = frozenset(
     | {name for section in (AccuracySettings, TimingSettings, CommandSettings) for name in section.model_fields}
 )
 """The settings that bear on running a file that is built already. All others are for the search."""
+_OF_THE_WINNER = frozenset({"batches", "streams"})
+"""They bear on it too, but cannot be changed: it is run with the winner's own values."""
 _WITHOUT = {
     "model": ("accuracy", "It needs the original model."),
     "accuracy_function": ("accuracy", "It needs the study's accuracy function."),
@@ -149,11 +151,15 @@ def _moved(missing: dict[str, Path], best: Path) -> InputError:
 def _settings_here(earlier: EarlierStudy, given: dict[str, Any], missing: dict[str, Path]) -> Settings:
     if given.get("backend") not in (None, earlier.backend):
         raise InputError(f"The study's result is for {earlier.backend}, and runs nowhere else. Leave --backend out.")
+    if fixed := sorted(_OF_THE_WINNER & given.keys()):
+        raise InputError(f"The result is verified at its own batch size and streams. Leave {flag_of(fixed[0])} out.")
     stored = earlier.settings
     if earlier.backend not in MODEL_BACKENDS and not stored.command:
         assert stored.study_file
         stored = read_study_file(stored.study_file).updated(stored.given())
-    kept = {name: value for name, value in stored.given().items() if name in APPLICABLE - missing.keys()}
+    kept = {
+        name: value for name, value in stored.given().items() if name in (APPLICABLE | _OF_THE_WINNER) - missing.keys()
+    }
     if "inputs" in missing or ("inputs" in given and "inputs" not in earlier.missing_files()):
         kept.pop("labels", None)  # They belong to the study's own samples.
     if "inputs" in missing:

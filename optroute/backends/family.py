@@ -73,7 +73,7 @@ class KnobFamily(ABC):
     """The names of those that it works on."""
     rewrite_order: ClassVar[int] = 0
     """The family's place among those that rewrite the model. Lower goes first."""
-    run_time_knobs: ClassVar[Set[str]] = frozenset()
+    run_time_knobs: Set[str] = frozenset()
     """The family's knobs that only an evaluation reads, so that a change of one needs no build."""
     needs_analysis: bool = False
     """Whether the set-up calls `analysed`."""

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
+from itertools import repeat
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, ClassVar
@@ -18,9 +21,13 @@ from optroute.backends.family import BuildContext, KnobFamily
 from optroute.backends.guide import Guide, combined
 from optroute.backends.layers import Layer
 from optroute.backends.selection import Selection
+from optroute.backends.serving import streams_of
+from optroute.errors import OutOfMemory
 from optroute.hardware.gpu import Telemetry
+from optroute.measure.load import Burst, Load
 from optroute.measure.timing import Launch, TimingOptions
 from optroute.space import Route
+from optroute.workers.blame import lacks_memory
 from optroute.workload.privacy import keeping_values_out
 from optroute.workload.types import Model, Workload
 
@@ -42,9 +49,11 @@ class Timer:
 
 
 class Runner(ABC):
-    """A loaded artifact."""
+    """A loaded artifact, which is one stream of runs."""
 
     telemetry: Telemetry | None = None
+    others: Sequence[Runner] = ()
+    """The streams that were added to it. They close with it."""
 
     def enter_thread(self) -> None:  # noqa: B027 (optional)
         """Get ready for calls from this thread, which may not be the one that loaded it."""
@@ -60,16 +69,55 @@ class Runner(ABC):
     def timer(self, inputs: Tensors, options: TimingOptions) -> Timer:
         """Get ready to time these inputs. The timer is valid until the runner is used again."""
 
+    @abstractmethod
+    def another(self) -> Runner:
+        """A further stream of the same artifact."""
+
+    def add_streams(self, total: int, exercise: Callable[[Runner], object] = lambda _: None) -> None:
+        """`exercise` runs each new one, so that it takes its memory before the next is added."""
+        while (fitting := 1 + len(self.others)) < total:
+            try:
+                self.others = [*self.others, self.another()]
+                exercise(self.others[-1])
+            except Exception as error:  # ONNX Runtime's exceptions share no base.
+                if not lacks_memory(error):
+                    raise
+                cure = "Give --streams fewer, or --batches smaller sizes"
+                raise OutOfMemory(f"memory holds only {fitting} of the {total} streams. {cure}") from error
+
+    def side_by_side(self, inputs: Sequence[Tensors]) -> Load:
+        """Get ready to run every stream on its own inputs. Here each has a thread that calls it."""
+
+        def call(stream: Runner, own: Tensors, runs: int) -> tuple[list[float], Tensors]:
+            stream.enter_thread()
+            times = [time.perf_counter()]
+            for _ in range(runs):
+                outputs = stream.run(own)
+                times.append(time.perf_counter())
+            return times, outputs
+
+        def burst(runs: int) -> Burst:
+            with ThreadPoolExecutor(len(inputs)) as callers:
+                times, outputs = zip(*callers.map(call, (self, *self.others), inputs, repeat(runs)), strict=True)
+            return Burst((1000 * np.diff(times)).ravel().tolist(), float(np.ptp(times)), outputs)
+
+        return burst
+
     def time_layers(self, inputs: Tensors) -> Sequence[Layer]:
         """One typical run by layer, if the runtime has a profiler. The runner is of no further use."""
         return ()
 
     @abstractmethod
     def memory(self) -> int:
-        """The most bytes that its runs so far have needed."""
+        """The most bytes that its runs so far have needed, on all streams."""
 
     @abstractmethod
-    def close(self) -> None: ...
+    def release(self) -> None:
+        """Free what this one stream holds."""
+
+    def close(self) -> None:
+        for stream in (*self.others, self):
+            stream.release()
 
 
 @dataclass(frozen=True)
@@ -106,6 +154,11 @@ class ModelBackend(Backend):
         """By the details of its build, with no study at hand. `plugins` take the place of the paths in those."""
 
     @classmethod
+    def for_streams(cls, details: Mapping[str, Any], streams: int) -> Mapping[str, Any]:
+        """The details of a build as each of so many streams loads it."""
+        return details
+
+    @classmethod
     def declare(cls, families: Sequence[KnobFamily], selection: Selection) -> Description:
         return selection.describe(families, cls.new_config())
 
@@ -115,6 +168,7 @@ class ModelBackend(Backend):
 
     @contextmanager
     def open(self, route: Route, artifact: Path, details: Mapping[str, Any]) -> Iterator[Runner]:
+        details = self.for_streams(details, streams_of(route))
         with closing(self.load(artifact, details, self.cuda_graph, self.plugins)) as runner, keeping_values_out():
             yield runner
 
@@ -146,7 +200,7 @@ class ModelBackend(Backend):
         for family in self._in_rewrite_order():
             model, keys = family.deliver(model, route, folder)
             details = {**details, **keys}
-        return details
+        return dict(self.for_streams(details, streams_of(route)))
 
     def _in_rewrite_order(self) -> list[KnobFamily]:
         return sorted(self.families, key=lambda family: family.rewrite_order)

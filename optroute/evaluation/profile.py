@@ -9,9 +9,10 @@ from typing import Any
 
 from optroute.backends.layers import Layer
 from optroute.backends.model import Runner
+from optroute.backends.serving import batch_of
 from optroute.evaluation.base import Evaluation, Measurement, Request
 from optroute.workers.device import Exclusive
-from optroute.workload import tensors
+from optroute.workload.batches import inputs_for
 from optroute.workload.model.attention import AttentionCount, count_attention
 from optroute.workload.types import Workload
 
@@ -24,7 +25,7 @@ class TimeByLayer(Evaluation):
 
     def evaluate(self, runner: Runner, request: Request, exclusive: Exclusive) -> Measurement:
         with exclusive():
-            layers = runner.time_layers(tensors.load(self.workload.traffic[0].inputs))
+            layers = runner.time_layers(inputs_for(self.workload.traffic[0], batch_of(request.route)))
         return Measurement(details=layer_profile(layers, count_attention(self.workload.model)))
 
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from operator import attrgetter
 from typing import Any
 
@@ -18,6 +19,7 @@ from optroute.backends.family import KnobFamily
 from optroute.backends.model import Runner
 from optroute.errors import AccuracyFailed, Crashed
 from optroute.evaluation.base import Check, Evaluation, Measurement, Request
+from optroute.space import Route
 from optroute.workers.device import Exclusive
 from optroute.workload import tensors
 from optroute.workload.privacy import keeping_values_out
@@ -27,6 +29,7 @@ from optroute.workload.shapes.resolve import label
 from optroute.workload.types import Case
 
 Run = Callable[[Tensors], Tensors]
+Samples = Callable[[Sequence[Case]], Iterator[Sample]]
 
 
 @dataclass(frozen=True)
@@ -41,7 +44,8 @@ class SampleCheck(Evaluation):
         margins = (family.margin(request.route) for family in self.families if request.check == "search")
         margin, started = min(filter(None, margins), default=None), time.monotonic()
         try:
-            report = check_cases(runner.run, self.cases, self.gate, request.check)
+            samples = partial(self.samples, runner, request.route)
+            report = check_cases(runner.run, self.cases, self.gate, request.check, samples)
             if report and margin:
                 _require_margin(report, margin)
         except AccuracyFailed as failure:
@@ -50,8 +54,13 @@ class SampleCheck(Evaluation):
             raise
         return Measurement(accuracy=report, check_seconds=time.monotonic() - started)
 
+    def samples(self, runner: Runner, route: Route, cases: Sequence[Case]) -> Iterator[Sample]:
+        return (sample_of(runner.run, case) for case in cases)
 
-def check_cases(run: Run, cases: Sequence[Case], gate: AccuracyGate | None, check: Check) -> dict[str, Any] | None:
+
+def check_cases(
+    run: Run, cases: Sequence[Case], gate: AccuracyGate | None, check: Check, samples: Samples | None = None
+) -> dict[str, Any] | None:
     """The gate's report, or `AccuracyFailed`. A shape of the range that has no reference must at least run."""
     due = [case for case in cases if check in ("final", case.role)]
     scored = ("held-out" if check == "final" else "search") if gate and gate.goal and check != "none" else ""
@@ -66,7 +75,7 @@ def check_cases(run: Run, cases: Sequence[Case], gate: AccuracyGate | None, chec
     checked = dict(Counter(case.role for case in compared))
     try:
         pool = pool_of(gate, [case for case in cases if case.is_pooled])
-        report = gate.judge((sample_of(run, case) for case in compared), pool, scored)
+        report = gate.judge(samples(compared) if samples else (sample_of(run, case) for case in compared), pool, scored)
     except AccuracyFailed as failure:
         assert failure.accuracy
         failure.accuracy["checked"] = checked

@@ -6,17 +6,15 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
-from optroute.accuracy.comparison import Tensors
 from optroute.backends.model import Runner
 from optroute.evaluation.base import Evaluation, Measurement, Request
 from optroute.measure.energy import joules_per_run
 from optroute.measure.stats import mixture_quantile
-from optroute.measure.timing import TimingOptions, time_steadily
+from optroute.measure.timing import Timing, TimingOptions, time_steadily
 from optroute.objective import QUANTILES, STATISTICS
 from optroute.workers.device import Exclusive
 from optroute.workload import tensors
@@ -33,14 +31,16 @@ class TimingAlone(Evaluation):
     options: TimingOptions
 
     metrics = frozenset({"latency", "throughput", "energy", *STATISTICS})
+    always: ClassVar[frozenset[str]] = frozenset()
+    """The statistics that it gives even if the objective does not name them."""
 
     def evaluate(self, runner: Runner, request: Request, exclusive: Exclusive) -> Measurement:
-        inputs = [tensors.load(served.inputs) for served in self.traffic]
         with _exclusive_once_idle(runner, exclusive) as is_busy:
-            shapes = list(map(partial(self._time, runner, request), self.traffic, inputs))
+            shapes, rates = self.time_shapes(runner, request)
             clocks = runner.telemetry.snapshot() if runner.telemetry else None
-        metrics = {"latency": self._latency(shapes), "throughput": 1000 / _over_mix(shapes, "mean")}
-        metrics |= {name: _over_mix(shapes, name) for name in sorted(request.metrics & {"energy", *STATISTICS})}
+        metrics = {"latency": self._latency(shapes), **rates}
+        wanted = request.metrics & {"energy", *STATISTICS} | self.always
+        metrics |= {name: _over_mix(shapes, name) for name in sorted(wanted)}
         seconds_saved = sum(shape.pop("seconds_saved") for shape in shapes)
         for shape in shapes:
             del shape["milliseconds"]
@@ -48,14 +48,14 @@ class TimingAlone(Evaluation):
         details = {"shapes": shapes, "clocks": clocks, "warnings": _warnings(shapes, clocks)}
         return Measurement(metrics, details=details, seconds_saved=seconds_saved)
 
-    def _time(self, runner: Runner, request: Request, served: Served, inputs: Tensors) -> dict[str, Any]:
-        timer = runner.timer(inputs, self.options)
-        factor = request.shape_factors.get(served.label, 1 / served.weight)
-        give_up_above = None if request.give_up_above is None else factor * request.give_up_above
-        options = self.options.enough_for(request.metrics)
-        timing = time_steadily(timer.launch, options, give_up_above, in_search=request.in_search)
+    def time_shapes(self, runner: Runner, request: Request) -> tuple[list[dict[str, Any]], dict[str, float]]:
+        """The record's entry for each shape, and the rates of the whole mix."""
+        shapes = [self._time_alone(runner, request, served) for served in self.traffic]
+        return shapes, {"throughput": 1000 / _over_mix(shapes, "mean")}
+
+    def entry_for(self, served: Served, timing: Timing) -> dict[str, Any]:
         summary = timing.summary()
-        shape = {
+        return {
             "label": served.label,
             "weight": served.weight,
             "latency": summary[self.options.statistic],
@@ -66,15 +66,22 @@ class TimingAlone(Evaluation):
             "settled": timing.settled,
             "cut_short": timing.cut_short,
             "seconds_saved": timing.seconds_saved,
-            **timer.details,
         }
+
+    def _time_alone(self, runner: Runner, request: Request, served: Served) -> dict[str, Any]:
+        timer = runner.timer(tensors.load(served.inputs), self.options)
+        factor = request.shape_factors.get(served.label, 1 / served.weight)
+        give_up_above = None if request.give_up_above is None else factor * request.give_up_above
+        options = self.options.enough_for(request.metrics)
+        timing = time_steadily(timer.launch, options, give_up_above, in_search=request.in_search)
+        shape = {**self.entry_for(served, timing), **timer.details}
         if "energy" in request.metrics and runner.telemetry:
-            runs = int(np.clip(_ENERGY_BLOCK_MS / summary["median"], 1, 200))
+            runs = int(np.clip(_ENERGY_BLOCK_MS / shape["median"], 1, 200))
             shape["energy"] = joules_per_run(lambda: len(timer.launch(runs)), runner.telemetry.joules)
         for part in ("copy", "enqueue"):
             if f"{part}_ms" in shape:
                 outside = shape["copy_ms"] if part == "copy" and not self.options.copies else 0
-                shape[f"{part}_share"] = min(1.0, shape[f"{part}_ms"] / (summary["median"] + outside))
+                shape[f"{part}_share"] = min(1.0, shape[f"{part}_ms"] / (shape["median"] + outside))
         return shape
 
     def _latency(self, shapes: list[dict[str, Any]]) -> float:

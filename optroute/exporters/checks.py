@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from optroute.backends.onnxruntime.runner import SessionRunner
 from optroute.errors import InputError, RouteFailed
+from optroute.evaluation.batching import Check, obstacle_found
 from optroute.settings import Settings
 from optroute.settings.earlier import EarlierStudy
 from optroute.study.storage.delivered import DeliveredModel
@@ -21,12 +21,10 @@ from optroute.workers.scratch import private_folder
 from optroute.workers.steps import on_this_host, require_time
 from optroute.workload import rows
 from optroute.workload.ort_session import reason_in
-from optroute.workload.privacy import keeping_values_out
 from optroute.workload.samples.loader import LoaderRaised
 from optroute.workload.tensors import numpy_type
 from optroute.workload.types import Workload
 
-Check = Callable[[Workload, rows.Run], str | None]
 _MOST_SECONDS = 300
 
 
@@ -66,7 +64,7 @@ class ServingChecks:
             try:
                 settings = Settings.read({"model": self._model, "inputs": inputs, **self._shapes})
                 workload = assemble(settings.sources(), scratch, partial(require_time, "reading"), on_this_host)
-                return host.run(Job(partial(_checked, check, workload, scratch), timeout=_MOST_SECONDS)).value
+                return host.run(Job(partial(obstacle_found, check, workload, scratch), timeout=_MOST_SECONDS)).value
             except RouteFailed as failure:
                 return f"ONNX Runtime failed on the model: {reason_in(failure)}{cure_of_failure}"
             except InputError as error:
@@ -84,15 +82,6 @@ def _has_hash(model: Path, expected: str) -> bool:
         return read_model(model).sha256 == expected
     except InputError:
         return False
-
-
-def _checked(check: Check, workload: Workload, scratch: Path) -> str | None:
-    from optroute.workload.model.to_fp32 import float32_copy
-
-    model = float32_copy(workload.model.path, scratch) if workload.model.bfloat16 else workload.model.path
-    plain = {"graph_optimization_level": "ORT_DISABLE_ALL", "execution_mode": "ORT_SEQUENTIAL", "config_entries": {}}
-    with keeping_values_out(), closing(SessionRunner(model, plain)) as runner:
-        return check(workload, runner.run)
 
 
 def _run_on_zeros(workload: Workload, run: rows.Run) -> None:

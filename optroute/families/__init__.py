@@ -18,6 +18,8 @@ FAMILIES = [
     "optroute.families.mixed_precision.on_tensorrt:MixedOnTensorRT",
     "optroute.families.mixed_precision.on_onnxruntime:MixedOnOnnxRuntime",
     "optroute.families.variants:Variants",
+    "optroute.families.serving:ServingOnTensorRT",
+    "optroute.families.serving:ServingOnOnnxRuntime",
 ]
 
 

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import combinations
 from typing import Any
 
 from optroute.backends.family import BuildContext, Declaration, KnobFamily
 from optroute.backends.selection import Selection
+from optroute.backends.serving import batch_of
 from optroute.backends.tensorrt.profile import Profile, profile_for
 from optroute.errors import InputError
 from optroute.space import Knob, Route
+from optroute.workload.batches import with_rows
 from optroute.workload.shapes.resolve import read_shapes
 from optroute.workload.shapes.traffic import Range
 from optroute.workload.types import Shapes, Workload
@@ -34,11 +36,15 @@ class Profiles(KnobFamily):
     most: int | None = None
     """The most profiles in one engine, where the plan is searched."""
     opt_shapes: str = ""
+    joins_rows: bool = False
+    """Whether the route's batch size takes the place of each shape's first axis."""
 
     backends = ("tensorrt",)
 
     @classmethod
-    def create(cls, workload: Workload | None, opt_shapes: str | None, profiles: int | None) -> Profiles:
+    def create(
+        cls, workload: Workload | None, opt_shapes: str | None, profiles: int | None, batches: Sequence[int]
+    ) -> Profiles:
         if workload is None:
             return cls()
         favoured = workload.traffic[0].shapes
@@ -52,7 +58,7 @@ class Profiles(KnobFamily):
             Range(workload.smallest, workload.largest).require(favoured, "--opt-shapes")
         served = {each.label: each.shapes for each in workload.traffic}
         general = Profile(workload.smallest, favoured, workload.largest)
-        return cls(general, served, profiles, opt_shapes or "")
+        return cls(general, served, profiles, opt_shapes or "", bool(batches))
 
     def identity(self) -> dict[str, str]:
         return {"profiles": str(self.most or ""), "favoured shapes": self.opt_shapes}
@@ -77,17 +83,18 @@ class Profiles(KnobFamily):
         )
 
     def configure(self, build: BuildContext, route: Route) -> dict[str, Any]:
-        general = self.general
+        general, batch = self.general, batch_of(route)
         assert general
-        favoured = self._opt_candidates(general).get(str(route.get(_TUNED_FOR)), general.tuned_for)
-        exact = [shapes for label, shapes in self.served.items() if route.get(_EXACT + label)]
+        favoured = with_rows(self._opt_candidates(general).get(str(route.get(_TUNED_FOR)), general.tuned_for), batch)
+        served = {label: with_rows(shapes, batch) for label, shapes in self.served.items()}
+        exact = [shapes for label, shapes in served.items() if route.get(_EXACT + label)]
         if favoured in exact:  # Triton picks the profile whose opt shape is nearest, and the first on a tie.
             favoured = next((near for near in _neighbours(favoured, general) if near not in exact), favoured)
         profiles = [Profile(general.smallest, favoured, general.largest), *(Profile(s, s, s) for s in exact)]
         build.network.add_profiles(build.config, profiles, build.workload)
         return {
             "profiles": [profile.to_json() for profile in profiles],
-            "profile_of_shape": {label: profile_for(profiles, shapes) for label, shapes in self.served.items()},
+            "profile_of_shape": {label: profile_for(profiles, shapes) for label, shapes in served.items()},
         }
 
     def cache_key(self, route: Route, shared: bool) -> Route:
@@ -97,7 +104,8 @@ class Profiles(KnobFamily):
     def _opt_candidates(self, general: Profile) -> dict[str, Shapes]:
         """The shapes that the general profile can favour."""
         candidates = dict(list(self.served.items())[:_MOST_EXACT_CANDIDATES])
-        return candidates if general.largest in candidates.values() else {**candidates, "largest": general.largest}
+        largest = with_rows(general.largest, 1) if self.joins_rows else general.largest
+        return candidates if largest in candidates.values() else {**candidates, "largest": largest}
 
 
 def _neighbours(shapes: Shapes, general: Profile) -> Iterator[Shapes]:

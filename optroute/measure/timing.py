@@ -14,7 +14,7 @@ Launch = Callable[[int], Sequence[float]]
 Statistic = Literal["median", "mean", "p99"]
 
 _BLOCK_MS = 10.0
-_MAX_BLOCK_RUNS = 200
+MAX_BLOCK_RUNS = 200
 _SETTLED_BLOCKS = 3
 _SETTLED_WITHIN = 0.02
 _LONGEST_WARM_UP = 5.0
@@ -26,6 +26,8 @@ class TimingOptions:
     statistic: Statistic = "median"
     copies: bool = False
     cuda_graph: bool = True
+    under_load: bool = False
+    """Whether all streams are kept busy, and a latency is that of a request."""
     warm_up: float = 0.05
     """The least warm-up, in seconds."""
     duration: float = 0.25
@@ -65,9 +67,9 @@ def time_steadily(
     A timing `in_search` only nominates finalists, so it goes without the many runs that a tail needs.
     """
     started = clock()
-    latency, settled = _warm_up(launch, options.warm_up, clock)
+    latency, settled = warm_up(launch, options.warm_up, clock)
     warm = clock()
-    runs = _runs_per_block(latency)
+    runs = runs_per_block(latency)
     full_runs = options.enough_for([options.statistic]).min_runs
     least_runs = options.min_runs if in_search else full_runs
     milliseconds = list(launch(max(runs, min(3, least_runs))))
@@ -86,12 +88,12 @@ def time_steadily(
     return Timing(milliseconds, warm - started, settled, cut_short, seconds_saved)
 
 
-def _warm_up(launch: Launch, least_seconds: float, clock: Callable[[], float]) -> tuple[float, bool]:
+def warm_up(launch: Launch, least_seconds: float, clock: Callable[[], float] = time.monotonic) -> tuple[float, bool]:
     """Run blocks until several in a row set no new low. Gives the latency and whether it settled."""
     started = clock()
     lowest, calm_blocks = launch(1)[0], 0
     while True:
-        latency = float(np.median(launch(_runs_per_block(lowest))))
+        latency = float(np.median(launch(runs_per_block(lowest))))
         if latency < lowest * (1 - _SETTLED_WITHIN):
             lowest, calm_blocks = latency, 0
         else:
@@ -110,5 +112,5 @@ def _is_falling(milliseconds: Sequence[float]) -> bool:
     return bool(is_apart and np.median(last) < np.median(first) * (1 - _SETTLED_WITHIN))
 
 
-def _runs_per_block(latency: float) -> int:
-    return int(np.clip(_BLOCK_MS / max(latency, 1e-6), 1, _MAX_BLOCK_RUNS))
+def runs_per_block(latency: float) -> int:
+    return int(np.clip(_BLOCK_MS / max(latency, 1e-6), 1, MAX_BLOCK_RUNS))

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 
 from optroute.errors import InputError
+from optroute.measure.timing import TimingOptions
+from optroute.objective import ITEMS, Objective
 from optroute.settings.accuracy import AccuracySettings, DetectionsTable, ToleranceTable
 from optroute.settings.command import CommandSettings, CommandTable, KnobTable
 from optroute.settings.fields import File, Section, Table, flag_of
@@ -64,6 +67,15 @@ class Settings(
     def updated(self, changes: Mapping[str, Any]) -> Settings:
         """A change of None is none."""
         return self.read({**self.given(), **{name: value for name, value in changes.items() if value is not None}})
+
+    def full_objective(self) -> Objective:
+        """With its limits. A study of batches or streams is about the items a second, unless it names another goal."""
+        return Objective.parse(self.objective or [ITEMS] * bool(self.batches or self.streams), self.limit)
+
+    def timing_options(self) -> TimingOptions:
+        options = TimingOptions(**{name: getattr(self, name) for name in TimingSettings.model_fields})
+        is_under_load = self.batches or self.streams or ITEMS in self.full_objective().metrics
+        return replace(options, under_load=True, copies=True) if is_under_load else options
 
     def wall_seconds(self) -> float:
         """The most that a new study can last."""

@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo
 
 from optroute.errors import InputError
 from optroute.files import absolute
@@ -79,6 +79,9 @@ def split_at_commas(value: Any) -> list[str]:
 Duration = Annotated[float, BeforeValidator(parse_duration)]
 Whole = Annotated[int, BeforeValidator(_not_a_switch)]
 Count = Annotated[Whole, Field(ge=1)]
+Counts = Annotated[
+    list[Count], BeforeValidator(split_at_commas), AfterValidator(lambda each: list(dict.fromkeys(each)))
+]
 File = Annotated[Path, BeforeValidator(located)]
 Files = Annotated[list[File], BeforeValidator(listed)]
 Texts = Annotated[list[str], BeforeValidator(listed)]

@@ -16,6 +16,7 @@ from optroute.measure.timing import Statistic, TimingOptions
 from optroute.precisions import MIXABLE
 from optroute.settings.fields import (
     Count,
+    Counts,
     Duration,
     File,
     Files,
@@ -157,6 +158,14 @@ class ModelSettings(Section):
     pin_nodes: Annotated[dict[str, str], BeforeValidator(_node_pins)] = option(
         {}, "With --mixed-precision, hold the nodes whose names match at one precision.", "'*/head/*=fp32'"
     )
+    batches: Counts = option(
+        [],
+        "Join the samples' rows into batches of these sizes, and time under load. The first is the default's.",
+        "1,8,32",
+    )
+    streams: Counts = option(
+        [], "Run so many batches side by side, and time under load. The first is the default's.", "1,2,4"
+    )
 
     def sources(self) -> Sources:
         from optroute.workload.assemble import Sources  # ONNX takes half a second to import.
@@ -177,6 +186,3 @@ class TimingSettings(Section):
     warm_up: Duration = option(_DEFAULTS.warm_up, "The least warm-up. It lasts until timings settle.", "50ms")
     duration: Duration = option(_DEFAULTS.duration, "The least measuring time for each shape.", "250ms")
     min_runs: Count = option(_DEFAULTS.min_runs, "The least number of timed runs for each shape.", "N")
-
-    def timing_options(self) -> TimingOptions:
-        return TimingOptions(**{name: getattr(self, name) for name in TimingSettings.model_fields})

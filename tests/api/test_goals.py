@@ -166,7 +166,7 @@ def test_on_tensorrt_the_goal_takes_the_place_of_one_outputs_rule_only(tmp_path,
 
 def test_a_second_build_of_the_same_bytes_is_not_checked_again(model, monkeypatch):
     checks, check = [], samples.check_cases
-    monkeypatch.setattr(samples, "check_cases", lambda *given: checks.append(given[-1]) or check(*given))
+    monkeypatch.setattr(samples, "check_cases", lambda *given: checks.append(given[3]) or check(*given))
     optroute.finish(tuned(model, "study", **GOAL))
     assert checks.count("final") == 2
 

@@ -15,7 +15,13 @@ from tests.support.workloads import onnxruntime_for, tensorrt_for
 
 
 def runner_with(**parts):
-    idle = {"is_device_busy": lambda: False, "run": lambda inputs: {}, "memory": lambda: 1000, "telemetry": None}
+    idle = {
+        "add_streams": lambda *_: None,
+        "is_device_busy": lambda: False,
+        "run": lambda inputs: {},
+        "memory": lambda: 1000,
+        "telemetry": None,
+    }
     return SimpleNamespace(**{**idle, **parts})
 
 

@@ -24,6 +24,8 @@ ASKING = {
     "MixedOnTensorRT": {"mixed_precision": "fp16"},
     "MixedOnOnnxRuntime": {"mixed_precision": "int8", "inputs": "samples.npz"},
     "Variants": {"variant": "half.onnx"},
+    "ServingOnTensorRT": {"batches": "4,2", "streams": "1,2"},
+    "ServingOnOnnxRuntime": {"batches": "4,2", "streams": "1,2"},
 }
 CASES = [(family, name) for family in (*families.registered(), Stamps) for name in family.backends]
 pytestmark = pytest.mark.parametrize(("kind", "name"), CASES, ids=lambda part: getattr(part, "__name__", part))
@@ -98,7 +100,9 @@ def test_it_declares_the_same_in_a_worker_and_its_own_routes_are_allowed(declare
 
 
 def test_a_route_without_its_knobs_builds_the_default_and_a_change_shows_in_the_build(declared, build):
-    backend, _, names = declared
+    backend, family, names = declared
+    if names[0] in family.run_time_knobs:
+        pytest.skip("no build reads it")
     space = backend.describe().space
     default = build(backend, space.default)
     without = {name: value for name, value in space.default.items() if name not in names}

@@ -18,6 +18,9 @@ class Driver:
     lacks: tuple = ()
     """Functions that the bindings do not find in it."""
     memory: list = field(default_factory=list)
+    graph_launches: int = 0
+    captured: list | None = None
+    """The copies of the graph that is being captured."""
 
     def install(self, patch=setattr):
         patch(cuda, "driver", lambda: self)
@@ -39,7 +42,15 @@ class Driver:
             self.memory.append(ctypes.create_string_buffer(arguments[0]))
             return ctypes.addressof(self.memory[-1])
         if name.startswith("cuMemcpy"):
-            return ctypes.memmove(*arguments[:3])
+            return ctypes.memmove(*arguments[:3]) if self.captured is None else self.captured.append(arguments[:3])
+        if name in ("cuStreamBeginCapture", "cuStreamEndCapture"):
+            graph, self.captured = self.captured, [] if "Begin" in name else None
+            return graph
+        if name == "cuGraphInstantiate":
+            return arguments[0]
+        if name == "cuGraphLaunch":
+            self.graph_launches += 1
+            return [ctypes.memmove(*copy) for copy in arguments[0]]
         if name.startswith("cuDeviceGetUuid"):
             return SimpleNamespace(bytes=uuid.UUID(UUID).bytes)
         return {"cuDriverGetVersion": self.version, "cuDeviceGetName": b"scripted\0"}.get(name, 1)

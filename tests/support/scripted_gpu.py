@@ -81,7 +81,10 @@ class _Runner(Runner):
     def memory(self):
         return 1
 
-    def close(self):
+    def another(self):
+        return _Runner(self._milliseconds, self._spoil)
+
+    def release(self):
         pass
 
 

@@ -95,5 +95,12 @@ class OnnxRuntimeBackend(ModelBackend):
             yield runner
 
     @classmethod
+    def for_streams(cls, details: Mapping[str, Any], streams: int) -> Mapping[str, Any]:
+        """The route's threads are shared out."""
+        session = details["session"]
+        shares = {name: max(1, count // streams) for name, count in session.items() if name.endswith("_num_threads")}
+        return {**details, "session": session | shares}
+
+    @classmethod
     def load(cls, artifact: Path, details: Mapping[str, Any], cuda_graph: bool, plugins: Sequence[Path]) -> Runner:
         return SessionRunner(artifact, details["session"])

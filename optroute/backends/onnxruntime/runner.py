@@ -16,6 +16,7 @@ from optroute.backends.model import Runner, Timer
 from optroute.backends.onnxruntime import resident
 from optroute.backends.onnxruntime.denormals import flushing_denormals
 from optroute.backends.onnxruntime.profiler import typical_nodes
+from optroute.hardware.host import available_memory
 from optroute.measure.timing import TimingOptions
 from optroute.workers.scratch import private_folder
 from optroute.workload import ort_session
@@ -28,7 +29,7 @@ SESSION_ATTRIBUTES = ("intra_op_num_threads", "inter_op_num_threads", "enable_me
 
 class SessionRunner(Runner):
     def __init__(self, model: Path, settings: dict[str, Any]) -> None:
-        self._options, self._model = _session_options(settings), model
+        self._options, self._model, self._settings = _session_options(settings), model, settings
         self._resident_before = resident.now()
         self._mode = partial(flushing_denormals, settings["config_entries"].get(DENORMALS_ENTRY) == "1")
         self._load()
@@ -54,6 +55,14 @@ class SessionRunner(Runner):
 
         return Timer(launch, {"method": "wall clock"})
 
+    def another(self) -> Runner:
+        """A session of its own, as each of a server's instances has."""
+        if self.memory() / (1 + len(self.others)) > available_memory():
+            raise MemoryError  # Linux would kill the process before an allocation fails.
+        stream = SessionRunner(self._model, self._settings)
+        resident.forget_peak()
+        return stream
+
     def time_layers(self, inputs: Tensors) -> Sequence[Layer]:
         """Only a new session can have the profiler on."""
         self.close()
@@ -67,7 +76,7 @@ class SessionRunner(Runner):
     def memory(self) -> int:
         return resident.peak() - self._resident_before
 
-    def close(self) -> None:
+    def release(self) -> None:
         self._session: Any = None
 
     def _load(self) -> None:

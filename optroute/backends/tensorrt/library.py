@@ -71,6 +71,11 @@ def has_strong_typing() -> bool:
     return hasattr(tensorrt().NetworkDefinitionCreationFlag, "STRONGLY_TYPED")
 
 
+def shares_profiles() -> bool:
+    """Whether several execution contexts may use one profile. TensorRT 8.6 has that only as a preview."""
+    return not version().startswith("8.")
+
+
 def new_network(strongly_typed: bool = False) -> Any:
     known = tensorrt().NetworkDefinitionCreationFlag
     flags = [known.STRONGLY_TYPED] if strongly_typed else []

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import statistics
+import threading
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -19,23 +20,30 @@ from optroute.backends.tensorrt import cuda, library, profiler
 from optroute.backends.tensorrt.binding import Binding
 from optroute.backends.tensorrt.contention import is_gpu_busy
 from optroute.backends.tensorrt.profile import Profile, profile_for
-from optroute.backends.tensorrt.stream import Stream
+from optroute.backends.tensorrt.stream import Stream, time_together
 from optroute.errors import Crashed, OptrouteError
 from optroute.hardware.gpu import Telemetry
+from optroute.measure.load import Burst, Load
 from optroute.measure.timing import TimingOptions
 
 _PROBES = 5
+_RESHAPING = threading.Lock()
+"""One stream's allocations can spoil the capture of another's graph."""
 
 
 class EngineRunner(Runner):
     """With `cuda_graph`, `run` launches a graph as the timer does, so what is checked is what is timed."""
 
-    def __init__(self, engine: Path, profiles: Sequence[Profile], cuda_graph: bool) -> None:
+    others: Sequence[EngineRunner]
+
+    def __init__(self, engine: Path, profiles: Sequence[Profile], cuda_graph: bool, loaded: Any = None) -> None:
+        """`loaded` is another stream's engine, whose weights this one shares."""
         cuda.activate()
         self.telemetry = Telemetry(cuda.gpu_uuid())
         self._profiles, self._wants_graph = profiles, cuda_graph
-        self._weight_bytes = engine.stat().st_size
-        self._engine = library.runtime().deserialize_cuda_engine(engine.read_bytes())
+        self._another = partial(EngineRunner, engine, profiles, cuda_graph)
+        self._weight_bytes = engine.stat().st_size if loaded is None else 0
+        self._engine = library.runtime().deserialize_cuda_engine(engine.read_bytes()) if loaded is None else loaded
         if self._engine is None:
             raise library.failure(Crashed, "TensorRT cannot load the engine")
         self._stream = Stream()
@@ -61,7 +69,7 @@ class EngineRunner(Runner):
         self._bind(inputs)
         self._launch_with_copies()
         self._stream.wait()
-        return {output.name: output.array().copy() for output in self._outputs}
+        return self._results()
 
     def timer(self, inputs: Tensors, options: TimingOptions) -> Timer:
         self.run(inputs)
@@ -76,6 +84,24 @@ class EngineRunner(Runner):
             details["why_no_cuda_graph"] = self._why_plain
         return Timer(partial(self._stream.time, self._launch_with_copies if options.copies else self._launch), details)
 
+    def another(self) -> Runner:
+        """Where a profile takes only one context, the engine is loaded again, as Triton does it there."""
+        return self._another(self._engine if library.shares_profiles() else None)
+
+    def side_by_side(self, inputs: Sequence[Tensors]) -> Load:
+        """Without a graph, a launch keeps its thread busy, so each stream then needs its own."""
+        streams = (self, *self.others)
+        for stream, own in zip(streams, inputs, strict=True):
+            stream._bind(own)
+        if any(stream._graph is None for stream in streams):
+            return super().side_by_side(inputs)
+
+        def burst(runs: int) -> Burst:
+            each, in_all = time_together({stream._stream: stream._launch_with_copies for stream in streams}, runs)
+            return Burst(each, in_all / 1000, [stream._results() for stream in streams])
+
+        return burst
+
     def time_layers(self, inputs: Tensors) -> Sequence[Layer]:
         self.run(inputs)
         return profiler.time_layers(self._context, self._stream, self._enqueue)
@@ -88,9 +114,9 @@ class EngineRunner(Runner):
         has_v2 = hasattr(self._engine, "device_memory_size_v2")
         scratch = self._engine.device_memory_size_v2 if has_v2 else self._engine.device_memory_size
         buffers = sum(binding.buffer.capacity for binding in self._bindings)
-        return self._weight_bytes + len(self._profiles) * scratch + buffers
+        return self._weight_bytes + len(self._profiles) * scratch + buffers + sum(each.memory() for each in self.others)
 
-    def close(self) -> None:
+    def release(self) -> None:
         with suppress(OptrouteError):  # After a failure or an interrupt, work that uses the context may still run.
             self._stream.wait()
         self._drop_graph()
@@ -104,14 +130,18 @@ class EngineRunner(Runner):
         profile = profile_for(self._profiles, shapes)
         bound = shapes, [inputs[binding.name].tolist() for binding in self._inputs if binding.is_read_at_enqueue]
         stale = bound != self._bound
-        if stale:
-            self._bound = None
-            self._drop_graph()
-        for binding in self._inputs:
-            binding.fill(inputs[binding.name])
-        if stale:
-            self._reshape(profile)
-            self._bound = bound
+        with _RESHAPING if stale else nullcontext():
+            if stale:
+                self._bound = None
+                self._drop_graph()
+            for binding in self._inputs:
+                binding.fill(inputs[binding.name])
+            if stale:
+                self._reshape(profile)
+                self._bound = bound
+
+    def _results(self) -> dict[str, np.ndarray]:
+        return {output.name: output.array().copy() for output in self._outputs}
 
     def _reshape(self, profile: int) -> None:
         if profile != self._profile:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -25,14 +26,8 @@ class Stream:
         return self._events[:count]
 
     def time(self, work: Callable[[], object], runs: int) -> list[float]:
-        """The milliseconds of each run. Runs are queued back to back, so the GPU does not wait for Python."""
-        events = self.events(runs + 1)
-        cuda.call("cuEventRecord", events[0], self.handle)
-        for event in events[1:]:
-            work()
-            cuda.call("cuEventRecord", event, self.handle)
-        self.wait()
-        return [cuda.call("cuEventElapsedTime", start, end) for start, end in pairwise(events)]
+        """The milliseconds of each run."""
+        return time_together({self: work}, runs)[0]
 
     def capture(self, work: Callable[[], object]) -> Any | None:
         """The work as a graph ready to launch, or None if it cannot be captured."""
@@ -62,3 +57,22 @@ class Stream:
         for event in self._events:
             cuda.driver().cuEventDestroy(event)
         cuda.driver().cuStreamDestroy(self.handle)
+
+
+def time_together(works: Mapping[Stream, Callable[[], object]], runs: int) -> tuple[list[float], float]:
+    """The milliseconds of each run on each stream, and those from the first start to the last end.
+
+    One thread queues the runs back to back, a stream at a time, so the GPU does not wait for Python.
+    """
+    events = {stream: stream.events(runs + 1) for stream in works}
+    for run in range(runs):
+        for stream, work in works.items():
+            if not run:
+                cuda.call("cuEventRecord", events[stream][0], stream.handle)
+            work()
+            cuda.call("cuEventRecord", events[stream][run + 1], stream.handle)
+    for stream in works:
+        stream.wait()
+    between, first = partial(cuda.call, "cuEventElapsedTime"), next(iter(events.values()))[0]
+    each = [between(*ends) for own in events.values() for ends in pairwise(own)]
+    return each, max(between(first, own[-1]) for own in events.values())

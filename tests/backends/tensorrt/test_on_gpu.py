@@ -1,10 +1,12 @@
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
+from optroute import load, tune
 from optroute.backends.tensorrt import cuda, library
 from optroute.errors import AccuracyFailed
 from optroute.evaluation.base import Request
@@ -74,6 +76,26 @@ def test_a_kernel_of_another_process_is_noticed(model, tmp_path):
         assert other.stdout.readline() == b"launched\n"
         (shared,) = measured(backend, request).details["shapes"]
     assert (idle["gpu_was_busy"], shared["gpu_was_busy"]) == (False, True)
+
+
+@pytest.mark.parametrize("cuda_graph", [True, False])
+def test_streams_run_a_dynamic_engine_at_one_shape_and_give_the_right_outputs(tmp_path, cuda_graph):
+    given = {"shapes": "4x32", "batches": "1,8", "streams": "1,3", "cuda_graph": cuda_graph}
+    backend = tensorrt_for(models.perceptron(tmp_path / "m.onnx", "n"), tmp_path, **given)
+    request = built(backend, tmp_path, **{"serve:batch": 8, "serve:streams": 3})
+    measurement = measured(backend, request, **given)
+    (shape,) = measurement.details["shapes"]
+    assert measurement.accuracy["passed"] and shape["cuda_graph"] is cuda_graph
+    assert shape["fill_ms"] == pytest.approx(7000 / measurement.metrics["items_per_second"])
+
+
+def test_a_served_engine_answers_concurrent_calls_of_any_size(tmp_path):
+    model, rng = models.perceptron(tmp_path / "m.onnx", "n"), np.random.default_rng(0)
+    result = tune(model, tmp_path / "s", shapes="1x32", batches=8, streams=3, trials=1, pin=QUICK, duration="20ms")
+    requests = [rng.random((rows, 32), np.float32) for rows in rng.integers(1, 20, 60)]
+    with load(result.folder) as delivered, ThreadPoolExecutor(6) as callers:
+        for x, answer in zip(requests, list(callers.map(delivered, requests)), strict=True):
+            np.testing.assert_allclose(answer["y"], delivered(x)["y"], atol=1e-5)
 
 
 def test_wrong_outputs_fail(model, tmp_path):

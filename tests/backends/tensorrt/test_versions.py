@@ -1,6 +1,5 @@
 """What differs between versions of TensorRT, on doubles that have the names of the real bindings."""
 
-import ctypes
 from contextlib import closing
 from types import SimpleNamespace
 
@@ -8,7 +7,7 @@ import numpy as np
 import pytest
 
 from optroute.backends.selection import Selection
-from optroute.backends.tensorrt import library
+from optroute.backends.tensorrt import cuda, library
 from optroute.backends.tensorrt.profile import Profile
 from optroute.backends.tensorrt.runner import EngineRunner
 from optroute.families.builder_settings import BuilderSettings, apply_settings
@@ -80,15 +79,21 @@ def having_only(names, **members):
 
 def copying_engine(version, scratch):
     """It copies `x` to `y`, needs no scratch memory, and has only the members that the real classes have."""
-    trt, real, addresses = library.tensorrt(), real_api(version)["members"], {}
-    context = having_only(
-        real["IExecutionContext"],
-        set_input_shape=lambda name, shape: True,
-        set_optimization_profile_async=lambda profile, stream: True,
-        get_tensor_shape=lambda name: (4,),
-        set_tensor_address=addresses.__setitem__,
-        execute_async_v3=lambda stream: ctypes.memmove(addresses["y"], addresses["x"], 16),
-    )
+    trt, real = library.tensorrt(), real_api(version)["members"]
+
+    def context():
+        addresses = {}
+        return having_only(
+            real["IExecutionContext"],
+            set_input_shape=lambda name, shape: True,
+            set_optimization_profile_async=lambda profile, stream: True,
+            get_tensor_shape=lambda name: (4,),
+            set_tensor_address=addresses.__setitem__,
+            execute_async_v3=lambda stream: (
+                cuda.call("cuMemcpyDtoDAsync", addresses["y"], addresses["x"], 16, stream) or True
+            ),
+        )
+
     return having_only(
         real["ICudaEngine"],
         num_io_tensors=2,
@@ -98,7 +103,7 @@ def copying_engine(version, scratch):
         get_tensor_dtype=lambda name: trt.float32,
         get_tensor_shape=lambda name: (-1,),
         is_shape_inference_io=lambda name: False,
-        create_execution_context=lambda: context,
+        create_execution_context=context,
         device_memory_size=scratch,
         device_memory_size_v2=scratch,
     )
@@ -116,6 +121,26 @@ def test_an_engine_runs_and_counts_scratch_memory_for_each_profile(version, scra
     with closing(EngineRunner(tmp_path / "model.engine", [profile, profile], cuda_graph=False)) as runner:
         np.testing.assert_array_equal(runner.run({"x": x})["y"], x)
         assert runner.memory() == 100 + 2 * scratch + 2 * x.nbytes
+
+
+@pytest.mark.parametrize(("version", "engines"), [("8.6", 3), ("10.0", 1)])
+@pytest.mark.parametrize(("cuda_graph", "launches"), [(True, 15), (False, 0)])
+def test_each_stream_has_its_own_context_buffers_and_graph(
+    version, engines, cuda_graph, launches, tmp_path, monkeypatch
+):
+    pretend(version, monkeypatch)
+    (driver := Driver()).install(monkeypatch.setattr)
+    runtime = SimpleNamespace(deserialize_cuda_engine=lambda _: copying_engine(version, 1000))
+    monkeypatch.setattr(library, "runtime", lambda: runtime)
+    (tmp_path / "model.engine").write_bytes(bytes(100))
+    with closing(EngineRunner(tmp_path / "model.engine", [Profile(*[{"x": (4,)}] * 3)], cuda_graph)) as runner:
+        runner.add_streams(3)
+        for rows in np.arange(24, dtype=np.float32).reshape(2, 3, 4):
+            driver.graph_launches = 0
+            burst = runner.side_by_side([{"x": x} for x in rows])(5)
+            np.testing.assert_array_equal([outputs["y"] for outputs in burst.outputs], rows)
+            assert (len(burst.milliseconds), driver.graph_launches) == (15, launches)
+        assert runner.memory() == engines * 100 + 3 * (1000 + 32)
 
 
 def test_a_route_through_the_variable_is_never_answered_from_a_timing_cache(tmp_path, monkeypatch):
