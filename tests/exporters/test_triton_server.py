@@ -50,6 +50,8 @@ def folder(tmp_path_factory):
             tuned(write(folder / f"{write.__name__}.onnx"), folder / write.__name__, **settings)
         for name, (study, joins, _) in {**SERVED, "flat-batched": ("lookup", True, None)}.items():
             optroute.export(folder / study, out=folder / "repository", name=name, dynamic_batching=joins)
+        tuned(folder / "encoder.onnx", folder / "serving", shapes="1x16", batches=4, streams=2)
+        optroute.export(folder / "serving", out=folder / "repository", name="serving")
         export_an_engines_config(folder, patch)
     return folder
 
@@ -90,6 +92,18 @@ def test_one_client_and_concurrent_ones_get_the_delivered_models_answers(name, f
             for output, expected in delivered(request).items():
                 assert answer[output].shape == expected.shape
                 np.testing.assert_allclose(answer[output], expected, rtol=1e-5, atol=1e-6)
+
+
+def test_the_server_runs_the_winners_instances_and_joins_rows_up_to_its_batch_size(folder, server):
+    rng, config = np.random.default_rng(0), server.ask("models/serving/config")
+    requests = [tokens(rng, 1, 16) for _ in range(REQUESTS)]
+    with optroute.load(folder / "serving") as delivered:
+        for request, answer in zip(requests, at_once(server, "serving", requests), strict=True):
+            np.testing.assert_allclose(answer["hidden"], delivered(request)["hidden"], rtol=1e-5, atol=1e-6)
+        (timed,) = delivered.record["winner"]["timing"]["shapes"]
+    assert (config["max_batch_size"], config["instance_group"][0]["count"]) == (4, 2)
+    assert 0 <= config["dynamic_batching"]["max_queue_delay_microseconds"] - 1000 * timed["fill_ms"] < 1
+    assert 1 < max(server.batch_sizes("serving")) <= 4
 
 
 def test_joining_gives_tensors_of_one_axis_the_shape_that_the_note_names(folder, server):

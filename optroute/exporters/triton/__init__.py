@@ -8,7 +8,7 @@ from pathlib import Path
 
 from optroute.errors import InputError
 from optroute.exporters.checks import ServingChecks
-from optroute.exporters.triton.batching import batch_size
+from optroute.exporters.triton.batching import safe_batching, tuned_batching
 from optroute.exporters.triton.config import Serving, model_config, tensor_notes
 from optroute.exporters.triton.onnxruntime import onnx_serving
 from optroute.exporters.triton.repository import CONFIG, add_version
@@ -51,15 +51,15 @@ def export_to_triton(
         serving = onnx_serving(delivered)
     else:
         raise InputError("--profile is for a TensorRT engine, and this study delivered an ONNX model. Leave it out.")
-    most, batch_notes = batch_size(serving, checks, dynamic_batching)
-    notes = [*serving.notes, *batch_notes, *profile_notes(serving, most > 0)]
-    notes += tensor_notes(serving, delivered.workload.model, most > 0)
+    batching = tuned_batching(delivered.winner) or safe_batching(serving, checks, dynamic_batching)
+    notes = [*serving.notes, *batching.notes, *profile_notes(serving, batching.most > 0)]
+    notes += tensor_notes(serving, delivered.workload.model, batching.most > 0)
     if obstacle := _obstacle_to_warm_up(serving, checks):
         notes.append(
             "There is no warm-up, since Triton's is made of zeros and one that fails stops the model from loading. "
             f"Send a real request of each shape before the traffic. {obstacle}"
         )
-    config = model_config(name, serving, most, dynamic_batching, warms_up=not obstacle)
+    config = model_config(name, serving, batching, warms_up=not obstacle)
     folder = repository / name
     version, set_aside = add_version(folder, delivered, record, serving.file_name, to_text(config), is_named)
     if set_aside:

@@ -5,10 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from optroute.backends.serving import batch_of
 from optroute.backends.tensorrt.profile import Profile
 from optroute.errors import InputError
 from optroute.exporters.triton.text_format import Message, Symbol, map_field
 from optroute.record import ModelInfo, ServedShape
+from optroute.study.storage.delivered import DeliveredModel
+from optroute.workload.batches import with_rows
 
 DYNAMIC = -1
 _WARM_UP_RUNS = 3
@@ -54,19 +57,35 @@ class Serving:
     notes: list[str] = field(default_factory=list)
 
 
-def model_config(name: str, serving: Serving, max_batch_size: int, dynamic_batching: bool, warms_up: bool) -> Message:
-    batches = max_batch_size > 0
+@dataclass(frozen=True)
+class Batching:
+    most: int = 0
+    """`max_batch_size`. At 0, Triton hands every tensor on as it is."""
+    joins: bool = False
+    delay: int = 0
+    """The microseconds that a request may wait for its batch to fill."""
+    notes: list[str] = field(default_factory=list)
+
+
+def timed_traffic(delivered: DeliveredModel) -> list[ServedShape]:
+    """The served shapes at the winner's batch size."""
+    batch = batch_of(delivered.winner.route)
+    return [each.model_copy(update={"shapes": with_rows(each.shapes, batch)}) for each in delivered.workload.traffic]
+
+
+def model_config(name: str, serving: Serving, batching: Batching, warms_up: bool) -> Message:
+    batches = batching.most > 0
     config: Message = {
         "name": name,
         "backend": serving.backend,
-        "max_batch_size": max_batch_size,
+        "max_batch_size": batching.most,
         "input": [_tensor(tensor, batches) for tensor in serving.inputs],
         "output": [_tensor(tensor, batches) for tensor in serving.outputs],
         **serving.settings,
     }
-    if dynamic_batching:
-        config["dynamic_batching"] = {}
-    elif max_batch_size > 1:
+    if batching.joins:
+        config["dynamic_batching"] = {"max_queue_delay_microseconds": batching.delay} if batching.delay else {}
+    elif batching.most > 1:
         # Triton turns joining on for any engine with a batch size. Preferring one row keeps requests at their shapes.
         config["dynamic_batching"] = {"preferred_batch_size": (1,)}
     if serving.graphs:

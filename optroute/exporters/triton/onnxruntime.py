@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
+from optroute.backends.onnxruntime.backend import OnnxRuntimeBackend
 from optroute.backends.onnxruntime.runner import DISABLED_ENTRY
+from optroute.backends.serving import streams_of
 from optroute.errors import InputError
-from optroute.exporters.triton.config import DYNAMIC, Serving, Tensor
+from optroute.exporters.triton.config import DYNAMIC, Serving, Tensor, timed_traffic
 from optroute.exporters.triton.text_format import Symbol, map_field
 from optroute.study.storage.delivered import DeliveredModel
 from optroute.workload.types import TensorSpec
@@ -26,14 +28,15 @@ def onnx_serving(delivered: DeliveredModel) -> Serving:
     from optroute.workload.model.read import read_model  # ONNX takes half a second to import.
 
     # Triton holds the configuration to the file, whose types may be a variant's.
-    model, session = read_model(delivered.file), delivered.winner.build.details["session"]
+    model, streams = read_model(delivered.file), streams_of(delivered.winner.route)
+    session = OnnxRuntimeBackend.for_streams(delivered.winner.build.details, streams)["session"]
     parameters = {parameter: session[name] for name, parameter in _PARAMETERS.items() if name in session}
     parameters["execution_mode"] = session["execution_mode"] == "ORT_PARALLEL"
     # Triton cannot leave single rewrites out, and one that the route has turned off may give wrong results.
     needs_layout = session["graph_optimization_level"] == "ORT_ENABLE_ALL"
     gets_layout = needs_layout and not any(name.startswith("optimizer:") for name in delivered.winner.changes)
     settings = {
-        "instance_group": {"kind": Symbol("KIND_CPU"), "count": 1},
+        "instance_group": {"kind": Symbol("KIND_CPU"), "count": streams},
         "optimization": {"graph": {"level": _ALL_REWRITES if gets_layout else _NO_REWRITES}},
         "parameters": map_field({name: {"string_value": str(int(value))} for name, value in parameters.items()}),
     }
@@ -42,7 +45,7 @@ def onnx_serving(delivered: DeliveredModel) -> Serving:
         file_name="model.onnx",
         inputs=list(map(_tensor, model.inputs)),
         outputs=list(map(_tensor, model.outputs)),
-        traffic=delivered.workload.traffic,
+        traffic=timed_traffic(delivered),
         largest=delivered.workload.range["max"],
         settings=settings,
         notes=list(_notes(session, delivered.record.environment, needs_layout and not gets_layout)),

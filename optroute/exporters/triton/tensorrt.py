@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from pathlib import Path
 
+from optroute.backends.serving import streams_of
 from optroute.backends.tensorrt.profile import Profile
 from optroute.errors import InputError
-from optroute.exporters.triton.config import DYNAMIC, Serving, Tensor
+from optroute.exporters.triton.config import DYNAMIC, Serving, Tensor, timed_traffic
 from optroute.exporters.triton.text_format import Symbol
 from optroute.record import Deployment
 from optroute.study.storage.delivered import DeliveredModel
@@ -24,7 +25,7 @@ def engine_serving(delivered: DeliveredModel, only_profile: int | None) -> Servi
             raise InputError(f"The engine has {counted(len(profiles), 'profile')}, counted from 0. Correct --profile.")
         profiles = {only_profile: profiles[only_profile]}
     widest = profiles[min(profiles)]
-    traffic = [served for served in delivered.workload.traffic if widest.accepts(served.shapes)]
+    traffic = [served for served in timed_traffic(delivered) if widest.accepts(served.shapes)]
     as_graph = {shape.label for shape in delivered.winner.timing.shapes if shape.cuda_graph}
     graphs = [served for served in traffic if served.label in as_graph]
     notes = list(_environment_notes(delivered, deploy))
@@ -35,7 +36,11 @@ def engine_serving(delivered: DeliveredModel, only_profile: int | None) -> Servi
             f"Triton's TensorRT backend cannot serve a scalar, and {scalars[0]!r} is one. "
             "Give it the shape [1] in the model, and tune that."
         )
-    group = {"kind": Symbol("KIND_GPU"), "count": 1, "profile": tuple(map(str, profiles))}
+    group = {
+        "kind": Symbol("KIND_GPU"),
+        "count": streams_of(delivered.winner.route),
+        "profile": tuple(map(str, profiles)),
+    }
     return Serving(
         backend="tensorrt",
         file_name="model.plan",
