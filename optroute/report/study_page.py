@@ -13,7 +13,7 @@ from optroute.accuracy.goal import SCORE, drop_text
 from optroute.measure.stats import Speedup
 from optroute.objective import figure
 from optroute.record import Record
-from optroute.report import layers, precision, result_plots, search_plots
+from optroute.report import layers, precision, result_plots, search_plots, serving
 from optroute.report.pages import render
 from optroute.report.view import View
 from optroute.report.wording import number, shortened
@@ -46,6 +46,7 @@ def study_page(stored: StoredStudy, view: View) -> str:
         "progress": search_plots.plot_progress,
         "distributions": result_plots.plot_distributions,
         "shapes": result_plots.plot_shapes,
+        "serving": serving.plot_serving,
         "layers": layers.plot_layers,
         "knobs": search_plots.plot_knobs,
         "failures": search_plots.plot_failures,
