@@ -113,6 +113,11 @@ def test_the_page_on_shapes_can_be_followed(checkout):
     assert len(record_of("out/shapes")["winner"]["timing"]["shapes"]) == 2
 
 
+def test_the_page_on_serving_can_be_followed(checkout):
+    assert follow("docs/serving.md") == ["tune", "export"]
+    assert record_of("out/serving")["winner"]["metrics"]["items_per_second"] > 0
+
+
 @pytest.mark.skipif(not shutil.which("gcc"), reason="needs gcc")
 def test_the_page_on_compilers_can_be_followed(checkout):
     assert follow("docs/commands.md") == ["tune", "-O2", "knobs", "tune"]
