@@ -14,8 +14,8 @@ EXAMPLES = {
         "The fastest FP16 engine that half an hour can find:": (
             "optroute tune model.onnx --study out --budget 30m --inputs samples/ --precision fp16"
         ),
-        "Lower the precision of each part as far as the accuracy allows:": (
-            "optroute tune model.onnx --study out --budget 30m --inputs samples/ --mixed-precision fp16,int8"
+        "INT8 wherever it is faster, for at most one point of accuracy:": (
+            "optroute tune model.onnx --study out --budget 1h --inputs samples/ --mixed-precision int8 --max-drop 1%"
         ),
         "Tune a new checkpoint, starting from the last result:": (
             "optroute tune new.onnx --study new --budget 10m --from out"
@@ -23,10 +23,7 @@ EXAMPLES = {
     },
 }
 COMMON_OPTIONS = {
-    "tune": (
-        *("--study", "--budget", "--inputs", "--shapes", "--precision"),
-        *("--mixed-precision", "--metric", "--threshold", "--from", "--dry-run"),
-    ),
+    "tune": ("--study", "--budget", "--inputs", "--precision", "--mixed-precision", "--max-drop", "--dry-run"),
 }
 
 

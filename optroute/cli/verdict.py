@@ -10,6 +10,7 @@ from optroute.cli.output import changes_text, say, table
 from optroute.objective import BARE, STATISTICS, Objective, figure, goal_figures
 from optroute.record import GroupGain, MeasuredRoute, Record, StudyInfo
 from optroute.study.explanation import explain
+from optroute.study.next_step import next_step
 from optroute.study.time_by_layer import TimeByLayer
 from optroute.units import format_duration
 
@@ -35,6 +36,8 @@ def print_verdict(record: Record, folder: Path) -> None:
         say(spent)
     if record.artifact:
         say(f"File: {folder / 'best' / record.artifact.path}")
+    if step := next_step(record, str(folder), record.workload.model.path if record.workload else ""):
+        say(f"Next: {step.reason}\n  {step.command}")
 
 
 def _kind_of_gain(record: Record) -> str:

@@ -18,7 +18,7 @@ from optroute.report.pages import render
 from optroute.report.view import View
 from optroute.report.wording import number, shortened
 from optroute.study import ranking
-from optroute.study.explanation import explain
+from optroute.study.explanation import explain_with_next_step
 from optroute.study.storage.reader import StoredStudy
 from optroute.study.time_by_layer import TimeByLayer
 from optroute.units import format_size
@@ -66,7 +66,7 @@ def study_page(stored: StoredStudy, view: View) -> str:
         summary=stored.summary(),
         source=source and source.rpartition("/")[2],
         speedup=speedup,
-        explanation=explain(record) if record else [],
+        explanation=explain_with_next_step(record) if record else [],
         ruler=speedup and _ruler(speedup),
         best=best,
         goals=[view.goal_label(goal) for goal in range(len(view.objective.goals))],

@@ -4,15 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from optroute.precisions import INT8
 from optroute.record import Coverage, Record
 from optroute.samplers.importance import Importance
 from optroute.space import Route
+from optroute.study.next_step import next_step
 from optroute.text import change_words, counted
 
 _MOST_NAMED = 5
-_WORTH_ANOTHER_LOOK = 1.03
-"""A finalist whose interval reaches this may have a gain that the noise hid."""
 _NOISY = 1.1
 """Where a finalist's interval is this wide, a single timing near the default's rules nothing out."""
 _MEANINGS = {
@@ -30,7 +28,13 @@ def explain(record: Record) -> list[str]:
         lines += _ruled_out(record)
     if record.coverage and (record.verdict == "no-gain" or not record.coverage.searched):
         lines += _untried(record.coverage)
-    return lines + [f"Next: {step}" for step in _next_steps(record)]
+    return lines
+
+
+def explain_with_next_step(record: Record) -> list[str]:
+    """With DIR and MODEL for the paths, since the record and the report may travel."""
+    step = next_step(record)
+    return explain(record) + ([f"Next: {step.reason} Run `{step.command}`."] if step else [])
 
 
 def _meaning(record: Record) -> str:
@@ -92,39 +96,6 @@ def _untried(coverage: Coverage) -> Iterator[str]:
         yield f"Routes that were to go first and were not tried: {_some(list(map(_route, coverage.untried_routes)))}."
     if knobs := coverage.untried_knobs:
         yield f"Never tried: {counted(len(knobs), 'knob')} ({_some(knobs)})."
-
-
-def _next_steps(record: Record) -> Iterator[str]:
-    confirmation, finalist = record.confirmation, record.confirmation.challenger
-    if (late := confirmation.unconfirmed_trial) is not None:
-        yield f"trial {late} took the lead too late to be confirmed. Run `optroute finish DIR` to confirm it."
-    if record.verdict != "no-gain":
-        return
-    if not confirmation.complete and record.study.trials > 1:
-        yield "run `optroute finish DIR`, which completes the confirmation however long it takes."
-    elif _is_too_small(record):
-        yield "if so small a gain is of use to you, run `optroute finish DIR --min-gain 0`."
-    elif finalist and finalist.speedup.estimate > 1 and finalist.speedup.high >= _WORTH_ANOTHER_LOOK:
-        yield "the timings were too noisy to rule a gain out. Run `optroute finish DIR` when the machine is idle."
-    if (coverage := record.coverage) and (coverage.untried_routes or coverage.untried_knobs):
-        yield "to try the rest, run `optroute resume DIR` with a larger --budget or --trials."
-    if record.study.trials > 1:
-        yield from _wider_searches(record)
-
-
-def _wider_searches(record: Record) -> Iterator[str]:
-    settings, workload = record.settings or {}, record.workload
-    if workload is None:
-        return
-    if not settings.get("mixed_precision") and not workload.variants:
-        lower = f"fp16,{INT8}" if record.backend == "tensorrt" else INT8
-        yield f"lower precision often gains more than these knobs. Start a study with --mixed-precision {lower}."
-    elif record.study.failures.get("accuracy"):
-        flag = "--max-drop" if settings.get("max_drop") else "--threshold"
-        yield f"if you can accept a larger error, start a study with a larger {flag}."
-    has_range = workload.range.get("min") != workload.range.get("max")
-    if record.backend == "tensorrt" and has_range and not settings.get("profiles"):
-        yield "a common shape can gain from a profile of its own. Start a study with --profiles 2."
 
 
 def _is_too_small(record: Record) -> bool:

@@ -13,11 +13,11 @@ def help_of(command, flag="-h"):
     return result.output
 
 
-def test_tune_leads_with_three_examples_and_ten_options():
+def test_tune_leads_with_three_examples_and_seven_options():
     text = help_of("tune")
     _, examples, common, *_ = re.split(r"\n\n(?=[A-Z][\w ]+:\n)", text)
     assert examples.count("optroute tune ") == 3
-    assert len(re.findall(r"^  --", common, re.MULTILINE)) == 10
+    assert len(re.findall(r"^  --", common, re.MULTILINE)) == 7
     assert max(map(len, text.splitlines())) <= 120
     assert text == help_of("tune", "--help")
 

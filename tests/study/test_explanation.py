@@ -29,7 +29,7 @@ def test_no_gain_says_what_was_ruled_out_and_what_was_left():
     coverage, text = record["coverage"], "\n".join(record["explanation"])
     assert (coverage["searched"], coverage["knobs_without_effect"]) == (True, ["idle"])
     assert (coverage["untried_knobs"], coverage["untried_routes"]) == (["unseen"], [{"unseen": 1}])
-    for said in ("Within 1% of the default", "1 route failed (1 build)", "Never tried: 1 knob (unseen)", "resume"):
+    for said in ("Within 1% of the default", "1 route failed (1 build)", "Never tried: 1 knob (unseen)"):
         assert said in text
     effect = {"knob": "slow", "value": 1, "gain": 0.5, "low": 0.4, "high": 0.6, "trials": 1}
     known = Record.model_validate({**record, "importance": {"effects": [effect], "causes": []}})
@@ -47,7 +47,6 @@ def test_a_gain_that_is_too_small_is_delivered_once_the_least_gain_is_lowered(tm
     settings = {"cost": lambda route: 1 - 0.006 * route["idle"], "trials": 2, "first": FIRST[:1], "study": tmp_path}
     text = "\n".join(record_of(**settings)["explanation"])
     assert "below the 1%" in text
-    assert "finish DIR --min-gain 0" in text
     assert record_of(**settings, min_gain=0)["verdict"] == "faster"
 
 

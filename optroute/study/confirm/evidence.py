@@ -19,7 +19,7 @@ from optroute.study.confirm.profiling import Profiler
 from optroute.study.confirm.remeasure import Candidate
 from optroute.study.coverage import coverage_of
 from optroute.study.events import Reporter
-from optroute.study.explanation import explain
+from optroute.study.explanation import explain_with_next_step
 from optroute.study.ledger import seconds_by_use
 from optroute.study.meter import DevicePool
 from optroute.study.observations import importance_of
@@ -65,7 +65,7 @@ class Evidence:
             warnings=self.reporter.warnings,
             optroute=VERSION,
         )
-        return found.model_copy(update={"explanation": explain(found)})
+        return found.model_copy(update={"explanation": explain_with_next_step(found)})
 
     def brought_up_to_date(self, earlier: record.Record, confirmation_seconds: float) -> record.Record:
         """The same verdict, for a study that has searched on since."""
@@ -73,7 +73,7 @@ class Evidence:
         update = self._of_the_search(goal, earlier.winner, earlier.default, confirmation_seconds)
         warnings = list(dict.fromkeys([*earlier.warnings, *self.reporter.warnings]))
         updated = earlier.model_copy(update={**update, "warnings": warnings})
-        return updated.model_copy(update={"explanation": explain(updated)})
+        return updated.model_copy(update={"explanation": explain_with_next_step(updated)})
 
     def _of_the_search(
         self, goal: int, winner: record.MeasuredRoute | None, default: record.MeasuredRoute | None, confirming: float
