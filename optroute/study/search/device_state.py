@@ -13,8 +13,6 @@ from optroute.workers.device import Device, JobKind
 
 _ASSUMED_BUILD_BYTES = 4 * 2**30
 _MOST_BUILD_SPARES = 16
-_BUILDS_THAT_WAIT_FOR_GPU = 3
-"""At first, where a build keeps less than one core busy. Such builds take turns, so many at once all end late."""
 MOST_MEASURE_SPARES = 4
 _RETIMINGS_KEPT = 3
 _RETIME_SECONDS = 30.0
@@ -63,7 +61,8 @@ class DeviceState:
         self._bytes_per_build = baseline.peak_memory if baseline else self._bytes_per_build
         first = self._initial_limit(max(1, round(baseline.cores)) if baseline else 1)
         if baseline and self.device.pauses_builds and baseline.cores < 1:
-            first = min(first, _BUILDS_THAT_WAIT_FOR_GPU)
+            # For the rest of its time a build waited for the GPU. More than would fill the GPU all end late.
+            first = min(first, max(2, int(1 / (1 - baseline.cores))))
         self.concurrency.start(
             first, self.device.capacity(self._bytes_per_build), baseline.seconds if baseline else None
         )

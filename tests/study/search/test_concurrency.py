@@ -66,6 +66,8 @@ def test_a_limit_that_the_user_set_never_moves():
     [
         pytest.param(True, 2.2, None, 8, id="BERT compiles on two cores"),
         pytest.param(True, 1.1, None, 14, id="a compiler on one core"),
+        pytest.param(True, 0.95, None, 14, id="a single thread that seldom waits"),
+        pytest.param(True, 0.2, None, 2, id="a build that mostly waits"),
         pytest.param(True, 0.72, None, 3, id="Whisper waits for the GPU"),
         pytest.param(True, 0.72, 6, 6, id="the user's number stands"),
         pytest.param(False, 0.72, None, 14, id="no GPU to wait for"),
