@@ -103,19 +103,36 @@ def test_the_readme_can_be_followed(checkout, capsys):
 
 
 def test_the_first_study_can_be_followed(checkout, capsys):
-    assert follow("docs/first-study.md") == ["tune", "show", "report", "verify", "resume"]
+    assert follow("docs/first-study.md") == ["tune", "show", "report", "verify", "resume", "tune"]
     assert record_of("out/first")["deploy"]["precision"]["parts"]
     assert "{'last_hidden_state': (1, 64, 64)}" in capsys.readouterr().out
+    assert len(record_of("out/from-file")["winner"]["timing"]["shapes"]) == 2
 
 
-def test_the_page_on_shapes_can_be_followed(checkout):
-    assert follow("docs/dynamic-shapes.md") == ["tune"]
-    assert len(record_of("out/shapes")["winner"]["timing"]["shapes"]) == 2
+@pytest.mark.parametrize(
+    ("page", "steps", "left"),
+    [
+        ("models", ["tune"], "model.onnx"),
+        ("accuracy", ["tune"], "out/rule/best/model.onnx"),
+        ("serving", ["tune", "export"], "repository/model/config.pbtxt"),
+        ("budgets", ["tune", "resume", "finish"], "runs/a/best/model.onnx"),
+        ("results", ["tune", "show", "report"], "progress.png"),
+    ],
+)
+def test_a_page_can_be_followed(checkout, page, steps, left):
+    assert follow(f"docs/{page}.md") == steps
+    assert Path(left).exists()
 
 
-def test_the_page_on_serving_can_be_followed(checkout):
-    assert follow("docs/serving.md") == ["tune", "export"]
-    assert record_of("out/serving")["winner"]["metrics"]["items_per_second"] > 0
+def test_the_functions_of_the_page_on_accuracy_give_what_it_says(tmp_path):
+    functions = {}
+    for _, language, code in blocks("docs/accuracy.md"):
+        if language == "py":
+            (file := tmp_path / "example.py").write_text(code)
+            functions |= runpy.run_path(file)
+    outputs, reference = {"logits": np.eye(2)[[1, 1, 0]]}, {"logits": np.eye(2)[[1, 0, 1]]}
+    assert functions["f1"](outputs, np.array([1, 0, 0])) == pytest.approx(2 / 3)
+    assert functions["same_words"](outputs, reference, {"attention_mask": np.array([1, 1, 0])}) == 0.5
 
 
 @pytest.mark.skipif(not shutil.which("gcc"), reason="needs gcc")

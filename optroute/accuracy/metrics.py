@@ -79,6 +79,21 @@ METRICS = {
     "lInf": Metric(lambda actual, expected: np.max(np.abs(actual - expected)), None),
     "cos": Metric(_cos, 1e-4),
 }
+MEANINGS = {
+    "part-l2": "The worst relative error of any part of the output.",
+    "row-l2": "The worst relative L2 error of a batch item, or a fifth of that of a vector along the last axis.",
+    "relative-l2": "`norm(a-r) / norm(r)`",
+    "pooled-cos": "1 minus the cosine of the mean over the tokens that the input `mask` keeps, in the worst row.",
+    "top-k": "The share of the k highest of `a` that are not among the k highest of `r`.",
+    "exact": "The share of elements that differ.",
+    "set": "The share of rows that only one side has, as for the indices from NonZero or NMS.",
+    "l0": "The share of elements with `abs(a-r) > atol + rtol*abs(r)`.",
+    "l1": "`mean(abs(a-r))`",
+    "l2": "`mean((a-r)^2)`",
+    "lInf": "`max(abs(a-r))`",
+    "cos": "`1 - dot(a,r) / (norm(a)*norm(r))`",
+}
+"""For the page of options, with `a` the output and `r` its reference."""
 
 
 def metric_named(name: str) -> str:

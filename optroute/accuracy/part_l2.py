@@ -1,7 +1,16 @@
 """The default metric: each part of an output against its own scale, so that large values cannot hide small ones.
 
-A part is an item of the batch, a slice along an axis, or the values of one magnitude wherever they lie.
-docs/accuracy.md has the method, and the error rates that the constants here and in slices.py give.
+It finds the parts from the reference's values, and knows no model. Its error is the largest over these parts:
+
+- An item of the batch or a vector along the last axis, which finds one wrong row in a large batch.
+- The detail of a vector whose mean is far above its spread, as with logits that all lie near -100.
+- A slice along any axis, which finds scores beside boxes, one channel or one token.
+- The same slices without the values above a wide gap in magnitude, which finds logits among masks.
+- The values of one magnitude wherever they lie, which finds small values scattered among large ones.
+
+Honest rounding must pass. So a part gets a small scale of its own only if chance cannot explain it, every scale has a
+floor because FP16 loses faint values, and channels that ReLU has mostly killed are measured against livelier ones.
+scripts/benchmarks/accuracy_rates.py measures what the constants here and in slices.py give.
 """
 
 from __future__ import annotations

@@ -68,16 +68,20 @@ class ToleranceTable(_Phrase):
 
 
 class DetectionsTable(_Phrase):
-    boxes: str
-    scores: str | None = None
-    classes: str | None = None
-    count: str | None = None
-    centred: bool | None = None
-    overlap: Annotated[Amount, Field(le=1)] | None = None
-    score_gap: Amount | None = None
-    cutoff: Amount | None = None
-    head: Literal["rows", "columns"] | None = None
-    threshold: Amount | None = None
+    boxes: str = Field(description="An output of shape `[..., N, 4]`, with score and class as further columns if any.")
+    scores: str | None = Field(None, description="An output with a score for each box. A score of 0 marks padding.")
+    classes: str | None = Field(None, description="An output with a class for each box.")
+    count: str | None = Field(None, description="The output that says how many boxes of each image are real.")
+    centred: bool | None = Field(None, description="Whether a box is a centre and a size, and not two corners.")
+    overlap: Annotated[Amount, Field(le=1)] | None = Field(None, description="The least IoU of partners. Default: 0.8.")
+    score_gap: Amount | None = Field(None, description="The largest difference in score. Default: 0.05.")
+    cutoff: Amount | None = Field(
+        None,
+        description="The model's own threshold, near which a box needs no partner. "
+        "Otherwise the lowest score seen, at most 0.5, or 0.25 for a raw head.",
+    )
+    head: Literal["rows", "columns"] | None = Field(None, description="Whether a raw head has `rows` or `columns`.")
+    threshold: Amount | None = Field(None, description="The share of boxes without a partner that fails. Default: 0.")
 
     @model_validator(mode="before")
     @classmethod

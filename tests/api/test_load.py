@@ -94,21 +94,17 @@ def test_a_folder_without_a_model_is_refused(tmp_path):
         load(tmp_path)
 
 
-def run_the_manuals_example(heading, study, inputs, monkeypatch):
-    """It reads `study/best` and `inputs`, and sets `outputs`."""
-    section = (ROOT / "docs" / "running.md").read_text(encoding="utf-8").split(f"## {heading}\n")[1]
-    (study / "example.py").write_text(section.split("```python\n")[1].split("```")[0])
-    monkeypatch.chdir(study.parent)
-    return runpy.run_path(study / "example.py", {"inputs": inputs})["outputs"]
+def example(name):
+    return runpy.run_path(ROOT / "docs" / "examples" / f"{name}.py")["run"]
 
 
-def test_plain_onnxruntime_gives_the_same(study, monkeypatch):
-    outputs = run_the_manuals_example("In plain ONNX Runtime", study, sample(2, 5), monkeypatch)
+def test_plain_onnxruntime_gives_the_same(study):
+    outputs = example("plain_onnxruntime")(study / "best", sample(2, 5))
     np.testing.assert_equal(outputs, load(study)(sample(2, 5)))
 
 
 @pytest.mark.gpu
-def test_an_engine_serves_each_shape_from_its_profile_as_plain_tensorrt_does(tmp_path, monkeypatch):
+def test_an_engine_serves_each_shape_from_its_profile_as_plain_tensorrt_does(tmp_path):
     model, pin = models.encoder(tmp_path / "m.onnx"), {"profile:exact:8x16": True}
     optroute.tune(model, tmp_path / "study", backend="tensorrt", profiles=2, pin=pin, **QUICK, **RANGE)
     with load(tmp_path / "study") as tuned, ThreadPoolExecutor(1) as other_thread:
@@ -119,5 +115,5 @@ def test_an_engine_serves_each_shape_from_its_profile_as_plain_tensorrt_does(tmp
         with pytest.raises(optroute.InputError, match="accepts 1x4 to 16x32"):
             tuned(sample(17, 4))
         for inputs in (sample(8, 16), sample(3, 7)):
-            outputs = run_the_manuals_example("In plain TensorRT", tmp_path / "study", inputs, monkeypatch)
+            outputs = example("plain_tensorrt")(tmp_path / "study" / "best", inputs)
             np.testing.assert_equal(outputs, tuned(inputs))

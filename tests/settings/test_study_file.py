@@ -72,11 +72,6 @@ def test_the_shipped_study_files_are_valid(path):
     assert settings.model or settings.command
 
 
-def test_the_manuals_example_is_valid(tmp_path):
-    example = (ROOT / "docs" / "study-files.md").read_text(encoding="utf-8").split("```toml\n")[1].split("```")[0]
-    assert read(tmp_path, example).profiles == 3
-
-
 def test_paths_lose_their_dots_and_a_named_file_keeps_its_name(tmp_path):
     (tmp_path / "studies").mkdir()
     (tmp_path / "studies" / "x.bin").touch()

@@ -111,7 +111,7 @@ def test_a_flag_that_leaves_the_engine_alone_gets_a_note_and_changes_nothing(arg
 
 def test_the_reference_lists_every_flag_and_each_has_one_fate():
     flags = [*(flag.rstrip("=") for flag in EVERY_FLAG), *IGNORED, *REFUSED]
-    listed = set(re.findall(r"`(-[\w-]+)", (ROOT / "docs" / "trtexec-flags.md").read_text(encoding="utf-8")))
+    listed = set(re.findall(r"`(-[\w-]+)", (ROOT / "docs" / "options.md").read_text(encoding="utf-8")))
     assert (len(flags), set(flags) - listed) == (len(set(flags)), set())
 
 

@@ -1,4 +1,8 @@
-"""Whether a kernel of another process is running. The GPU then alternates between the two in time slices."""
+"""Whether a kernel of another process is running. The GPU then alternates between the two in time slices.
+
+An H100's slices last about 2 ms, which doubles a short engine's mean and leaves its median alone. A build that was
+paused while its kernel ran may be such a process.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,12 @@
-"""The verdict. Timings that chose a finalist never judge it, so picking the best of many gains it nothing."""
+"""The verdict. Timings that chose a finalist never judge it, so picking the best of many gains it nothing.
+
+1. Each build of the default, and each finalist, is checked on all samples and timed afresh.
+2. Further rounds pick one finalist, and the default's fastest build.
+3. The finalist's route is built again, alone on the device, if time allows. The faster of its two files goes on.
+4. That file and the default are timed in pairs, and only these pairs give the speed-up.
+
+Each further confirmation in a run gets half the chance of a false gain, which keeps the whole run under 5%.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""Which files of a folder are samples, going by their names first and by their shapes where names leave doubt."""
+"""Which files of a folder are samples, going by their names first and by their shapes where names leave doubt.
+
+A file that is named after a tensor holds that tensor. Otherwise words such as `output`, `golden` and `input` tell the
+sides apart, and then files whose shape does not fit are skipped. A folder that still leaves a choice is refused.
+"""
 
 from __future__ import annotations
 
