@@ -10,8 +10,8 @@ from tests.support.workloads import profiled, tensorrt_for
 pytestmark = pytest.mark.gpu
 
 
-def built(folder, mask, form):
-    model = layer(folder / "model.onnx", mask=mask, sizes=(2, 128), width=128)
+def built(folder, mask, form, batch=2):
+    model = layer(folder / "model.onnx", mask=mask, sizes=(batch, 128), width=128)
     backend, route, engine = tensorrt_for(model, folder, precision="fp16"), {"graph:attention": form}, folder / "engine"
     return model, backend, Request(route, engine, details=backend.build(route, engine).details)
 
@@ -27,6 +27,7 @@ def test_the_plain_form_keeps_the_zeros_of_a_wholly_masked_row(mask, tmp_path):
 
 @pytest.mark.parametrize(("form", "attention"), [("original", "unfused"), ("plain", "fused")])
 def test_the_profile_tells_that_only_the_plain_form_is_fused(form, attention, tmp_path):
-    _, backend, request = built(tmp_path, "padding", form)
+    """For a small batch, the builder finds FP32 kernels faster, and those are never fused."""
+    _, backend, request = built(tmp_path, "padding", form, batch=256)
     profile = profiled(backend, request)
     assert profile["attention"] == attention, profile
