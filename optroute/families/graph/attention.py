@@ -48,7 +48,7 @@ def find_attention(graph: Graph, model: ir.Model) -> Iterator[Attention]:
         found = _Match(graph.opset, prover, node.outputs[0], match.bindings).described() if match else None
         if found and any(map(found.takes, (PLAIN, OPSET_23, MULTI_HEAD))):
             masks = [found.mask.tensor] if found.mask else []
-            if names.issuperset([found.output, found.queries, found.keys, found.values, *masks]):
+            if names.issuperset([found.output, found.queries, found.keys, found.values, found.weights, *masks]):
                 yield found
 
 
@@ -76,6 +76,7 @@ class _Match:
             queries=str(queries.name),
             keys=str(keys.name),
             values=bound["values"].name,
+            weights=bound["weights"].name,
             scale=scale,
             mask=None if source is None or adds_zeros else Mask(str(source.name), choice),
             element_type=int(dtype),

@@ -41,6 +41,8 @@ class Attention:
     queries: str
     keys: str
     values: str
+    weights: str
+    """The softmax's output. The plain form keeps this name, by which INT8 finds its range."""
     scale: float
     mask: Mask | None
     element_type: int

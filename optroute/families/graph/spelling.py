@@ -32,10 +32,11 @@ def respelt(graph: Graph, layers: Sequence[Attention], form: str) -> Graph:
     if form == OPSET_23 and graph.opset < _OPERATOR_OPSET:
         raise BuildFailed(f"ONNX cannot convert the model to opset {_OPERATOR_OPSET}, which has the operator Attention")
     writer, by_output = _Writer(graph), {layer.output: layer for layer in layers}
+    replaced = {layer.weights for layer in layers}
     for node in graph.nodes:
         if layer := by_output.get(node.output[0]):
             writer.write(layer, form if layer.takes(form) else PLAIN)
-        else:
+        elif node.output[0] not in replaced:
             writer.edit.keep(node)
     edited = graph.edited(writer.edit)
     if form == MULTI_HEAD and all(entry.domain != _RUNTIME_DOMAIN for entry in edited.skeleton.opset_import):
@@ -74,7 +75,7 @@ class _Writer:
         if layer.scale != 1:
             scores = add("Mul", scores, self._constant(layer.scale, layer.element_type))
         scores = add("Add", scores, mask) if mask else scores
-        return add("MatMul", add("Softmax", scores, axis=layer.rank - 1), layer.values)
+        return add("MatMul", add("Softmax", scores, axis=layer.rank - 1, output=layer.weights), layer.values)
 
     def _standard_operator(self, layer: Attention, mask: str) -> str:
         keys, masks = self.edit.add("Transpose", layer.keys, perm=_SWAP_LAST), self._spread(layer, mask)
