@@ -9,7 +9,8 @@ from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
-from optroute.backends.base import Backend
+from optroute.backends.base import Backend, Description
+from optroute.backends.guide import Guide
 from optroute.errors import InputError
 from optroute.files import to_json
 from optroute.objective import Objective
@@ -93,7 +94,7 @@ def make_plan(settings: Settings, setup: Setup, folder: StudyFolder | None, list
     else:
         listener.note(f"This study goes on with its own {counted(len(space), 'knob')}. A new study would offer others.")
     versions = {"python": platform.python_version(), "optroute": VERSION}
-    guided = guide.first(space) if (guide := setup.backend.guide()) else ()
+    suggested = first_routes(description, setup.backend.guide(), space)
     guesses = () if settings.sampler in SWEEPS else description.guesses
     return Plan(
         backend=setup.backend,
@@ -106,7 +107,7 @@ def make_plan(settings: Settings, setup: Setup, folder: StudyFolder | None, list
         evaluations=setup.evaluations,
         profiler=setup.profiler,
         analysis=setup.analysis,
-        first=[*_first(settings, space, description.space), *_that_fit(space, [*guided, *description.first, *guesses])],
+        first=[*_first(settings, space, description.space), *suggested, *_that_fit(space, guesses)],
         min_gain=settings.min_gain,
         cheap=list(_that_fit(space, description.cheap)),
         warm_start=_warm_start(settings, setup.backend, space, identity, is_resumed, listener),
@@ -116,6 +117,13 @@ def make_plan(settings: Settings, setup: Setup, folder: StudyFolder | None, list
         context=setup.context.model_copy(update={"environment": {**description.environment, **versions}}),
         single_build=_single_build(settings),
     )
+
+
+def first_routes(description: Description, guide: Guide | None, space: Space) -> Iterator[Route]:
+    """The guide's, each on as much of the base as the user allows, and then the families' own."""
+    base = {name: to for name, to in description.base.items() if any(_that_fit(space, [{name: to}]))}
+    guided = ({**base, **route} for route in (guide.first(space) if guide else ()))
+    return _that_fit(space, [*guided, *description.first])
 
 
 def _watched(settings: Settings, setup: Setup) -> Iterator[WatchedFiles]:

@@ -23,6 +23,8 @@ class Description:
     identity: dict[str, str] = field(default_factory=dict)
     """What must stay the same for timings to be comparable, by names that a user can read."""
     environment: dict[str, Any] = field(default_factory=dict)
+    base: Route = field(default_factory=dict)
+    """Changes that are so likely to win that the guides' first routes have them too."""
     first: tuple[Route, ...] = ()
     """Routes that are worth trying before any other."""
     guesses: tuple[Route, ...] = ()

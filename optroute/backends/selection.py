@@ -55,6 +55,7 @@ class Selection:
         return Description(
             _without(space, left_out),
             environment={name: value for each in declared for name, value in each.environment.items()},
+            base={name: value for each in declared for name, value in each.base.items()},
             first=tuple(route for each in declared for route in each.first),
             guesses=(*_on_bases(declared), *(route for each in declared for route in each.guesses)),
             cheap=tuple(route for each in declared for route in each.cheap),
