@@ -276,6 +276,8 @@ class MixedPrecisionInfo(RecordEntry):
     """The mixed model's path from `best/`. None where every part keeps its own precision."""
     margin: float
     calibration_samples: int
+    share_of_work: dict[str, float] = {}
+    """By precision, the largest first."""
     parts: list[PartPrecision]
 
     def summary(self) -> str:

@@ -74,11 +74,22 @@ class Graph:
     def types(self) -> dict[str, int]:
         """The element type of each tensor, as far as ONNX can infer it."""
         found: dict[str, int] = {}
-        for graph in reversed(list(graphs(onnx.shape_inference.infer_shapes(self.skeleton)))):
+        for graph in reversed(list(graphs(self._inferred))):
             values = (*graph.input, *graph.value_info, *graph.output)
             found |= {value.name: value.type.tensor_type.elem_type for value in values}
             found |= {tensor.name: tensor.data_type for tensor in graph.initializer}
         return found
+
+    @cached_property
+    def shapes(self) -> dict[str, list[int]]:
+        """The shapes that ONNX can infer in the main graph. A size that is dynamic or unknown is 0."""
+        graph = self._inferred.graph
+        tensors = {value.name: value.type.tensor_type for value in (*graph.input, *graph.value_info)}
+        return {name: [n.dim_value for n in each.shape.dim] for name, each in tensors.items() if each.HasField("shape")}
+
+    @cached_property
+    def _inferred(self) -> onnx.ModelProto:
+        return onnx.shape_inference.infer_shapes(self.skeleton)
 
     @cached_property
     def data(self) -> set[str]:

@@ -45,11 +45,12 @@ def residual_block(path):
 
 
 def outlier(path, width=64):
-    """Four layers. One input channel of the third is 2,000 times the rest."""
+    """Four layers. One input channel of the third is 2,000 times the rest, behind a node that bars smoothing."""
     graph = f"""g (float[16, {width}] x) => (float[16, {width}] y) {{
         a = MatMul(x, w1)
         b = MatMul(a, w2)
-        c = MatMul(b, w3)
+        turned = Neg(b)
+        c = MatMul(turned, w3)
         y = MatMul(c, w4)
     }}"""
     weights = np.random.default_rng(0).normal(0, width**-0.5, (4, width, width)).astype(np.float32)

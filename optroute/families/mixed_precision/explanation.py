@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Sequence, Set
 from typing import Any
 
 from optroute.families.mixed_precision.planner import FAR, PrecisionPlan
-from optroute.families.mixed_precision.types import Part, Survey
-from optroute.precisions import bits
+from optroute.families.mixed_precision.types import ATTENTION, Part, Site, Survey
+from optroute.precisions import INT8, bits
 from optroute.text import counted
 
 _MOST_NAMED = 6
@@ -44,6 +45,16 @@ def explained(parts: Sequence[Part], plan: PrecisionPlan, survey: Survey, held: 
         }
         for part in parts
     ]
+
+
+def shares_of_work(
+    parts: Sequence[Part], plan: PrecisionPlan, sites: Sequence[Site], survey: Survey
+) -> dict[str, float]:
+    """By precision, the largest first. Attention counts as INT8 where the `sites` in use have its products."""
+    products, shares = {site.node for site in sites if site.kind == ATTENTION}, defaultdict[str, float](float)
+    for part in parts:
+        shares[INT8 if products.intersection(part.nodes) else plan[part.name]] += survey.planner.work[part.name]
+    return {precision: round(shares[precision], 4) for precision in sorted(shares, key=lambda each: -shares[each])}
 
 
 def _overflows(part: Part, survey: Survey) -> bool:

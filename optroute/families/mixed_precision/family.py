@@ -11,15 +11,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from optroute.backends.family import Declaration, KnobFamily
 from optroute.backends.selection import Selection
 from optroute.errors import InputError
-from optroute.families.mixed_precision.explanation import explained, summary
-from optroute.families.mixed_precision.guide import PREFIX, PrecisionGuide
+from optroute.families.mixed_precision.explanation import explained, shares_of_work, summary
+from optroute.families.mixed_precision.guide import PREFIX, SITE_PREFIX, PrecisionGuide, placement_of
 from optroute.families.mixed_precision.planner import PrecisionPlan
-from optroute.families.mixed_precision.types import Calibration, Part, Survey
+from optroute.families.mixed_precision.types import SITE_KINDS, Calibration, Part, Placement, Site, Survey
 from optroute.files import to_json
 from optroute.precisions import FP32, HALVES, INT8
 from optroute.space import Knob, Route
@@ -43,7 +43,11 @@ class MixedPrecision(KnobFamily):
     held: frozenset[str] = frozenset()
     """The parts whose precision the user has fixed."""
     warnings: tuple[str, ...] = ()
+    sites: tuple[Site, ...] = ()
     survey: Survey | None = None
+
+    places_qdq: ClassVar[bool] = False
+    """Whether the backend's INT8 is Q/DQ, whose placement is then searched too."""
 
     @classmethod
     def create(
@@ -62,6 +66,7 @@ class MixedPrecision(KnobFamily):
         if not mixed_precision or workload is None:
             return cls()
         from optroute.families.mixed_precision.offer import left_alone, offered_parts
+        from optroute.families.mixed_precision.placement import sites_of
         from optroute.onnx_graph.editing import Graph
 
         _check(workload, mixed_precision, precision, check_against)
@@ -78,7 +83,9 @@ class MixedPrecision(KnobFamily):
         ]
         if not parts:
             warnings.append(f"No part of the model can be {' or '.join(asked)}, so precision is not searched.")
-        return cls(asked, pin_nodes, tuple(parts), frozenset(held), tuple(warnings))
+        layers = {node for part in parts if INT8 in part.choices and cls.places_qdq for node in part.nodes}
+        sites = tuple(site for site in sites_of(graph) if site.layer in layers) if layers else ()
+        return cls(asked, pin_nodes, tuple(parts), frozenset(held), tuple(warnings), sites)
 
     @staticmethod
     def require(precisions: Sequence[str]) -> None:
@@ -86,11 +93,11 @@ class MixedPrecision(KnobFamily):
 
     @staticmethod
     @abstractmethod
-    def scalings(layer: NodeProto) -> Sequence[str]:
+    def scalings(graph: Graph, layer: NodeProto) -> Sequence[str]:
         """The kinds of INT8 that the backend has for a layer with weights."""
 
     @abstractmethod
-    def for_the_cpu(self, graph: Graph, plan: PrecisionPlan, calibration: Calibration) -> Graph:
+    def for_the_cpu(self, graph: Graph, plan: PrecisionPlan, calibration: Calibration, placement: Placement) -> Graph:
         """A form that computes in ONNX Runtime what the backend's would."""
 
     @property
@@ -109,6 +116,11 @@ class MixedPrecision(KnobFamily):
             Knob(PREFIX + part.name, part.choices, help=part.label, prior=_PRIOR, numerics=True, group="precision")
             for part in self.parts
         ]
+        knobs += [
+            Knob(SITE_PREFIX + kind, [False, True], help=help, prior=_PRIOR, numerics=True, group="precision")
+            for kind, help in SITE_KINDS.items()
+            if any(site.kind == kind for site in self.sites)
+        ]
         return Declaration(knobs, warnings=self.warnings)
 
     def analysed(
@@ -118,9 +130,9 @@ class MixedPrecision(KnobFamily):
         from optroute.families.mixed_precision.simulation import CannotRun
         from optroute.onnx_graph.editing import Graph
 
-        cases = workload.distinct("search")
+        graph, cases = Graph.load(workload.model.path), workload.distinct("search")
         try:
-            survey = Analysis(Graph.load(workload.model.path), self.parts, self.for_the_cpu, cases, gate, ends).run()
+            survey = Analysis(graph, self.parts, self.sites, self.for_the_cpu, cases, gate, ends).run()
         except CannotRun as refusal:
             cause = f"ONNX Runtime cannot run the model to measure its parts ({str(refusal)[:300].strip()})"
             if INT8 in self.asked:
@@ -136,7 +148,8 @@ class MixedPrecision(KnobFamily):
 
     def guide(self) -> PrecisionGuide | None:
         layer_types = {part.name: part.layer_type for part in self.parts}
-        return PrecisionGuide(self.survey.planner, layer_types, self.survey.margin) if self.survey else None
+        survey = self.survey
+        return PrecisionGuide(survey.planner, layer_types, survey.margin, survey.site_errors) if survey else None
 
     def margin(self, route: Route) -> float | None:
         plan = self.plan_of(route)
@@ -146,16 +159,20 @@ class MixedPrecision(KnobFamily):
     def deliver(self, model: Model, route: Route, folder: Path) -> tuple[Model, dict[str, Any]]:
         if self.survey is None:
             return model, {}
+        plan, placement = self.plan_of(route), placement_of(route)
+        lowered = self.lowered_nodes(plan)
+        sites = [site for site in self.sites if site.kind in placement and lowered.get(site.layer) == INT8]
         section = {
-            "model": self.deliver_model(model, self.plan_of(route), folder),
+            "model": self.deliver_model(model, route, folder),
             "margin": self.survey.margin,
             "calibration_samples": self.survey.samples,
-            "parts": explained(self.parts, self.plan_of(route), self.survey, self.held),
+            "share_of_work": shares_of_work(self.parts, plan, sites, self.survey),
+            "parts": explained(self.parts, plan, self.survey, self.held),
         }
         return model, {"precision": section}
 
     @abstractmethod
-    def deliver_model(self, model: Model, plan: PrecisionPlan, folder: Path) -> str | None:
+    def deliver_model(self, model: Model, route: Route, folder: Path) -> str | None:
         """The name of the mixed model in `folder`, or None where the plan changes nothing."""
 
     def plan_of(self, route: Route) -> PrecisionPlan:
@@ -183,10 +200,14 @@ class MixedPrecision(KnobFamily):
         return lowered
 
     def calibration_in(self, graph: Graph) -> Calibration:
-        """The calibration of any form of the model. A slice that the form has added lies within the whole's range."""
-        ranges = self.calibration.ranges
-        slices = (node for node in graph.nodes if node.op_type == "Slice" and node.input[0] in ranges)
-        return Calibration({**{node.output[0]: ranges[node.input[0]] for node in slices}, **ranges})
+        """The calibration of any form of the model. A form adds slices, and products with flags of 0 or 1."""
+        derived = (node for node in graph.nodes if node.op_type in ("Slice", "Mul"))
+        sources = {node.output[0]: node.input[0] for node in derived if node.output[0] not in self.calibration.ranges}
+
+        def extended(table: Mapping[str, Any]) -> Mapping[str, Any]:
+            return {**table, **{name: table[source] for name, source in sources.items() if source in table}}
+
+        return Calibration(*map(extended, vars(self.calibration).values()))
 
     def _free_parts(self) -> list[Part]:
         return [part for part in self.parts if part.name not in self.held]

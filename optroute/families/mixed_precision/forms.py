@@ -9,7 +9,7 @@ from optroute.families.mixed_precision.halves import BF16_OPSET, QDQ
 from optroute.families.mixed_precision.int8 import with_integer_operators, with_qdq
 from optroute.families.mixed_precision.parts import channel_axis
 from optroute.families.mixed_precision.reach import ParsedTypes, computing_nodes, with_all_types, with_one_scope
-from optroute.families.mixed_precision.types import Calibration
+from optroute.families.mixed_precision.types import Calibration, Placement
 from optroute.onnx_graph.editing import Graph
 from optroute.onnx_graph.walking import nodes
 from optroute.precisions import HALVES, is_int8
@@ -22,7 +22,9 @@ _BOUNDS_AS_INPUTS_OPSET = 11
 NodePrecisions = Mapping[str, str]
 
 
-def strongly_typed(graph: Graph, plan: NodePrecisions, calibration: Calibration) -> Graph:
+def strongly_typed(
+    graph: Graph, plan: NodePrecisions, calibration: Calibration, placement: Placement = frozenset()
+) -> Graph:
     """Casts and Q/DQ. Around an INT8 layer, the plan's half precision holds."""
     around = next((half for half in HALVES if half in plan.values()), "")
     layers = _int8_layers(graph, plan)
@@ -30,22 +32,31 @@ def strongly_typed(graph: Graph, plan: NodePrecisions, calibration: Calibration)
     graph = _at_opset_for(graph, set(plan.values())) if around else graph
     if layers:
         graph = graph.at_opset(_HALF_SCALES_OPSET if around else PER_CHANNEL_OPSET)
-        graph, served = with_qdq(graph, layers.keys(), calibration, share_weights=True)
-        halves |= {added: halves.get(node, "") for added, node in served.items()}
+        known, graph = graph.producers, with_qdq(graph, layers.keys(), calibration, placement, "shared")
+        for added in (node.output[0] for node in reversed(graph.nodes) if node.output[0] not in known):
+            halves[added] = halves.get(graph.readers[added][0].output[0], "")
     return with_casts(graph, {node: half for node, half in halves.items() if half in HALVES})
 
 
-def weakly_typed(graph: Graph, plan: NodePrecisions, calibration: Calibration) -> Graph:
+def weakly_typed(
+    graph: Graph, plan: NodePrecisions, calibration: Calibration, placement: Placement = frozenset()
+) -> Graph:
     """The graph with only Q/DQ, for TensorRT 8.6. That chooses FP16 by itself, wherever no constraint forbids it."""
     layers = _int8_layers(graph, plan)
-    return with_qdq(graph.at_opset(PER_CHANNEL_OPSET), layers.keys(), calibration)[0] if layers else graph
+    if not layers:
+        return graph
+    return with_qdq(graph.at_opset(PER_CHANNEL_OPSET), layers.keys(), calibration, placement, "copied")
 
 
-def simulated(graph: Graph, plan: NodePrecisions, calibration: Calibration) -> Graph:
+def simulated(
+    graph: Graph, plan: NodePrecisions, calibration: Calibration, placement: Placement = frozenset()
+) -> Graph:
     """What a GPU computes, in a form that runs on the CPU."""
     halves = {node: precision for node, precision in plan.items() if precision in HALVES}
     graph = graph.at_opset(_BF16_CAST_OPSET) if "bf16" in halves.values() else graph
-    return with_rounding(weakly_typed(graph, plan, calibration), halves)
+    if layers := _int8_layers(graph, plan):
+        graph = with_qdq(graph.at_opset(PER_CHANNEL_OPSET), layers.keys(), calibration, placement, "rounded")
+    return with_rounding(graph, halves)
 
 
 def integer(graph: Graph, plan: NodePrecisions, calibration: Calibration) -> Graph:

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 
 from optroute.accuracy.gate import share_of_threshold
 from optroute.backends.guide import Tried, latency_of, ranked
 from optroute.families.mixed_precision.planner import Choices, Planner, PrecisionPlan
-from optroute.precisions import FP32, HALVES, is_int8
+from optroute.families.mixed_precision.types import ACTIVATION, RESIDUAL, SITE_KINDS, Placement
+from optroute.precisions import FP32, HALVES, INT8, is_int8
 from optroute.space import Route, Space
 
-PREFIX = "precision:"
+PREFIXES = PREFIX, SITE_PREFIX = "precision:", "qdq:"
 AIM = 0.96
 """The share of the margin that a plan aims at. One that aims at the margin itself misses it half of the time."""
 _CAUTION = 0.6
@@ -33,51 +34,76 @@ def recipes(choices: Choices) -> list[frozenset[str]]:
     return list(dict.fromkeys([everything, *(frozenset([each]).union(*halves) for each in int8), *halves]))
 
 
+def placements(kinds: Iterable[str]) -> list[Placement]:
+    """The likeliest first. Q/DQ on the residual additions speeds BERT up and slows a ViT down.
+
+    Smoothing an activation saves much error, but it may cost the fusion with the layer before it.
+    """
+    every = frozenset(kinds)
+    return list(dict.fromkeys(every - off for off in ({RESIDUAL}, set(), {RESIDUAL, ACTIVATION}, {ACTIVATION})))
+
+
+def placement_of(route: Route) -> Placement:
+    return frozenset(kind for kind in SITE_KINDS if route.get(SITE_PREFIX + kind))
+
+
 @dataclass(frozen=True)
 class PrecisionGuide:
     planner: Planner
     layer_types: Mapping[str, str]
     margin: float
+    site_errors: Mapping[str, float] = field(default_factory=dict)
 
     def first(self, space: Space) -> Iterator[Route]:
+        """A short study has time for one wave of builds, so this order decides what it delivers."""
         choices, planner, aim = self._choices(space), self.planner, AIM * self.margin
-        every = recipes(choices)
-        plans = [planner.plan(choices, recipe, aim) for recipe in every]
-        plans.append(planner.plan(choices, every[0], _BEYOND_THRESHOLD))  # It shows what a looser threshold would buy.
-        plans.append(planner.plan(choices, every[0], _CAUTION * aim))
+        every, likely = recipes(choices), [_within(space, placement) for placement in placements(_kinds(space))]
+
+        def planned(recipe: frozenset[str], allowed: float, placement: Placement = likely[0]) -> Route:
+            return _as_route(space, planner.plan(choices, recipe, allowed / self._factor(space, placement)), placement)
+
+        yield from (planned(every[0], aim, placement) for placement in likely[:2])
+        yield from (planned(recipe, aim) for recipe in every[1:])
+        # These show what a looser threshold would buy, and pass where the estimates were too gloomy.
+        yield from (planned(every[0], _BEYOND_THRESHOLD, placement) for placement in likely[:2])
+        yield from (planned(every[0], aim, placement) for placement in likely[2:])
+        yield planned(every[0], _CAUTION * aim)
         if any(planner.overflows(part) and "fp16" in choices[part] for part in choices):
             # A compiler may overflow where the simulation does not, and may fuse these better when all are FP32.
             for kinds in (_CHEAP_KINDS, (*_CHEAP_KINDS, "attention")):
                 high = {part: (FP32,) for part in choices if planner.kinds[part] in kinds and FP32 in choices[part]}
-                plans.append(planner.plan({**choices, **high}, every[-1], aim))
-        return map(_as_route, plans)
+                yield _as_route(space, planner.plan({**choices, **high}, every[-1], aim), likely[0])
 
     def further(self, space: Space, trials: Sequence[Tried]) -> Iterator[Route]:
         choices = self._choices(space)
         best = next(iter(ranked(trials)), None)
         if not any(trial.accuracy for trial in trials[1:]):
             return  # The first plans are still being built.
-        planner = self.planner.learnt(self._lessons(choices, trials))
-        plans = self._up_to_the_threshold(planner, choices, trials, best)
-        others = dict(best.route) if best else {}
-        yield from (others | _as_route(plan) for plan in plans)
+        planner, placement = self.planner.learnt(self._lessons(space, trials)), _best_placement(space, trials)
+        aim, others = AIM * self.margin / self._factor(space, placement), best.route if best else {}
+
+        def route(plan: PrecisionPlan, placement: Placement = placement) -> Route:
+            return {**others, **_as_route(space, plan, _within(space, placement))}
+
+        yield from map(route, self._up_to_the_threshold(planner, choices, trials, best, aim))
         if best:
+            yield from (route(_plan_of(best, choices), placement ^ {kind}) for kind in _kinds(space))
             built = [_plan_of(trial, choices) for trial in trials]  # Other knobs seldom change which plan is faster.
-            switched = self._by_layer_type(planner, choices, _plan_of(best, choices))
-            yield from (others | _as_route(plan) for plan in switched if plan not in built)
+            switched = self._by_layer_type(planner, choices, _plan_of(best, choices), aim)
+            yield from (route(plan) for plan in switched if plan not in built)
 
     def amended(self, route: Route, trials: Sequence[Tried]) -> Route:
         """Under a sampler's own plan, which is seldom near the best, a build would say little of its other knobs."""
         known = best.route if (best := next(iter(ranked(trials)), None)) else {}
-        return {**route, **{name: value for name, value in known.items() if name.startswith(PREFIX)}}
+        return {**route, **{name: value for name, value in known.items() if name.startswith(PREFIXES)}}
 
     def _up_to_the_threshold(
-        self, planner: Planner, choices: Choices, trials: Sequence[Tried], best: Tried | None
+        self, planner: Planner, choices: Choices, trials: Sequence[Tried], best: Tried | None, aim: float
     ) -> Iterator[PrecisionPlan]:
         """Each recipe planned again, the fastest first, unless it has proved slow or has no more to give."""
         found, failed = [], [_plan_of(trial, choices) for trial in trials if not trial.costs]
         for recipe in recipes(choices):
-            retreating = (planner.plan(choices, recipe, AIM * self.margin * share) for share in _RETREATS)
+            retreating = (planner.plan(choices, recipe, aim * share) for share in _RETREATS)
             if (plan := next((plan for plan in retreating if plan not in failed), None)) is None:
                 continue
             alike = [trial for trial in trials if _lowered(_plan_of(trial, choices)) == _lowered(plan)]
@@ -88,7 +114,9 @@ class PrecisionGuide:
                 found.append((fastest, plan))
         return (plan for _, plan in sorted(found, key=lambda each: each[0]))
 
-    def _by_layer_type(self, planner: Planner, choices: Choices, best: PrecisionPlan) -> Iterator[PrecisionPlan]:
+    def _by_layer_type(
+        self, planner: Planner, choices: Choices, best: PrecisionPlan, aim: float
+    ) -> Iterator[PrecisionPlan]:
         """Plans that switch INT8 for one type of layer, the heaviest first. It speeds some up and slows others down."""
         groups = [[part for part in choices if self.layer_types[part] == each] for each in self.layer_types.values()]
         work = {tuple(group): sum(planner.work[part] for part in group) for group in groups}
@@ -96,17 +124,22 @@ class PrecisionGuide:
         for group in sorted((group for group in work if work[group] > _LEAST_WORK), key=lambda group: -work[group]):
             held = {part: choices[part] if part in group else (best[part],) for part in choices}
             is_on = any(is_int8(best[part]) for part in group)
-            yield planner.plan(held, set(HALVES) if is_on else offered, max(AIM * self.margin, planner.error(best)))
+            yield planner.plan(held, set(HALVES) if is_on else offered, max(aim, planner.error(best)))
 
-    def _lessons(self, choices: Choices, trials: Sequence[Tried]) -> list[tuple[PrecisionPlan, float]]:
+    def _lessons(self, space: Space, trials: Sequence[Tried]) -> list[tuple[PrecisionPlan, float]]:
         """The least error of each plan, since other knobs may have added to it. Overflow teaches nothing."""
         errors: dict[tuple[tuple[str, str], ...], float] = {}
-        in_range = self.planner.in_range(choices)
+        in_range = self.planner.in_range(choices := self._choices(space))
         for trial in trials:
             plan = tuple(_plan_of(trial, choices).items())
             if trial.accuracy and all(precision in in_range[part] for part, precision in plan):
-                errors[plan] = min(errors.get(plan, math.inf), share_of_threshold(trial.accuracy))
+                factor = self._factor(space, placement_of(trial.route)) if INT8 in dict(plan).values() else 1
+                errors[plan] = min(errors.get(plan, math.inf), share_of_threshold(trial.accuracy) / factor)
         return [(dict(plan), error) for plan, error in errors.items()][-_MOST_LESSONS:]
+
+    def _factor(self, space: Space, placement: Placement) -> float:
+        """The planner's errors are those of the likeliest placement."""
+        return math.prod(self.site_errors.get(kind, 1.0) for kind in placement ^ placements(_kinds(space))[0])
 
     def _choices(self, space: Space) -> Choices:
         """Each part's precisions, as the user's pins have left them."""
@@ -115,8 +148,27 @@ class PrecisionGuide:
         }
 
 
-def _as_route(plan: PrecisionPlan) -> dict[str, str]:
-    return {PREFIX + part: precision for part, precision in plan.items()}
+def _kinds(space: Space) -> list[str]:
+    return [kind for kind in SITE_KINDS if SITE_PREFIX + kind in space]
+
+
+def _within(space: Space, placement: Placement) -> Placement:
+    """The nearest placement that the user's pins allow."""
+    values = {kind: space[SITE_PREFIX + kind].values for kind in _kinds(space)}
+    return frozenset(kind for kind, own in values.items() if (kind in placement if own[1:] else own[0]))
+
+
+def _best_placement(space: Space, trials: Sequence[Tried]) -> Placement:
+    """That of the best trial in INT8. Where none has passed, it is the fastest's, and before any, the likeliest."""
+    in_int8 = (trial for trial in (*ranked(trials), *sorted(trials, key=latency_of)) if INT8 in trial.route.values())
+    return next((placement_of(trial.route) for trial in in_int8), placements(_kinds(space))[0])
+
+
+def _as_route(space: Space, plan: PrecisionPlan, placement: Placement) -> Route:
+    """Without INT8 no site counts, so they keep their defaults and the route is built only once."""
+    sites: Route = {SITE_PREFIX + kind: kind in placement for kind in _kinds(space)}
+    sites = sites if INT8 in plan.values() else {name: space[name].default for name in sites}
+    return {**{PREFIX + part: precision for part, precision in plan.items()}, **sites}
 
 
 def _plan_of(trial: Tried, choices: Choices) -> PrecisionPlan:

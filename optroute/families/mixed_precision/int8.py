@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Set
+from collections.abc import Iterable, Mapping, Set
+from functools import partial
+from typing import Literal
 
 import numpy as np
 from onnx import NodeProto, TensorProto
 
+from optroute.families.mixed_precision.biases import with_corrected_biases
 from optroute.families.mixed_precision.parts import channel_axis
-from optroute.families.mixed_precision.types import Calibration
+from optroute.families.mixed_precision.placement import Uses, shortcuts, sites_of, uses_at
+from optroute.families.mixed_precision.smoothing import smoothed
+from optroute.families.mixed_precision.types import ACTIVATION, ATTENTION, RESIDUAL, Calibration, Placement, Site
 from optroute.onnx_graph.editing import Edit, Graph, attribute
 from optroute.workload.model.saturation import LARGEST_SAFE_WEIGHT
 
@@ -19,45 +24,72 @@ _LARGEST_BIAS = 2.0**30
 _ROW_ZERO = 128
 
 
-def calibrated_tensors(graph: Graph, layers: Set[str]) -> set[str]:
-    """Those whose range any form below may ask for."""
-    found = set()
+def calibrated_tensors(graph: Graph, layers: Set[str], sites: Iterable[Site]) -> set[str]:
+    """Those whose range any form below may ask for, also where the graph's attention is written another way."""
+    found = set(shortcuts(graph, layers, every=True).values())
     for node in map(graph.producers.__getitem__, layers):
         found |= {node.input[0], _result(graph, node)}
-    return found | {graph.producers[add].input[at] for add, at in _shortcuts(graph, layers, every=True)}
+    for site in sites:
+        found.update(operands := uses_at(graph, site).values())
+        for node in filter(None, map(graph.producers.get, operands)) if site.kind == ATTENTION else ():
+            is_scale_or_guard = node.op_type in ("Mul", "Div", "Where")
+            found.update(graph.data.intersection(graph.floats(node.input)) if is_scale_or_guard else ())
+    return found
 
 
 def with_qdq(
-    graph: Graph, layers: Set[str], calibration: Calibration, share_weights: bool = False
-) -> tuple[Graph, dict[str, str]]:
-    """TensorRT's form: symmetric Q/DQ pairs before each layer, and on the shortcuts that join a convolution.
+    graph: Graph,
+    layers: Set[str],
+    calibration: Calibration,
+    placement: Placement,
+    weights: Literal["copied", "shared", "rounded"],
+) -> Graph:
+    """TensorRT's form: symmetric Q/DQ pairs before each layer, on the shortcuts that join a convolution, and at sites.
 
     Each use has its own pair and the weights stay FP32, which is all that TensorRT 8.6 parses. Whether it takes
-    shared weights is untested, so each use gets a copy unless `share_weights` is set.
-    Gives the graph, and for each new node the node that it serves.
+    shared weights is untested, so there they are copied for each use. Weights that are rounded here get no pair, which
+    ONNX Runtime would compute again for every sample.
     """
-    edit = Edit(graph)
-    served: dict[str, str] = {}
-    shortcuts = dict(_shortcuts(graph, layers))
+    graph, uses, calibration = _prepared(graph, layers, calibration, placement, 127)
+    edit, uses = Edit(graph), shortcuts(graph, layers) | uses
 
     def pair(name: str, scale: np.ndarray, **axis: int) -> str:
         zero = np.zeros(scale.shape, np.int8)
         return _pair(edit, name, edit.constant(f"{name}/scale", scale), edit.constant(f"{name}/zero", zero), **axis)
 
-    def activation(name: str) -> str:
-        return pair(name, _scale(np.max(np.abs(calibration.ranges[name])), 127))
-
     for node in graph.nodes:
-        name, inputs, before = node.output[0], list(node.input), len(edit.nodes)
-        if name in layers:
-            weights, axis = _weights(graph, node)
-            own = (edit.weights if share_weights else edit.constant)(f"{inputs[1]}/weights", weights)
-            inputs[:2] = activation(inputs[0]), pair(own, _channel_scales(weights, axis, 127), axis=axis)
-        elif name in shortcuts:
-            inputs[shortcuts[name]] = activation(inputs[shortcuts[name]])
-        served |= {added.output[0]: name for added in edit.nodes[before:]}
+        inputs = list(node.input)
+        for at, name in enumerate(node.input):
+            if tensor := uses.get((node.output[0], at)):
+                inputs[at] = pair(name, _scale(np.max(np.abs(calibration.ranges[tensor])), 127))
+        if node.output[0] in layers:
+            (values, axis), name = _weights(graph, node), f"{inputs[1]}/weights"
+            if weights == "rounded":
+                inputs[1] = edit.weights(name, _rounded(values, axis, 127))
+            else:
+                own = (edit.weights if weights == "shared" else edit.constant)(name, values)
+                inputs[1] = pair(own, _channel_scales(values, axis, 127), axis=axis)
         edit.keep(node).input[:] = inputs
-    return graph.edited(edit), served
+    return graph.edited(edit)
+
+
+def _prepared(
+    graph: Graph, layers: Set[str], calibration: Calibration, placement: Placement, largest_weight: int
+) -> tuple[Graph, Uses, Calibration]:
+    """The graph smoothed and with its biases corrected, with the inputs to quantise and their calibration."""
+    uses = {(layer, 0): graph.producers[layer].input[0] for layer in layers}
+    tensors = set(uses.values())
+    for site in (site for site in sites_of(graph) if site.layer in layers):
+        own = uses_at(graph, site)
+        if site.kind in placement and all(name in calibration.ranges for name in own.values()):
+            uses |= own
+            tensors.update(own.values() if site.kind == RESIDUAL else ())
+        elif site.kind == ACTIVATION:
+            tensors.discard(uses[site.node, 0])
+    if tensors := tensors.intersection(calibration.smoothings):
+        graph, uses, calibration = smoothed(graph, uses, calibration, tensors)
+    rounded = partial(_rounded, largest=largest_weight)
+    return with_corrected_biases(graph, layers, calibration.means, rounded), uses, calibration
 
 
 def has_integer_product(node: NodeProto) -> bool:
@@ -67,6 +99,7 @@ def has_integer_product(node: NodeProto) -> bool:
 
 def with_integer_operators(graph: Graph, layers: Mapping[str, str], calibration: Calibration) -> Graph:
     """ONNX Runtime's form, as its own quantiser writes it. `layers` gives each layer's way of scaling its input."""
+    graph, _, calibration = _prepared(graph, layers.keys(), calibration, frozenset([ACTIVATION]), LARGEST_SAFE_WEIGHT)
     writer = _IntegerWriter(graph, calibration)
     results = {_result(graph, graph.producers[name]) for name in layers if graph.producers[name].op_type == "Conv"}
     for node in graph.nodes:
@@ -191,6 +224,11 @@ def _channel_scales(weights: np.ndarray, axis: int, largest: int) -> np.ndarray:
     return _scale(np.abs(weights).max(axis=_other_axes(weights, axis)), largest)
 
 
+def _rounded(weights: np.ndarray, axis: int, largest: int) -> np.ndarray:
+    steps = np.expand_dims(_channel_scales(weights, axis, largest), _other_axes(weights, axis))
+    return np.rint(weights / steps) * steps
+
+
 def _scale(span: float | np.ndarray, steps: int) -> np.ndarray:
     return np.asarray(np.maximum(np.divide(span, steps), _LEAST_SCALE), np.float32)
 
@@ -199,25 +237,3 @@ def _result(graph: Graph, node: NodeProto) -> str:
     """A layer's output, after the clipping activation that is fused with it."""
     reader = graph.sole_reader(node.output[0])
     return (reader if reader and reader.op_type in ("Relu", "Clip") else node).output[0]
-
-
-def _shortcuts(graph: Graph, layers: Set[str], every: bool = False) -> list[tuple[str, int]]:
-    """Each addition that can be fused with an INT8 convolution, and the position of its other input.
-
-    Where both come from convolutions, the shortcut is the one whose input the main path reads too.
-    """
-    found = []
-    for node in graph.nodes:
-        if node.op_type == "Add" and graph.data.issuperset(node.input) and len(set(graph.floats(node.input))) == 2:
-            convolutions = {at: _convolution_before(graph, name) for at, name in enumerate(node.input)}
-            fused = {at: each for at, each in convolutions.items() if each and each.output[0] in layers}
-            main_first = sorted(fused, key=lambda at: len(graph.readers[fused[at].input[0]]))
-            found += [(node.output[0], 1 - at) for at in main_first[: None if every else 1]]
-    return found
-
-
-def _convolution_before(graph: Graph, name: str) -> NodeProto | None:
-    node = graph.producers.get(name) if graph.sole_reader(name) else None
-    if node and node.op_type == "BatchNormalization":
-        return _convolution_before(graph, node.input[0])
-    return node if node and node.op_type == "Conv" else None

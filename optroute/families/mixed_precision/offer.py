@@ -11,14 +11,16 @@ from onnx import NodeProto, TensorProto
 
 from optroute.errors import InputError
 from optroute.families.mixed_precision.forms import PER_CHANNEL_OPSET
-from optroute.families.mixed_precision.parts import channel_axis, divide
+from optroute.families.mixed_precision.parts import channel_axis, divide, kind_of_layer
+from optroute.families.mixed_precision.placement import layers_before
 from optroute.families.mixed_precision.types import Part
-from optroute.onnx_graph.editing import Graph
+from optroute.onnx_graph.editing import Graph, attribute
 from optroute.onnx_graph.walking import bodies
 from optroute.precisions import FP32, INT8, is_int8
 from optroute.text import counted, suggestion
 
-Scalings = Callable[[NodeProto], Sequence[str]]
+_LEAST_CHANNELS = 16
+Scalings = Callable[[Graph, NodeProto], Sequence[str]]
 """The kinds of INT8 that a backend has for a layer with weights."""
 
 
@@ -29,7 +31,8 @@ def offered_parts(graph: Graph, values: Sequence[str], scalings: Scalings, pins:
 
     def choices(nodes: Sequence[str]) -> tuple[str, ...]:
         layers = [node for node in map(graph.producers.__getitem__, nodes) if channel_axis(graph, node) is not None]
-        int8 = [each for each in scalings(layers[0]) if all(each in scalings(n) for n in layers)] if layers else []
+        offers = [scalings(graph, layer) for layer in layers]
+        int8 = [each for each in offers[0] if all(each in offer for offer in offers)] if layers else []
         return (*(value for value in values if not is_int8(value)), *(int8 if can_quantise else ()))
 
     free = dict.fromkeys(node for part in parts for node in part.nodes)
@@ -46,6 +49,24 @@ def offered_parts(graph: Graph, values: Sequence[str], scalings: Scalings, pins:
     rest = ((part, tuple(filter(free.__contains__, part.nodes))) for part in parts)
     searched = [replace(part, nodes=own, label=_label(graph, own), choices=choices(own)) for part, own in rest if own]
     return [*(part for part in searched if part.choices != (FP32,)), *pinned]
+
+
+def gains_on_a_gpu(graph: Graph, layer: NodeProto) -> bool:
+    """Whether a layer has the channels and the rows to fill an INT8 tensor core.
+
+    A CNN's first convolution counts however few channels it reads, since the next would have to convert its output.
+    """
+    weights, axis = graph.computed(layer.input[1]), channel_axis(graph, layer)
+    assert weights is not None
+    assert axis is not None
+    is_wide = min(weights.shape[1 - axis] * attribute(layer, "group", 1), weights.shape[axis]) >= _LEAST_CHANNELS
+    if kind_of_layer(layer) == "linear":
+        rows = graph.shapes.get(layer.input[0], [0, 0])[:-1]
+        return is_wide and not set(rows) <= {1}
+    if is_wide or weights.shape[axis] < _LEAST_CHANNELS:
+        return is_wide
+    later = (graph.producers[name] for name, before in layers_before(graph).items() if before is layer)
+    return any(node.op_type == "Conv" for node in later)
 
 
 def left_alone(graph: Graph) -> Iterator[str]:

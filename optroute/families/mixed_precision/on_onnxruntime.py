@@ -11,7 +11,7 @@ from optroute.backends.onnxruntime.backend import OnnxRuntimeBackend
 from optroute.errors import InputError
 from optroute.families.mixed_precision.family import MixedPrecision
 from optroute.families.mixed_precision.planner import PrecisionPlan
-from optroute.families.mixed_precision.types import Calibration
+from optroute.families.mixed_precision.types import Calibration, Placement
 from optroute.precisions import INT8_SCALINGS, PRECISIONS
 from optroute.space import Route
 from optroute.workload.types import Model
@@ -34,13 +34,13 @@ class MixedOnOnnxRuntime(MixedPrecision):
             )
 
     @staticmethod
-    def scalings(layer: NodeProto) -> Sequence[str]:
+    def scalings(graph: Graph, layer: NodeProto) -> Sequence[str]:
         """A layer's kinds of INT8. ONNX Runtime's quick integer convolution takes only calibrated scales."""
         from optroute.families.mixed_precision.int8 import has_integer_product
 
         return INT8_SCALINGS if has_integer_product(layer) else ["int8-static"] if layer.op_type == "Conv" else []
 
-    def for_the_cpu(self, graph: Graph, plan: PrecisionPlan, calibration: Calibration) -> Graph:
+    def for_the_cpu(self, graph: Graph, plan: PrecisionPlan, calibration: Calibration, placement: Placement) -> Graph:
         from optroute.families.mixed_precision import forms
 
         return forms.integer(graph, self.lowered_nodes(plan), calibration)
@@ -51,9 +51,9 @@ class MixedOnOnnxRuntime(MixedPrecision):
         from optroute.onnx_graph.editing import Graph
 
         graph, path = Graph.load(model.path), scratch / "mixed.onnx"
-        weights = self.for_the_cpu(graph, plan, self.calibration_in(graph)).save(path)
+        weights = self.for_the_cpu(graph, plan, self.calibration_in(graph), frozenset()).save(path)
         return replace(model, path=path, weights=weights)
 
-    def deliver_model(self, model: Model, plan: PrecisionPlan, folder: Path) -> str | None:
+    def deliver_model(self, model: Model, route: Route, folder: Path) -> str | None:
         """The artifact is that model."""
-        return OnnxRuntimeBackend.artifact_name if self.lowered_nodes(plan) else None
+        return OnnxRuntimeBackend.artifact_name if self.lowered_nodes(self.plan_of(route)) else None

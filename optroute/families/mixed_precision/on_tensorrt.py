@@ -12,9 +12,9 @@ from optroute.backends.selection import Selection
 from optroute.backends.tensorrt import library
 from optroute.backends.tensorrt.config import Flag
 from optroute.families.mixed_precision.family import MixedPrecision
-from optroute.families.mixed_precision.guide import PREFIX
+from optroute.families.mixed_precision.guide import PREFIXES, placement_of
 from optroute.families.mixed_precision.planner import PrecisionPlan
-from optroute.families.mixed_precision.types import Calibration
+from optroute.families.mixed_precision.types import Calibration, Placement
 from optroute.families.precision import flags_for_own_types, require_supported
 from optroute.precisions import INT8
 from optroute.space import Route
@@ -30,15 +30,18 @@ MIXED_MODEL = "mixed.onnx"
 
 class MixedOnTensorRT(MixedPrecision):
     backends = ("tensorrt",)
+    places_qdq = True
 
     @staticmethod
-    def scalings(layer: NodeProto) -> Sequence[str]:
-        return [INT8]
+    def scalings(graph: Graph, layer: NodeProto) -> Sequence[str]:
+        from optroute.families.mixed_precision.offer import gains_on_a_gpu
 
-    def for_the_cpu(self, graph: Graph, plan: PrecisionPlan, calibration: Calibration) -> Graph:
+        return [INT8] if gains_on_a_gpu(graph, layer) else []
+
+    def for_the_cpu(self, graph: Graph, plan: PrecisionPlan, calibration: Calibration, placement: Placement) -> Graph:
         from optroute.families.mixed_precision import forms
 
-        return forms.simulated(graph, self.lowered_nodes(plan), calibration)
+        return forms.simulated(graph, self.lowered_nodes(plan), calibration, placement)
 
     def declare(self, config: Any, selection: Selection) -> Declaration:
         require_supported(self.asked, "--mixed-precision")
@@ -49,7 +52,7 @@ class MixedOnTensorRT(MixedPrecision):
         if not (self.lowered_nodes(plan) if is_typed else INT8 in plan.values()):
             return model
         path = scratch / MIXED_MODEL
-        return replace(model, path=path, weights=self._save(model, plan, path, is_typed))
+        return replace(model, path=path, weights=self._save(model, route, path, is_typed))
 
     def configure(self, build: BuildContext, route: Route) -> dict[str, Any]:
         if not self.asked:
@@ -67,17 +70,18 @@ class MixedOnTensorRT(MixedPrecision):
 
     def cache_key(self, route: Route, shared: bool) -> Route:
         """A single kernel's timing carries its types."""
-        return {name: value for name, value in route.items() if not (shared and name.startswith(PREFIX))}
+        return {name: value for name, value in route.items() if not (shared and name.startswith(PREFIXES))}
 
-    def deliver_model(self, model: Model, plan: PrecisionPlan, folder: Path) -> str | None:
-        if not self.lowered_nodes(plan):
+    def deliver_model(self, model: Model, route: Route, folder: Path) -> str | None:
+        if not self.lowered_nodes(self.plan_of(route)):
             return None
-        self._save(model, plan, folder / MIXED_MODEL, is_typed=True)
+        self._save(model, route, folder / MIXED_MODEL, is_typed=True)
         return MIXED_MODEL
 
-    def _save(self, model: Model, plan: PrecisionPlan, path: Path, is_typed: bool) -> tuple[Path, ...]:
+    def _save(self, model: Model, route: Route, path: Path, is_typed: bool) -> tuple[Path, ...]:
         from optroute.families.mixed_precision import forms
         from optroute.onnx_graph.editing import Graph
 
         form, graph = forms.strongly_typed if is_typed else forms.weakly_typed, Graph.load(model.path)
-        return form(graph, self.lowered_in(graph, plan), self.calibration_in(graph)).save(path)
+        lowered = self.lowered_in(graph, self.plan_of(route))
+        return form(graph, lowered, self.calibration_in(graph), placement_of(route)).save(path)

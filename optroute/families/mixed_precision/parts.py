@@ -30,7 +30,7 @@ _PRODUCTS = ("MatMul", "Einsum")
 
 
 @dataclass(eq=False)
-class _Unit:
+class Unit:
     """Nodes that a compiler is likely to fuse."""
 
     kind: str
@@ -44,23 +44,27 @@ def divide(graph: Graph) -> list[Part]:
     Stored studies have knobs for the first division, whose names must keep their meaning.
     """
     parts = []
-    for name, layer_type, run in _runs(graph, _Units(graph).find(), _MOST_WEIGHTED_PARTS):
+    for name, layer_type, run in _runs(graph, units_of(graph), _MOST_WEIGHTED_PARTS):
         layers = [unit for unit in run if unit.kind == "other" and channel_axis(graph, unit.nodes[0]) is not None]
         if rest := [unit for unit in run if unit not in layers]:
             parts.append(Part(name, run[0].kind, _names(rest), layer_type))
-        units = [_Unit(_kind_of_layer(unit.nodes[0]), unit.nodes) for unit in layers]
+        units = [Unit(kind_of_layer(unit.nodes[0]), unit.nodes) for unit in layers]
         for inner, layer_type, own in _runs(graph, units, _MOST_WEIGHTED_PARTS // _MOST_OF_OTHER_KIND):
             parts.append(Part(f"{name}.{inner}", own[0].kind, _names(own), layer_type, within=name))
     order = {name: position for position, name in enumerate(graph.producers)}
     return sorted(parts, key=lambda part: order[part.nodes[0]])
 
 
-def _runs(graph: Graph, units: list[_Unit], most_weighted: int) -> Iterator[tuple[str, str, list[_Unit]]]:
+def units_of(graph: Graph) -> list[Unit]:
+    return _Units(graph).find()
+
+
+def _runs(graph: Graph, units: list[Unit], most_weighted: int) -> Iterator[tuple[str, str, list[Unit]]]:
     """The units that share a part, with its name and its type of layer."""
     layer_types = {unit: _layer_type(graph, unit) for unit in units if unit.kind in WEIGHTED}
     if len(set(layer_types.values())) > most_weighted // 2:
         layer_types = {}
-    alike: dict[str, list[_Unit]] = defaultdict(list)
+    alike: dict[str, list[Unit]] = defaultdict(list)
     for unit in units:
         alike[layer_types.get(unit, unit.kind)].append(unit)
     sizes = [len(same) for same in alike.values() if same[0].kind in WEIGHTED]
@@ -73,7 +77,7 @@ def _runs(graph: Graph, units: list[_Unit], most_weighted: int) -> Iterator[tupl
             yield f"{layer_type}.{span}", layer_type, run
 
 
-def _names(units: list[_Unit]) -> tuple[str, ...]:
+def _names(units: list[Unit]) -> tuple[str, ...]:
     return tuple(node.output[0] for unit in units for node in unit.nodes)
 
 
@@ -102,11 +106,19 @@ def channel_axis(graph: Graph, node: NodeProto) -> int | None:
     return 0 if node.op_type == "Conv" or attribute(node, "transB") else 1
 
 
-def _kind_of_layer(node: NodeProto) -> str:
+def input_axis(graph: Graph, node: NodeProto) -> int | None:
+    """The axis of a layer's input channels, if it is a plain sum over all of them with a bias."""
+    plain = {"alpha": 1.0, "beta": 1.0, "transA": 0, "group": 1}
+    if channel_axis(graph, node) is None or any(attribute(node, key, to) != to for key, to in plain.items()):
+        return None
+    return {"Conv": 1, "Gemm": -1, "MatMul": -1}.get(node.op_type)
+
+
+def kind_of_layer(node: NodeProto) -> str:
     return "conv" if node.op_type.startswith("Conv") else "linear"
 
 
-def _layer_type(graph: Graph, unit: _Unit) -> str:
+def _layer_type(graph: Graph, unit: Unit) -> str:
     """A unit's kind, with its input and output channels."""
     inputs = outputs = 0
     for node in unit.nodes:
@@ -119,15 +131,15 @@ class _Units:
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
         self._nodes = {node.output[0]: node for node in graph.nodes if can_change(graph, node)}
-        self._unit_of: dict[str, _Unit] = {}
+        self._unit_of: dict[str, Unit] = {}
         """The unit that computes each tensor."""
 
-    def find(self) -> list[_Unit]:
+    def find(self) -> list[Unit]:
         for node in self._nodes.values():
             for kind, pattern in (("norm", self._norm(node)), ("attention", self._attention(node))):
-                unit = _Unit(kind)
+                unit = Unit(kind)
                 self._unit_of |= {member.output[0]: unit for member in pattern}
-        units: dict[_Unit, None] = {}
+        units: dict[Unit, None] = {}
         for name, node in self._nodes.items():
             unit = self._unit_of.get(name) or self._unit_for(node)
             self._unit_of |= dict.fromkeys(node.output, unit)
@@ -135,15 +147,15 @@ class _Units:
             units[unit] = None
         return list(units)
 
-    def _unit_for(self, node: NodeProto) -> _Unit:
+    def _unit_for(self, node: NodeProto) -> Unit:
         graph, operator, inputs = self._graph, node.op_type, self._data_inputs(node)
         if self._has_stored_weights(node):
             # Layers that read one tensor, as queries, keys and values do, are fused and share its quantisation.
             siblings = filter(self._has_stored_weights, graph.readers[node.input[0]])
             known = filter(None, (self._unit_of.get(other.output[0]) for other in siblings))
-            return next(known, _Unit(_kind_of_layer(node)))
+            return next(known, Unit(kind_of_layer(node)))
         if operator in _KINDS:
-            return _Unit(_KINDS[operator])
+            return Unit(_KINDS[operator])
         sources = [self._unit_of[name] for name in inputs if name in self._unit_of]
         if len(inputs) == len(sources) == 1 and (
             operator in MOVING | _SELECTING or (operator in _AFFINE and graph.sole_reader(inputs[0]))
@@ -152,10 +164,10 @@ class _Units:
         if operator == "Add" and len(set(sources)) + len(inputs) - len(sources) == 2:
             is_shortcut = any(unit.kind in WEIGHTED for unit in sources)
             if is_shortcut and not any(unit.kind == "activation" for unit in sources):
-                return _Unit("residual")
+                return Unit("residual")
         if operator in _POINTWISE and any(unit.kind in (*WEIGHTED, "activation") for unit in sources):
-            return next((unit for unit in sources if unit.kind == "activation"), _Unit("activation"))
-        return _Unit("other")
+            return next((unit for unit in sources if unit.kind == "activation"), Unit("activation"))
+        return Unit("other")
 
     def _norm(self, reduction: NodeProto) -> list[NodeProto]:
         """A norm that is spelt out: a mean or sum of squares, its root, and the division by that."""

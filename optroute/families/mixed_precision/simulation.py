@@ -93,9 +93,13 @@ def errors_of(graph: Graph, cases: Sequence[Case], gate: AccuracyGate | None, sc
     return Errors(list(shares), float(np.mean(noises)), min(FAR, of_goal), time.monotonic() - started)
 
 
-def in_parallel(work: Callable[[_Item], _Result], items: Iterable[_Item]) -> list[_Result]:
+def runs_at_once() -> int:
     """Rounding and judging use one core each, so a large host takes several runs at once."""
-    if (runs := min(_MOST_RUNS, usable_cores() // _CORES_A_RUN)) < 2:
+    return max(1, min(_MOST_RUNS, usable_cores() // _CORES_A_RUN))
+
+
+def in_parallel(work: Callable[[_Item], _Result], items: Iterable[_Item]) -> list[_Result]:
+    if (runs := runs_at_once()) < 2:
         return list(map(work, items))
     with ThreadPoolExecutor(runs) as threads:
         return list(threads.map(work, items))

@@ -79,9 +79,12 @@ def test_padding_that_is_not_finite_has_no_part_in_the_ranges(padding, model):
     x = np.full((4, 32), padding, np.float32)
     x[1:3] = np.linspace(-2, 3, 32)
     graph = Graph.load(model)
-    ranges = Ranges(graph, divide(graph), {"x"})
-    ranges.observe({"x": x})
-    assert [candidate["x"] for candidate in ranges.candidates()] == [(-2, 3)] * 3
+    ranges = Ranges(graph, divide(graph), {"x"}, {"x": -1})
+    for _ in range(8):
+        assert not ranges.channels()  # The means of so few rows would be the rows themselves.
+        ranges.observe({"x": x})
+    assert [candidate["x"] for candidate in ranges.candidates()] == [(-2, 3)] * 2
+    assert np.isfinite(ranges.channels()["x"]).all()
 
 
 def test_a_pin_that_holds_no_node_gets_a_warning(tmp_path):

@@ -9,7 +9,7 @@ from tests.support import models, precision
 
 
 def offered(path, pins):
-    return offered_parts(Graph.load(path), ["fp32", "fp16", "int8"], lambda layer: ["int8"], pins)
+    return offered_parts(Graph.load(path), ["fp32", "fp16", "int8"], lambda graph, layer: ["int8"], pins)
 
 
 def test_patterns_that_a_compiler_fuses_stay_whole(tmp_path):
