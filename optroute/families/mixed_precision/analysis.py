@@ -42,7 +42,7 @@ _MARGIN_OF_A_GOAL = 0.6
 _HARMLESS = 0.4
 """A precision whose whole plan uses less of the threshold is not measured part by part."""
 _LEAST_ERROR, _LEAST_NOISE = 0.01, 1e-16
-_CLEARLY_LESS = 0.8
+_CLEARLY_LESS = 0.9
 _CORRECTIONS = 2
 _MARGINS = (0.6, 0.85)
 _MARGIN_OF_FEW_SAMPLES = 0.7
@@ -81,7 +81,8 @@ class Analysis:
         """Beside INT8, a half precision that does not overflow hardly moves a score, and it is slow to simulate."""
         self._cases = sorted(cases, key=attrgetter("digest"))
         self._started, self._ends = time.monotonic(), ends
-        self._seconds_to_load = self._seconds_a_sample = 0.0
+        self._seconds_to_load = self._seconds_a_sample = self._slowest_form = 0.0
+        """Finding ranges is slower than any form, so its pace counts only until one has run."""
         self._calibration = Calibration()
         self._measured: dict[tuple[tuple[str, str], ...], Errors] = {}
         """Whole plans, on all the samples."""
@@ -232,7 +233,7 @@ class Analysis:
             began = time.monotonic()
             found = errors_of(self._write(self._graph, *form), cases, self._gate, scored)
             self._seconds_to_load = (time.monotonic() - began - found.seconds) / at_once
-            self._seconds_a_sample = max(self._seconds_a_sample, found.seconds / len(cases) / at_once)
+            self._slowest_form = self._seconds_a_sample = max(self._slowest_form, found.seconds / len(cases) / at_once)
             self._tell_progress()
             return found
 
