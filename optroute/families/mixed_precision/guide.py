@@ -64,9 +64,9 @@ class PrecisionGuide:
 
         yield from (planned(every[0], aim, placement) for placement in likely[:2])
         yield from (planned(recipe, aim) for recipe in every[1:])
-        # These show what a looser threshold would buy, and pass where the estimates were too gloomy.
-        yield from (planned(every[0], _BEYOND_THRESHOLD, placement) for placement in likely[:2])
-        yield from (planned(every[0], aim, placement) for placement in likely[2:])
+        # These show what each placement and a looser threshold would buy, and pass where estimates were too gloomy.
+        bold = planner.plan(choices, every[0], _BEYOND_THRESHOLD)
+        yield from (_as_route(space, bold, placement) for placement in likely)
         yield planned(every[0], _CAUTION * aim)
         if any(planner.overflows(part) and "fp16" in choices[part] for part in choices):
             # A compiler may overflow where the simulation does not, and may fuse these better when all are FP32.
