@@ -49,6 +49,8 @@ class Whole:
     """The class of transformers that loads it."""
     samples: Callable[[str], Samples]
     is_dynamic: bool = False
+    has_references: bool = False
+    """Whether PyTorch writes them in FP32, on a GPU if there is one. That saves a study of many rows a minute."""
 
 
 MODELS = {
@@ -62,15 +64,15 @@ MODELS = {
 }
 
 
-def export(name: str) -> None:
+def export(name: str, whole: Whole) -> None:
     import torch
     import transformers
 
-    whole, folder = MODELS[name], ROOT / "out" / "models"
+    folder = ROOT / "out" / "models"
     samples = whole.samples(whole.repository)
     (folder / f"{name}-samples").mkdir(parents=True, exist_ok=True)
     for index, sample in enumerate(samples):
-        np.savez(folder / f"{name}-samples" / f"{index}.npz", **sample)
+        np.savez(folder / f"{name}-samples" / f"{index:03}.npz", **sample)
     model = getattr(transformers, whole.loader).from_pretrained(whole.repository, dtype=torch.float32)
     names, example = list(samples[0]), tuple(map(torch.from_numpy, samples[0].values()))
 
@@ -92,6 +94,21 @@ def export(name: str) -> None:
     # TensorRT 8.6 reads no operator set after 17, which only the older exporter writes.
     options = {"opset_version": 17, "dynamo": False, "dynamic_axes": axes}
     torch.onnx.export(module, example, folder / f"{name}.onnx", input_names=names, output_names=outputs, **options)
+    if whole.has_references:
+        write_references(module, samples, folder / f"{name}-references")
+
+
+def write_references(module: Any, samples: Samples, folder: Path) -> None:
+    import torch
+
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    torch.backends.cudnn.allow_tf32 = False
+    folder.mkdir(exist_ok=True)
+    module.to(device)
+    for index, sample in enumerate(samples):
+        with torch.no_grad():
+            outputs = module(*(torch.from_numpy(array).to(device) for array in sample.values()))
+        np.savez(folder / f"{index:03}.npz", **{name: each.cpu().numpy() for name, each in outputs.items()})
 
 
 def tune(name: str, options: list[str]) -> None:
@@ -140,7 +157,7 @@ def main() -> None:
         parser.error(f"there is no model or step {unknown[0]!r}")
     for name in names:
         if "export" in steps:
-            export(name)
+            export(name, MODELS[name])
         if "tune" in steps:
             tune(name, sys.argv[len(own) + 2 :])
     if "table" in steps:
