@@ -12,16 +12,14 @@ from operator import attrgetter
 import numpy as np
 
 from optroute.accuracy.gate import AccuracyGate
+from optroute.families.mixed_precision.calibration import calibrations, ranges_for
 from optroute.families.mixed_precision.forms import PER_CHANNEL_OPSET
 from optroute.families.mixed_precision.guide import AIM, placements, recipes
-from optroute.families.mixed_precision.int8 import calibrated_tensors
-from optroute.families.mixed_precision.parts import channel_axis, input_axis
-from optroute.families.mixed_precision.placement import sites_of, uses_at
+from optroute.families.mixed_precision.parts import channel_axis
 from optroute.families.mixed_precision.planner import Choices, Planner, PrecisionPlan
 from optroute.families.mixed_precision.ranges import Ranges, rounded
 from optroute.families.mixed_precision.simulation import Errors, errors_of, in_parallel, runs_at_once
-from optroute.families.mixed_precision.smoothing import smoothings
-from optroute.families.mixed_precision.types import RESIDUAL, Calibration, Part, Placement, Site, Survey
+from optroute.families.mixed_precision.types import Calibration, Part, Placement, Site, Survey
 from optroute.onnx_graph.editing import Graph
 from optroute.precisions import FP32, HALVES, INT8, is_int8
 from optroute.progress import tell_progress
@@ -101,10 +99,7 @@ class Analysis:
         graph, parts = self._graph, self._parts
         nodes = (node for part in parts if any(map(is_int8, part.choices)) for node in part.nodes)
         layers = {node for node in nodes if channel_axis(graph, graph.producers[node]) is not None}
-        sites = (site for site in self._sites if site.kind == RESIDUAL)
-        axes = {name: -1 for site in sites for name in uses_at(graph, site).values()}
-        axes |= {n.input[0]: axis for n in map(graph.producers.__getitem__, layers) if (axis := input_axis(graph, n))}
-        ranges = Ranges(graph, parts, calibrated_tensors(graph, layers, self._sites), axes)
+        ranges = ranges_for(graph, parts, layers, self._sites)
         began, rows, count, step = time.monotonic(), 0, 0, runs_at_once()
         until = began + _RANGES_SHARE * (self._ends - self._started)
         while cases := self._cases[count : count + step]:
@@ -133,10 +128,7 @@ class Analysis:
         The plainest stays unless another is clearly better, since one ruined layer leaves the rest to chance.
         """
         scalings = list(dict.fromkeys(value for values in choices.values() for value in values if is_int8(value)))
-        channels = ranges.channels()
-        means = {name: tuple(map(rounded, held.mean.tolist())) for name, held in channels.items()}
-        smoothed = smoothings(self._graph, sites_of(self._graph), channels) if channels else {}
-        candidates = [Calibration(each, means, smoothed) for each in ranges.candidates()]
+        candidates = calibrations(self._graph, ranges)
         self._calibration = candidates[0]
         if scalings and (count := self._samples_that_fit(len(candidates), _CHOICE_SHARE, self._few_samples())):
             forms = [(_all_in(scalings[-1], choices), each, self._placement) for each in candidates]
