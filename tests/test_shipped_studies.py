@@ -9,6 +9,7 @@ from typer.testing import CliRunner
 from optroute.backends.tensorrt import library
 from optroute.cli.app import make_app
 from tests.support import models
+from tests.support.attention import session
 from tests.support.program import ROOT
 from tests.support.routes import give_routes
 from tests.support.scripted_gpu import run_in_this_process
@@ -50,7 +51,13 @@ def studies(tmp_path_factory):
         if "inputs" in model:
             (folder / model["inputs"]).mkdir(exist_ok=True)
             for index in range(4):
-                np.savez(folder / model["inputs"] / f"{index}.npz", **sample(rng))
+                np.savez(folder / model["inputs"] / f"{index}.npz", **(inputs := sample(rng)))
+                if "references" in model:
+                    (folder / model["references"]).mkdir(exist_ok=True)
+                    y = session(folder / model["path"]).run(None, inputs)[0]
+                    np.savez(folder / model["references"] / f"{index}.npz", y=y)
+        if "labels" in model:
+            np.save(folder / model["labels"], np.zeros((8, 4), np.int64))
     return folder
 
 
