@@ -55,7 +55,7 @@ def detector(path):
 
 def analysed(model, shape, **given):
     """As `precision.analysed`, on TensorRT and with a threshold that lets every layer be INT8."""
-    inputs = precision.samples(model.parent, shape)
+    inputs = given.pop("inputs", None) or precision.samples(model.parent, shape)
     settings = {"precision": "fp16", "mixed_precision": "fp16,int8", "metric": "relative-l2", "threshold": 0.5}
     return precision.analysed("tensorrt", model, model.parent, inputs=inputs, route_variable=False, **settings | given)
 

@@ -52,7 +52,12 @@ def layers_before(graph: Graph) -> dict[str, NodeProto]:
 def uses_at(graph: Graph, site: Site) -> Uses:
     """A Concat's inputs take the range of its output, so that it only copies them."""
     inputs = _operands(graph.producers[site.node]) if site.kind != ACTIVATION else []
-    return {(site.node, at): site.node if site.kind == "concat" else name for at, name in enumerate(inputs)}
+    uses = {(site.node, at): site.node if site.kind == "concat" else name for at, name in enumerate(inputs)}
+    for node in filter(None, map(graph.producers.get, inputs)) if site.kind == ATTENTION else ():
+        if node.op_type == "Mul" and graph.data.issuperset(node.input):
+            # The plain form flags its masked rows. A projection that is read in floats is not fused with the other two.
+            uses[node.output[0], 0] = node.input[0]
+    return uses
 
 
 def shortcuts(graph: Graph, layers: Set[str], every: bool = False) -> Uses:

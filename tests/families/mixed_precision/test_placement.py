@@ -10,7 +10,7 @@ from optroute.families.mixed_precision.placement import sites_of
 from optroute.onnx_graph.editing import Graph
 from optroute.space.narrowing import narrowed
 from tests.support import int8
-from tests.support.attention import exported, session
+from tests.support.attention import exported, layer, session
 from tests.support.models import write_model
 from tests.support.versions import pretend
 
@@ -54,6 +54,21 @@ def test_each_knob_of_a_transformer_quantises_its_own_sites(form, tmp_path, monk
             error = np.linalg.norm(session(rewritten.path).run(None, sample)[0] - expected)
             assert 0 < error < 0.15 * np.linalg.norm(expected)
     assert found == [(6, 0), (8, 0), (8, 2)]
+
+
+def test_values_are_int8_before_the_flag_of_masked_rows_and_such_a_row_stays_right(tmp_path, monkeypatch):
+    pretend("8.6", monkeypatch)
+    model, rng = layer(tmp_path / "m.onnx", sizes=(2, 64), width=32), np.random.default_rng(0)
+    for index in range(4):
+        sample = {"x": rng.normal(0, 0.1, (2, 64, 32)).astype(np.float32), "mask": np.tri(2, 64, 40, int)}
+        np.savez(tmp_path / f"{index}.npz", **sample)
+    backend, _, route = int8.analysed(model, None, inputs=str(tmp_path / "*.npz"))
+    sample["mask"][0] = 0
+    with backend.rewritten(with_sites(route, "attention") | {"graph:attention": "plain"}, tmp_path) as rewritten:
+        graph, found = Graph.load(rewritten.path), session(rewritten.path).run(None, sample)[0]
+    (flagging,) = (node for node in graph.nodes if node.op_type == "Mul" and graph.data.issuperset(node.input))
+    assert [graph.producers[name].op_type for name in flagging.input] == ["DequantizeLinear", "Cast"]
+    np.testing.assert_allclose(found, session(model).run(None, sample)[0], atol=0.02)
 
 
 def test_each_knob_of_a_cnn_quantises_its_own_site_and_all_are_on_at_first(tmp_path, monkeypatch):
