@@ -29,10 +29,10 @@ QUICK = ("--backend", "onnxruntime", "--duration", "1ms", "--warm-up", "1ms")
 ENCODER = """g (int64[batch, tokens] input_ids, int64[batch, tokens] attention_mask)
     => (float[batch, tokens, 64] last_hidden_state) <int64[1] last = {2}> {
     rows = Gather(table, input_ids)
-    wide = MatMul(rows, weight)
+    MatMul_0 = MatMul(rows, weight)
     column = Unsqueeze(attention_mask, last)
     kept = Cast<to = 1>(column)
-    last_hidden_state = Mul(wide, kept)
+    last_hidden_state = Mul(MatMul_0, kept)
 }"""
 
 
@@ -114,6 +114,7 @@ def test_the_first_study_can_be_followed(checkout, capsys):
     [
         ("models", ["tune"], "model.onnx"),
         ("accuracy", ["tune"], "out/rule/best/model.onnx"),
+        ("precision", ["knobs", "tune"], "out/mixed/best/model.onnx"),
         ("serving", ["tune", "export"], "repository/model/config.pbtxt"),
         ("budgets", ["tune", "resume", "finish"], "runs/a/best/model.onnx"),
         ("results", ["tune", "show", "report"], "progress.png"),
