@@ -72,7 +72,8 @@ class TopClass:
             return axis
         raise InputError(
             f"Output {self.output!r} has the shape {tuple(shape)}, and --max-drop cannot tell which axis scores the "
-            "classes of each row. Name it with --axis, or give your own score with --score FILE.py:NAME."
+            f"classes of each row. {'Name it with --axis, or give' if wide else 'Give'} your own score with "
+            "--score FILE.py:NAME."
         )
 
     def numbered(self, labels: Any, classes: float) -> np.ndarray:
@@ -192,7 +193,9 @@ class _Rows:
 
     def drop(self) -> Drop:
         everything, reference, actual = np.arange(self.rows), self._side(0), self._side(1)
-        subsets = [everything[everything % GROUPS != group] for group in range(GROUPS)] if self.rows > 1 else []
+        # A sample's rows may belong together, as a query's passages do, so they stay together if there are enough.
+        units = np.repeat(np.arange(len(self._sizes)), self._sizes) if len(self._sizes) >= GROUPS else everything
+        subsets = [everything[units % GROUPS != group] for group in range(GROUPS)] if self.rows > 1 else []
         (own, *before), (now, *after) = (self._scores(side, everything, *subsets) for side in (reference, actual))
         drop = of_jackknife(own - now, np.subtract(before, after).tolist() or [0.0], self.rows)
         try:

@@ -28,7 +28,8 @@ _UsageError: Any = typer.BadParameter.__base__  # Its home depends on the versio
 _STUDY_COMMANDS = ("tune", "resume", "finish")
 _ERRNOS_OF_PATHS = (errno.EACCES, errno.EPERM, errno.ENAMETOOLONG, errno.ELOOP, errno.EISDIR, errno.ENOTDIR)
 _WAYS_ON = {
-    **dict.fromkeys(("resume", "finish"), "Finished trials are kept. Run `optroute resume` on the study to go on."),
+    "resume": "Finished trials are kept. Run `optroute resume` on the study to go on.",
+    "finish": "The trials and any earlier result are kept. Run the same command to begin the confirmation again.",
     "tune": "Finished trials are kept. Run the same command again, or `optroute resume` if any trial has ended.",
     "compare": "The runs of a study file are kept. Run the same command again to go on.",
     "trtexec": "Trials in the tuning cache are kept. Run the command again with --continue to go on.",

@@ -8,7 +8,7 @@ from itertools import accumulate
 from operator import attrgetter
 
 from optroute.accuracy.comparison import Mismatch, Sample
-from optroute.accuracy.drop import can_show, rows_needed
+from optroute.accuracy.drop import GROUPS, can_show, rows_needed
 from optroute.accuracy.gate import AccuracyGate
 from optroute.accuracy.goal import SCORE, Goal, points, size_of
 from optroute.accuracy.scores import TopClass, UserScore
@@ -73,7 +73,7 @@ def settled(gate: AccuracyGate, goal: Goal, workload: Workload) -> tuple[Accurac
     except Mismatch as mismatch:
         raise InputError(
             f"On the {counted(steering.rows, 'row')} of the search, or on a part of them, the score {mismatch}. "
-            "Let it take any rows of the set, or give more with --inputs."
+            f"Let it take any part of the set. Parts hold whole samples once the search has {GROUPS} of them."
         ) from None
     if not (read := sorted(tally.outputs)):
         raise InputError(f"The score reads none of the model's outputs. {_FORM}")

@@ -15,7 +15,7 @@ from optroute.study.trial import Trial
 from optroute.text import counted, failures_text
 from optroute.units import format_duration
 
-_SECONDS_BETWEEN_LINES = 30
+SECONDS_BETWEEN_LINES = 30
 
 
 class Phase(Enum):
@@ -62,7 +62,7 @@ class Listener:
 
     def step(self, step: Step) -> None:
         """Hear, often and from any thread, how far the set-up has got."""
-        before, self._period = self._period, int(step.seconds // _SECONDS_BETWEEN_LINES)
+        before, self._period = self._period, int(step.seconds // SECONDS_BETWEEN_LINES)
         if self._period > before:
             self.note(f"Still {step}, after {format_duration(step.seconds)}.")
 

@@ -93,7 +93,8 @@ def _ruled_out(record: Record) -> Iterator[str]:
 
 def _untried(coverage: Coverage) -> Iterator[str]:
     if coverage.untried_routes:
-        yield f"Routes that were to go first and were not tried: {_some(list(map(_route, coverage.untried_routes)))}."
+        routes = _some(list(map(_route, coverage.untried_routes)), "; ")
+        yield f"Likely routes that were not tried: {routes}."
     if knobs := coverage.untried_knobs:
         yield f"Never tried: {counted(len(knobs), 'knob')} ({_some(knobs)})."
 

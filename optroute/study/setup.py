@@ -44,7 +44,7 @@ class Setup:
 
 def describe(backend: Backend, devices: Sequence[Device], call: Callable[[], Description] | None = None) -> Description:
     """`call` takes the place of the backend's own `describe`."""
-    first, *others = on_each(devices, call or backend.describe, f"starting {backend.name}")
+    first, *others = on_each(devices, call or backend.describe, f"getting {backend.name} ready")
     for device, other in zip(devices[1:], others, strict=True):
         if changed := differences(first.identity, other.identity):
             raise InputError(

@@ -48,6 +48,16 @@ def test_the_jackknife_covers_a_score_that_is_no_mean_and_is_no_wider_than_it_mu
     assert 0.93 < np.mean([drop.low <= 1 <= drop.high for drop in drops]) < 0.98
 
 
+def test_a_ranking_score_always_gets_the_passages_of_a_query_together():
+    def hit_rate(outputs, labels):
+        assert (labels.reshape(-1, 8).sum(axis=1) == 1).all()
+        return np.mean(outputs["y"].reshape(-1, 8).argmax(axis=1) == labels.reshape(-1, 8).argmax(axis=1))
+
+    right = np.eye(8)[0]
+    queries = [sample(np.eye(8)[int(at < 3)], right, right, x=right) for at in range(30)]
+    assert drop_of(users(hit_rate), *queries).estimate == pytest.approx(0.1)
+
+
 def test_tokens_that_change_together_do_not_narrow_the_interval():
     rng, before = np.random.default_rng(0), np.tile(np.float32([1, 0]), (100, 20, 1))
     flipped = (np.where(rng.random((100, 1, 1)) < 0.05, -before, before) for _ in range(200))

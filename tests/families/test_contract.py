@@ -24,8 +24,8 @@ ASKING = {
     "MixedOnTensorRT": {"mixed_precision": "fp16"},
     "MixedOnOnnxRuntime": {"mixed_precision": "int8", "inputs": "samples.npz"},
     "Variants": {"variant": "half.onnx"},
-    "ServingOnTensorRT": {"batches": "4,2", "streams": "1,2"},
-    "ServingOnOnnxRuntime": {"batches": "4,2", "streams": "1,2"},
+    "ServingOnTensorRT": {"batches": "1,4", "streams": "1,2"},
+    "ServingOnOnnxRuntime": {"batches": "1,4", "streams": "1,2"},
 }
 CASES = [(family, name) for family in (*families.registered(), Stamps) for name in family.backends]
 pytestmark = pytest.mark.parametrize(("kind", "name"), CASES, ids=lambda part: getattr(part, "__name__", part))

@@ -132,7 +132,9 @@ def test_the_target_ends_a_search_at_the_first_trial_that_reaches_it():
 
 @pytest.mark.parametrize(("samples", "factor"), [({"search": 100, "held-out": 198, "range": 2}, 3), ({}, 1)])
 def test_a_finalists_check_is_expected_to_grow_with_the_samples_that_it_sees(samples, factor):
-    plan = Plan(Mock(), [], SPACE, Mock(), Limits(), "random", context=Mock(workload=Mock(samples=samples)))
+    plan = Plan(
+        Mock(), [], SPACE, Mock(), Limits(), "random", context=Mock(workload=Mock(samples=samples), accuracy=None)
+    )
     assert (
         Forecast(Mock(state={"check_seconds": 10}), final_check_factor=plan.final_check_factor).check() == 10 * factor
     )

@@ -17,7 +17,7 @@ def tuned_batching(winner: MeasuredRoute) -> Batching | None:
     if (batch := batch_of(winner.route)) is None:
         return None
     heaviest, *others = winner.timing.shapes
-    notes = [f"Triton refuses a request of more than {counted(batch, 'row')}, which is the batch size that won."]
+    notes = [f"Triton refuses a request of more than {counted(batch, 'row')}, the delivered batch size."]
     if others and batch > 1:
         notes.append(
             f"The queue delay is that of {heaviest.label}. Triton ends a batch at a request of another shape, so pad "

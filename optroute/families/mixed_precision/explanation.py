@@ -18,7 +18,7 @@ def summary(parts: Sequence[Part], survey: Survey) -> list[str]:
     """Notes for the start of a study."""
     notes = [
         f"Precision: {counted(len(parts), 'part')}, measured on {counted(survey.samples, 'sample')}. "
-        f"Errors must stay below {survey.margin:.0%} of the threshold, so that unseen samples pass too."
+        f"The search uses {survey.margin:.0%} of the error that is allowed, so that unseen samples pass too."
     ]
     if overflowing := [part.name for part in parts if _overflows(part, survey)]:
         more = f" and {len(overflowing) - _MOST_NAMED} more" if overflowing[_MOST_NAMED:] else ""

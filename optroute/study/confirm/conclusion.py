@@ -93,7 +93,10 @@ class Conclusion:
                 "Run `optroute finish DIR` before you use it."
             )
         if not outcome.complete:
-            reporter.warn("The time ran out before the confirmation ended. Run `optroute finish DIR` to complete it.")
+            best = ranking.best(self.budget.store.trials)
+            gain = ranking.gain(self.budget.store.default, best) or 0
+            lead = f" Trial {best.number} measured {gain:.3f}× in the search." if best and gain > 1 else ""
+            reporter.warn(f"The time ran out before the confirmation ended.{lead} Run `optroute finish DIR` to go on.")
         if outcome.verdict == "nothing-eligible":
             timed = (trial for trial in self.budget.store.trials if trial.metrics)
             runs = {" ".join(change_words(trial.changes)) or "the default route": trial.metrics for trial in timed}

@@ -16,11 +16,12 @@ from optroute.measure.paired_test import FIRST_LOOK, QUICK_LOOK, OutOfTime
 from optroute.space import Key
 from optroute.study.budget import LUCKY, UNLUCKY, VERDICT_PAIRS
 from optroute.study.evaluator import Evaluator, Measured, SearchTiming
-from optroute.study.events import Reporter
+from optroute.study.events import SECONDS_BETWEEN_LINES, Reporter
 from optroute.study.forecast import Forecast
 from optroute.study.storage.builds import Build
 from optroute.study.trial import Trial
-from optroute.text import change_words
+from optroute.text import change_words, counted
+from optroute.units import format_duration
 
 MOST_FUNCTION_CALLS = 200
 _OVERRUN_SECONDS = 2.0
@@ -72,7 +73,8 @@ class Remeasurer:
         self._checked: list[Candidate] = []
         self._reporter = reporter
         self._crashed: set[Key] = set()
-        self._end = time.monotonic() + seconds
+        self._began = self._last_told = time.monotonic()
+        self._end = self._began + seconds
 
     @contextmanager
     def opened(self) -> Iterator[None]:
@@ -162,6 +164,11 @@ class Remeasurer:
         if not fits and (self.calls or self._cancel.is_set()):
             raise OutOfTime
         started = time.monotonic()
+        if started - self._last_told >= SECONDS_BETWEEN_LINES:
+            done, self._last_told = counted(len(self._seconds) - 1, "timing"), started
+            self._reporter.listener.note(
+                f"Still confirming, after {done} and {format_duration(started - self._began)}."
+            )
         self.calls += 1
         evaluator = self._evaluator
         if check == "final" and evaluator.timeout:  # It runs more samples than any trial did, and the largest shapes.
