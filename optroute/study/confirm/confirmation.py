@@ -187,7 +187,7 @@ class Confirmation:
     def _compare(self, finalists: list[Candidate]) -> Outcome:
         incumbent, defaults = self._incumbent, self._defaults
         rebuild = self._seconds_to_rebuild(finalists[0]) if finalists else 0.0
-        challenger = shortest_as_fast(self._select(finalists, rebuild), finalists, self._space) if finalists else None
+        challenger = self._shortest_of_the_fastest(finalists, rebuild) if finalists else None
         is_old_default = incumbent and defaults and incumbent.build.key == defaults[0].build.key
         if incumbent and not is_old_default:
             challenger = self._unless_beaten(incumbent, challenger)
@@ -321,6 +321,11 @@ class Confirmation:
         return successive_halving(
             candidates, [candidate.costs[0] for candidate in candidates], self._remeasurer, timings, self._rng
         )
+
+    def _shortest_of_the_fastest(self, finalists: list[Candidate], seconds_set_aside: float) -> Candidate:
+        fastest = self._select(finalists, seconds_set_aside)
+        timings = _SELECTION_SHARE * self._remeasurer.spare_timings(seconds_set_aside)
+        return shortest_as_fast(fastest, finalists, self._space, self._remeasurer, timings)
 
     def _unless_beaten(self, incumbent: Candidate, rival: Candidate | None) -> Candidate:
         if rival is None or (rival.build.key, rival.build.files) == (incumbent.build.key, incumbent.build.files):

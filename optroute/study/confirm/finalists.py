@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from optroute.errors import AccuracyFailed, InputError, LimitExceeded, RouteFailed
-from optroute.measure.paired_test import OutOfTime
+from optroute.measure.paired_test import FIRST_LOOK, QUICK_LOOK, ArmTimer, OutOfTime, sequential_paired_test
 from optroute.measure.stats import log_gain
 from optroute.space import Key, Space
 from optroute.study import ranking
@@ -166,17 +166,27 @@ class FinalistQueue:
         return list(distinct.values())[1:]
 
 
-def shortest_as_fast(fastest: Candidate, finalists: Sequence[Candidate], space: Space) -> Candidate:
-    """The finalist with the fewest changes whose timings show it to be as fast as the fastest."""
+def shortest_as_fast(
+    fastest: Candidate, finalists: Sequence[Candidate], space: Space, timer: ArmTimer[Candidate], timings: float
+) -> Candidate:
+    """The finalist with the fewest changes that is as fast as the fastest.
+
+    The timings that chose the fastest flatter it. Where they leave a doubt, up to so many fresh `timings` decide.
+    """
     if len(fastest.costs) < 3:
         return fastest
     noise = statistics.stdev(log_gain(cost, fastest.costs[0]) for cost in fastest.costs)
-
-    def is_as_fast(rival: Candidate) -> bool:
+    for rival in sorted([fastest, *finalists], key=lambda finalist: len(space.changes(finalist.build.key))):
         losses = [log_gain(*pair) for pair in zip(rival.costs, fastest.costs, strict=False)]  # Round by round.
-        return statistics.fmean(losses) + 2 * noise * math.sqrt(2 / len(losses)) < NEGLIGIBLE
-
-    return min([fastest, *filter(is_as_fast, finalists)], key=lambda finalist: len(space.changes(finalist.build.key)))
+        excess, error = statistics.fmean(losses) - NEGLIGIBLE, 2 * noise * math.sqrt(2 / len(losses))
+        if rival is fastest or excess < -error:
+            return rival
+        if excess < error and (rounds := int(min(FIRST_LOOK, timings / 2))) >= QUICK_LOOK:
+            test = sequential_paired_test([rival, fastest], timer, rounds)
+            timings -= 2 * rounds
+            if test.rounds == rounds and test.speedup().estimate < 1 + NEGLIGIBLE:
+                return rival
+    return fastest
 
 
 def is_plainly_ahead(finalist: Candidate, default: Candidate, min_gain: float) -> bool:
