@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from optroute.backends.family import BuildContext, Declaration, KnobFamily
@@ -21,6 +22,7 @@ from optroute.backends.tensorrt.config import (
     TilingLevel,
 )
 from optroute.errors import BuildFailed
+from optroute.families.prior.pooling import Prior
 from optroute.space import Knob, Route
 from optroute.space.space import Combination
 from optroute.workload.types import Workload
@@ -88,18 +90,20 @@ _TABLE: tuple[tuple[Setting, Knob], ...] = (
         Knob("own_kernels_only", _SWITCH, help="Keep cuBLAS and cuDNN out of built-in layers", prior=0.2),
     ),
 )
+KNOBS = {knob.name: knob for _, knob in _TABLE}
 
 
 @dataclass(frozen=True)
 class BuilderSettings(KnobFamily):
     times_kernels: bool = False
     """Whether a build mostly times kernels, which a timing cache saves."""
+    prior: Prior = field(default_factory=Prior)
 
     backends = ("tensorrt",)
 
     @classmethod
-    def create(cls, workload: Workload | None) -> BuilderSettings:
-        return cls(workload is not None and workload.model.is_cnn)
+    def create(cls, workload: Workload | None, prior: Path | None = None) -> BuilderSettings:
+        return cls(workload is not None and workload.model.is_cnn, Prior.of(workload, prior))
 
     def declare(self, config: Any, selection: Selection) -> Declaration:
         """The knobs that this TensorRT has, with its own defaults and any count or size that the user names."""
@@ -109,7 +113,7 @@ class BuilderSettings(KnobFamily):
                 default = setting.default(config)
                 named = (setting.further_value(str(text).strip()) for text in selection.named.get(knob.name, ()))
                 values = (*knob.values, default, *(value for value in named if value is not None))
-                knobs.append(knob.replace(values=dict.fromkeys(values), default=default))
+                knobs.append(self.prior.informed(knob.replace(values=dict.fromkeys(values), default=default)))
         streams = [knob for knob in knobs if knob.name == _STREAMS and self.times_kernels and not library.is_rtx()]
         cheap = [{_STREAMS: value} for knob in streams for value in reversed(knob.values) if value != knob.default]
         return Declaration(optional=knobs, cheap=cheap, forbid=_limits_without_tiling(knobs, selection))

@@ -51,6 +51,9 @@ class TensorRTSettings(Section):
         "Also search the knobs that match, even if they can give wrong results or --routes leaves them out.",
         "PATTERN",
     )
+    prior: File | None = option(
+        None, "What the knobs did in other studies, from scripts/make_prior.py, in place of optroute's own.", "FILE"
+    )
     profiles: Count | None = option(
         None,
         "Try extra optimisation profiles for common shapes, with at most N profiles in the engine.",

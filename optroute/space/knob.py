@@ -27,6 +27,8 @@ class Knob:
         sweep_default: Whether a `full` or `mixed` sweep combines the default value with other knobs' values. It is
             false where a route expression does not list the default.
         like_default: Values that probably do just what the default does. The search seldom spends a change on them.
+        chances: For any of the values, the chances that it is faster and that it is slower than the default, as
+            `(value, gain, loss)`. The search starts from these, and leaves the likely losses until last.
     """
 
     name: str
@@ -38,6 +40,7 @@ class Knob:
     group: str
     sweep_default: bool
     like_default: tuple[Value, ...]
+    chances: tuple[tuple[Value, float, float], ...]
 
     def __init__(
         self,
@@ -51,6 +54,7 @@ class Knob:
         group: str = "",
         sweep_default: bool = True,
         like_default: Iterable[Value] = (),
+        chances: Iterable[tuple[Value, float, float]] = (),
     ) -> None:
         if not isinstance(name, str) or not name:
             raise InputError(f"A knob's name must be text that is not empty, not {name!r}.")
@@ -63,6 +67,10 @@ class Knob:
         vars(self).update(name=name, values=choices, default=start, help=help, prior=prior)
         vars(self).update(numerics=numerics, group=group, sweep_default=sweep_default)
         vars(self).update(like_default=tuple(value for value in like_default if value in choices and value != start))
+        known = tuple((value, gain, loss) for value, gain, loss in chances if value in choices and value != start)
+        if not all(0 <= chance <= 1 for _, *both in known for chance in both):
+            raise InputError(f"The chances of knob {name!r} are {list(known)}. Give numbers from 0 to 1.")
+        vars(self).update(chances=known)
 
     def find(self, wanted: Value) -> int:
         """The position of a value, given as itself or as typed on a command line."""
@@ -75,7 +83,7 @@ class Knob:
         raise InputError(f"Knob {self.name!r} has no value {wanted!r}. Choose from {list(self.values[:20])}.")
 
     def to_json(self) -> dict[str, Any]:
-        """`like_default` is left out where it is empty, as format 1 has it."""
+        """`like_default` and `chances` are left out where they are empty, as format 1 has it."""
         return {
             name: list(value) if isinstance(value, tuple) else value
             for name, value in vars(self).items()

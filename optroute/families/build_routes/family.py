@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +13,10 @@ from optroute.backends.family import BuildContext, Declaration, KnobFamily
 from optroute.backends.selection import Selection
 from optroute.backends.tensorrt import library
 from optroute.errors import InputError
-from optroute.families.build_routes import priors, variable
+from optroute.families.build_routes import variable
 from optroute.families.build_routes.channel import Channel, Variable, channel_of, is_route_knob, unsupported
 from optroute.families.build_routes.knobs import is_unsafe, route_knob
+from optroute.families.prior.pooling import Prior
 from optroute.space import Knob, Route
 from optroute.space.catalogue import Catalogue, Option
 from optroute.space.expression import Expression, route_of
@@ -29,7 +30,7 @@ _PRIOR_OF_BUILDER_SETTINGS = 0.05
 class BuildRoutes(KnobFamily):
     expression: Expression | None = None
     include: tuple[str, ...] = ()
-    operators: frozenset[str] | None = None
+    prior: Prior = field(default_factory=Prior)
     fixed: tuple[str, ...] = ()
     """The tokens that the user has in the variable."""
     may_use_variable: bool = True
@@ -44,14 +45,14 @@ class BuildRoutes(KnobFamily):
         routes_file: Path | None,
         include: Sequence[str],
         route_variable: bool,
+        prior: Path | None = None,
     ) -> BuildRoutes:
         if routes is not None and routes_file:
             raise InputError("--routes and --routes-file both give the route expression. Leave one out.")
         written = None if routes is None else Expression.parse(routes)
         expression = Expression.read(routes_file) if routes_file else written
-        operators = frozenset(name for model in workload.models for name in model.operators) if workload else None
         fixed = tuple(os.environ.get(variable.NAME, "").split())
-        return cls(expression, tuple(include), operators, fixed, route_variable)
+        return cls(expression, tuple(include), Prior.of(workload, prior), fixed, route_variable)
 
     def identity(self) -> dict[str, str]:
         return {
@@ -105,7 +106,7 @@ class BuildRoutes(KnobFamily):
             unsafe={name for name, option in catalogue.options.items() if name in knobs and is_unsafe(option)},
             listed={knob.name for knob in written},
             prior_of_others=1.0 if self.expression else _PRIOR_OF_BUILDER_SETTINGS,
-            guesses=[] if self.expression else _routes_that_helped(knobs),
+            guesses=[] if self.expression else self.prior.guesses(knobs.values()),
             notes=[*notes, *self._notes_on_fixed()],
             warnings=self._warnings_on_fixed(),
             environment={"tuner": catalogue.version, "build_routes": channel.name},
@@ -122,9 +123,7 @@ class BuildRoutes(KnobFamily):
 
     def _reaches_the_compiler(self) -> bool:
         """RTX compiles every layer. The others have ready-made kernels for a CNN, whose routes would fail unread."""
-        if library.is_rtx() or self.operators is None:
-            return True
-        return "Attention" in self.operators or {"MatMul", "Softmax"} <= self.operators
+        return library.is_rtx() or self.prior.holds is None or {"attention", "matmul"} <= self.prior.holds
 
     def _notes_on_fixed(self) -> list[str]:
         return [f"Every build keeps what you have in {variable.NAME}: {' '.join(self.fixed)}"] if self.fixed else []
@@ -138,12 +137,5 @@ class BuildRoutes(KnobFamily):
         for value in selection.cached.get(option.name, ()):
             with suppress(InputError):
                 more.append(option.value(str(value)))
-        knob = route_knob(option, self.operators)
-        return knob.replace(values=dict.fromkeys((*knob.values, *more)))
-
-
-def _routes_that_helped(knobs: dict[str, Knob]) -> list[Route]:
-    """The tokens that have helped other models: all together, since a short study has few builds, and then each."""
-    helped = route_of(" ".join(priors.tokens_that_helped(priors.measured_effects())))
-    here = {name: value for name, value in helped.items() if name in knobs}
-    return [*([here] if len(here) > 1 else []), *({name: value} for name, value in here.items())]
+        knob = route_knob(option)
+        return self.prior.informed(knob.replace(values=dict.fromkeys((*knob.values, *more))))

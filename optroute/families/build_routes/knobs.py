@@ -3,15 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Set
 
-from optroute.families.build_routes.priors import measured_effects, prior_of
 from optroute.families.build_routes.public import public_knobs
 from optroute.space import Knob
 from optroute.space.catalogue import UNSET, Option
-
-UNLIKELY = 0.1
-"""The prior of a knob whose operators the model lacks. TensorRT's own rewriting may still bring them in."""
 
 _UNSAFE_NAME = re.compile(
     r"(ignore|skip|disable|no)_\w*check|assume|unsafe|imprecise|causal|:lower_gelu|:noop$|(?<![a-z])(debug|dump|test)"
@@ -23,42 +18,19 @@ _NUMERIC_NAME = re.compile(
 )
 _NUMERIC_HELP = re.compile(r"accumulat|approximat|precision|rounding|denormal\b")
 
-_MATMUL = {"MatMul", "Gemm", "Einsum", "Attention", "MatMulInteger", "QLinearMatMul", "LSTM", "GRU", "RNN"}
-_NEEDS: tuple[tuple[str, Set[str]], ...] = (
-    ("deconv", {"ConvTranspose"}),
-    ("s2hconv|(?<![a-z])conv(?![a-z])|w2c", {"Conv", "ConvTranspose", "ConvInteger", "QLinearConv", "DeformConv"}),
-    ("mha|attention", {"Softmax", "Attention"}),
-    ("gem[mv]|(?<![a-z])fc(?![a-z])", _MATMUL),
-    ("(?<![a-z])(i|int|fp)8|igemm|dynq|quantize", {"QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear"}),
-    ("group_norm", {"GroupNormalization", "InstanceNormalization"}),
-    ("inst_norm", {"InstanceNormalization"}),
-    ("layer_norm", {"LayerNormalization", "ReduceMean"}),
-    ("pool", {"MaxPool", "AveragePool", "GlobalAveragePool", "GlobalMaxPool", "LpPool", "ReduceMean"}),
-    ("topk", {"TopK", "ArgMax", "ArgMin"}),
-    ("gelu", {"Gelu", "Erf", "Tanh"}),
-    ("silu|sigmoid", {"Sigmoid", "Swish"}),
-    ("leaky_relu", {"LeakyRelu", "PRelu"}),
-    ("scatter", {"ScatterND", "ScatterElements", "Scatter"}),
-    ("grid_sample", {"GridSample"}),
-    ("random", {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Bernoulli"}),
-    ("pow_", {"Pow"}),
-)
 _NAMED_IN_HELP = re.compile(r"(?<![\w.])([0-9]{1,9})(\+?)(?=(?: or [0-9]+)?\s*:)")
 _STEPS = (16, 32, 64, 128, 256)
 _SMALL = (1, 2, 4, 8, 16)
 
 
-def route_knob(option: Option, operators: Set[str] | None) -> Knob:
-    """`operators` are the model's, where there is a model."""
+def route_knob(option: Option) -> Knob:
     name = option.name.lower()
-    applies = operators is None or all(needed & operators for words, needed in _NEEDS if re.search(words, name))
     values, public = _candidates(option), public_knobs().get(option.name)
     return Knob(
         option.name,
         dict.fromkeys((*values, option.default)),
         option.default,
         help=" ".join(option.help.split()),
-        prior=prior_of(option.name, measured_effects()) if applies else UNLIKELY,
         like_default=[value for value in values if public and option.default == UNSET and str(value) == public.usual],
         numerics=bool(_NUMERIC_NAME.search(name) or _NUMERIC_HELP.search(option.help.lower())),
     )

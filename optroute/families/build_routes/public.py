@@ -22,12 +22,8 @@ class PublicKnob:
 @cache
 def public_knobs() -> dict[str, PublicKnob]:
     knobs = {}
-    for row in read_table("public_knobs.csv"):
+    for row in csv.DictReader(files(__package__).joinpath("public_knobs.csv").read_text("utf-8").splitlines()):
         domain = "int" if row["domain"] == "int" else f"[{row['values']}]"
         option = Option(row["name"], domain, UNSET, row["description"])
         knobs[option.name] = PublicKnob(option, tuple(row["values"].split("|")), row["usual"])
     return knobs
-
-
-def read_table(name: str) -> list[dict[str, str]]:
-    return list(csv.DictReader(files(__package__).joinpath(name).read_text("utf-8").splitlines()))

@@ -17,7 +17,7 @@ def try_a_route() -> str | None:
     channel = channel_of(config)
     if (catalogue := channel.catalogue()) is None:
         return None
-    knobs = [route_knob(option, None) for option in catalogue.options.values() if not is_unsafe(option)]
+    knobs = [route_knob(option) for option in catalogue.options.values() if not is_unsafe(option)]
     changes = ({knob.name: value} for knob in knobs for value in knob.values if value != knob.default)
     text = channel.text_of(next(changes, {}))
     with ExitStack() as stack:

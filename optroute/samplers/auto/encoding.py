@@ -14,6 +14,7 @@ _MOST_LEVELS = 32
 _BINS = 12
 _FEW_TO_MANY = (40, 80)
 _LIKE_DEFAULT = 0.05
+_LEAST_CHANCE = 0.001
 
 
 @dataclass(frozen=True)
@@ -67,14 +68,27 @@ class Encoding:
         self.changes = self.levels[~self.levels.met_by(self.default)]
         self.priors = np.array([knob.prior for knob in space])
         self.change_priors = self.priors_of(self.changes)
+        self.chances = self.chances_of(self.changes)
 
     def priors_of(self, levels: Conditions) -> np.ndarray:
         """Each level's prior: that of its knob, and less where it probably does what the default does."""
         is_alike = np.zeros(len(levels), dtype=bool)
         for at, knob in enumerate(self.space):
             for value in knob.like_default:
-                is_alike |= (levels.knob == at) & (levels.low == self._rank[self._starts[at] + knob.find(value)])
+                is_alike |= self._is_value(levels, at, value)
         return self.priors[levels.knob] * np.where(is_alike, _LIKE_DEFAULT, 1.0)
+
+    def chances_of(self, levels: Conditions) -> np.ndarray:
+        """A row for each level, with its chances of a gain and of a loss. They are NaN where the knob gives none."""
+        chances = np.full((len(levels), 2), np.nan)
+        for at, knob in enumerate(self.space):
+            for value, gain, loss in knob.chances:
+                chances[self._is_value(levels, at, value)] = np.clip([gain, loss], _LEAST_CHANCE, 1 - _LEAST_CHANCE)
+        return chances
+
+    def _is_value(self, levels: Conditions, knob: int, value: Value) -> np.ndarray:
+        rank = self._rank[self._starts[knob] + self.space.knobs[knob].find(value)]
+        return (levels.knob == knob) & (levels.low == rank)
 
     def by_breadth(self, few: float, many: float) -> float:
         """A setting that runs from its value for a space of few changes to that for one too broad to try each."""

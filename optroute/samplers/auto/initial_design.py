@@ -22,6 +22,7 @@ def initial_design(models: Models, pending: np.ndarray, rng: np.random.Generator
     moves = encoding.levels[~encoding.levels.met_by(base)]
     uses = moves.met_by(np.vstack([data.all_rows, pending])).sum(axis=0)
     appeal = np.log(encoding.priors_of(moves) / np.sqrt(np.bincount(moves.knob)[moves.knob])) - _STALENESS * uses
+    appeal += np.nan_to_num(np.log(encoding.chances_of(moves)) @ [1, -2])  # A loss spoils its whole group.
     rows, size = np.repeat(base[None], _DRAWS, axis=0), _group_size(models)
     for row in rows:
         order = np.argsort(-appeal - rng.gumbel(size=len(moves)))

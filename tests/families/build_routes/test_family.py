@@ -9,8 +9,10 @@ import pytest
 from optroute.backends.tensorrt import library
 from optroute.errors import BuildFailed, InputError
 from optroute.families.build_routes import channel
-from optroute.families.build_routes.knobs import UNLIKELY, is_unsafe, route_knob
+from optroute.families.build_routes.knobs import is_unsafe, route_knob
 from optroute.families.build_routes.public import public_knobs
+from optroute.families.prior.findings import read_findings
+from optroute.families.prior.pooling import UNLIKELY, Prior
 from optroute.space import Space, sweep
 from optroute.space.catalogue import Catalogue, Option
 from optroute.space.expression import Expression
@@ -141,9 +143,9 @@ def test_the_general_profile_favours_the_shape_that_is_asked_for(tmp_path):
 
 def test_a_knob_of_a_later_release_is_judged_by_its_words():
     assert is_unsafe(Option("-new:trick", "[on|off]", "off", "The caller must keep rows sorted."))
-    assert route_knob(Option("-new:exp", "[on|off]", "off", "An approximate exponential."), None).numerics
-    assert route_knob(Option("-new:name", "string", "auto"), None).values == ("auto",)
-    assert route_knob(Option("-new:level", "[0-3]", "1"), None).values == (0, 1, 2, 3)
+    assert route_knob(Option("-new:exp", "[on|off]", "off", "An approximate exponential.")).numerics
+    assert route_knob(Option("-new:name", "string", "auto")).values == ("auto",)
+    assert route_knob(Option("-new:level", "[0-3]", "1")).values == (0, 1, 2, 3)
 
 
 def test_the_knobs_of_tensorrt_11_3():
@@ -151,7 +153,8 @@ def test_the_knobs_of_tensorrt_11_3():
     options = {name: replace(k.option, default_text=k.usual) for name, k in public_knobs().items() if k.usual}
     options["-peep:max"] = replace(options["-peep:max"], domain="[1|2|...]")
     catalogue = Catalogue("2.21.55", options)
-    space = Space(route_knob(option, {"Conv", "Relu"}) for option in catalogue.options.values())
+    prior = Prior.pooled(read_findings(), {"Conv", "Relu"})
+    space = Space(prior.informed(route_knob(option)) for option in catalogue.options.values())
     assert len(space) == 215
     assert all(2 <= len(knob.values) <= 6 for knob in space)
     assert space["-kgen:topk_algo"].values == (0, 16, 32, 64)

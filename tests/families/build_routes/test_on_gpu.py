@@ -18,9 +18,7 @@ pytestmark = pytest.mark.gpu
 
 @pytest.fixture
 def knobs():
-    return [
-        route_knob(option, None) for option in channel.installed_catalogue().options.values() if not is_unsafe(option)
-    ]
+    return [route_knob(option) for option in channel.installed_catalogue().options.values() if not is_unsafe(option)]
 
 
 @pytest.fixture

@@ -136,4 +136,4 @@ def test_a_study_from_before_the_variable_resumes_with_the_knobs_that_it_had(tmp
     new = optroute.tune(model, tmp_path / "new", trials=2, duration="1ms")
     assert len(resumed.trials) == 4
     assert not any(map(is_route_knob, resumed.trials[-1].route))
-    assert new.trials[1].changes == {"-cask_fusion:num_tactics": 60, "-concat_elim": "off", "-match_gelu": "off"}
+    assert any(map(is_route_knob, new.trials[1].route))

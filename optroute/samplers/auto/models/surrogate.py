@@ -173,6 +173,7 @@ class Surrogate:
         changes = self.encoding.changes
         unit = float(np.clip(_USUAL_SCALE / self.scale, self.encoding.by_breadth(*_LEAST_UNIT), 1))
         own = np.outer(self._own_odds(), self._shares)
+        own = np.where(np.isnan(stated := self._stated_odds()), own, stated)
         if self._carried:
             own = self._carried.odds(own, unit * self.scale * SIZES)
         partner = _odds(_EXPECTED_PARTNERS / (len(changes) + 10), self._weights)
@@ -181,6 +182,13 @@ class Surrogate:
         partners = [np.outer(partner * (changes.knob != changes.knob[anchor]), either_way) for anchor in self._anchors]
         scales = np.where((rows == self.encoding.default).all(axis=1), self.encoding.by_breadth(*_WORSE_FOR_DEFAULT), 1)
         return Prior(np.vstack([own, *partners, np.outer(scales, _UNLUCKY)]), unit)
+
+    def _stated_odds(self) -> np.ndarray:
+        """The odds of each size by the knobs' own chances. A low prior lessens the hope, and not the risk."""
+        chances, shares = self.encoding.chances, self._shares
+        gains, losses = (shares * side / shares[side].sum() for side in (SIZES < 0, SIZES > 0))
+        odds = chances / (1 - chances)
+        return np.outer(odds[:, 0] * self._weights, gains) + np.outer(odds[:, 1], losses)
 
     def _learn_prior(self, effects: np.ndarray, is_tried: np.ndarray) -> None:
         """Learn from the tried changes how many of all have an effect, and of what size and sign."""
