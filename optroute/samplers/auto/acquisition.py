@@ -6,7 +6,7 @@ import numpy as np
 
 from optroute.samplers.auto.local_search import Score
 from optroute.samplers.auto.models import Models
-from optroute.samplers.auto.models.posterior import Posterior, features_of
+from optroute.samplers.auto.models.posterior import Posterior
 
 # Each pair holds the value at the study's end, and the value while many trials can still learn from this one.
 _EXPLORATION = (0.3, 2.3)
@@ -32,14 +32,14 @@ def acquisition(models: Models, posterior: Posterior, to_go: float, pending: np.
     to_beat = pending_draws.min(axis=0, initial=0) - models.surrogate.interactions.noise * to_go
     # A gain is no longer hidden if the leader has it, or if a route being built is likely to show it.
     revealed = _visibility(-pending_draws, fit.usual_gain).mean(axis=1) * np.exp(-models.failures.penalty(pending))
-    hidden = fit.hidden_gains * (1 - revealed[:, None] * features_of(encoding, fit.anchors, pending)).prod(axis=0)
-    hidden *= ~features_of(encoding, fit.anchors, posterior.leader[None])[0] * _at(to_go, _CURIOSITY)
+    hidden = fit.hidden_gains * (1 - revealed[:, None] * encoding.changes.met_by(pending)).prod(axis=0)
+    hidden *= ~encoding.changes.met_by(posterior.leader) * _at(to_go, _CURIOSITY)
     prices, exploration = _prices(models, posterior.leader, to_go, pending), _at(to_go, _EXPLORATION)
 
     def merit(rows: np.ndarray) -> np.ndarray:
         draws, deviation = posterior.draws(rows)
-        features = features_of(encoding, fit.anchors, rows).astype(np.float32)
-        costs = models.failures.penalty(rows) + slowness(rows) + features[:, : len(prices)] @ prices
+        features = encoding.changes.met_by(rows).astype(np.float32)
+        costs = models.failures.penalty(rows) + slowness(rows) + features @ prices
         improvement = _improvement(to_beat - draws, exploration * deviation)
         improvement += features @ hidden * _visibility(-draws, fit.usual_gain).mean(axis=1)
         return np.log(improvement) - costs - 1e6 * encoding.forbids(rows)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,16 +17,15 @@ _PRICE_OF_LENGTH = 0.4
 @dataclass(frozen=True)
 class Fit:
     encoding: Encoding
-    anchors: Sequence[int]
     interactions: InteractionGP
     rows: np.ndarray
     scores: np.ndarray
     effects: np.ndarray
-    """One row for each of `features_of`, and one column for each draw."""
+    """One row for each change, and one column for each draw."""
     residuals: np.ndarray
     """What each draw leaves of the scores."""
     hidden_gains: np.ndarray
-    """For each feature, the gain to expect from an effect that is too unlikely to show in the draws."""
+    """For each change, the gain to expect from an effect that is too unlikely to show in the draws."""
     usual_gain: float
 
 
@@ -94,10 +92,4 @@ class Posterior:
         return means, deviations
 
     def _additive(self, rows: np.ndarray) -> np.ndarray:
-        return features_of(self.fit.encoding, self.fit.anchors, rows).astype(np.float32) @ self._effects
-
-
-def features_of(encoding: Encoding, anchors: Sequence[int], rows: np.ndarray) -> np.ndarray:
-    """Which changes each row makes, and again for each anchor, which it makes beside that anchor."""
-    made = encoding.changes.met_by(rows)
-    return np.hstack([made, *(made & made[:, [anchor]] for anchor in anchors)])
+        return self.fit.encoding.changes.met_by(rows).astype(np.float32) @ self._effects

@@ -1,4 +1,4 @@
-"""The model of a route's score: sparse additive effects, effects that need a helpful change, and interactions."""
+"""The model of a route's score: sparse additive effects, and interactions."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from optroute.samplers.auto.encoding import Encoding
 from optroute.samplers.auto.models.interaction_gp import InteractionGP
-from optroute.samplers.auto.models.posterior import Fit, Posterior, features_of
+from optroute.samplers.auto.models.posterior import Fit, Posterior
 from optroute.samplers.auto.models.spike_slab import SIZES, Chains, Prior, whitener
 from optroute.samplers.auto.training_data import TrainingData
 
@@ -20,7 +20,6 @@ CARRIED = 0.75
 
 _EXPECTED_EFFECTS = 16
 _EXPECTED_INTERACTING = (5, 1)
-_EXPECTED_PARTNERS = 1.0
 _PRIOR_COUNT = 4.0
 _SIZE_COUNTS = np.array([0.8, 0.7, 0.15, 0.03, 0.005, 0.001, 1.3, 1.6, 1.4, 0.8, 0.2, 0.05])
 """How common each of the `SIZES` is taken to be at first. A default seldom leaves a huge gain to one change."""
@@ -35,7 +34,6 @@ _LEAST_UNIT = (1.0, 0.25)
 
 Among many changes, a few huge losses widen the scale and do not make large gains any likelier.
 """
-_MOST_ANCHORS = 5
 _USUAL_NOISE = 0.015
 """The usual difference between two timings of one route, as a share of its cost."""
 _IDLE = 0.01
@@ -81,9 +79,8 @@ class Surrogate:
         self.interactions = InteractionGP(encoding)
         self._first_rate = min(0.5, _EXPECTED_EFFECTS / len(encoding.changes))
         self._rate, self._shares = self._first_rate, _SIZE_COUNTS / _SIZE_COUNTS.sum()
-        self._anchors: list[int] = []
-        self._kinds: dict[int | None, np.ndarray] = {}
-        """Each chain's size class for every change's effect: by itself under None, and beside an anchor under that."""
+        self._kinds = np.zeros((_CHAINS, len(encoding.changes)), dtype=int)
+        """Each chain's size class for every change's effect."""
         self._luck: dict[bytes, np.ndarray] = {}
         """Each chain's size class for the bad luck that each row's build had."""
         self.scale = 1.0
@@ -98,7 +95,6 @@ class Surrogate:
             activity = _LEAST_ACTIVITY + self.encoding.any_of_knob(self.matters)
             self.interactions.activity = activity if data.repeats_exactly else None
             posterior = Posterior(self._sweep(rows, scores, rng))
-            self._choose_anchors(posterior)
         return posterior
 
     def relevance(self) -> np.ndarray:
@@ -133,12 +129,10 @@ class Surrogate:
 
         Bad luck is one more effect for each row, which that row alone has.
         """
-        blocks, names = [None, *self._anchors], [row.tobytes() for row in rows]
-        none = np.zeros((_CHAINS, len(self.encoding.changes)), dtype=int)
-        kinds = np.column_stack(
-            [*(self._kinds.get(block, none) for block in blocks), *(self._luck.get(name, none[:, 0]) for name in names)]
-        )
-        features = np.hstack([features_of(self.encoding, self._anchors, rows), np.eye(len(rows), dtype=bool)])
+        names = [row.tobytes() for row in rows]
+        none = np.zeros(_CHAINS, dtype=int)
+        kinds = np.column_stack([self._kinds, *(self._luck.get(name, none) for name in names)])
+        features = np.hstack([self.encoding.changes.met_by(rows), np.eye(len(rows), dtype=bool)])
         prior, is_tried = self._prior(rows), features.sum(axis=0) > 0
         tried, whiten = features[:, is_tried].astype(float), whitener(self.interactions.covariance(rows, scores))
         chains = Chains(prior[is_tried], kinds[:, is_tried], whiten @ tried, whiten @ scores).advanced(rng)
@@ -149,12 +143,11 @@ class Surrogate:
         # A gain within the noise would not be noticed, and a huge one is too rare to plan for.
         sizes = np.clip(-prior.unit * SIZES[SIZES < 0] - self.interactions.noise, 0, 3 * prior.unit)
         kinds[:, is_tried] = chains.kinds
-        self._kinds = dict(zip(blocks, np.hsplit(kinds[:, : -len(rows)], len(blocks)), strict=True))
+        self._kinds = kinds[:, : -len(rows)]
         self._luck = dict(zip(names, kinds[:, -len(rows) :].T, strict=True))
         self._learn_prior(effects, is_tried)
         fit = Fit(
             self.encoding,
-            self._anchors,
             copy(self.interactions),
             rows,
             scores,
@@ -170,18 +163,13 @@ class Surrogate:
         return fit
 
     def _prior(self, rows: np.ndarray) -> Prior:
-        changes = self.encoding.changes
         unit = float(np.clip(_USUAL_SCALE / self.scale, self.encoding.by_breadth(*_LEAST_UNIT), 1))
         own = np.outer(self._own_odds(), self._shares)
         own = np.where(np.isnan(stated := self._stated_odds()), own, stated)
         if self._carried:
             own = self._carried.odds(own, unit * self.scale * SIZES)
-        partner = _odds(_EXPECTED_PARTNERS / (len(changes) + 10), self._weights)
-        gains = self._shares[SIZES < 0]
-        either_way = np.tile(gains, 2) / (2 * gains.sum())
-        partners = [np.outer(partner * (changes.knob != changes.knob[anchor]), either_way) for anchor in self._anchors]
         scales = np.where((rows == self.encoding.default).all(axis=1), self.encoding.by_breadth(*_WORSE_FOR_DEFAULT), 1)
-        return Prior(np.vstack([own, *partners, np.outer(scales, _UNLUCKY)]), unit)
+        return Prior(np.vstack([own, np.outer(scales, _UNLUCKY)]), unit)
 
     def _stated_odds(self) -> np.ndarray:
         """The odds of each size by the knobs' own chances. A low prior lessens the hope, and not the risk."""
@@ -197,16 +185,8 @@ class Surrogate:
         odds = self._own_odds()[is_tried]
         expected = (odds / (1 + odds)).sum() + _PRIOR_COUNT * self._rate / self._first_rate
         self._rate = min(0.9, self._rate * (self.matters[is_tried].sum() + _PRIOR_COUNT) / expected)
-        counts = np.bincount(self._kinds[None].ravel(), minlength=len(SIZES) + 1)[1 : len(SIZES) + 1] / _CHAINS
+        counts = np.bincount(self._kinds.ravel(), minlength=len(SIZES) + 1)[1 : len(SIZES) + 1] / _CHAINS
         self._shares = (counts + _SIZE_COUNTS) / (counts + _SIZE_COUNTS).sum()
-
-    def _choose_anchors(self, posterior: Posterior) -> None:
-        """Choose as anchors the leader's changes that clearly help. Beside each, another may do more."""
-        made = np.flatnonzero(self.encoding.changes.met_by(posterior.leader))
-        loss, deviation = posterior.of_undoing(self.encoding.changes.knob[made])
-        # One that is an anchor already stays on less evidence: dropping it would drop what its partners explain.
-        evidence = loss - deviation * np.where(np.isin(made, self._anchors), CLEAR / 4, CLEAR)
-        self._anchors = [int(made[at]) for at in np.argsort(-evidence)[:_MOST_ANCHORS] if evidence[at] > 0]
 
 
 def _odds(chance: float, weights: np.ndarray) -> np.ndarray:
