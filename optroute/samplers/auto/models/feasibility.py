@@ -51,7 +51,7 @@ class FeasibilityModel:
         default_failed = (data.failed == self._encoding.default).all(axis=1).any()
         weights = self._single_weights * (default_failed | ~self._singles.met_by(self._encoding.default))
         single_odds = self._rate * weights
-        pair_odds = self._pair_count * self._choose_pairs(data, relevance)
+        pair_odds = self._pair_count * self._choose_pairs(relevance)
         if self._older:
             single_odds, pair_odds = self._older._carried(single_odds, pair_odds, self._paired)
         sides = self._sides[self._paired]
@@ -85,25 +85,13 @@ class FeasibilityModel:
         for pair in np.argwhere(self._pair_chances >= least_chance):
             yield self._sides[self._paired[pair]], float(self._pair_chances[tuple(pair)])
 
-    def _choose_pairs(self, data: TrainingData, relevance: np.ndarray) -> np.ndarray:
+    def _choose_pairs(self, relevance: np.ndarray) -> np.ndarray:
         """Gives each pair's share of the prior."""
-        relevance = np.maximum(relevance, self._association(data))
         self._paired = np.sort(np.argsort(-relevance[self._sides.knob], kind="stable")[:_MOST_PAIRED])
         knobs = self._sides.knob[self._paired]
         share = relevance[knobs] / np.sqrt(np.bincount(self._sides.knob)[knobs])
         weights = np.outer(share, share) * (knobs[:, None] < knobs)
         return weights / max(weights.sum(), 1e-12)
-
-    def _association(self, data: TrainingData) -> np.ndarray:
-        """From 0 to 1, how plainly each knob goes with failure although it cannot be the whole cause."""
-        association = np.zeros(len(self._encoding.sizes))
-        if len(data.failed) and len(data.passed):
-            failed, passed = (self._sides.met_by(rows).mean(axis=0) for rows in (data.failed, data.passed))
-            both = np.average([failed, passed], axis=0, weights=[len(data.failed), len(data.passed)])
-            variance = (both * (1 - both) + 1e-9) * (1 / len(data.failed) + 1 / len(data.passed))
-            strength = np.minimum((failed - passed) ** 2 / variance / 12, 1) ** 2
-            np.maximum.at(association, self._sides.knob, strength * (failed > passed) * (passed > 0))
-        return association
 
     def _carried(self, singles: np.ndarray, pairs: np.ndarray, paired: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """A newer study's prior odds, moved towards what this model found."""
