@@ -14,8 +14,7 @@ from optroute.samplers.auto.encoding import Conditions, Encoding
 from optroute.samplers.auto.models.surrogate import CARRIED
 from optroute.samplers.auto.training_data import TrainingData
 
-_FIRST_RATE = 0.02
-_FIRST_PAIRS = 1.0
+_SINGLE_ODDS = 0.02
 _LEAK = 0.02
 _FLUKE = 0.01
 """The chance that a route passes although it matches a true rule."""
@@ -42,7 +41,6 @@ class FeasibilityModel:
         ranges = self._sides[self._sides.high > self._sides.low]
         self._singles = encoding.levels + ranges
         self._single_weights = np.append(np.ones(len(encoding.levels)), 0.5 / encoding.sizes[ranges.knob])
-        self._rate, self._pair_count = _FIRST_RATE, _FIRST_PAIRS
         self._paired = np.zeros(0, dtype=int)
         self._single_chances, self._pair_chances = np.zeros(len(self._singles)), np.zeros((0, 0))
 
@@ -50,8 +48,8 @@ class FeasibilityModel:
         """`relevance` says which knobs are known to do something. Pairs are sought among those."""
         default_failed = (data.failed == self._encoding.default).all(axis=1).any()
         weights = self._single_weights * (default_failed | ~self._singles.met_by(self._encoding.default))
-        single_odds = self._rate * weights
-        pair_odds = self._pair_count * self._choose_pairs(relevance)
+        single_odds = _SINGLE_ODDS * weights
+        pair_odds = self._choose_pairs(relevance)
         if self._older:
             single_odds, pair_odds = self._older._carried(single_odds, pair_odds, self._paired)
         sides = self._sides[self._paired]
@@ -68,8 +66,6 @@ class FeasibilityModel:
 
         self._single_chances, self._pair_chances = single_odds / (1 + single_odds), pair_odds / (1 + pair_odds)
         self._penalties = _penalty(single_odds, self._encoding), _penalty(pair_odds, self._encoding)
-        self._rate = (self._single_chances.sum() + 1) / (weights.sum() + 1 / _FIRST_RATE)
-        self._pair_count = (self._pair_chances.sum() + 0.2) / (1 + 0.2 / _FIRST_PAIRS)
 
     def penalty(self, rows: np.ndarray) -> np.ndarray:
         """How much to shun each row: roughly minus the logarithm of the chance that it passes."""
@@ -86,7 +82,7 @@ class FeasibilityModel:
             yield self._sides[self._paired[pair]], float(self._pair_chances[tuple(pair)])
 
     def _choose_pairs(self, relevance: np.ndarray) -> np.ndarray:
-        """Gives each pair's share of the prior."""
+        """Gives each pair's prior odds. They add up to one rule."""
         self._paired = np.sort(np.argsort(-relevance[self._sides.knob], kind="stable")[:_MOST_PAIRED])
         knobs = self._sides.knob[self._paired]
         share = relevance[knobs] / np.sqrt(np.bincount(self._sides.knob)[knobs])
