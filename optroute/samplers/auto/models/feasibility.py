@@ -21,11 +21,6 @@ _FLUKE = 0.01
 _MOST_CUTS = 8
 _MOST_PAIRED = 100
 _ROUNDS = 3
-_LEAST_CAUTION = 0.6
-_MORE_CAUTION = (0.0, 1.5)
-_PROVEN_ODDS = (5000, 100)
-"""For few changes and for many. Among few, a rule often stands in for a constraint on more knobs, and overreaches."""
-_BAN = 1000
 
 
 class FeasibilityModel:
@@ -65,10 +60,10 @@ class FeasibilityModel:
         single_odds[suspects], pair_odds[first, second] = odds[: len(suspects)], odds[len(suspects) :]
 
         self._single_chances, self._pair_chances = single_odds / (1 + single_odds), pair_odds / (1 + pair_odds)
-        self._penalties = _penalty(single_odds, self._encoding), _penalty(pair_odds, self._encoding)
+        self._penalties = np.log1p(single_odds, dtype=np.float32), np.log1p(pair_odds, dtype=np.float32)
 
     def penalty(self, rows: np.ndarray) -> np.ndarray:
-        """How much to shun each row: roughly minus the logarithm of the chance that it passes."""
+        """Minus the logarithm of the chance that each row passes."""
         sides = self._sides[self._paired].met_by(rows).astype(np.float32)
         return self._singles.met_by(rows) @ self._penalties[0] + np.einsum(
             "ij,ij->i", sides @ self._penalties[1], sides
@@ -99,12 +94,6 @@ class FeasibilityModel:
             for found, odds in ((self._single_chances, singles), (pair_chances, pairs))
         )
         return single / (1 - single), pair / (1 - pair)
-
-
-def _penalty(odds: np.ndarray, encoding: Encoding) -> np.ndarray:
-    """Testing a doubtful rule teaches something even if the route fails. Testing a likely one does not."""
-    caution = _LEAST_CAUTION + encoding.by_breadth(*_MORE_CAUTION) * (odds / (1 + odds)) ** 2
-    return (np.log1p(odds) * caution + _BAN * (odds > encoding.by_breadth(*_PROVEN_ODDS))).astype(np.float32)
 
 
 def _blamed(matches: np.ndarray, prior_odds: np.ndarray) -> np.ndarray:
