@@ -12,7 +12,6 @@ from optroute.space import Key, Knob, Space, Value
 
 _MOST_LEVELS = 32
 _BINS = 12
-_FEW_TO_MANY = (40, 80)
 _LIKE_DEFAULT = 0.05
 _LEAST_CHANCE = 0.001
 
@@ -89,10 +88,6 @@ class Encoding:
     def _is_value(self, levels: Conditions, knob: int, value: Value) -> np.ndarray:
         rank = self._rank[self._starts[knob] + self.space.knobs[knob].find(value)]
         return (levels.knob == knob) & (levels.low == rank)
-
-    def by_breadth(self, few: float, many: float) -> float:
-        """A setting that runs from its value for a space of few changes to that for one too broad to try each."""
-        return float(np.interp(len(self.changes), _FEW_TO_MANY, [few, many]))
 
     def rows(self, keys: Sequence[Key]) -> np.ndarray:
         return self._rank[np.array(keys, dtype=int).reshape(len(keys), len(self.sizes)) + self._starts]

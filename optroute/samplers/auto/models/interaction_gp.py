@@ -17,18 +17,11 @@ from optroute.samplers.auto.encoding import Encoding
 # Log-normal priors, as the median and the spread of the logarithm.
 _WEIGHT = (0.25, 1.0)
 _ORDER_WEIGHT = (1.0, 1.0)
-_AMPLITUDE = (0.7, 0.5)
-"""The median amplitude, for few changes and for many.
-
-Were it small, idle knobs' effects would stand in for interactions.
-"""
-_SPREADS = (0.8, 0.6, 0.9)
-"""The spreads of the priors on the amplitude, the noise and its growth."""
-_GROWTH = (0.1, 0.04)
-"""How the noise grows with the distance from the best score.
-
-A cliff far from the best must not bend the fit near it.
-"""
+_AMPLITUDE = (0.6, 0.8)
+"""Were it small, idle knobs' effects would stand in for interactions."""
+_NOISE = (0.05, 0.6)
+_GROWTH = (0.06, 0.9)
+"""How the noise grows with the distance from the best score. A cliff must not bend the fit near the best."""
 _OFFSET_VARIANCE = 9.0
 _LEAST_NOISE = 0.003
 _MOST_TERMS = 40
@@ -49,7 +42,7 @@ class InteractionGP:
         self._knob = np.concatenate([nominal, ordinal])
         self._first_ordinal = len(nominal)
         self._weights: dict[int, float] = {}
-        self._medians = np.array([encoding.by_breadth(*_AMPLITUDE), 0.05, encoding.by_breadth(*_GROWTH)])
+        self._medians, self._spreads = np.array([_AMPLITUDE, _NOISE, _GROWTH]).T.copy()
         self._sizes = self._medians.copy()
         self.activity: np.ndarray | None = None
         """How likely each knob is to do anything, if costs repeat exactly. What looks like noise is then their work."""
@@ -138,7 +131,7 @@ class InteractionGP:
         for newcomer in rng.choice(len(chances), steps, p=offered).tolist():
             weights, sizes, proposed = self._weights, self._sizes, correlation
             if rng.random() < _RESIZES:
-                sizes, log_odds = _resized(sizes, self._medians, rng), 0.0
+                sizes, log_odds = _resized(sizes, self._medians, self._spreads, rng), 0.0
             else:
                 term, weight, log_odds = self._reweighted(newcomer, chances, offered, rng)
                 if log_odds == -math.inf:
@@ -175,9 +168,9 @@ class InteractionGP:
         return by_gap.take(np.abs(ranks[:, None] - ranks))
 
 
-def _resized(sizes: np.ndarray, medians: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def _resized(sizes: np.ndarray, medians: np.ndarray, spreads: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     which, sizes = rng.integers(len(sizes)), sizes.copy()
-    sizes[which] = _nudged(sizes[which], medians[which], _SPREADS[which], rng)
+    sizes[which] = _nudged(sizes[which], medians[which], spreads[which], rng)
     return sizes
 
 

@@ -19,26 +19,23 @@ CARRIED = 0.75
 """The chance that something an older study found still holds."""
 
 _EXPECTED_EFFECTS = 16
-_EXPECTED_INTERACTING = (5, 1)
+_EXPECTED_INTERACTING = 3
 _PRIOR_COUNT = 4.0
 _SIZE_COUNTS = np.array([0.8, 0.7, 0.15, 0.03, 0.005, 0.001, 1.3, 1.6, 1.4, 0.8, 0.2, 0.05])
 """How common each of the `SIZES` is taken to be at first. A default seldom leaves a huge gain to one change."""
 _UNLUCKY = 0.04 * np.array([0, 0, 0, 0, 0, 0, 0.0, 0.2, 0.4, 0.3, 0.08, 0.02])
 """The odds that a build comes out slow by each of the `SIZES`, whatever its route."""
-_WORSE_FOR_DEFAULT = (1.0, 6.0)
-"""The factors on those odds for the default, whose bad luck would pass for a gain in every other route."""
+_WORSE_FOR_DEFAULT = 6.0
+"""The factor on those odds for the default, whose bad luck would pass for a gain in every other route."""
 _USUAL_GAIN = 0.4
 _USUAL_SCALE = 0.15
-_LEAST_UNIT = (1.0, 0.25)
-"""The least unit of an effect's size, for few changes and for many.
-
-Among many changes, a few huge losses widen the scale and do not make large gains any likelier.
-"""
+_LEAST_UNIT = 0.4
+"""The least unit of an effect's size. A few huge losses widen the scale, and do not make large gains any likelier."""
 _USUAL_NOISE = 0.015
 """The usual difference between two timings of one route, as a share of its cost."""
 _IDLE = 0.01
 _LEAST_ACTIVITY = 0.05
-_HEREDITY = (0.5, 0.2)
+_HEREDITY = 0.35
 _CHAINS = 24
 _DRAWS = 3
 """The number of draws from each chain."""
@@ -105,8 +102,8 @@ class Surrogate:
     def _interacting(self) -> tuple[np.ndarray, float]:
         """The chance that each knob interacts if it has no effect of its own, and what such an effect adds to that."""
         encoding = self.encoding
-        odds = _odds(min(0.5, encoding.by_breadth(*_EXPECTED_INTERACTING) / len(encoding.changes)), self._weights)
-        return encoding.any_of_knob(odds / (1 + odds)), encoding.by_breadth(*_HEREDITY)
+        odds = _odds(min(0.5, _EXPECTED_INTERACTING / len(encoding.changes)), self._weights)
+        return encoding.any_of_knob(odds / (1 + odds)), _HEREDITY
 
     def _own_odds(self) -> np.ndarray:
         """The odds that each change has an effect of its own, which are higher for a knob that interacts.
@@ -163,12 +160,12 @@ class Surrogate:
         return fit
 
     def _prior(self, rows: np.ndarray) -> Prior:
-        unit = float(np.clip(_USUAL_SCALE / self.scale, self.encoding.by_breadth(*_LEAST_UNIT), 1))
+        unit = float(np.clip(_USUAL_SCALE / self.scale, _LEAST_UNIT, 1))
         own = np.outer(self._own_odds(), self._shares)
         own = np.where(np.isnan(stated := self._stated_odds()), own, stated)
         if self._carried:
             own = self._carried.odds(own, unit * self.scale * SIZES)
-        scales = np.where((rows == self.encoding.default).all(axis=1), self.encoding.by_breadth(*_WORSE_FOR_DEFAULT), 1)
+        scales = np.where((rows == self.encoding.default).all(axis=1), _WORSE_FOR_DEFAULT, 1)
         return Prior(np.vstack([own, np.outer(scales, _UNLUCKY)]), unit)
 
     def _stated_odds(self) -> np.ndarray:
