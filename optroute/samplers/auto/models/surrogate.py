@@ -36,6 +36,7 @@ _USUAL_NOISE = 0.015
 _IDLE = 0.01
 _LEAST_ACTIVITY = 0.05
 _HEREDITY = 0.35
+"""What an effect of its own adds to the chance that a knob interacts."""
 _CHAINS = 24
 _DRAWS = 3
 """The number of draws from each chain."""
@@ -96,23 +97,9 @@ class Surrogate:
 
     def relevance(self) -> np.ndarray:
         """The chance that each knob takes part in interactions, before the timings are weighed."""
-        at_random, inherited = self._interacting()
-        return np.clip(at_random + inherited * self.encoding.any_of_knob(self.matters) ** 2, 1e-6, 0.8)
-
-    def _interacting(self) -> tuple[np.ndarray, float]:
-        """The chance that each knob interacts if it has no effect of its own, and what such an effect adds to that."""
-        encoding = self.encoding
-        odds = _odds(min(0.5, _EXPECTED_INTERACTING / len(encoding.changes)), self._weights)
-        return encoding.any_of_knob(odds / (1 + odds)), _HEREDITY
-
-    def _own_odds(self) -> np.ndarray:
-        """The odds that each change has an effect of its own, which are higher for a knob that interacts.
-
-        Otherwise the interactions would take over effects that are plainly additive.
-        """
-        knobs, (at_random, inherited) = self.encoding.changes.knob, self._interacting()
-        factors = (1 + inherited / at_random[knobs]) ** (1 / np.bincount(knobs)[knobs])
-        return _odds(self._rate, self._weights) * np.where(np.isin(knobs, self.interactions.knobs), factors, 1)
+        odds = _odds(min(0.5, _EXPECTED_INTERACTING / len(self.encoding.changes)), self._weights)
+        at_random = self.encoding.any_of_knob(odds / (1 + odds))
+        return np.clip(at_random + _HEREDITY * self.encoding.any_of_knob(self.matters) ** 2, 1e-6, 0.8)
 
     def _rescale(self, data: TrainingData) -> None:
         scale, timed = data.scale, len(data.rows)
@@ -161,7 +148,7 @@ class Surrogate:
 
     def _prior(self, rows: np.ndarray) -> Prior:
         unit = float(np.clip(_USUAL_SCALE / self.scale, _LEAST_UNIT, 1))
-        own = np.outer(self._own_odds(), self._shares)
+        own = np.outer(_odds(self._rate, self._weights), self._shares)
         own = np.where(np.isnan(stated := self._stated_odds()), own, stated)
         if self._carried:
             own = self._carried.odds(own, unit * self.scale * SIZES)
@@ -179,7 +166,7 @@ class Surrogate:
         """Learn from the tried changes how many of all have an effect, and of what size and sign."""
         changes = len(self.encoding.changes)
         self.matters, is_tried = (effects[:changes] != 0).mean(axis=1), is_tried[:changes]
-        odds = self._own_odds()[is_tried]
+        odds = _odds(self._rate, self._weights)[is_tried]
         expected = (odds / (1 + odds)).sum() + _PRIOR_COUNT * self._rate / self._first_rate
         self._rate = min(0.9, self._rate * (self.matters[is_tried].sum() + _PRIOR_COUNT) / expected)
         counts = np.bincount(self._kinds.ravel(), minlength=len(SIZES) + 1)[1 : len(SIZES) + 1] / _CHAINS
