@@ -21,8 +21,8 @@ CARRIED = 0.75
 _EXPECTED_EFFECTS = 16
 _EXPECTED_INTERACTING = 3
 _PRIOR_COUNT = 4.0
-_SIZE_COUNTS = np.array([0.8, 0.7, 0.15, 0.03, 0.005, 0.001, 1.3, 1.6, 1.4, 0.8, 0.2, 0.05])
-"""How common each of the `SIZES` is taken to be at first. A default seldom leaves a huge gain to one change."""
+_SHARES = np.array([0.11, 0.1, 0.02, 0.004, 0.0007, 0.0001, 0.18, 0.23, 0.2, 0.11, 0.03, 0.007])
+"""How common each of the `SIZES` is. A default seldom leaves a huge gain to one change."""
 _UNLUCKY = 0.04 * np.array([0, 0, 0, 0, 0, 0, 0.0, 0.2, 0.4, 0.3, 0.08, 0.02])
 """The odds that a build comes out slow by each of the `SIZES`, whatever its route."""
 _WORSE_FOR_DEFAULT = 6.0
@@ -76,7 +76,7 @@ class Surrogate:
         self.encoding, self._carried = encoding, carried
         self.interactions = InteractionGP(encoding)
         self._first_rate = min(0.5, _EXPECTED_EFFECTS / len(encoding.changes))
-        self._rate, self._shares = self._first_rate, _SIZE_COUNTS / _SIZE_COUNTS.sum()
+        self._rate = self._first_rate
         self._kinds = np.zeros((_CHAINS, len(encoding.changes)), dtype=int)
         """Each chain's size class for every change's effect."""
         self._luck: dict[bytes, np.ndarray] = {}
@@ -129,7 +129,7 @@ class Surrogate:
         kinds[:, is_tried] = chains.kinds
         self._kinds = kinds[:, : -len(rows)]
         self._luck = dict(zip(names, kinds[:, -len(rows) :].T, strict=True))
-        self._learn_prior(effects, is_tried)
+        self._learn_rate(effects, is_tried)
         fit = Fit(
             self.encoding,
             copy(self.interactions),
@@ -148,7 +148,7 @@ class Surrogate:
 
     def _prior(self, rows: np.ndarray) -> Prior:
         unit = float(np.clip(_USUAL_SCALE / self.scale, _LEAST_UNIT, 1))
-        own = np.outer(_odds(self._rate, self._weights), self._shares)
+        own = np.outer(_odds(self._rate, self._weights), _SHARES)
         own = np.where(np.isnan(stated := self._stated_odds()), own, stated)
         if self._carried:
             own = self._carried.odds(own, unit * self.scale * SIZES)
@@ -157,20 +157,18 @@ class Surrogate:
 
     def _stated_odds(self) -> np.ndarray:
         """The odds of each size by the knobs' own chances. A low prior lessens the hope, and not the risk."""
-        chances, shares = self.encoding.chances, self._shares
-        gains, losses = (shares * side / shares[side].sum() for side in (SIZES < 0, SIZES > 0))
+        chances = self.encoding.chances
+        gains, losses = (_SHARES * side / _SHARES[side].sum() for side in (SIZES < 0, SIZES > 0))
         odds = chances / (1 - chances)
         return np.outer(odds[:, 0] * self._weights, gains) + np.outer(odds[:, 1], losses)
 
-    def _learn_prior(self, effects: np.ndarray, is_tried: np.ndarray) -> None:
-        """Learn from the tried changes how many of all have an effect, and of what size and sign."""
+    def _learn_rate(self, effects: np.ndarray, is_tried: np.ndarray) -> None:
+        """Learn from the tried changes how many of all have an effect."""
         changes = len(self.encoding.changes)
         self.matters, is_tried = (effects[:changes] != 0).mean(axis=1), is_tried[:changes]
         odds = _odds(self._rate, self._weights)[is_tried]
         expected = (odds / (1 + odds)).sum() + _PRIOR_COUNT * self._rate / self._first_rate
         self._rate = min(0.9, self._rate * (self.matters[is_tried].sum() + _PRIOR_COUNT) / expected)
-        counts = np.bincount(self._kinds.ravel(), minlength=len(SIZES) + 1)[1 : len(SIZES) + 1] / _CHAINS
-        self._shares = (counts + _SIZE_COUNTS) / (counts + _SIZE_COUNTS).sum()
 
 
 def _odds(chance: float, weights: np.ndarray) -> np.ndarray:
