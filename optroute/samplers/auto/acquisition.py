@@ -13,7 +13,8 @@ _EXPLORATION = (0.3, 2.3)
 """The factor on the model's uncertainty. Above 1, it values what later trials will learn."""
 _CURIOSITY = (1.0, 5.0)
 """The factor on the gains that may still be hidden."""
-_PRICE_OF_CHANGE = (0.05, 0.015)
+
+_PRICE_OF_CHANGE = 0.02
 _PRICE_OF_IDLE_CHANGE = 0.3
 _PRICE_OF_UNLIKELINESS = 0.2
 _PRICE_OF_SHARED_RISK = 0.3
@@ -34,7 +35,7 @@ def acquisition(models: Models, posterior: Posterior, to_go: float, pending: np.
     revealed = _visibility(-pending_draws, fit.usual_gain).mean(axis=1) * np.exp(-models.failures.penalty(pending))
     hidden = fit.hidden_gains * (1 - revealed[:, None] * encoding.changes.met_by(pending)).prod(axis=0)
     hidden *= ~encoding.changes.met_by(posterior.leader) * _at(to_go, _CURIOSITY)
-    prices, exploration = _prices(models, posterior.leader, to_go, pending), _at(to_go, _EXPLORATION)
+    prices, exploration = _prices(models, posterior.leader, pending), _at(to_go, _EXPLORATION)
 
     def merit(rows: np.ndarray) -> np.ndarray:
         draws, deviation = posterior.draws(rows)
@@ -51,13 +52,13 @@ def _at(to_go: float, setting: tuple[float, float]) -> float:
     return float(np.interp(to_go, [0, 1], setting))
 
 
-def _prices(models: Models, leader: np.ndarray, to_go: float, pending: np.ndarray) -> np.ndarray:
+def _prices(models: Models, leader: np.ndarray, pending: np.ndarray) -> np.ndarray:
     """What each change takes off a route's merit."""
     encoding, data, changes = models.encoding, models.data, models.encoding.changes
     risks = _PRICE_OF_SHARED_RISK * changes.met_by(pending).sum(axis=0)
     risks += _PRICE_OF_LIKELY_LOSS * np.nan_to_num(encoding.chances[:, 1])
     unlikeliness = -np.log(np.minimum(encoding.change_priors, 1)) * ~changes.met_by(leader)
-    prices = _at(to_go, _PRICE_OF_CHANGE) + _PRICE_OF_UNLIKELINESS * unlikeliness + _PRICE_OF_IDLE_CHANGE * data.is_idle
+    prices = _PRICE_OF_CHANGE + _PRICE_OF_UNLIKELINESS * unlikeliness + _PRICE_OF_IDLE_CHANGE * data.is_idle
     return prices + risks * ~changes.met_by(data.passed).any(axis=0)
 
 
