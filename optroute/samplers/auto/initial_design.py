@@ -29,7 +29,7 @@ def initial_design(models: Models, pending: np.ndarray, rng: np.random.Generator
         first_of_knob = np.sort(np.unique(moves.knob[order], return_index=True)[1])
         chosen = moves[order[first_of_knob[: int(size + rng.random())]]]
         row[chosen.knob] = rng.integers(chosen.low, chosen.high + 1)
-    return rows[np.argsort(models.failures.penalty(rows).round(), kind="stable")]
+    return rows
 
 
 def _group_size(models: Models) -> float:
