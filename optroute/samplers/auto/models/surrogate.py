@@ -37,8 +37,8 @@ _IDLE = 0.01
 _LEAST_ACTIVITY = 0.05
 _HEREDITY = 0.35
 """What an effect of its own adds to the chance that a knob interacts."""
-_CHAINS = 24
-_DRAWS = 3
+_CHAINS = 12
+_DRAWS = 4
 """The number of draws from each chain."""
 _STEPS = 24
 _OLDER_SCALE_TRIALS = 30
