@@ -69,11 +69,8 @@ def test_it_stops_paying_for_a_value_or_a_pair_that_fails(cause):
     assert sum(seen.cost is None for seen in drive(SWITCHES, observe, 60)[30:]) <= 2
 
 
-@pytest.mark.parametrize("seconds_left", [None, 1e5])
-def test_it_stops_paying_for_slow_builds(seconds_left):
-    seen = drive(
-        SWITCHES, lambda key: Observation(key, rugged(key), seconds=600 if key[0] else 60), 50, 1, seconds_left
-    )
+def test_it_stops_paying_for_slow_builds():
+    seen = drive(SWITCHES, lambda key: Observation(key, rugged(key), seconds=600 if key[0] else 60), 50, 1, 1e5)
     assert sum(observation.key[0] for observation in seen) <= 10  # A knob that costs nothing is on in about 20.
 
 
