@@ -14,6 +14,8 @@ _EXPLORATION = (0.3, 2.3)
 _CURIOSITY = (1.0, 5.0)
 """The factor on the gains that may still be hidden."""
 
+_MARGIN = 0.3
+"""While many trials are left, a smaller gain than this is not worth a build."""
 _PRICE_OF_CHANGE = 0.02
 _PRICE_OF_IDLE_CHANGE = 0.3
 _PRICE_OF_UNLIKELINESS = 0.2
@@ -30,7 +32,7 @@ def acquisition(models: Models, posterior: Posterior, to_go: float, pending: np.
     """
     encoding, fit = models.encoding, posterior.fit
     pending_draws = posterior.draws(pending)[0]
-    to_beat = pending_draws.min(axis=0, initial=0) - models.surrogate.interactions.noise * to_go
+    to_beat = pending_draws.min(axis=0, initial=0) - _MARGIN * to_go
     # A gain is no longer hidden if the leader has it, or if a route being built is likely to show it.
     revealed = _visibility(-pending_draws, fit.usual_gain).mean(axis=1) * np.exp(-models.failures.penalty(pending))
     hidden = fit.hidden_gains * (1 - revealed[:, None] * encoding.changes.met_by(pending)).prod(axis=0)

@@ -1,4 +1,4 @@
-"""What additive effects leave unexplained: a Gaussian process over the few knobs that interact, and noise.
+"""What additive effects leave unexplained: a Gaussian process over a few knobs, a faint one over all, and noise.
 
 Its settings are drawn by a Markov chain that goes on from one proposal to the next, so uncertainty about which knobs
 interact turns into variety among proposals.
@@ -20,6 +20,8 @@ _ORDER_WEIGHT = (1.0, 1.0)
 _AMPLITUDE = (0.6, 0.8)
 """Were it small, idle knobs' effects would stand in for interactions."""
 _NOISE = (0.05, 0.6)
+_FAINT = (0.25, 1.2)
+"""The amplitude of the effects that are too small to tell apart."""
 _GROWTH = (0.06, 0.9)
 """How the noise grows with the distance from the best score. A cliff must not bend the fit near the best."""
 _OFFSET_VARIANCE = 9.0
@@ -42,10 +44,12 @@ class InteractionGP:
         self._knob = np.concatenate([nominal, ordinal])
         self._first_ordinal = len(nominal)
         self._weights: dict[int, float] = {}
-        self._medians, self._spreads = np.array([_AMPLITUDE, _NOISE, _GROWTH]).T.copy()
+        self._medians, self._spreads = np.array([_AMPLITUDE, _NOISE, _GROWTH, _FAINT]).T.copy()
         self._sizes = self._medians.copy()
-        self.activity: np.ndarray | None = None
-        """How likely each knob is to do anything, if costs repeat exactly. What looks like noise is then their work."""
+        self.activity = np.ones(len(encoding.sizes))
+        """How likely each knob is to do anything."""
+        self.is_exact = False
+        """Whether costs repeat exactly."""
 
     @property
     def noise(self) -> float:
@@ -56,7 +60,7 @@ class InteractionGP:
         return self._knob[list(self._weights)]
 
     def expect_noise(self, median: float) -> None:
-        self._sizes = self._sizes * [1, median / self._medians[1], 1]
+        self._sizes = self._sizes * [1, median / self._medians[1], 1, 1]
         self._medians[1] = median
 
     def covariance(self, rows: np.ndarray, excess: np.ndarray) -> np.ndarray:
@@ -66,17 +70,15 @@ class InteractionGP:
 
     def covariance_with(self, known: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
         """A function from rows to their covariance with each known row, under the settings of this moment."""
-        correlation, (amplitude, noise, _) = self._correlation_with(known), self._sizes
+        correlation, (amplitude, _, _, faint) = self._correlation_with(known), self._sizes
         nearness = self._nearness_to(known)
-        return lambda rows: amplitude**2 * correlation(rows) + noise**2 * nearness(rows)
+        return lambda rows: amplitude**2 * correlation(rows) + faint**2 * nearness(rows)
 
     def _noise_variances(self, sizes: np.ndarray, excess: np.ndarray) -> np.ndarray:
-        return (sizes[1] * (1 if self.activity is None else 0.1) + _LEAST_NOISE) ** 2 + (sizes[2] * excess) ** 2
+        return (sizes[1] * (0.1 if self.is_exact else 1) + _LEAST_NOISE) ** 2 + (sizes[2] * excess) ** 2
 
-    def _nearness_to(self, known: np.ndarray) -> Callable[[np.ndarray], np.ndarray | float]:
+    def _nearness_to(self, known: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
         """Effects too small to tell apart make routes alike by the live knobs on which they agree."""
-        if self.activity is None:
-            return lambda rows: 0.0
         levels = self._encoding.levels
         weights = self.activity * (self._encoding.sizes > 1)
         weights = weights / (_REACH * weights.sum() + 1)
@@ -118,7 +120,7 @@ class InteractionGP:
         """Move the chain on. `additive` is the covariance of the other effects, and `chances` each knob's prior."""
 
         def likelihood(correlation: np.ndarray, sizes: np.ndarray) -> float:
-            covariance = sizes[0] ** 2 * correlation + sizes[1] ** 2 * nearness + additive
+            covariance = sizes[0] ** 2 * correlation + sizes[3] ** 2 * nearness + additive
             covariance.flat[:: len(rows) + 1] += self._noise_variances(sizes, excess)
             factor, failed = dpotrf(covariance.T, lower=1, clean=0, overwrite_a=1)
             whitened = dtrtrs(factor, residuals, lower=1)[0]

@@ -40,7 +40,7 @@ _HEREDITY = 0.35
 _CHAINS = 12
 _DRAWS = 4
 """The number of draws from each chain."""
-_STEPS = 24
+_STEPS = 48
 _OLDER_SCALE_TRIALS = 30
 _CARRIED_ODDS = 6.0
 
@@ -90,8 +90,9 @@ class Surrogate:
         rows, scores = data.rows, (data.scores - data.scores.min()) / self.scale
         self._weights = self.encoding.change_priors * np.where(data.is_idle, _IDLE, 1.0)
         for _ in range(sweeps):
-            activity = _LEAST_ACTIVITY + self.encoding.any_of_knob(self.matters)
-            self.interactions.activity = activity if data.repeats_exactly else None
+            activity = _LEAST_ACTIVITY * np.minimum(self.encoding.priors, 1) + self.encoding.any_of_knob(self.matters)
+            activity[self.interactions.knobs] = 1
+            self.interactions.activity, self.interactions.is_exact = activity, data.repeats_exactly
             posterior = Posterior(self._sweep(rows, scores, rng))
         return posterior
 
