@@ -6,6 +6,7 @@ import numpy as np
 
 from optroute.samplers.auto.encoding import Encoding
 from optroute.samplers.auto.models import Models
+from optroute.samplers.auto.shortening import shortest_as_fast
 from optroute.samplers.auto.training_data import TrainingData
 from optroute.samplers.history import History
 
@@ -36,7 +37,7 @@ def recommended(history: History, ranked: list[int]) -> int:
     lengths = (rows != encoding.default).sum(axis=1)
     is_close = scores - scores[best] <= min(_WITHIN_NOISE * noise * models.surrogate.scale, _MOST_LOSS)
     rivals = np.append(best, np.flatnonzero(is_close & (lengths < lengths[best])))
-    return int(rivals[np.argmin(posterior.priced(rows[rivals]))])
+    return int(rivals[shortest_as_fast(posterior, rows[rivals])])
 
 
 def _noise_is_evident(models: Models) -> bool:

@@ -14,6 +14,7 @@ from optroute.samplers.auto.models import Models, one_thread
 from optroute.samplers.auto.models.cost import CostModel, trials_left
 from optroute.samplers.auto.models.posterior import Posterior
 from optroute.samplers.auto.recommend import recommended
+from optroute.samplers.auto.shortening import shortened
 from optroute.samplers.base import RouteSampler
 from optroute.samplers.history import History
 from optroute.space import Key
@@ -22,7 +23,8 @@ _ELITE = 5
 _ENDING = 0.3
 """The share of the study over which the exploration falls."""
 _LEAST_ENDING = 10
-_SHORTENING_PERIOD = 30
+_SHORTENING, _MOST_SHORTENING = 0.04, 10
+"""The share of the study, at its very end, that goes to shortening the best route, and the most trials that do."""
 _MOST_FANTASIES = 100
 
 
@@ -60,41 +62,14 @@ class AutoSampler(RouteSampler):
         if posterior is None:
             return initial_design(models, pending, rng)
         left, done = trials_left(history), len(history.observations) + len(pending)
-        elite = np.vstack([posterior.leader, posterior.fit.rows[np.argsort(posterior.fitted)[1:_ELITE]]])
-        if np.floor(left) in (1, 3) or (np.floor(left) == 7 and done > 40) or done % _SHORTENING_PERIOD == 0:
-            for row in _shortened(models, posterior, elite, left < 2, rng):
-                if history.is_new(encoding.key(row)):
-                    return row[None]
+        searching = left - len(pending) / 2 - min(_SHORTENING * (left + done), _MOST_SHORTENING)
+        for row in shortened(posterior) if searching < 1 else ():
+            if history.is_new(encoding.key(row)):
+                return row[None]
+        elite = posterior.fit.rows[np.argsort(posterior.fitted)[:_ELITE]]
         if len(fantasies := np.vstack([models.data.duplicates, pending])[-_MOST_FANTASIES:]):
             posterior = Posterior(posterior.fit, fantasies)
-        learners = max(0.0, left - 1 - len(pending))  # The proposals that will know how this one went.
+        learners = max(0.0, searching - 1 - len(pending) / 2)  # The proposals that will know how this one went.
         to_go = 1.0 if np.isinf(left) else min(1.0, learners / max(_LEAST_ENDING, _ENDING * (left + done)))
         slowness = self._cost_model.penalty(history, posterior.leader, rng)
         return local_search(encoding, acquisition(models, posterior, to_go, pending, slowness), elite, rng)
-
-
-def _shortened(
-    models: Models, posterior: Posterior, elite: np.ndarray, is_last: bool, rng: np.random.Generator
-) -> Iterator[np.ndarray]:
-    """The route expected to be best when each change must earn its place, unless it gains nothing.
-
-    The last trial may also doubt the model, and leave out the least useful of those changes.
-    """
-    encoding = models.encoding
-    price = np.clip(0.15 * models.surrogate.interactions.noise, 0.002, 0.1)
-
-    def worth(rows: np.ndarray) -> np.ndarray:
-        usual = np.median(posterior.draws(rows)[0], axis=1)  # A mean would keep changes for a slight hope.
-        length = (rows != encoding.default).sum(axis=1)
-        return -usual - price * length - 0.2 * models.failures.penalty(rows) - 1e6 * encoding.forbids(rows)
-
-    changed = np.flatnonzero(posterior.leader != encoding.default)
-    stripped, needless = posterior.leader.copy(), changed[posterior.of_undoing(changed)[0] < price]
-    stripped[needless] = encoding.default[needless]
-    starts = np.vstack([stripped, elite])
-    shortest = local_search(encoding, worth, starts[np.argsort(-worth(starts))], rng)[0]
-    if np.diff(posterior(np.vstack([shortest, encoding.default]))[0]) > models.surrogate.interactions.noise:
-        yield shortest
-        if is_last and len(kept := np.flatnonzero(shortest != encoding.default)) > 1:
-            shorter = encoding.with_each(shortest, kept, encoding.default[kept])
-            yield shorter[np.argmax(worth(shorter))]

@@ -10,9 +10,6 @@ from optroute.samplers.auto.encoding import Encoding
 from optroute.samplers.auto.models.interaction_gp import InteractionGP
 from optroute.samplers.auto.models.spike_slab import whitener
 
-_PRICE_OF_LENGTH = 0.4
-"""In standard deviations of the noise. Of routes that are equally fast, the shortest leads."""
-
 
 @dataclass(frozen=True)
 class Fit:
@@ -43,7 +40,7 @@ class Posterior:
         self._surprises = self._whiten[:timed, :timed] @ fit.residuals
         self._effects = fit.effects.astype(np.float32)
         self.rebase(fit.rows[0])
-        fitted = self.priced(fit.rows)
+        fitted = self(fit.rows)[0]
         self.fitted, self.leader = fitted - fitted.min(), fit.rows[np.argmin(fitted)]
         self.rebase(self.leader)
 
@@ -66,16 +63,6 @@ class Posterior:
         """The mean and the standard deviation of how much worse each row is than the base."""
         draws, deviation = self.draws(rows)
         return draws.mean(axis=1, dtype=float), np.sqrt(draws.var(axis=1) + deviation**2)
-
-    def priced(self, rows: np.ndarray) -> np.ndarray:
-        """The mean, with a small price on each change."""
-        lengths = (rows != self.fit.encoding.default).sum(axis=1)
-        return self(rows)[0] + _PRICE_OF_LENGTH * self.fit.interactions.noise * np.log1p(lengths / 5)
-
-    def of_undoing(self, knobs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The posterior for the base with each of these knobs in turn back at its default."""
-        encoding = self.fit.encoding
-        return self(encoding.with_each(self.base, knobs, encoding.default[knobs]))
 
     def effects(self) -> tuple[np.ndarray, np.ndarray]:
         """For each change, the posterior of making it against its knob's default, with all else as in the base."""
