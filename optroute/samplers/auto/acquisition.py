@@ -22,7 +22,7 @@ _PRICE_OF_UNLIKELINESS = 0.2
 _PRICE_OF_SHARED_RISK = 0.3
 """The price of a change that no route has passed with, and that a route being built has too."""
 _PRICE_OF_LIKELY_LOSS = 5.0
-"""The factor on an untried change's stated chance of a loss. A slow route is a build that cannot win."""
+"""The factor on a change's chance of a loss, if its knob states chances. A slow build cannot win."""
 
 
 def acquisition(models: Models, posterior: Posterior, to_go: float, pending: np.ndarray, slowness: Score) -> Score:
@@ -37,7 +37,7 @@ def acquisition(models: Models, posterior: Posterior, to_go: float, pending: np.
     revealed = _visibility(-pending_draws, fit.usual_gain).mean(axis=1) * np.exp(-models.failures.penalty(pending))
     hidden = fit.hidden_gains * (1 - revealed[:, None] * encoding.changes.met_by(pending)).prod(axis=0)
     hidden *= ~encoding.changes.met_by(posterior.leader) * _at(to_go, _CURIOSITY)
-    prices, exploration = _prices(models, posterior.leader, pending), _at(to_go, _EXPLORATION)
+    prices, exploration = _prices(models, posterior, pending), _at(to_go, _EXPLORATION)
 
     def merit(rows: np.ndarray) -> np.ndarray:
         draws, deviation = posterior.draws(rows)
@@ -54,14 +54,16 @@ def _at(to_go: float, setting: tuple[float, float]) -> float:
     return float(np.interp(to_go, [0, 1], setting))
 
 
-def _prices(models: Models, leader: np.ndarray, pending: np.ndarray) -> np.ndarray:
+def _prices(models: Models, posterior: Posterior, pending: np.ndarray) -> np.ndarray:
     """What each change takes off a route's merit."""
     encoding, data, changes = models.encoding, models.data, models.encoding.changes
-    risks = _PRICE_OF_SHARED_RISK * changes.met_by(pending).sum(axis=0)
-    risks += _PRICE_OF_LIKELY_LOSS * np.nan_to_num(encoding.chances[:, 1])
-    unlikeliness = -np.log(np.minimum(encoding.change_priors, 1)) * ~changes.met_by(leader)
+    shared = changes.met_by(pending).sum(axis=0) * ~changes.met_by(data.passed).any(axis=0)
+    is_new = ~changes.met_by(posterior.leader)
+    # The draws are too few to show a small risk, so the stated one stays in the price.
+    losses = np.nan_to_num((posterior.fit.effects > 0).mean(axis=1) + encoding.chances[:, 1]) * is_new
+    unlikeliness = -np.log(np.minimum(encoding.change_priors, 1)) * is_new
     prices = _PRICE_OF_CHANGE + _PRICE_OF_UNLIKELINESS * unlikeliness + _PRICE_OF_IDLE_CHANGE * data.is_idle
-    return prices + risks * ~changes.met_by(data.passed).any(axis=0)
+    return prices + _PRICE_OF_SHARED_RISK * shared + _PRICE_OF_LIKELY_LOSS * losses
 
 
 def _visibility(gains: np.ndarray, usual_gain: float) -> np.ndarray:

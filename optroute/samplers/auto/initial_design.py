@@ -13,6 +13,8 @@ _LARGEST_WITH_PRIORS = 0.3
 _BREADTH = 0.9
 _NARROWING = 0.85
 _STALENESS = 3.0
+_MOST_RISK = 0.1
+"""The most that a group's stated chances of a loss add up to."""
 
 
 def initial_design(models: Models, pending: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -22,12 +24,14 @@ def initial_design(models: Models, pending: np.ndarray, rng: np.random.Generator
     moves = encoding.levels[~encoding.levels.met_by(base)]
     uses = moves.met_by(np.vstack([data.all_rows, pending])).sum(axis=0)
     appeal = np.log(encoding.priors_of(moves) / np.sqrt(np.bincount(moves.knob)[moves.knob])) - _STALENESS * uses
-    appeal += np.nan_to_num(np.log(encoding.chances_of(moves)) @ [1, -2])  # A loss spoils its whole group.
+    chances = encoding.chances_of(moves)
+    appeal += np.nan_to_num(np.log(chances) @ [1, -2])  # A loss spoils its whole group.
     rows, size = np.repeat(base[None], _DRAWS, axis=0), _group_size(models)
     for row in rows:
         order = np.argsort(-appeal - rng.gumbel(size=len(moves)))
         first_of_knob = np.sort(np.unique(moves.knob[order], return_index=True)[1])
-        chosen = moves[order[first_of_knob[: int(size + rng.random())]]]
+        group = order[first_of_knob[: int(size + rng.random())]]
+        chosen = moves[group[: max(1, np.sum(np.nancumsum(chances[group, 1]) < _MOST_RISK))]]
         row[chosen.knob] = rng.integers(chosen.low, chosen.high + 1)
     return rows
 
