@@ -52,7 +52,7 @@ def run(problem: Problem, name: str, seed: int, width: int = 1) -> dict[str, flo
     attainable = math.log(truths[0] / problem.best)
     return {
         "score": math.log(speedups[best]) / attainable if attainable else math.nan,
-        "builds to 90%": builds_until_most(speedups, speedups[best]) or math.nan,
+        "builds to 90%": (speedups[best] > 1 and builds_until_most(speedups, speedups[best])) or math.nan,
         "slow share": slow_share(speedups),
         "changes": len(space.changes(seen[best].key)),
     }
@@ -76,6 +76,7 @@ def main() -> None:
     for name in chosen:
         for sampler in given.samplers.split(","):
             runs = pd.DataFrame(run(known[name](seed), sampler, seed, given.width) for seed in seeds)
+            runs = runs.dropna(axis="columns", how="all")  # A study without a gain has no score.
             figures = (f"{figure} {runs[figure].mean():5.2f} ±{runs[figure].sem():.2f}" for figure in runs)
             print(f"{name:26} {sampler:8}", *figures, sep="  ", flush=True)
 

@@ -63,7 +63,7 @@ class AutoSampler(RouteSampler):
             return initial_design(models, pending, rng)
         left, done = trials_left(history), len(history.observations) + len(pending)
         searching = left - len(pending) / 2 - min(_SHORTENING * (left + done), _MOST_SHORTENING)
-        for row in shortened(posterior) if searching < 1 else ():
+        for row in shortened(posterior, models.failures.penalty) if searching < 1 else ():
             if history.is_new(encoding.key(row)):
                 return row[None]
         elite = posterior.fit.rows[np.argsort(posterior.fitted)[:_ELITE]]
@@ -71,5 +71,5 @@ class AutoSampler(RouteSampler):
             posterior = Posterior(posterior.fit, fantasies)
         learners = max(0.0, searching - 1 - len(pending) / 2)  # The proposals that will know how this one went.
         to_go = 1.0 if np.isinf(left) else min(1.0, learners / max(_LEAST_ENDING, _ENDING * (left + done)))
-        slowness = self._cost_model.penalty(history, posterior.leader, rng)
+        slowness = self._cost_model.penalty(history, rng)
         return local_search(encoding, acquisition(models, posterior, to_go, pending, slowness), elite, rng)

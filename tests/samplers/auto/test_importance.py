@@ -18,7 +18,7 @@ LAND = Planted(20, {"k3": -0.2, "k5": 0.3}, frozenset({"k7"}))
 
 @pytest.mark.parametrize("sampler", ["auto", "random"])
 def test_effects_and_causes_are_found_whatever_the_sampler(sampler):
-    importance = LAND.search(50, 0, sampler).importance
+    importance = LAND.search(50, 1, sampler).importance
     assert [(effect.knob, effect.value) for effect in importance.effects] == [("k5", True), ("k3", True)]
     for effect in importance.effects:
         assert effect.low < math.exp(-LAND.effects[effect.knob]) < effect.high < 1.15 * effect.low

@@ -26,9 +26,7 @@ class CostModel:
     def __init__(self, encoding: Encoding) -> None:
         self._encoding, self._model = encoding, Surrogate(encoding)
 
-    def penalty(
-        self, history: History, leader: np.ndarray, rng: np.random.Generator
-    ) -> Callable[[np.ndarray], np.ndarray]:
+    def penalty(self, history: History, rng: np.random.Generator) -> Callable[[np.ndarray], np.ndarray]:
         """A function from rows to the logarithm of their relative cost, where time runs out before the trials."""
         # A route that fails at once is cheap for a reason that the failure model already charges for.
         spent = [
@@ -39,8 +37,8 @@ class CostModel:
         if len(spent) < _LEAST_TRIALS or _trials_in_time(history) >= (history.trials_left or np.inf):
             return lambda rows: np.zeros(len(rows))
         posterior, scale = self._model.fit(TrainingData(self._encoding, spent), rng, 2), self._model.scale
-        # Being quicker to build than the leader earns nothing: such routes mostly skip optimisations, and lose.
-        usual = posterior(leader[None])[0]
+        # Being quicker to build than the default earns nothing: such routes mostly skip optimisations, and lose.
+        usual = posterior(self._encoding.default[None])[0]
         return lambda rows: scale * np.maximum(posterior(rows)[0] - usual, 0)
 
 

@@ -19,7 +19,7 @@ CARRIED = 0.75
 """The chance that something an older study found still holds."""
 
 _EXPECTED_EFFECTS = 16
-_EXPECTED_INTERACTING = 3
+_EXPECTED_INTERACTING = 1.5
 _PRIOR_COUNT = 4.0
 _SHARES = np.array([0.11, 0.1, 0.02, 0.004, 0.0007, 0.0001, 0.18, 0.23, 0.2, 0.11, 0.03, 0.007])
 """How common each of the `SIZES` is. A default seldom leaves a huge gain to one change."""
@@ -29,13 +29,13 @@ _WORSE_FOR_DEFAULT = 6.0
 """The factor on those odds for the default, whose bad luck would pass for a gain in every other route."""
 _USUAL_GAIN = 0.4
 _USUAL_SCALE = 0.15
-_LEAST_UNIT = 0.4
+_LEAST_UNIT = 0.3
 """The least unit of an effect's size. A few huge losses widen the scale, and do not make large gains any likelier."""
 _USUAL_NOISE = 0.015
 """The usual difference between two timings of one route, as a share of its cost."""
 _IDLE = 0.01
 _LEAST_ACTIVITY = 0.05
-_HEREDITY = 0.35
+_HEREDITY = 0.15
 """What an effect of its own adds to the chance that a knob interacts."""
 _CHAINS = 12
 _DRAWS = 4
