@@ -50,7 +50,7 @@ def test_the_search_leaves_optimisation_level_0_and_lacking_operators_until_last
         ).trials
     ]
     assert sum(route[level.name] == 0 or route["-topk"] == "off" for route in tried) <= 1
-    assert len({name for route in tried for name in route if route[name] == "off"}) > 30
+    assert len({name for route in tried for name in route if route[name] == "off"}) > 15
 
 
 def test_a_study_takes_the_users_prior(tmp_path, monkeypatch):

@@ -172,3 +172,8 @@ def test_it_proposes_from_a_history_too_long_to_fit_whole():
 def test_a_cost_that_reaches_zero_is_confirmed_with_a_warning():
     result = optroute.minimize(lambda route: route["a"], Space([Knob("a", [1, 0])]), trials=2, confirm=True)
     assert any("from 1 to 0" in warning for warning in result.record["warnings"])
+
+
+def test_fresh_timings_let_a_shorter_route_win_although_noise_hides_that_it_is_as_fast():
+    land = Planted(5, {"k0": -0.1}, frozenset(), noise=0.01)
+    assert sum(len(land.search(32, seed, "full", confirm=True).best.changes) == 1 for seed in range(8)) >= 5
