@@ -120,8 +120,8 @@ def test_the_page_on_compilers_can_be_followed(checkout):
     assert record_of("out/sum")["study"]["failures"] == {}
 
 
-def test_the_page_on_comparing_can_be_followed(checkout):
-    assert "compare" in follow("docs/comparing.md")
+def test_the_page_on_samplers_can_be_followed(checkout):
+    assert "compare" in follow("docs/samplers.md")
     assert Path("comparison/comparison.html").exists()
 
 

@@ -1,1 +1,1 @@
-"""The default sampler and its models. docs/samplers.md explains the method."""
+"""The default sampler and its models. README.md beside this file explains the method."""
