@@ -6,17 +6,23 @@ import numpy as np
 
 from optroute.samplers.auto.local_search import Score
 from optroute.samplers.auto.models import Models
-from optroute.samplers.auto.models.posterior import Posterior, features_of
+from optroute.samplers.auto.models.posterior import Posterior
 
 # Each pair holds the value at the study's end, and the value while many trials can still learn from this one.
 _EXPLORATION = (0.3, 2.3)
 """The factor on the model's uncertainty. Above 1, it values what later trials will learn."""
 _CURIOSITY = (1.0, 5.0)
 """The factor on the gains that may still be hidden."""
-_PRICE_OF_CHANGE = (0.05, 0.015)
+
+_MARGIN = 0.3
+"""While many trials are left, a smaller gain than this is not worth a build."""
+_PRICE_OF_CHANGE = 0.02
 _PRICE_OF_IDLE_CHANGE = 0.3
+_PRICE_OF_UNLIKELINESS = 0.2
 _PRICE_OF_SHARED_RISK = 0.3
 """The price of a change that no route has passed with, and that a route being built has too."""
+_PRICE_OF_LIKELY_LOSS = 5.0
+"""The factor on a change's chance of a loss, if its knob states chances. A slow build cannot win."""
 
 
 def acquisition(models: Models, posterior: Posterior, to_go: float, pending: np.ndarray, slowness: Score) -> Score:
@@ -26,17 +32,17 @@ def acquisition(models: Models, posterior: Posterior, to_go: float, pending: np.
     """
     encoding, fit = models.encoding, posterior.fit
     pending_draws = posterior.draws(pending)[0]
-    to_beat = pending_draws.min(axis=0, initial=0) - models.surrogate.interactions.noise * to_go
+    to_beat = pending_draws.min(axis=0, initial=0) - _MARGIN * to_go
     # A gain is no longer hidden if the leader has it, or if a route being built is likely to show it.
     revealed = _visibility(-pending_draws, fit.usual_gain).mean(axis=1) * np.exp(-models.failures.penalty(pending))
-    hidden = fit.hidden_gains * (1 - revealed[:, None] * features_of(encoding, fit.anchors, pending)).prod(axis=0)
-    hidden *= ~features_of(encoding, fit.anchors, posterior.leader[None])[0] * _at(to_go, _CURIOSITY)
-    prices, exploration = _prices(models, to_go, pending), _at(to_go, _EXPLORATION)
+    hidden = fit.hidden_gains * (1 - revealed[:, None] * encoding.changes.met_by(pending)).prod(axis=0)
+    hidden *= ~encoding.changes.met_by(posterior.leader) * _at(to_go, _CURIOSITY)
+    prices, exploration = _prices(models, posterior, pending), _at(to_go, _EXPLORATION)
 
     def merit(rows: np.ndarray) -> np.ndarray:
         draws, deviation = posterior.draws(rows)
-        features = features_of(encoding, fit.anchors, rows).astype(np.float32)
-        costs = models.failures.penalty(rows) + slowness(rows) + features[:, : len(prices)] @ prices
+        features = encoding.changes.met_by(rows).astype(np.float32)
+        costs = models.failures.penalty(rows) + slowness(rows) + features @ prices
         improvement = _improvement(to_beat - draws, exploration * deviation)
         improvement += features @ hidden * _visibility(-draws, fit.usual_gain).mean(axis=1)
         return np.log(improvement) - costs - 1e6 * encoding.forbids(rows)
@@ -48,13 +54,16 @@ def _at(to_go: float, setting: tuple[float, float]) -> float:
     return float(np.interp(to_go, [0, 1], setting))
 
 
-def _prices(models: Models, to_go: float, pending: np.ndarray) -> np.ndarray:
+def _prices(models: Models, posterior: Posterior, pending: np.ndarray) -> np.ndarray:
     """What each change takes off a route's merit."""
-    encoding, data = models.encoding, models.data
-    unlikeliness = -np.log(np.minimum(encoding.change_priors, 1)) * 2 / len(encoding.sizes)
-    risks = _PRICE_OF_SHARED_RISK * encoding.changes.met_by(pending).sum(axis=0) + unlikeliness
-    is_untried = ~encoding.changes.met_by(data.passed).any(axis=0)
-    return _at(to_go, _PRICE_OF_CHANGE) + _PRICE_OF_IDLE_CHANGE * data.is_idle + risks * is_untried
+    encoding, data, changes = models.encoding, models.data, models.encoding.changes
+    shared = changes.met_by(pending).sum(axis=0) * ~changes.met_by(data.passed).any(axis=0)
+    is_new = ~changes.met_by(posterior.leader)
+    # The draws are too few to show a small risk, so the stated one stays in the price.
+    losses = np.nan_to_num((posterior.fit.effects > 0).mean(axis=1) + encoding.chances[:, 1]) * is_new
+    unlikeliness = -np.log(np.minimum(encoding.change_priors, 1)) * is_new
+    prices = _PRICE_OF_CHANGE + _PRICE_OF_UNLIKELINESS * unlikeliness + _PRICE_OF_IDLE_CHANGE * data.is_idle
+    return prices + _PRICE_OF_SHARED_RISK * shared + _PRICE_OF_LIKELY_LOSS * losses
 
 
 def _visibility(gains: np.ndarray, usual_gain: float) -> np.ndarray:

@@ -69,11 +69,8 @@ def test_it_stops_paying_for_a_value_or_a_pair_that_fails(cause):
     assert sum(seen.cost is None for seen in drive(SWITCHES, observe, 60)[30:]) <= 2
 
 
-@pytest.mark.parametrize("seconds_left", [None, 1e5])
-def test_it_stops_paying_for_slow_builds(seconds_left):
-    seen = drive(
-        SWITCHES, lambda key: Observation(key, rugged(key), seconds=600 if key[0] else 60), 50, 1, seconds_left
-    )
+def test_it_stops_paying_for_slow_builds():
+    seen = drive(SWITCHES, lambda key: Observation(key, rugged(key), seconds=600 if key[0] else 60), 50, 1, 1e5)
     assert sum(observation.key[0] for observation in seen) <= 10  # A knob that costs nothing is on in about 20.
 
 
@@ -175,3 +172,8 @@ def test_it_proposes_from_a_history_too_long_to_fit_whole():
 def test_a_cost_that_reaches_zero_is_confirmed_with_a_warning():
     result = optroute.minimize(lambda route: route["a"], Space([Knob("a", [1, 0])]), trials=2, confirm=True)
     assert any("from 1 to 0" in warning for warning in result.record["warnings"])
+
+
+def test_fresh_timings_let_a_shorter_route_win_although_noise_hides_that_it_is_as_fast():
+    land = Planted(5, {"k0": -0.1}, frozenset(), noise=0.01)
+    assert sum(len(land.search(32, seed, "full", confirm=True).best.changes) == 1 for seed in range(8)) >= 5

@@ -14,19 +14,13 @@ from optroute.samplers.auto.encoding import Conditions, Encoding
 from optroute.samplers.auto.models.surrogate import CARRIED
 from optroute.samplers.auto.training_data import TrainingData
 
-_FIRST_RATE = 0.02
-_FIRST_PAIRS = 1.0
+_SINGLE_ODDS = 0.02
 _LEAK = 0.02
 _FLUKE = 0.01
 """The chance that a route passes although it matches a true rule."""
 _MOST_CUTS = 8
 _MOST_PAIRED = 100
 _ROUNDS = 3
-_LEAST_CAUTION = 0.6
-_MORE_CAUTION = (0.0, 1.5)
-_PROVEN_ODDS = (5000, 100)
-"""For few changes and for many. Among few, a rule often stands in for a constraint on more knobs, and overreaches."""
-_BAN = 1000
 
 
 class FeasibilityModel:
@@ -42,7 +36,6 @@ class FeasibilityModel:
         ranges = self._sides[self._sides.high > self._sides.low]
         self._singles = encoding.levels + ranges
         self._single_weights = np.append(np.ones(len(encoding.levels)), 0.5 / encoding.sizes[ranges.knob])
-        self._rate, self._pair_count = _FIRST_RATE, _FIRST_PAIRS
         self._paired = np.zeros(0, dtype=int)
         self._single_chances, self._pair_chances = np.zeros(len(self._singles)), np.zeros((0, 0))
 
@@ -50,8 +43,8 @@ class FeasibilityModel:
         """`relevance` says which knobs are known to do something. Pairs are sought among those."""
         default_failed = (data.failed == self._encoding.default).all(axis=1).any()
         weights = self._single_weights * (default_failed | ~self._singles.met_by(self._encoding.default))
-        single_odds = self._rate * weights
-        pair_odds = self._pair_count * self._choose_pairs(data, relevance)
+        single_odds = _SINGLE_ODDS * weights
+        pair_odds = self._choose_pairs(relevance)
         if self._older:
             single_odds, pair_odds = self._older._carried(single_odds, pair_odds, self._paired)
         sides = self._sides[self._paired]
@@ -67,12 +60,10 @@ class FeasibilityModel:
         single_odds[suspects], pair_odds[first, second] = odds[: len(suspects)], odds[len(suspects) :]
 
         self._single_chances, self._pair_chances = single_odds / (1 + single_odds), pair_odds / (1 + pair_odds)
-        self._penalties = _penalty(single_odds, self._encoding), _penalty(pair_odds, self._encoding)
-        self._rate = (self._single_chances.sum() + 1) / (weights.sum() + 1 / _FIRST_RATE)
-        self._pair_count = (self._pair_chances.sum() + 0.2) / (1 + 0.2 / _FIRST_PAIRS)
+        self._penalties = np.log1p(single_odds, dtype=np.float32), np.log1p(pair_odds, dtype=np.float32)
 
     def penalty(self, rows: np.ndarray) -> np.ndarray:
-        """How much to shun each row: roughly minus the logarithm of the chance that it passes."""
+        """Minus the logarithm of the chance that each row passes."""
         sides = self._sides[self._paired].met_by(rows).astype(np.float32)
         return self._singles.met_by(rows) @ self._penalties[0] + np.einsum(
             "ij,ij->i", sides @ self._penalties[1], sides
@@ -85,25 +76,13 @@ class FeasibilityModel:
         for pair in np.argwhere(self._pair_chances >= least_chance):
             yield self._sides[self._paired[pair]], float(self._pair_chances[tuple(pair)])
 
-    def _choose_pairs(self, data: TrainingData, relevance: np.ndarray) -> np.ndarray:
-        """Gives each pair's share of the prior."""
-        relevance = np.maximum(relevance, self._association(data))
+    def _choose_pairs(self, relevance: np.ndarray) -> np.ndarray:
+        """Gives each pair's prior odds. They add up to one rule."""
         self._paired = np.sort(np.argsort(-relevance[self._sides.knob], kind="stable")[:_MOST_PAIRED])
         knobs = self._sides.knob[self._paired]
         share = relevance[knobs] / np.sqrt(np.bincount(self._sides.knob)[knobs])
         weights = np.outer(share, share) * (knobs[:, None] < knobs)
         return weights / max(weights.sum(), 1e-12)
-
-    def _association(self, data: TrainingData) -> np.ndarray:
-        """From 0 to 1, how plainly each knob goes with failure although it cannot be the whole cause."""
-        association = np.zeros(len(self._encoding.sizes))
-        if len(data.failed) and len(data.passed):
-            failed, passed = (self._sides.met_by(rows).mean(axis=0) for rows in (data.failed, data.passed))
-            both = np.average([failed, passed], axis=0, weights=[len(data.failed), len(data.passed)])
-            variance = (both * (1 - both) + 1e-9) * (1 / len(data.failed) + 1 / len(data.passed))
-            strength = np.minimum((failed - passed) ** 2 / variance / 12, 1) ** 2
-            np.maximum.at(association, self._sides.knob, strength * (failed > passed) * (passed > 0))
-        return association
 
     def _carried(self, singles: np.ndarray, pairs: np.ndarray, paired: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """A newer study's prior odds, moved towards what this model found."""
@@ -115,12 +94,6 @@ class FeasibilityModel:
             for found, odds in ((self._single_chances, singles), (pair_chances, pairs))
         )
         return single / (1 - single), pair / (1 - pair)
-
-
-def _penalty(odds: np.ndarray, encoding: Encoding) -> np.ndarray:
-    """Testing a doubtful rule teaches something even if the route fails. Testing a likely one does not."""
-    caution = _LEAST_CAUTION + encoding.by_breadth(*_MORE_CAUTION) * (odds / (1 + odds)) ** 2
-    return (np.log1p(odds) * caution + _BAN * (odds > encoding.by_breadth(*_PROVEN_ODDS))).astype(np.float32)
 
 
 def _blamed(matches: np.ndarray, prior_odds: np.ndarray) -> np.ndarray:

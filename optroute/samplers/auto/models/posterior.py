@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,23 +10,19 @@ from optroute.samplers.auto.encoding import Encoding
 from optroute.samplers.auto.models.interaction_gp import InteractionGP
 from optroute.samplers.auto.models.spike_slab import whitener
 
-_PRICE_OF_LENGTH = 0.4
-"""In standard deviations of the noise. Of routes that are equally fast, the shortest leads."""
-
 
 @dataclass(frozen=True)
 class Fit:
     encoding: Encoding
-    anchors: Sequence[int]
     interactions: InteractionGP
     rows: np.ndarray
     scores: np.ndarray
     effects: np.ndarray
-    """One row for each of `features_of`, and one column for each draw."""
+    """One row for each change, and one column for each draw."""
     residuals: np.ndarray
     """What each draw leaves of the scores."""
     hidden_gains: np.ndarray
-    """For each feature, the gain to expect from an effect that is too unlikely to show in the draws."""
+    """For each change, the gain to expect from an effect that is too unlikely to show in the draws."""
     usual_gain: float
 
 
@@ -45,7 +40,7 @@ class Posterior:
         self._surprises = self._whiten[:timed, :timed] @ fit.residuals
         self._effects = fit.effects.astype(np.float32)
         self.rebase(fit.rows[0])
-        fitted = self.priced(fit.rows)
+        fitted = self(fit.rows)[0]
         self.fitted, self.leader = fitted - fitted.min(), fit.rows[np.argmin(fitted)]
         self.rebase(self.leader)
 
@@ -69,16 +64,6 @@ class Posterior:
         draws, deviation = self.draws(rows)
         return draws.mean(axis=1, dtype=float), np.sqrt(draws.var(axis=1) + deviation**2)
 
-    def priced(self, rows: np.ndarray) -> np.ndarray:
-        """The mean, with a small price on each change."""
-        lengths = (rows != self.fit.encoding.default).sum(axis=1)
-        return self(rows)[0] + _PRICE_OF_LENGTH * self.fit.interactions.noise * np.log1p(lengths / 5)
-
-    def of_undoing(self, knobs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The posterior for the base with each of these knobs in turn back at its default."""
-        encoding = self.fit.encoding
-        return self(encoding.with_each(self.base, knobs, encoding.default[knobs]))
-
     def effects(self) -> tuple[np.ndarray, np.ndarray]:
         """For each change, the posterior of making it against its knob's default, with all else as in the base."""
         encoding, base = self.fit.encoding, self.base
@@ -94,10 +79,4 @@ class Posterior:
         return means, deviations
 
     def _additive(self, rows: np.ndarray) -> np.ndarray:
-        return features_of(self.fit.encoding, self.fit.anchors, rows).astype(np.float32) @ self._effects
-
-
-def features_of(encoding: Encoding, anchors: Sequence[int], rows: np.ndarray) -> np.ndarray:
-    """Which changes each row makes, and again for each anchor, which it makes beside that anchor."""
-    made = encoding.changes.met_by(rows)
-    return np.hstack([made, *(made & made[:, [anchor]] for anchor in anchors)])
+        return self.fit.encoding.changes.met_by(rows).astype(np.float32) @ self._effects
