@@ -33,7 +33,7 @@ from optroute.study.storage.folder import StudyFolder
 from optroute.study.storage.reader import StoredStudy
 from optroute.study.trial import Trial
 from optroute.workers.device import Job
-from scripts.benchmarks.whole_models import ROOT, export, trials_file
+from scripts.benchmarks.whole_models import MODELS, ROOT, export, trials_file
 
 MODEL = "minilm-whole"
 NEAR_MISS = 1.25
@@ -130,7 +130,7 @@ def main() -> None:
     parser.add_argument("--budget", help="in place of the study file's")
     given = parser.parse_args()
     steps = {
-        "export": partial(export, MODEL),
+        "export": partial(export, MODEL, MODELS[MODEL]),
         "tune": partial(tune, given.name, given.budget),
         "compare": partial(compare, given.name, given.rounds),
     }
