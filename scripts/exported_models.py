@@ -1,8 +1,8 @@
 """Export the PyTorch models of the study files in studies/, under out/models. It needs torch and transformers.
 
-    python scripts/exported_models.py bert-layers llama-block swin-stage vit-layers flan-t5-encoder whisper-layers
+    python scripts/exported_models.py bert-layers llama-block swin-stage flan-t5-encoder whisper-layers
 
-The last two are pretrained, and the others have random weights. study_models.py makes the samples of the last three.
+The last two are pretrained, and the others have random weights. study_models.py makes the samples of those two.
 """
 
 from __future__ import annotations
@@ -94,12 +94,6 @@ def swin_stage() -> Example:
     return HiddenStates(untrained(config), "pixel_values"), {"images": torch.randn(8, 3, 224, 224)}
 
 
-def vit_layers() -> Example:
-    """The patch embedding and two layers of ViT-B."""
-    model = untrained(transformers.ViTConfig(num_hidden_layers=2), add_pooling_layer=False)
-    return HiddenStates(model, "pixel_values"), {"images": torch.randn(32, 3, 224, 224)}
-
-
 def flan_t5_encoder() -> Example:
     """Pretrained. Some of its activations are too large for FP16."""
     model = transformers.T5EncoderModel.from_pretrained("google/flan-t5-small", attn_implementation="eager")
@@ -121,7 +115,6 @@ MAKERS: dict[str, Callable[[], Example]] = {
     "bert-layers": bert_layers,
     "llama-block": llama_block,
     "swin-stage": swin_stage,
-    "vit-layers": vit_layers,
     "flan-t5-encoder": flan_t5_encoder,
     "whisper-layers": whisper_layers,
 }

@@ -1,9 +1,8 @@
 """Fetch or make the models and samples of the study files in studies/, under out/models.
 
-python scripts/study_models.py minilm resnet18 detections piper minilm-cpu outlier-mlp
-python scripts/study_models.py resnet18-32 flan-t5-encoder vit-layers whisper-layers
+python scripts/study_models.py minilm resnet18 detections flan-t5-encoder whisper-layers
 
-Pretrained models come from the Hugging Face hub, and need the extra `demo`. For the last three this makes only the
+Pretrained models come from the Hugging Face hub, and need the extra `demo`. For the last two this makes only the
 samples, and exported_models.py makes the models. Whisper's samples need transformers too.
 """
 
@@ -19,7 +18,7 @@ import numpy as np
 import onnx
 from demo_model import minilm
 from onnx import helper, numpy_helper, parser
-from real_samples import crops, tokenised
+from real_samples import tokenised
 
 import optroute  # noqa: F401 (it turns the libraries' telemetry off)
 
@@ -90,22 +89,12 @@ class ResNet18:
         return name
 
 
-def save_resnet18(name: str, batch: int) -> None:
-    """Pretrained on ImageNet."""
-    onnx.save(ResNet18(download("timm/resnet18.a1_in1k", "model.safetensors"), batch).model, FOLDER / name)
-
-
-def resnet18_32() -> Samples:
-    save_resnet18("resnet18-32.onnx", 32)
-    return crops(8, 32)
-
-
 def resnet18() -> Samples:
-    """The samples are crops of the photograph that comes with Matplotlib."""
+    """Pretrained on ImageNet. The samples are crops of the photograph that comes with Matplotlib."""
     from matplotlib.cbook import get_sample_data
     from PIL import Image
 
-    save_resnet18("resnet18.onnx", 8)
+    onnx.save(ResNet18(download("timm/resnet18.a1_in1k", "model.safetensors"), 8).model, FOLDER / "resnet18.onnx")
     photograph, rng = Image.open(get_sample_data("grace_hopper.jpg")), np.random.default_rng(0)
 
     def crop() -> np.ndarray:
@@ -186,33 +175,12 @@ def whisper_samples() -> Samples:
     return [sample(count) for count in (12, 10, 8, 6, 12, 4)]
 
 
-def outlier_mlp() -> Samples:
-    """Six random layers, with synthetic samples. One input channel of the fourth is 2,000 times the rest."""
-    rng, width = np.random.default_rng(0), 1024
-    layers = "\n".join(f"p{n} = MatMul(h{n}, w{n})\nh{n + 1} = Relu(p{n})" for n in range(5))
-    model = parser.parse_model(
-        f'<ir_version: 8, opset_import: ["" : 17]> mlp (float[64, {width}] h0) => (float[64, {width}] y)'
-        f"{{ {layers}\ny = MatMul(h5, w5) }}"
-    )
-    weights = [rng.normal(0, (2 / width) ** 0.5, (width, width)).astype(np.float32) for _ in range(6)]
-    weights[2][:, 0] = np.abs(weights[2][:, 0]) * 100  # With one sign the sum is 20 times as large, and never cut off.
-    weights[3][0] /= 2000
-    model.graph.initializer.extend(numpy_helper.from_array(weight, f"w{n}") for n, weight in enumerate(weights))
-    onnx.save(model, FOLDER / "outlier-mlp.onnx")
-    return [{"h0": rng.normal(size=(64, width)).astype(np.float32)} for _ in range(8)]
-
-
 MAKERS = {
     "minilm": lambda: minilm(FOLDER, 8, 128),
-    "minilm-cpu": lambda: minilm(FOLDER, 1, 64),
-    "outlier-mlp": outlier_mlp,
     "resnet18": resnet18,
-    "resnet18-32": resnet18_32,
     "flan-t5-encoder": flan_t5_samples,
-    "vit-layers": lambda: crops(3, 32),
     "whisper-layers": whisper_samples,
     "detections": detections,
-    "piper": piper,
 }
 
 

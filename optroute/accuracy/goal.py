@@ -121,7 +121,7 @@ def drop_text(check: Mapping[str, Any]) -> str:
         return f"the {name} is expected to fall by {points(check['error'])}, {goal}, going by {rows:,} rows"
     is_unproven = not check["passed"] and check["drop"] <= check["threshold"]
     return (
-        f"the {name} fell by {points(check['drop'])} (95% interval {_in_points(check['low'])} to "
+        f"the drop in {name} was {points(check['drop'])} (95% interval {_in_points(check['low'])} to "
         f"{_in_points(check['high'])}) on {rows:,} held-out rows, {goal}"
         + ", and so few rows cannot rule out twice the goal"
         * is_unproven

@@ -23,7 +23,7 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -35,7 +35,7 @@ import optroute  # noqa: F401 (it turns the libraries' telemetry off)
 ROOT = Path(__file__).parents[2]
 MODELS = ROOT / "out" / "models"
 TEXT, IMAGES = "distilbert-sst2", "resnet18-goal"
-SENTENCES, CROPS, BATCH = 1500, 600, 4
+SENTENCES, CROPS, BATCH, ROUNDS = 1500, 600, 4, 20
 PHOTOGRAPHS = {
     "study": "astronaut.png chelsea.png coffee.png motorcycle_left.png brick.png coins.png hubble_deep_field.jpg",
     "unseen": "rocket.jpg camera.png grass.png gravel.png ihc.png retina.jpg clock_motion.png",
@@ -124,6 +124,12 @@ def milliseconds(session: Any, samples: list[dict[str, np.ndarray]]) -> float:
     return 1000 * (time.perf_counter() - started) / len(samples)
 
 
+def with_interval(values: np.ndarray, shown: Callable[[np.ndarray], np.ndarray] = np.asarray) -> str:
+    """The mean with its 95% interval."""
+    half = 2 * values.std(ddof=1) / len(values) ** 0.5
+    return "{:.2f} ({:.2f} to {:.2f})".format(*shown(values.mean() + np.array([0, -half, half])))
+
+
 def check(name: str, unseen: slice) -> None:
     from onnxruntime.quantization import quantize_dynamic
 
@@ -144,21 +150,16 @@ def check(name: str, unseen: slice) -> None:
         np.concatenate(labels) if name == TEXT else answers["FP32"],
         list(samples[: 30 if name == TEXT else 5]),
     )
-    rounds = [{title: milliseconds(opened(*model), timed) for title, model in models.items()} for _ in range(5)]
+    rounds = [{title: milliseconds(opened(*model), timed) for title, model in models.items()} for _ in range(ROUNDS)]
     print(f"\n{name}: {record['verdict']}, checked on {len(right):,} unseen rows")
-    print(
-        "| Model | Latency, ms | Speed-up | Score | Drop in points (95% interval) | Changed answers |"
-        + "\n"
-        + "|---" * 6
-        + "|"
-    )
+    print("| Model | Latency, ms | Speed-up | Score | Drop in points | Changed answers |\n" + "|---" * 6 + "|")
     for title, given in answers.items():
         lost = 100.0 * (answers["FP32"] == right) - 100.0 * (given == right)
-        drop, half = lost.mean(), 1.96 * lost.std() / len(lost) ** 0.5
+        speedups = np.log([each["FP32"] / each[title] for each in rounds])
         print(
             f"| {title} | {statistics.median(each[title] for each in rounds):.3g} "
-            f"| {statistics.median(each['FP32'] / each[title] for each in rounds):.2f} | {np.mean(given == right):.2%} "
-            f"| {drop:.2f} ({drop - half:.2f} to {drop + half:.2f}) | {np.sum(given != answers['FP32'])} |"
+            f"| {with_interval(speedups, np.exp)} | {np.mean(given == right):.2%} "
+            f"| {with_interval(lost)} | {np.sum(given != answers['FP32'])} |"
         )
 
 

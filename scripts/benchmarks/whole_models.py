@@ -127,7 +127,7 @@ def record_of(name: str) -> dict[str, Any]:
 
 def trials_file(name: str, record: dict[str, Any]) -> str:
     card = re.search(r"[A-Z]\d+", record["environment"].get("gpu", ""))
-    return f"{name}-{card[0].lower() if card else 'trials'}.csv.gz"
+    return f"{name}-{card[0].lower()}.csv.gz" if card else f"{name}.csv.gz"
 
 
 def row(name: str) -> list[str]:

@@ -122,7 +122,7 @@ def test_a_trial_stops_once_it_is_decided_and_a_finalist_sees_every_row(sign, ro
 def test_rows_that_steered_do_not_judge_and_few_rows_prove_nothing():
     steered, judged = sample(-np.eye(100), np.eye(100), role="search"), sample(np.eye(100), np.eye(100))
     report = gate_of(AGREEMENT).judge([steered, judged, judged], scored="held-out")
-    assert "fell by 0 points (95% interval 0 to 1.88) on 200 held-out rows" in accuracy_text(report)
+    assert "was 0 points (95% interval 0 to 1.88) on 200 held-out rows" in accuracy_text(report)
     with pytest.raises(AccuracyFailed, match="cannot rule out twice the goal"):
         gate_of(AGREEMENT).judge([judged], scored="held-out")
 
