@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence, Set
 
 from optroute.families.mixed_precision.int8 import calibrated_tensors
@@ -14,9 +15,14 @@ from optroute.onnx_graph.editing import Graph
 
 
 def ranges_for(graph: Graph, parts: Sequence[Part], layers: Set[str], sites: Sequence[Site]) -> Ranges:
-    """The inputs of layers and of residual additions are followed channel by channel, since they can be smoothed."""
+    """The inputs of layers and of residual additions are followed channel by channel, since they can be smoothed.
+
+    A tensor is not, if its layers take different axes for its channels.
+    """
     axes = {name: -1 for site in sites if site.kind == RESIDUAL for name in uses_at(graph, site).values()}
-    axes |= {n.input[0]: axis for n in map(graph.producers.__getitem__, layers) if (axis := input_axis(graph, n))}
+    read = {(n.input[0], axis) for n in map(graph.producers.__getitem__, layers) if (axis := input_axis(graph, n))}
+    counts = Counter(name for name, _ in read)
+    axes = {name: axis for name, axis in (axes | dict(sorted(read))).items() if counts[name] < 2}
     return Ranges(graph, parts, calibrated_tensors(graph, layers, sites), axes)
 
 

@@ -25,7 +25,8 @@ _QUIET, _QUIET_IF_SPARSE = 0.5, 0.99
 """This share of the channels is left alone. An activation's are seldom on, so the samples miss their peaks."""
 _WORTH_IT, _WORTH_A_PASS = 0.8, 0.33
 """The share of the noise that smoothing may leave, where it is free and where it takes a Mul after an activation."""
-_PASSING = ("Relu", "LeakyRelu", "MaxPool")
+_PASSING = ("Relu", "MaxPool")
+"""A factor passes through these, and what lies outside the range of their output makes no difference to it."""
 _Constants = dict[tuple[str, int], int]
 """Constants by their node and position, each with the axis of its channels."""
 
@@ -63,7 +64,8 @@ def smoothed(graph: Graph, uses: Uses, calibration: Calibration, tensors: Set[st
     for name in sorted(tensors):
         factors, limits = np.array(calibration.smoothings[name].factors, np.float32), calibration.smoothings[name][1:]
         layers = _layers_reading(graph, name)
-        others = [use for use, tensor in uses.items() if tensor == name and graph.producers[use[0]] not in layers]
+        reads = [(node, at) for (node, at), tensor in uses.items() if tensor == name == graph.producers[node].input[at]]
+        others = [use for use in reads if graph.producers[use[0]] not in layers]
         source = len(layers) + len(others) == len(graph.readers[name]) and _source(graph, name, shared)
         if source:
             new, (constants, passed) = name, source

@@ -38,7 +38,7 @@ def read_labels(path: Path) -> Labels:
 
 
 def _table(path: Path) -> _Table:
-    text = read_text(path, "labels file", _MAX_BYTES)
+    text = re.sub(" +$", "", read_text(path, "labels file", _MAX_BYTES), flags=re.MULTILINE)
     words = re.findall(r"[^\s,;\[\]]+", text)
     if ("\n" not in text.strip() or text.startswith("[")) and all(map(_NUMBER.fullmatch, words)):  # A printed list.
         return {number: [word] for number, word in enumerate(words, 1)}
@@ -78,15 +78,21 @@ def _column(path: Path, table: _Table) -> dict[int, str]:
     columns = [{line: "".join(row[at : at + 1]) for line, row in table.items()} for at in range(width)]
     columns = [column for column in columns if any(column.values())] or columns
     counts = [[str(number + start) for number in range(len(table))] for start in (0, 1)]
-    if columns[1:] and (list(columns[0].values()) in counts or not rows[0][0]):
+    if columns[1:] and (list(columns[0].values()) in counts or rows[0][0].lower() in ("", "id", "idx", "index")):
         del columns[0]
-    columns = [column for column in columns if _has_number(list(column.values()))] or columns
+    if len(columns) == 2:
+        columns = [column for column in columns if not _are_names(list(column.values()))] or columns
     if columns[1:]:
         raise InputError(
             f"{path} has several columns that could be the labels. Add a header that calls one `label`, or if each "
             "row has several values, save them as .npy."
         )
     return columns[0]
+
+
+def _are_names(cells: list[str]) -> bool:
+    """Unlike classes, the names of files and the texts of samples seldom repeat."""
+    return not _has_number(cells) and len(set(cells)) > 0.9 * len(cells)
 
 
 def _has_number(cells: list[str]) -> bool:

@@ -1,14 +1,16 @@
 """What keeps INT8 accurate: smoothing, corrected biases and clipped ranges."""
 
 import json
+import re
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
+from optroute.families.mixed_precision import forms
 from optroute.families.mixed_precision.simulation import Session
 from optroute.families.mixed_precision.smoothing import smoothed
-from optroute.families.mixed_precision.types import Survey
+from optroute.families.mixed_precision.types import SITE_KINDS, Survey
 from optroute.onnx_graph.editing import Graph
 from tests.support import int8
 from tests.support.models import write_model
@@ -50,6 +52,46 @@ def test_smoothing_changes_nothing_in_fp32_and_saves_int8_from_an_outlier(make, 
     assert len(changed.nodes) == len(graph.nodes) + added
     without = replace(calibration, smoothings={})
     assert int8.simulated_error(graph, calibration, x) < 0.3 * int8.simulated_error(graph, without, x)
+
+
+def as_integers(graph, calibration):
+    layers = [node.output[0] for node in graph.nodes if node.op_type in ("Conv", "MatMul")]
+    return forms.integer(graph, dict.fromkeys(layers, "int8-static"), calibration)
+
+
+def as_qdq(graph, calibration):
+    layers = [node.output[0] for node in graph.nodes if node.op_type in ("Conv", "MatMul")]
+    return forms.simulated(graph, dict.fromkeys(layers, "int8"), calibration, frozenset(SITE_KINDS))
+
+
+LOUD = np.float32([10] * 4 + [1] * 28)
+
+
+@pytest.mark.parametrize("form", [as_integers, as_qdq])
+@pytest.mark.parametrize(
+    ("rows", "nodes"),
+    [
+        (32, "h = Conv(x, loud, low)  a = LeakyRelu<alpha = 0.1>(h)  y = Conv(a, quiet)"),
+        (32, "a = Relu(x)  h = Conv(a, kernel, b)  m = MatMul(a, w)  k = Add(m, c)  y = Add(h, k)"),
+        (64, "u = Conv(x, kernel)  v = Mul(u, gain)  j = Concat<axis = 1>(v, v)  h = MatMul(j, w)  y = Add(h, j)"),
+    ],
+    ids=["negative values before a LeakyRelu", "channels on two axes", "a Concat before a residual addition"],
+)
+def test_the_methods_do_no_harm_where_a_tensor_has_unusual_neighbours(rows, nodes, form, tmp_path):
+    kernel, x = np.random.default_rng(0).normal(0, 0.2, (32, 32, 1)).astype(np.float32), unseen((4, 32, 48))
+    weights = {"loud": kernel * LOUD[:, None, None], "low": -1.5 * LOUD, "quiet": kernel / LOUD[:, None], "w": (48, 48)}
+    weights |= {"kernel": kernel, "b": (32,), "c": (48,), "gain": np.float32([30] + [1] * 47)}
+    used = {name: value for name, value in weights.items() if re.search(rf"\b{name}\b", nodes)}
+    model = write_model(
+        tmp_path / "m.onnx", f"g (float[4, 32, 48] x) => (float[4, {rows}, 48] y) {{ {nodes} }}", **used
+    )
+    graph, calibration = Graph.load(model), int8.analysed(model, x.shape)[1].calibration
+    exact = Session(graph).run({"x": x})["y"]
+    helped, plain = (
+        np.linalg.norm(Session(form(graph, each)).run({"x": x})["y"] - exact)
+        for each in (calibration, replace(calibration, smoothings={}, means={}))
+    )
+    assert helped < 1.2 * plain
 
 
 def test_the_strength_of_smoothing_follows_the_outlier(tmp_path):
