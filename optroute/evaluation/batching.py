@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 from optroute.backends.onnxruntime.runner import SessionRunner
@@ -28,6 +29,12 @@ def obstacle_found(check: Check, workload: Workload, scratch: Path) -> str | Non
 
 
 def require_batching(workload: Workload, scratch: Path) -> None:
+    """Of the model and of each variant, since any of them may be delivered."""
+    for model in workload.models:
+        _require_of_one(replace(workload, model=model), scratch)
+
+
+def _require_of_one(workload: Workload, scratch: Path) -> None:
     try:
         obstacle = obstacle_found(rows.obstacle_to_batching, workload, scratch)
     except Exception as error:  # ONNX Runtime's exceptions share no base.
@@ -37,5 +44,6 @@ def require_batching(workload: Workload, scratch: Path) -> None:
     if obstacle:
         raise InputError(
             f"--batches needs a model whose rows can be joined into batches of any size. {obstacle} "
-            "Correct the model, or leave --batches out. --streams works without it."
+            f"Correct {(workload.model.original or workload.model).path.name}, or leave --batches out. "
+            "--streams works without it."
         )

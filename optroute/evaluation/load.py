@@ -40,8 +40,9 @@ class TimingUnderLoad(TimingAlone):
     def _time(self, runner: Runner, request: Request, served: Served) -> tuple[Timing, float, dict[str, Any]]:
         inputs, streams = inputs_for(served, batch_of(request.route)), streams_of(request.route)
         details, batch = dict(runner.timer(inputs, self.options).details), batch_of(request.route) or 1
-        load, options = runner.side_by_side([inputs] * streams), self.options
-        timing, rate = time_under_load(load, options.enough_for([*request.metrics, options.statistic]), streams, batch)
+        load = runner.side_by_side([inputs] * streams)
+        options = self.options.enough_for([*request.metrics, self.options.statistic])
+        timing, rate = time_under_load(load, options, streams, batch, request.in_search)
         if "enqueue_ms" in details:
             details["enqueue_share"] = min(1.0, details["enqueue_ms"] * rate / 1000)
         if "energy" in request.metrics and runner.telemetry:

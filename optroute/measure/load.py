@@ -31,11 +31,17 @@ Load = Callable[[int], Burst]
 """Takes the number of runs for each stream."""
 
 
-def time_under_load(load: Load, options: TimingOptions, streams: int, batch: int) -> tuple[Timing, float]:
-    """The time of each run, and the runs a second over all streams. `min_runs` counts requests here."""
+def time_under_load(
+    load: Load, options: TimingOptions, streams: int, batch: int, in_search: bool
+) -> tuple[Timing, float]:
+    """The time of each run, and the runs a second over all streams.
+
+    A batch's requests share one run, so a tail needs `min_runs` runs. A timing `in_search` only nominates finalists,
+    and makes do with so many requests.
+    """
     started = time.monotonic()
     latency, settled = warm_up(lambda runs: load(runs).milliseconds, options.warm_up)
-    warm_up_seconds, least_runs = time.monotonic() - started, options.min_runs / batch
+    warm_up_seconds, least_runs = time.monotonic() - started, options.min_runs / (batch if in_search else 1)
     # The streams wait for each other at the end of a burst, so there are as few of those as may be.
     runs = min(MAX_BLOCK_RUNS, math.ceil(max(1000 * options.duration / max(latency, 1e-6), least_runs / streams)))
     milliseconds: list[float] = []
@@ -44,7 +50,9 @@ def time_under_load(load: Load, options: TimingOptions, streams: int, batch: int
         burst = load(runs)
         milliseconds += burst.milliseconds
         seconds += burst.seconds
-    return Timing(milliseconds, warm_up_seconds, settled, cut_short=False), len(milliseconds) / seconds
+    rate = len(milliseconds) / seconds
+    seconds_saved = max(0, options.min_runs - len(milliseconds)) / rate
+    return Timing(milliseconds, warm_up_seconds, settled, False, seconds_saved), rate
 
 
 def with_waits(milliseconds: Sequence[float], batch: int, fill_ms: float) -> list[float]:

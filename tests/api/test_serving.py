@@ -13,8 +13,10 @@ from optroute.backends.onnxruntime import runner as onnxruntime_runner
 from optroute.backends.onnxruntime.runner import SessionRunner
 from optroute.errors import InputError
 from optroute.report import plot_serving, write_report
+from optroute.study.storage.reader import StoredStudy
 from tests.support import models, served_models
 from tests.support.in_process import QUICK, without_workers
+from tests.support.program import record_of
 from tests.support.scripted_load import run_ms, with_scripted_times
 from tests.support.triton import read_config
 
@@ -160,6 +162,28 @@ def test_outputs_are_checked_at_each_batch_size_and_on_each_stream(model, tmp_pa
 def test_a_model_that_cannot_be_batched_is_refused_with_the_cause(model, tmp_path, graph, cause):
     with pytest.raises(InputError, match=f"--batches.*{cause}.*leave --batches out"):
         optroute.tune(models.write_model(model, graph), dry_run=True, shapes="4x8", batches="4,8", **QUICK)
+
+
+def test_a_variant_must_keep_its_rows_apart_too(model, tmp_path):
+    graph = "g (float[n, 8] x) => (float[n, 8] y) {{ y = Softmax<axis = {}>(x) }}"
+    variant = models.write_model(tmp_path / "mixing.onnx", graph.format(0))
+    with pytest.raises(InputError, match=r"changes with the other rows.*Correct mixing\.onnx"):
+        optroute.tune(models.write_model(model, graph.format(1)), dry_run=True, variant=[variant], shapes="4x8", **GRID)
+
+
+@pytest.mark.parametrize(("batches", "is_offered"), [("1", True), ("1,4", False)])
+def test_int8_with_one_scale_for_a_batch_is_not_offered_if_requests_are_joined(model, tmp_path, batches, is_offered):
+    samples = np.random.default_rng(0).normal(size=(4, 2, 32)).astype(np.float32)
+    given = {**QUICK, "inputs": list(samples), "batches": batches, "mixed_precision": "int8", "trials": 1}
+    optroute.tune(model, tmp_path / "study", **given)
+    space = StoredStudy(tmp_path / "study").header.space
+    offered = {value for knob in space if knob.name.startswith("precision:") for value in knob.values}
+    assert offered == {"fp32", "int8-row", "int8-static", *["int8"] * is_offered}
+
+
+def test_the_winners_p99_rests_on_enough_runs_and_not_only_on_enough_requests(result):
+    (shape,) = record_of(result.folder)["winner"]["timing"]["shapes"]
+    assert shape["runs"] >= 300
 
 
 def test_streams_that_memory_does_not_hold_fail_with_the_cause(model, tmp_path, monkeypatch):

@@ -48,6 +48,8 @@ class MixedPrecision(KnobFamily):
 
     places_qdq: ClassVar[bool] = False
     """Whether the backend's INT8 is Q/DQ, whose placement is then searched too."""
+    across_rows: ClassVar[tuple[str, ...]] = ()
+    """The kinds of INT8 that take a scale from the whole batch, so that one request would change another's answer."""
 
     @classmethod
     def create(
@@ -59,6 +61,7 @@ class MixedPrecision(KnobFamily):
         pin: Route,
         exclude: Sequence[str],
         check_against: str,
+        batches: Sequence[int],
     ) -> MixedPrecision:
         cls.require(mixed_precision)
         if pin_nodes and not mixed_precision:
@@ -72,7 +75,10 @@ class MixedPrecision(KnobFamily):
         _check(workload, mixed_precision, precision, check_against)
         graph, asked = Graph.load(workload.model.path), tuple(mixed_precision)
         values = list(dict.fromkeys([*precision, FP32, *asked]))
-        parts = offered_parts(graph, values, cls.scalings, pin_nodes)
+        barred = cls.across_rows if max(batches, default=1) > 1 else ()
+        parts = offered_parts(
+            graph, values, lambda *layer: [each for each in cls.scalings(*layer) if each not in barred], pin_nodes
+        )
         fixed = [*pin, *exclude]
         held = {p.name for p in parts if not p.choices[1:] or any(fnmatchcase(PREFIX + p.name, f) for f in fixed)}
         warnings = list(left_alone(graph))

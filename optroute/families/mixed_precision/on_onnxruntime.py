@@ -12,7 +12,7 @@ from optroute.errors import InputError
 from optroute.families.mixed_precision.family import MixedPrecision
 from optroute.families.mixed_precision.planner import PrecisionPlan
 from optroute.families.mixed_precision.types import Calibration, Placement
-from optroute.precisions import INT8_SCALINGS, PRECISIONS
+from optroute.precisions import INT8, INT8_SCALINGS, PRECISIONS
 from optroute.space import Route
 from optroute.workload.types import Model
 
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 class MixedOnOnnxRuntime(MixedPrecision):
     backends = ("onnxruntime",)
+    across_rows = (INT8,)
 
     @staticmethod
     def require(precisions: Sequence[str]) -> None:
