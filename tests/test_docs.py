@@ -11,6 +11,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 import typer
+from tokenizers import Tokenizer
+from tokenizers.models import WordLevel
+from tokenizers.pre_tokenizers import Whitespace
 from typer.testing import CliRunner
 
 from optroute.cli import running
@@ -123,6 +126,34 @@ def test_the_first_study_can_be_followed(checkout, capsys):
 def test_a_page_can_be_followed(checkout, page, steps, left):
     assert follow(f"docs/{page}.md") == steps
     assert Path(left).exists()
+
+
+DECODER = """g (int64[batch_size, sequence_length] input_ids, int64[batch_size, sequence_length] position_ids,
+    int64[batch_size, "past_sequence_length + sequence_length"] attention_mask,
+    float[batch_size, 12, past_sequence_length, 64] "past_key_values.0.key")
+    => (float[batch_size, sequence_length, 4] logits, float[batch_size, 12, total, 64] "present.0.key") {
+    logits = Gather(words, input_ids)
+    rows = Gather(keys, position_ids)
+    new = Transpose<perm = [0, 2, 1, 3]>(rows)
+    "present.0.key" = Concat<axis = 2>("past_key_values.0.key", new)
+}"""
+
+
+def test_a_decoder_is_tuned_for_prefill_and_decode_steps_by_the_manuals_loader(checkout):
+    shutil.copytree(ROOT / "docs" / "examples", "docs/examples")
+    Path("gpt2").mkdir()
+    models.write_model(Path("gpt2/model.onnx"), DECODER, words=(4, 4), keys=(640, 12, 64))
+    tokenizer = Tokenizer(WordLevel({word: number for number, word in enumerate("abcd")}))
+    tokenizer.pre_tokenizer = Whitespace()
+    tokenizer.save("gpt2/tokenizer.json")
+    Path("prompts.txt").write_text("a b c\nd c a\n")
+    (words,) = (each[1:] for *_, code in blocks("docs/models.md") if "gpt2" in code for each in commands(code))
+    shutil.rmtree("out")
+    result = CliRunner().invoke(make_app(words[:1]), [*words, *shortened(*words)], catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    traffic = [served["shapes"] for served in record_of("out")["workload"]["traffic"]]
+    steps = {(shapes["input_ids"][1], shapes["past_key_values.0.key"][2]) for shapes in traffic}
+    assert steps == {(3, 0), (1, 3), (1, 4)}
 
 
 def test_the_functions_of_the_page_on_accuracy_give_what_it_says(tmp_path):
