@@ -21,6 +21,21 @@ class Sample(NamedTuple):
     role: str = ""
     """Its case's role, which decides whether a score counts it."""
     labels: Any = None
+    uncounted: frozenset[int] = frozenset()
+
+    def for_a_score(self) -> Sample | None:
+        """Without its uncounted rows, or None if it has no others."""
+        if not self.uncounted:
+            return self
+        rows = len(next(tensor for tensor in self.inputs.values() if tensor.ndim))
+        if not (kept := [row for row in range(rows) if row not in self.uncounted]):
+            return None
+        outputs, reference, inputs = (
+            {name: tensor[kept] if tensor.shape[:1] == (rows,) else tensor for name, tensor in side.items()}
+            for side in (self.outputs, self.reference, self.inputs)
+        )
+        labels = [label for row, label in enumerate(self.labels) if row not in self.uncounted]
+        return Sample(outputs, reference, inputs, labels=labels)
 
 
 class Difference(NamedTuple):

@@ -67,7 +67,8 @@ class Scoring:
     def compare(self, sample: Sample) -> Difference:
         self._goal.compare(sample)
         if sample.role == self._role:
-            self._tally.add(sample, sample.labels)
+            if counted := sample.for_a_score():
+                self._tally.add(counted, counted.labels)
             self._is_exact &= all(self._error(sample, name) < _EXACT for name in self.outputs)
         elif sample.role == "range" and (ruined := [name for name in self.outputs if self._is_ruined(sample, name)]):
             # A sample that was made up for another shape has no score, so this is all that can be asked of it.

@@ -24,7 +24,7 @@ from optroute.errors import InputError
 from optroute.text import counted
 
 _MAGNIFIED = 3.0
-_IGNORED = -100
+IGNORED = -100
 """The label that PyTorch's losses leave out."""
 _ByRow = dict[str, np.ndarray | list[np.ndarray]]
 
@@ -85,11 +85,11 @@ class TopClass:
                 "The labels are not an array of numbers, and top-1 accuracy needs the number of each answer's class. "
                 "Number the classes from 0, as the model does, or give your own score with --score FILE.py:NAME."
             ) from None
-        if not ((numbers == _IGNORED) | ((numbers >= 0) & (numbers < classes) & (numbers == numbers.round()))).all():
+        if not ((numbers == IGNORED) | ((numbers >= 0) & (numbers < classes) & (numbers == numbers.round()))).all():
             known = f", which are 0 to {classes - 1:,}" if math.isfinite(classes) else ""
             raise InputError(
                 f"A label is outside the classes of output {self.output!r}{known}. Number the classes from 0, "
-                f"as the model does, and give {_IGNORED} for an answer that does not count."
+                f"as the model does, and give {IGNORED} for an answer that does not count."
             )
         return numbers.astype(np.int64)
 
@@ -108,7 +108,7 @@ class _Answers:
         actual, expected = (self._classes_last(side[self.score.output]) for side in (sample.outputs, sample.reference))
         right = self._checked(labels, expected.shape) if self.score.has_labels else expected.argmax(-1)
         mask = sample.inputs.get(self.score.mask or "")
-        is_asked = (right != _IGNORED) & (mask != 0 if mask is not None and mask.shape == right.shape else True)
+        is_asked = (right != IGNORED) & (mask != 0 if mask is not None and mask.shape == right.shape else True)
         with np.errstate(invalid="ignore"):
             error = np.nan_to_num(actual - expected)
         before, now, magnified = (

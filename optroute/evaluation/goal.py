@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import accumulate
 from operator import attrgetter
 
-from optroute.accuracy.comparison import Mismatch, Sample
+import numpy as np
+
+from optroute.accuracy.comparison import Mismatch, Sample, fingerprint
 from optroute.accuracy.drop import GROUPS, can_show, rows_needed
 from optroute.accuracy.gate import AccuracyGate
 from optroute.accuracy.goal import SCORE, Goal, points, size_of
-from optroute.accuracy.scores import TopClass, UserScore
+from optroute.accuracy.scores import IGNORED, TopClass, UserScore
 from optroute.errors import InputError
 from optroute.text import counted
 from optroute.workload import tensors
 from optroute.workload.samples.labels import load_labels
-from optroute.workload.types import Role, Workload
+from optroute.workload.types import Case, Role, Workload
 
 _SEARCH_SHARE, _MOST_SEARCH_ROWS = 1 / 5, 2000
 """The goal has no bearing on the split, so rows that steered a study never judge its result under another goal."""
@@ -39,20 +42,32 @@ def split_for(goal: Goal, workload: Workload) -> Workload:
     cases = sorted(workload.distinct("search", "held-out"), key=attrgetter("digest"))
     if not cases[1:]:
         raise InputError(
-            "--max-drop holds most samples out of the search, and --inputs gives only one. "
-            "Give the rows in batches of the size that you serve."
+            "--max-drop holds most samples out of the search, and --inputs gives only one. Give the rows in batches "
+            "of the size that you serve, or name that shape with --shapes, and they are cut into such batches."
         )
     if isinstance(goal.score, TopClass):
         _require_classes(goal.score, workload)
-    ends = list(accumulate(case.rows for case in cases))
-    most = min(_SEARCH_SHARE * ends[-1], _MOST_SEARCH_ROWS)
-    roles: dict[str, Role] = {
-        case.digest: "search" if end <= most or case is cases[0] else "held-out"
-        for case, end in zip(cases, ends, strict=True)
-    }
-    split = (case if case.role == "range" else replace(case, role=roles[case.digest]) for case in workload.cases)
-    workload = replace(workload, cases=tuple(split))
+    cases = list(_with_uncounted_rows(cases, isinstance(goal.score, TopClass) and goal.score.has_labels))
+    if sum(_counted_rows(case) > 0 for case in cases) < 2:
+        raise InputError(
+            "--max-drop holds most rows out of the search, and at most one sample has rows that count. "
+            f"A row does not count if it repeats another, or if its label is {IGNORED}. Give more samples."
+        )
+    found = {case.digest: (role, case.uncounted) for case, role in zip(cases, roles_for(cases), strict=True)}
+
+    def split(case: Case) -> Case:
+        role, uncounted = found[case.digest]
+        return replace(case, role=role, uncounted=uncounted)
+
+    workload = replace(workload, cases=tuple(case if case.role == "range" else split(case) for case in workload.cases))
     return replace(workload, notes=(*workload.notes, *_too_small(goal, workload)))
+
+
+def roles_for(cases: Sequence[Case]) -> list[Role]:
+    """The first cases steer the search, and at least one row that counts is among them."""
+    ends = list(accumulate(map(_counted_rows, cases)))
+    most = max(next(filter(None, ends)), min(_SEARCH_SHARE * ends[-1], _MOST_SEARCH_ROWS))
+    return ["search" if end <= most else "held-out" for end in ends]
 
 
 def settled(gate: AccuracyGate, goal: Goal, workload: Workload) -> tuple[AccuracyGate, str, list[str]]:
@@ -61,8 +76,10 @@ def settled(gate: AccuracyGate, goal: Goal, workload: Workload) -> tuple[Accurac
     squares: dict[str, float] = {}
     for case in cases:
         reference = tensors.load(case.reference)
-        for each in (tally, steering) if case.role == "search" else (tally,):
-            each.add(Sample(reference, reference, tensors.load(case.inputs)), load_labels([case]))
+        whole = Sample(reference, reference, tensors.load(case.inputs), labels=load_labels([case]))
+        if sample := whole._replace(uncounted=case.uncounted).for_a_score():
+            for each in (tally, steering) if case.role == "search" else (tally,):
+                each.add(sample, sample.labels)
         squares = {name: squares.get(name, 0.0) + size_of(each) ** 2 / len(cases) for name, each in reference.items()}
     try:
         own = tally.reference()
@@ -101,6 +118,20 @@ def settled(gate: AccuracyGate, goal: Goal, workload: Workload) -> tuple[Accurac
     return replace(gate, rules={**kept, SCORE: goal}), line, warnings
 
 
+def _with_uncounted_rows(cases: Sequence[Case], needs_class: bool) -> Iterator[Case]:
+    """A row counts where it first comes. The search takes the first cases, so none of its rows judges a finalist."""
+    seen: set[bytes] = set()
+    for case in cases:
+        inputs, labels, uncounted = tensors.load(case.inputs).values(), load_labels([case]), set()
+        for row in range(case.rows):
+            own = (tensor[row] if tensor.shape[:1] == (case.rows,) else tensor for tensor in inputs)
+            content = b"".join(map(fingerprint, own))
+            if content in seen or (needs_class and np.all(np.equal(labels[row], IGNORED))):
+                uncounted.add(row)
+            seen.add(content)
+        yield replace(case, uncounted=frozenset(uncounted))
+
+
 def _require_classes(score: TopClass, workload: Workload) -> None:
     """As far as the model declares its classes, wrong labels are refused before the references take their time."""
     spec, classes = next(spec for spec in workload.model.outputs if spec.name == score.output), math.inf
@@ -122,10 +153,14 @@ def _too_small(goal: Goal, workload: Workload) -> list[str]:
         effect = "A route that meets it may be turned down for lack of proof."
     return [
         f"The set is too small to show a goal of {points(goal.max_drop)}: it has "
-        f"{_rows(workload, 'search') + held_out:,} distinct rows, and "
+        f"{_rows(workload, 'search') + held_out:,} distinct rows that count, and "
         f"{rows_to_give(goal.max_drop, goal.score.has_labels):,} would do. {effect}"
     ]
 
 
 def _rows(workload: Workload, role: Role) -> int:
-    return sum(case.rows for case in workload.distinct(role))
+    return sum(map(_counted_rows, workload.distinct(role)))
+
+
+def _counted_rows(case: Case) -> int:
+    return case.rows - len(case.uncounted)

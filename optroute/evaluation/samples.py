@@ -96,8 +96,8 @@ def pool_of(gate: AccuracyGate, cases: Sequence[Case]) -> Pool:
 
 
 def sample_of(run: Run, case: Case) -> Sample:
-    inputs = tensors.load(case.inputs)
-    return Sample(run(inputs), tensors.load(case.reference), inputs, role=case.role, labels=load_labels([case]))
+    inputs, reference, labels = tensors.load(case.inputs), tensors.load(case.reference), load_labels([case])
+    return Sample(run(inputs), reference, inputs, role=case.role, labels=labels, uncounted=case.uncounted)
 
 
 def save_as_references(run: Run, cases: Sequence[Case], gate: AccuracyGate) -> list[str]:

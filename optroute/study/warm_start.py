@@ -25,6 +25,7 @@ from optroute.text import counted
 _EVALUATION_KEYS = (
     "samples",
     "references",
+    "labels",
     "tolerance",
     "timing",
     "objective",

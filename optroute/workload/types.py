@@ -97,6 +97,8 @@ class Case:
     """False where the accuracy check needs its reference for no other sample."""
     labels: Path | None = None
     """The private copy of its rows' labels, which `load_labels` reads. A `range` case has none."""
+    uncounted: frozenset[int] = frozenset()
+    """The rows that a score leaves out, since an earlier row is the same or they have no label."""
 
     @property
     def rows(self) -> int:

@@ -16,15 +16,15 @@ from pathlib import Path
 import numpy as np
 
 from optroute.accuracy.comparison import Sample
+from optroute.accuracy.drop import rows_needed
 from optroute.accuracy.functions import Function
 from optroute.accuracy.gate import AccuracyGate
 from optroute.accuracy.goal import SCORE, Goal
 from optroute.accuracy.scores import TopClass, UserScore
-from optroute.evaluation.goal import rows_to_give, split_for
-from optroute.workload.types import Case, Model, TensorSpec, Workload
+from optroute.evaluation.goal import roles_for, rows_to_give
+from optroute.workload.types import Case
 
 CLASSES, ACCURACY = 4, 0.8
-MODEL = Model(Path(), (), "", (), (TensorSpec("y", "float32", ("n", CLASSES)),), frozenset())
 
 
 def accuracy(outputs, labels):
@@ -45,19 +45,18 @@ SCORES = {
 }
 
 
-def held_out_rows(goal: Goal, rng: np.random.Generator) -> tuple[int, list[int]]:
+def held_out_rows(goal: Goal) -> tuple[int, list[int]]:
     """The size of the set that optroute asks for, and those of its rows that judge."""
     rows = rows_to_give(goal.max_drop, goal.score.has_labels)
-    cases = tuple(Case(Path(), Path(), {"x": (1,)}, "search", rng.bytes(16).hex()) for _ in range(rows))
-    split = split_for(goal, Workload(MODEL, cases, (), {}, {}, provenance={"synthetic": False}))
-    assert not split.notes, split.notes
-    return rows, [row for row, case in enumerate(split.cases) if case.role == "held-out"]
+    roles = roles_for([Case(Path(), Path(), {"x": (1,)}, "search", "")] * rows)
+    assert roles.count("held-out") >= rows_needed(goal.max_drop, goal.score.has_labels)
+    return rows, [row for row, role in enumerate(roles) if role == "held-out"]
 
 
 def share_passed(name: str, max_drop: float, true_drop: float, runs: int, seed: int) -> float:
     (score, changed), rng = SCORES[name], np.random.default_rng(seed)
     goal = Goal(max_drop, score)
-    rows, held_out = held_out_rows(goal, rng)
+    rows, held_out = held_out_rows(goal)
     gate, one_hot = AccuracyGate({SCORE: replace(goal, sizes={"y": 1.0})}), np.eye(CLASSES, dtype=np.float32)
     lost, gained = true_drop * (changed + 1) / 2, true_drop * (changed - 1) / 2
     right, passed = ACCURACY if score.has_labels else 1.0, 0

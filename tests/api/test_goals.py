@@ -16,6 +16,9 @@ from optroute.evaluation import references, samples
 from optroute.families.mixed_precision import analysis
 from optroute.families.mixed_precision.simulation import Session
 from optroute.families.mixed_precision.types import Survey
+from optroute.study.events import Listener
+from optroute.study.storage.reader import StoredStudy
+from optroute.study.warm_start import read_warm_start
 from tests.support import models, scripted_gpu
 from tests.support.in_process import tuned, without_workers
 from tests.support.program import record_of
@@ -126,7 +129,10 @@ def test_a_score_that_gives_no_number_is_refused_before_any_build(model, score, 
 
 @pytest.mark.parametrize(
     ("given", "words"),
-    [({"max_drop": "0.5%"}, "has 320 distinct rows, and 2,000 would do"), ({"labels": [0] * 320}, "cannot tell")],
+    [
+        ({"max_drop": "0.5%"}, "has 320 distinct rows that count, and 2,000 would do"),
+        ({"labels": [0] * 320}, "cannot tell"),
+    ],
 )
 def test_a_goal_that_cannot_be_shown_leaves_the_rule_for_each_sample(model, given, words):
     record = record_of(tuned(model, "study", **GOAL | given))
@@ -134,11 +140,36 @@ def test_a_goal_that_cannot_be_shown_leaves_the_rule_for_each_sample(model, give
     assert words in " ".join(record["workload"]["notes"])
 
 
+@pytest.mark.parametrize("score", [{}, {"score": lambda outputs, labels: np.mean(outputs["y"].argmax(-1) == labels)}])
+def test_a_row_counts_once_and_never_judges_if_it_steered(model, labels, score):
+    drawn = [np.random.default_rng(seed).permutation(100)[:32] for seed in range(30)]
+    pairs = [(X.reshape(-1, 32)[rows], labels[rows]) for rows in drawn]
+    study = tuned(model, "study", inputs=pairs, max_drop="5%", **score)
+    assert score_of(study)["rows"] == 100 - 32
+    assert "has 100 distinct rows" in " ".join(record_of(study)["workload"]["notes"])
+
+
+def test_rows_without_a_label_do_not_count_towards_the_size_of_the_set(model, labels):
+    record = record_of(tuned(model, "study", **GOAL, labels=np.where(np.arange(320) % 8, -100, labels)))
+    assert "has 40 distinct rows" in " ".join(record["workload"]["notes"])
+    assert record["winner"]["accuracy"]["outputs"]["(score)"].items() >= {"rows": 32, "passed": True}.items()
+    with pytest.raises(InputError, match="at most one sample has rows that count"):
+        tuned(model, "other", **GOAL, labels=[-100] * 320)
+
+
+def test_the_delivered_file_competes_in_a_study_with_other_labels(model, labels):
+    tuned(model, "old", **GOAL, labels=labels)
+    identity = {**record_of("old")["study"]["identity"], "labels": "other"}
+    assert read_warm_start(Path("old"), StoredStudy(Path("old")).header.space, identity, Listener()).incumbent
+
+
 def test_tokens_have_labels_of_their_own(model):
     graph = "g (float[n, t, 32] x) => (float[n, t, 5] y) { y = MatMul(x, w) }"
     session = onnxruntime.InferenceSession(models.write_model(model, graph, w=(32, 5)))
     texts = [x.reshape(8, 4, 32)[:, : 3 + at % 2] for at, x in enumerate(X)]
-    pairs = [({"x": x}, np.where(x[..., 0] > 0, -100, session.run(None, {"x": x})[0].argmax(-1))) for x in texts]
+    pairs = [({"x": x}, session.run(None, {"x": x})[0].argmax(-1)) for x in texts]
+    for sample, labels in pairs:
+        labels[:, 1:][sample["x"][:, 1:, 0] > 0] = -100
     study = tuned(model, "study", inputs=pairs, max_drop="20%")
     assert list(record_of(study)["accuracy"]["rules"]) == ["(score)"]
     assert score_of(study).items() >= {"metric": "top-1 accuracy", "rows": 64}.items()

@@ -7,6 +7,7 @@ import io
 import re
 from collections import Counter
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -55,11 +56,14 @@ def _table(path: Path) -> _Table:
     return {number: [line.strip()] for number, line in enumerate(text.split("\n"), 1) if line.strip()}
 
 
-def _split(path: Path, text: str, delimiter: str) -> _Table:
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+def _split(path: Path, text: str, delimiter: str, **dialect: Any) -> _Table:
+    is_strict = delimiter == "\t" and not dialect
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=is_strict, **dialect)
     try:
         rows = {reader.line_num: [cell.strip() for cell in row] for row in reader}  # noqa: B035
     except csv.Error as error:
+        if is_strict:  # Many TSV files quote nothing, so a quote there is part of a text.
+            return _split(path, text, delimiter, quoting=csv.QUOTE_NONE)
         raise InputError(f"Line {reader.line_num:,} of {path} cannot be read: {error}. Check its quotes.") from None
     return {number: row for number, row in rows.items() if any(row)}
 

@@ -20,6 +20,8 @@ def labels_in(folder, name, text):
         ("a.txt", "[2, 0, 1]"),
         ("a.txt", "a.JPEG 2\nb.JPEG 0\nc.JPEG 1\n"),
         ("a.txt", "a.JPEG 2 \r\nb.JPEG 0 \r\nc.JPEG 1 \r\n"),
+        ("a.tsv", 'sentence\tlabel\n"Good, I said\t2\nbad\t0\n"so" so\t1\n'),
+        ("a.tsv", 'sentence\tlabel\n"two\nlines"\t2\nbad\t0\n"a ""b"""\t1\n'),
         ("a.csv", "ID,file,sentiment\n17,a.png,2\n5,b.png,0\n9,c.png,1\n"),
         ("a.csv", "\ufefflabel\r\n2.0\r\n0.0\r\n1.0\r\n"),
         ("a.csv", ",0\n0,2\n1,0\n2,1\n"),
