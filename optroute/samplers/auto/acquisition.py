@@ -9,14 +9,14 @@ from optroute.samplers.auto.models import Models
 from optroute.samplers.auto.models.posterior import Posterior
 
 # Each pair holds the value at the study's end, and the value while many trials can still learn from this one.
-_EXPLORATION = (0.3, 2.3)
+_EXPLORATION = (0.3, 3.0)
 """The factor on the model's uncertainty. Above 1, it values what later trials will learn."""
 _CURIOSITY = (1.0, 5.0)
 """The factor on the gains that may still be hidden."""
 
 _MARGIN = 0.3
 """While many trials are left, a smaller gain than this is not worth a build."""
-_PRICE_OF_CHANGE = 0.02
+_PRICE_OF_CHANGE = 0.004
 _PRICE_OF_IDLE_CHANGE = 0.3
 _PRICE_OF_UNLIKELINESS = 0.2
 _PRICE_OF_SHARED_RISK = 0.3

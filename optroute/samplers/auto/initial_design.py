@@ -10,7 +10,7 @@ _DRAWS = 30
 _LARGEST = 0.6
 _LARGEST_WITH_PRIORS = 0.3
 """Shares of the knobs. Priors mark a space whose default was chosen with care, so that most changes harm."""
-_BREADTH = 0.9
+_BREADTH = 0.65
 _NARROWING = 0.85
 _STALENESS = 3.0
 _MOST_RISK = 0.1

@@ -20,9 +20,9 @@ _ORDER_WEIGHT = (1.0, 1.0)
 _AMPLITUDE = (0.6, 0.8)
 """Were it small, idle knobs' effects would stand in for interactions."""
 _NOISE = (0.05, 0.6)
-_FAINT = (0.12, 1.2)
+_FAINT = (0.17, 1.2)
 """The amplitude of the effects that are too small to tell apart."""
-_GROWTH = (0.06, 0.9)
+_GROWTH = (0.04, 0.9)
 """How the noise grows with the distance from the best score. A cliff must not bend the fit near the best."""
 _OFFSET_VARIANCE = 9.0
 _LEAST_NOISE = 0.003

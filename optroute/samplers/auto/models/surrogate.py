@@ -18,7 +18,7 @@ CLEAR = 2.0
 CARRIED = 0.75
 """The chance that something an older study found still holds."""
 
-_EXPECTED_EFFECTS = 16
+_EXPECTED_EFFECTS = 40
 _EXPECTED_INTERACTING = 1.5
 _PRIOR_COUNT = 4.0
 _SHARES = np.array([0.11, 0.1, 0.02, 0.004, 0.0007, 0.0001, 0.18, 0.23, 0.2, 0.11, 0.03, 0.007])
@@ -29,7 +29,7 @@ _WORSE_FOR_DEFAULT = 6.0
 """The factor on those odds for the default, whose bad luck would pass for a gain in every other route."""
 _USUAL_GAIN = 0.4
 _USUAL_SCALE = 0.15
-_LEAST_UNIT = 0.3
+_LEAST_UNIT = 0.2
 """The least unit of an effect's size. A few huge losses widen the scale, and do not make large gains any likelier."""
 _USUAL_NOISE = 0.015
 """The usual difference between two timings of one route, as a share of its cost."""
