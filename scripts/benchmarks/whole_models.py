@@ -48,7 +48,9 @@ class Whole:
     loader: str
     """The class of transformers that loads it."""
     samples: Callable[[str], Samples]
-    is_dynamic: bool = False
+    axes: tuple[str, ...] = ()
+    """The names of the inputs' first axes, if those are dynamic."""
+    submodule: str = ""
     has_references: bool = False
     """Whether PyTorch writes them in FP32, on a GPU if there is one. That saves a study of many rows a minute."""
 
@@ -57,7 +59,11 @@ MODELS = {
     "vit-base": Whole("ViT-B, batch 8", "google/vit-base-patch16-224", "AutoModelForImageClassification", images),
     "bert-base": Whole("BERT-base, 8×128, padded", "google-bert/bert-base-uncased", "AutoModel", padded_text),
     "minilm-whole": Whole(
-        "MiniLM, dynamic, at 8×128", "sentence-transformers/all-MiniLM-L6-v2", "AutoModel", padded_text, is_dynamic=True
+        "MiniLM, dynamic, at 8×128",
+        "sentence-transformers/all-MiniLM-L6-v2",
+        "AutoModel",
+        padded_text,
+        ("batch", "tokens"),
     ),
     "distilgpt2": Whole("distilgpt2, 4×128", "distilbert/distilgpt2", "AutoModelForCausalLM", full_rows),
     "dinov2-small": Whole("dinov2-small, batch 8", "facebook/dinov2-small", "AutoModel", images),
@@ -81,7 +87,7 @@ def export(name: str, whole: Whole) -> None:
 
         def __init__(self) -> None:
             super().__init__()
-            self.model = model
+            self.model = model.get_submodule(whole.submodule)
 
         def forward(self, *inputs: torch.Tensor) -> dict[str, torch.Tensor]:
             outputs = self.model(**dict(zip(names, inputs, strict=True)))
@@ -90,7 +96,7 @@ def export(name: str, whole: Whole) -> None:
     module = TensorsOnly().eval()
     with torch.no_grad():
         outputs = list(module(*example))
-    axes = {each: {0: "batch", 1: "tokens"} for each in names} if whole.is_dynamic else None
+    axes = {each: dict(enumerate(whole.axes)) for each in names} if whole.axes else None
     # TensorRT 8.6 reads no operator set after 17, which only the older exporter writes.
     options = {"opset_version": 17, "dynamo": False, "dynamic_axes": axes}
     torch.onnx.export(module, example, folder / f"{name}.onnx", input_names=names, output_names=outputs, **options)
