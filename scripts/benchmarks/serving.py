@@ -1,11 +1,10 @@
-"""Tune a whole encoder for serving, and time the winner against one stream at its best batch size.
+"""Tune MiniLM for serving, and time the winner against one stream at its best batch size.
 
     python -m scripts.benchmarks.serving [--steps export,tune,compare] [--rounds 8] [--budget 4m] NAME
 
-NAME is whisper-serving or minilm-serving, which need a GPU, or minilm-serving-cpu. Exporting needs torch and
-transformers, so the steps may run in different environments. The study's own verdict is the gain over batch 1 on one
-stream. The comparison times the winner and the best routes of one stream in turn, each time in a fresh process, and
-writes out/NAME/one-stream.json.
+NAME is minilm-serving, which needs a GPU, or minilm-serving-cpu. Exporting needs torch and transformers, so the steps
+may run in different environments. The study's own verdict is the gain over batch 1 on one stream. The comparison times
+the winner and the best routes of one stream in turn, each time in a fresh process, and writes out/NAME/one-stream.json.
 """
 
 from __future__ import annotations
@@ -21,8 +20,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from optroute.api.tune import run, settings_for, stored_settings
 from optroute.api.without_model import set_up_without_model
 from optroute.backends.serving import BATCH, batch_of, streams_of
@@ -36,24 +33,11 @@ from optroute.study.storage.folder import StudyFolder
 from optroute.study.storage.reader import StoredStudy
 from optroute.study.trial import Trial
 from optroute.workers.device import Job
-from scripts.benchmarks.whole_models import MODELS, ROOT, Samples, Whole, export, trials_file
+from scripts.benchmarks.whole_models import MODELS, ROOT, export, trials_file
 
+MODEL = "minilm-whole"
 NEAR_MISS = 1.25
 """A trial that was this far over the bound gets another chance, since one timing may have been unlucky."""
-
-
-def speech(repository: str) -> Samples:
-    files = sorted((ROOT / "out" / "models" / "whisper-layers-samples").glob("*.npz"))
-    if not files:
-        raise SystemExit("The speech is missing. Run: python scripts/study_models.py whisper-layers")
-    return [{"input_features": np.load(file)["features"]} for file in files]
-
-
-WHISPER = Whole("whisper-tiny's encoder", "openai/whisper-tiny", "AutoModel", speech, ("batch",), "encoder")
-EXPORTS = {
-    "whisper-serving": ("whisper-encoder", WHISPER),
-    **dict.fromkeys(["minilm-serving", "minilm-serving-cpu"], ("minilm-whole", MODELS["minilm-whole"])),
-}
 
 
 @dataclass
@@ -99,7 +83,7 @@ def read(file: Path) -> Any:
 
 
 def timed_in_turn(study: Path, delivered: DeliveredModel, arms: list[Request], rounds: int) -> list[list[Any]]:
-    """The inputs are synthetic, since an encoder's time does not depend on their values."""
+    """The inputs are synthetic, since an encoder's time does not depend on its tokens."""
     timings: list[list[Any]] = [[] for _ in arms]
     with ExitStack() as stack:
         setup = set_up_without_model(stack, stored_settings(StudyFolder(study), {}), delivered.record, Listener())
@@ -140,13 +124,13 @@ def compare(name: str, rounds: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("name", choices=EXPORTS, metavar="NAME")
+    parser.add_argument("name", choices=["minilm-serving", "minilm-serving-cpu"], metavar="NAME")
     parser.add_argument("--steps", default="export,tune,compare")
     parser.add_argument("--rounds", type=int, default=8)
     parser.add_argument("--budget", help="in place of the study file's")
     given = parser.parse_args()
     steps = {
-        "export": partial(export, *EXPORTS[given.name]),
+        "export": partial(export, MODEL, MODELS[MODEL]),
         "tune": partial(tune, given.name, given.budget),
         "compare": partial(compare, given.name, given.rounds),
     }

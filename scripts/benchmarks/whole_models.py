@@ -48,9 +48,7 @@ class Whole:
     loader: str
     """The class of transformers that loads it."""
     samples: Callable[[str], Samples]
-    axes: tuple[str, ...] = ()
-    """The names of the inputs' first axes, if those are dynamic."""
-    submodule: str = ""
+    is_dynamic: bool = False
     has_references: bool = False
     """Whether PyTorch writes them in FP32, on a GPU if there is one. That saves a study of many rows a minute."""
 
@@ -59,11 +57,7 @@ MODELS = {
     "vit-base": Whole("ViT-B, batch 8", "google/vit-base-patch16-224", "AutoModelForImageClassification", images),
     "bert-base": Whole("BERT-base, 8×128, padded", "google-bert/bert-base-uncased", "AutoModel", padded_text),
     "minilm-whole": Whole(
-        "MiniLM, dynamic, at 8×128",
-        "sentence-transformers/all-MiniLM-L6-v2",
-        "AutoModel",
-        padded_text,
-        ("batch", "tokens"),
+        "MiniLM, dynamic, at 8×128", "sentence-transformers/all-MiniLM-L6-v2", "AutoModel", padded_text, is_dynamic=True
     ),
     "distilgpt2": Whole("distilgpt2, 4×128", "distilbert/distilgpt2", "AutoModelForCausalLM", full_rows),
     "dinov2-small": Whole("dinov2-small, batch 8", "facebook/dinov2-small", "AutoModel", images),
@@ -87,7 +81,7 @@ def export(name: str, whole: Whole) -> None:
 
         def __init__(self) -> None:
             super().__init__()
-            self.model = model.get_submodule(whole.submodule)
+            self.model = model
 
         def forward(self, *inputs: torch.Tensor) -> dict[str, torch.Tensor]:
             outputs = self.model(**dict(zip(names, inputs, strict=True)))
@@ -96,7 +90,7 @@ def export(name: str, whole: Whole) -> None:
     module = TensorsOnly().eval()
     with torch.no_grad():
         outputs = list(module(*example))
-    axes = {each: dict(enumerate(whole.axes)) for each in names} if whole.axes else None
+    axes = {each: {0: "batch", 1: "tokens"} for each in names} if whole.is_dynamic else None
     # TensorRT 8.6 reads no operator set after 17, which only the older exporter writes.
     options = {"opset_version": 17, "dynamo": False, "dynamic_axes": axes}
     torch.onnx.export(module, example, folder / f"{name}.onnx", input_names=names, output_names=outputs, **options)
