@@ -44,7 +44,11 @@ class RouteSampler(BaseSampler):
 
     def propose(self, history: History) -> Key | None:
         """An allowed route that is neither tried nor pending, the default first. None when there is no more to try."""
-        return next(filter(history.is_new, self._in_order(history)), None)
+        return next(self.proposals(history), None)
+
+    def proposals(self, history: History) -> Iterator[Key]:
+        """Every such route, the most wanted first."""
+        return filter(history.is_new, self._in_order(history))
 
     def rank(self, history: History) -> list[int]:
         """The positions of the observations that did not fail, the one to recommend first."""

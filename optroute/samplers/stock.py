@@ -44,6 +44,7 @@ class StockSampler(RouteSampler):
             if history.is_new(key):
                 self._asked[key] = trial.number
                 yield key
+                del self._asked[key]  # It was passed over.
             mirror.tell(trial, state=TrialState.FAIL)
 
     def _catch_up(self, history: History, space: dict[str, BaseDistribution], rng: np.random.Generator) -> optuna.Study:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 
 from optroute.accuracy.gate import share_of_threshold
 from optroute.backends.guide import Tried, latency_of, ranked
@@ -87,15 +88,15 @@ class PrecisionGuide:
 
         yield from map(route, self._up_to_the_threshold(planner, choices, trials, best, aim))
         if best:
-            yield from (route(_plan_of(best, choices), placement ^ {kind}) for kind in _kinds(space))
-            built = [_plan_of(trial, choices) for trial in trials]  # Other knobs seldom change which plan is faster.
-            switched = self._by_layer_type(planner, choices, _plan_of(best, choices), aim)
-            yield from (route(plan) for plan in switched if plan not in built)
+            own = _plan_of(best, choices)
+            moved = (route(own, placement ^ {kind}) for kind in _kinds(space))
+            switched = map(route, self._by_layer_type(planner, choices, own, aim))
+            built = [_own_knobs(trial.route) for trial in trials]  # Other knobs seldom change which is faster.
+            yield from (each for each in chain(moved, switched) if _own_knobs(each) not in built)
 
     def amended(self, route: Route, trials: Sequence[Tried]) -> Route:
         """Under a sampler's own plan, which is seldom near the best, a build would say little of its other knobs."""
-        known = best.route if (best := next(iter(ranked(trials)), None)) else {}
-        return {**route, **{name: value for name, value in known.items() if name.startswith(PREFIXES)}}
+        return {**route, **next((_own_knobs(trial.route) for trial in ranked(trials)), {})}
 
     def _up_to_the_threshold(
         self, planner: Planner, choices: Choices, trials: Sequence[Tried], best: Tried | None, aim: float
@@ -146,6 +147,10 @@ class PrecisionGuide:
         return {
             part: tuple(map(str, space[PREFIX + part].values)) for part in self.layer_types if PREFIX + part in space
         }
+
+
+def _own_knobs(route: Route) -> Route:
+    return {name: value for name, value in route.items() if name.startswith(PREFIXES)}
 
 
 def _kinds(space: Space) -> list[str]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import islice
 
 from optroute.backends.guide import Guide
 from optroute.samplers.base import RouteSampler
@@ -18,6 +19,7 @@ from optroute.study.trial import Trial
 
 _SAMPLERS_TURN = 4
 """The sampler gets one proposal in so many, however much a guide has to try."""
+_NEXT_BEST = 2000
 
 
 class Proposer:
@@ -77,8 +79,19 @@ class Proposer:
         key, space = self._sampler.propose(history), history.space
         if key is None or self._guide is None or not self._sampler.fills_space:  # A sweep's routes are fixed.
             return key
-        amended = space.encode(self._guide.amended(space.decode(key), self._store.trials))
-        return amended if history.is_new(amended) else key
+        routes = (
+            self._guide.amended(space.decode(each), self._store.trials) for each in self._with_others(key, history)
+        )
+        return next(filter(history.is_new, map(space.encode, routes)), key)
+
+    def _with_others(self, key: Key, history: History) -> Iterator[Key]:
+        """A proposal and then the next best, for when it changes only the guide's knobs.
+
+        Those take no account of the study's end, where a sampler would only undo changes of the best route.
+        """
+        yield key
+        endless = replace(history, pending=(*history.pending, key), trials_left=None, seconds_left=None)
+        yield from islice(self._sampler.proposals(endless), _NEXT_BEST)
 
     def _guided(self, history: History) -> Iterator[Key]:
         routes = self._guide.further(history.space, self._store.trials) if self._guide else ()

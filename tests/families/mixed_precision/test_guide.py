@@ -89,3 +89,19 @@ def test_a_plan_at_the_margin_seldom_fails_on_the_next_sample(spread):
     margins = np.array([margin_for(seen) for seen in errors[:, 1:]])
     assert np.mean(errors[:, 0] * margins / errors[:, 1:].max(axis=1) > 1) < 0.005
     assert (np.median(margins) > 0.8) == (spread < 0.1)
+
+
+def test_a_placement_that_was_built_is_not_built_again_beside_another_knob():
+    space = Space([*SPACE, Knob("qdq:attention", [False, True]), Knob("other", [0, 1])])
+    guide = PrecisionGuide(planner_for(dict.fromkeys(PARTS, 0.01)), dict.fromkeys(PARTS, "linear"), MARGIN)
+    plan = space.default | next(guide.first(space))
+
+    def seen(cost, changes):
+        return SimpleNamespace(route=plan | changes, costs=(cost,), metrics={"latency": cost}, accuracy={"outputs": {}})
+
+    def tries_it_without_attention(*trials):
+        routes = guide.further(space, [seen(3, space.default), *trials])
+        return plan | {"other": 1, "qdq:attention": False} in routes
+
+    assert tries_it_without_attention(seen(1, {"other": 1}))
+    assert not tries_it_without_attention(seen(1, {"other": 1}), seen(2, {"qdq:attention": False}))
