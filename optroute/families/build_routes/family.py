@@ -16,6 +16,7 @@ from optroute.errors import InputError
 from optroute.families.build_routes import variable
 from optroute.families.build_routes.channel import Channel, Variable, channel_of, is_route_knob, unsupported
 from optroute.families.build_routes.knobs import is_unsafe, route_knob
+from optroute.families.build_routes.public import public_knobs
 from optroute.families.prior.pooling import Prior
 from optroute.space import Knob, Route
 from optroute.space.catalogue import Catalogue, Option
@@ -114,7 +115,8 @@ class BuildRoutes(KnobFamily):
 
     def _without_routes(self, reason: str) -> Declaration:
         note = f"The builder settings are tuned without build routes, because {reason}."
-        return Declaration(notes=[note, *self._notes_on_fixed()], warnings=self._warnings_on_fixed())
+        notes = [note, *self._notes_on_fixed()]
+        return Declaration(notes=notes, warnings=self._warnings_on_fixed(), absent=list(public_knobs()))
 
     def _asked_for(self, selection: Selection) -> str | None:
         if self.expression:

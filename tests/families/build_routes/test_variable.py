@@ -14,6 +14,7 @@ from optroute.families.build_routes.channel import is_route_knob
 from optroute.families.build_routes.family import BuildRoutes
 from optroute.files import sha256
 from optroute.space.catalogue import UNSET
+from optroute.space.narrowing import narrowed
 from optroute.workers.device import Job
 from tests.support import models
 from tests.support.routes import ignore_the_variable, only_rtx, without_routes
@@ -122,6 +123,13 @@ def test_one_flag_turns_the_variable_off(backend):
     assert not any(is_route_knob(knob.name) for knob in backend(route_variable=False).describe().space)
     with pytest.raises(InputError, match="Drop --no-route-variable"):
         backend(route_variable=False, routes="-concat_elim=[off]").describe()
+
+
+def test_a_route_knob_may_be_excluded_where_routes_are_not_searched(backend):
+    described = backend(route_variable=False).describe()
+    assert narrowed(described.space, {}, ["-tactic:cu*"], absent=described.absent).size == described.space.size
+    with pytest.raises(InputError, match="No knob matches"):
+        narrowed(described.space, {}, ["-tactic:typo*"], absent=described.absent)
 
 
 def test_a_study_from_before_the_variable_resumes_with_the_knobs_that_it_had(tmp_path, monkeypatch):
