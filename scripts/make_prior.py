@@ -20,7 +20,7 @@ from pathlib import Path
 from optroute.errors import InputError
 from optroute.families.prior.findings import SHIPPED, Finding, write_findings
 from optroute.families.prior.holdings import held_by
-from scripts.recorded_studies import OPERATORS, STUDIES, RecordedStudy, is_shared, known_operators, shipped_studies
+from scripts.recorded_studies import OPERATORS, STUDIES, RecordedStudy, known_operators, shipped_studies
 
 _GAIN, _LOSS = math.log(1 / 1.02), math.log(1.05)
 """Smaller effects are within what two builds of one route differ by."""
@@ -31,7 +31,6 @@ def findings_of(studies: Iterable[RecordedStudy]) -> list[Finding]:
         Finding(study.model, _holds(study.operators), knob, str(value), (draws < _GAIN).mean(), (draws > _LOSS).mean())
         for study in studies
         for (knob, value), draws in study.effects.items()
-        if is_shared(knob)
     ]
     return [*found, *_of_random_routes()]
 

@@ -22,7 +22,7 @@ from optroute.report.view import View
 from optroute.samplers.auto.encoding import Encoding
 from optroute.samplers.auto.models.spike_slab import SIZES, Chains, Prior, whitener
 from optroute.samplers.history import on_ratio_scale
-from optroute.space import Knob, Space, Value
+from optroute.space import Key, Knob, Space, Value
 from optroute.workload.model.read import read_model
 
 STUDIES = Path(__file__).parents[1] / "studies"
@@ -68,14 +68,13 @@ class RecordedStudy:
 
     @cached_property
     def effects(self) -> dict[tuple[str, Value], np.ndarray]:
-        """For each change, draws of the logarithm of its cost against the default's, taking effects to add up.
+        """For each change of a shared knob, draws of the logarithm of its cost, taking effects to add up.
 
         Routes make many changes at once, so the draws differ in which of them they blame.
         """
-        scores = on_ratio_scale(np.array([answer.cost for answer in self.table.answers.values()], dtype=float))
-        if len(scores) < 2 or np.isnan(scores[0]):
+        if len(found := self._over_their_bases()) < 2:
             return {}
-        scores = np.nan_to_num(scores - scores[0], nan=_FAILURE)
+        keys, scores = [key for key, _ in found], np.nan_to_num([score for _, score in found], nan=_FAILURE)
         encoding, rng = Encoding(self.space), np.random.default_rng(0)
         changes = encoding.changes
         names = [
@@ -86,11 +85,26 @@ class RecordedStudy:
         applies = np.array([not holds or needed_by(name) <= holds for name, _ in names])
         odds = np.outer(encoding.change_priors * np.where(applies, 1, UNLIKELY), _ODDS)
         whiten = whitener(np.diag((_NOISE + _OVERLAP * np.abs(scores)) ** 2) + _NOISE**2)
-        made = whiten @ changes.met_by(encoding.rows(list(self.table.answers)))
+        made = whiten @ changes.met_by(encoding.rows(keys))
         chains = Chains(Prior(odds, _UNIT), np.zeros((_DRAWS, len(names)), dtype=int), made, whiten @ scores)
         for _ in range(_SWEEPS):
             chains = chains.advanced(rng)
-        return dict(zip(names, chains.draws(1, rng), strict=True))
+        return {name: draws for name, draws in zip(names, chains.draws(1, rng), strict=True) if is_shared(name[0])}
+
+    def _over_their_bases(self) -> list[tuple[Key, float]]:
+        """Each route's shared knobs, and its cost over that of the same route with those at their defaults.
+
+        A model's own knobs, such as the precisions of its parts, are far from adding up, so they must cancel out.
+        """
+        answers, default = self.table.answers, self.space.default_key
+        costs = on_ratio_scale(np.array([answer.cost for answer in answers.values()], dtype=float))
+        scores, shared = dict(zip(answers, costs, strict=True)), [is_shared(knob.name) for knob in self.space]
+        bases = {key: tuple(np.where(shared, default, key).tolist()) for key in answers}
+        return [
+            (tuple(np.where(shared, key, default).tolist()), scores[key] - scores[base])
+            for key, base in bases.items()
+            if not np.isnan(scores.get(base, np.nan)) and (key != base or key == default)
+        ]
 
 
 @cache

@@ -113,16 +113,16 @@ OWN = (few_gains, many_gains, slow_builds, kernel, padded, flags, gemm)
 
 
 def recorded(study: RecordedStudy, with_prior: bool, seed: int) -> Problem:
-    """Fitted: additive effects that explain a GPU study's table, among the values that it tried.
+    """Fitted: additive effects that explain a GPU study's table, among the shared knobs' values that it tried.
 
     A table holds too few of its routes to be replayed. Each seed draws one way to share the losses among the changes,
     and keeps a gain only if most ways have it. The prior has never seen this model, or any whose name starts alike.
     """
-    rng, space = np.random.default_rng(seed), study.space
+    rng, space = np.random.default_rng(seed), Space(knob for knob in study.space if is_shared(knob.name))
     effects = {change: draws[seed % len(draws)] for change, draws in study.effects.items()}
     effects |= {at: max(effects[at], 0) for at, draws in study.effects.items() if np.median(draws) > -_NOISE}
     prior = Prior.pooled(_findings_without(study.model.partition("-")[0]), study.operators) if with_prior else None
-    knobs = [prior.informed(knob) if prior and is_shared(knob.name) else knob for knob in space]
+    knobs = [prior.informed(knob) if prior else knob for knob in space]
 
     def answer_to(key: Key) -> Answer:
         cost = math.exp(sum(effects[change] for change in space.changes(key).items()))

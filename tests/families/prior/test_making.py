@@ -6,6 +6,7 @@ import pytest
 
 import optroute
 from optroute import Knob, Space
+from optroute.comparison.recorded import Recorded
 from optroute.families.prior.findings import read_findings
 from scripts import make_prior
 from scripts.benchmarks import landscapes, samplers, search_figures
@@ -67,3 +68,11 @@ def test_the_figures_of_a_finished_study(study, capsys):
         "  Builds until 90% of the best trial's gain, 1.111×: 6",
         "  Trials over 10% slower than the default: 17%",
     ]
+
+
+def test_a_knob_is_not_credited_with_what_the_models_own_knobs_gain_together():
+    own = [(0, 0, 1), (1, 0, 1.5), (0, 1, 1.5), (1, 1, 0.8)]
+    rows = [(*each, "unset") for each in own] + [(1, 1, 0.8, "off")]
+    table = pd.DataFrame(rows, columns=["knob.first", "knob.second", "value", "knob.-idle"]).assign(build_seconds=1)
+    effects = RecordedStudy("new", "new", None, Recorded(table)).effects
+    assert {name: np.median(draws) for name, draws in effects.items()} == {("-idle", "off"): pytest.approx(0, abs=0.01)}
