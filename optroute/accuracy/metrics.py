@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
 from optroute.accuracy.comparison import Difference, Mismatch, Sample
+from optroute.accuracy.logits import moved_probability
 from optroute.accuracy.masks import agreed_masks
 from optroute.accuracy.norms import relative_l2, row_l2
 from optroute.accuracy.part_l2 import part_l2
@@ -80,7 +82,7 @@ METRICS = {
     "cos": Metric(_cos, 1e-4),
 }
 MEANINGS = {
-    "part-l2": "The worst relative error of any part of the output.",
+    "part-l2": "The worst relative error of any part of the output. For logits, also half of the moved probability.",
     "row-l2": "The worst relative L2 error of a batch item, or a fifth of that of a vector along the last axis.",
     "relative-l2": "`norm(a-r) / norm(r)`",
     "pooled-cos": "1 minus the cosine of the mean over the tokens that the input `mask` keeps, in the worst row.",
@@ -145,9 +147,11 @@ def difference(metric: str, output: str, sample: Sample, **options: Any) -> Diff
         options["inputs"] = sample.inputs
     if chosen.scales_locally:
         options["peers"] = list(map(finite_values, sample.peers.get(output, ())))
-    pair = map(_comparable if chosen.compares else finite_values, (actual, expected))
+    actual, expected = map(_comparable if chosen.compares else finite_values, (actual, expected))
     with np.errstate(all="ignore"):
-        found = chosen.error(*pair, **options)
+        found = chosen.error(actual, expected, **options)
+        if chosen.scales_locally and "logit" in output.lower():
+            found = max(found, moved_probability(actual, expected, options["masked"]), key=attrgetter("error"))
     return found if isinstance(found, Difference) else Difference(float(found))
 
 

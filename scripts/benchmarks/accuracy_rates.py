@@ -57,13 +57,13 @@ DAMAGE: dict[str, Callable[[np.ndarray, Rng], np.ndarray]] = {
 }
 
 
-def error(rule: str, outputs: list[np.ndarray], references: list[np.ndarray]) -> float:
+def error(rule: str, name: str, outputs: list[np.ndarray], references: list[np.ndarray]) -> float:
     """Of the first sample that fails, or else of the worst."""
-    worst, pool = 0.0, Pool(["y"], ({"y": reference} for reference in references))
+    worst, pool = 0.0, Pool([name], ({name: reference} for reference in references))
     for output, reference in zip(outputs, references, strict=True):
-        sample = pool.with_peers(Sample({"y": output}, {"y": reference}))
+        sample = pool.with_peers(Sample({name: output}, {name: reference}))
         try:
-            worst = max(worst, difference(rule, "y", sample).error)
+            worst = max(worst, difference(rule, name, sample).error)
         except Mismatch:
             return np.inf
         if worst >= THRESHOLD:
@@ -117,7 +117,7 @@ def measure(file: Path, seed: int) -> Iterator[dict[str, object]]:
         precisions = ("fp32", *HONEST, "bf16", "int8")
         real = {p: [arrays[f"{p}/{name}/{n}"].astype(np.float64) for n in range(SAMPLES)] for p in precisions}
         for precision in precisions[1:]:
-            errors = {rule: error(rule, real[precision], real["fp32"]) for rule in RULES}
+            errors = {rule: error(rule, name, real[precision], real["fp32"]) for rule in RULES}
             group = "fp16, overflowing" if (file.stem, precision) == OVERFLOWS else precision
             yield {"model": file.stem, "output": name, "group": group, **errors}
             if name == "head":
@@ -129,7 +129,7 @@ def measure(file: Path, seed: int) -> Iterator[dict[str, object]]:
         reference, honest = ([tensor[kept] for tensor in side] for side in (real["fp32"], honest))
         for layout, region, damage, outputs, references in cases(name, reference, honest, seed):
             if damage != "none" or layout != "as it is":
-                errors = {rule: error(rule, outputs, references) for rule in RULES}
+                errors = {rule: error(rule, name, outputs, references) for rule in RULES}
                 group = "fp16, among larger values" if damage == "none" else f"damaged: {region}"
                 yield {"model": file.stem, "output": name, "group": group, "layout": layout, "damage": damage, **errors}
 
