@@ -20,12 +20,14 @@ LEAST_TIMED = 4
 """Fewer timings than this give no scale to measure effects by."""
 _MOST_SWEEPS = 4
 _SETTLING_SWEEPS = 8
+_OLDER_SWEEPS = 32
+"""An older study is fitted once, and every later proposal rests on that fit."""
 
 
 class Models:
     def __init__(self, encoding: Encoding, prior: Sequence[Observation] = ()) -> None:
         self.encoding, self._prior = encoding, prior
-        older = Models.settled(encoding, prior) if prior else None
+        older = Models.settled(encoding, prior, sweeps=_OLDER_SWEEPS) if prior else None
         self._carried = older._as_carried() if older else None
         self.surrogate = Surrogate(encoding, self._carried)
         self.failures: FeasibilityModel = FeasibilityModel(encoding, older.failures if older else None)
@@ -34,11 +36,15 @@ class Models:
 
     @classmethod
     def settled(
-        cls, encoding: Encoding, observations: Sequence[Observation], prior: Sequence[Observation] = ()
+        cls,
+        encoding: Encoding,
+        observations: Sequence[Observation],
+        prior: Sequence[Observation] = (),
+        sweeps: int = _SETTLING_SWEEPS,
     ) -> Models:
         """A thorough fit that depends on nothing but the observations."""
         models, rng = cls(encoding, prior), np.random.default_rng(0)
-        models.update(observations, rng, _SETTLING_SWEEPS)
+        models.update(observations, rng, sweeps)
         for _ in range(_MOST_SWEEPS):
             models.failures.fit(models.data, models.relevance())
         return models
