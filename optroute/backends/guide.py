@@ -65,3 +65,12 @@ def latency_of(trial: Tried) -> float:
 def ranked(trials: Sequence[Tried]) -> list[Tried]:
     """The trials that passed, the best first."""
     return sorted((trial for trial in trials if trial.costs), key=lambda trial: trial.costs[0])
+
+
+def knobs_under(prefix: str | tuple[str, ...], route: Route) -> Route:
+    return {name: value for name, value in route.items() if name.startswith(prefix)}
+
+
+def best_under(prefix: str | tuple[str, ...], trials: Sequence[Tried]) -> Route:
+    """The best trial's values of the knobs with this prefix. It is empty until a trial has passed."""
+    return next((knobs_under(prefix, trial.route) for trial in ranked(trials)), {})

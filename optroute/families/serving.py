@@ -8,7 +8,7 @@ from itertools import product
 from typing import Any, ClassVar
 
 from optroute.backends.family import Declaration, KnobFamily
-from optroute.backends.guide import Tried, ranked
+from optroute.backends.guide import Tried, best_under, knobs_under, ranked
 from optroute.backends.selection import Selection
 from optroute.backends.serving import BATCH, PREFIX, STREAMS
 from optroute.space import Knob, Route, Space
@@ -84,7 +84,7 @@ class ServingGuide:
         yield from ({**best, **pair} for pair in around)
 
     def amended(self, route: Route, trials: Sequence[Tried]) -> Route:
-        return {**route, **next((_pair(trial.route) for trial in ranked(trials)), {})}
+        return {**route, **best_under(PREFIX, trials)}
 
 
 def _grid(values: dict[str, Sequence[Any]]) -> list[Route]:
@@ -92,4 +92,4 @@ def _grid(values: dict[str, Sequence[Any]]) -> list[Route]:
 
 
 def _pair(route: Route) -> Route:
-    return {name: value for name, value in route.items() if name.startswith(PREFIX)}
+    return knobs_under(PREFIX, route)

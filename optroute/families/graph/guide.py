@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from optroute.backends.guide import Tried, ranked
+from optroute.backends.guide import Tried, best_under, knobs_under, ranked
 from optroute.space import Route, Space
 
 PREFIX = "graph:"
@@ -34,7 +34,7 @@ class FormGuide:
                     yield {**trial.route, **_form(rewritten.route)}
 
     def amended(self, route: Route, trials: Sequence[Tried]) -> Route:
-        return {**route, **next((_form(trial.route) for trial in ranked(trials)), {})}
+        return {**route, **best_under(PREFIX, trials)}
 
 
 def _keeps_up(trial: Tried, other: Tried) -> bool:
@@ -42,7 +42,7 @@ def _keeps_up(trial: Tried, other: Tried) -> bool:
 
 
 def _form(route: Route) -> Route:
-    return {name: value for name, value in route.items() if name.startswith(PREFIX)}
+    return knobs_under(PREFIX, route)
 
 
 def _others(route: Route) -> Route:

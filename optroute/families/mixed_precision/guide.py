@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from itertools import chain
 
 from optroute.accuracy.gate import share_of_threshold
-from optroute.backends.guide import Tried, latency_of, ranked
+from optroute.backends.guide import Tried, best_under, knobs_under, latency_of, ranked
 from optroute.families.mixed_precision.planner import Choices, Planner, PrecisionPlan
 from optroute.families.mixed_precision.types import ACTIVATION, RESIDUAL, SITE_KINDS, Placement
 from optroute.precisions import FP32, HALVES, INT8, is_int8
@@ -91,12 +91,13 @@ class PrecisionGuide:
             own = _plan_of(best, choices)
             moved = (route(own, placement ^ {kind}) for kind in _kinds(space))
             switched = map(route, self._by_layer_type(planner, choices, own, aim))
-            built = [_own_knobs(trial.route) for trial in trials]  # Other knobs seldom change which is faster.
-            yield from (each for each in chain(moved, switched) if _own_knobs(each) not in built)
+            # Other knobs seldom change which plan or placement is faster.
+            built = [knobs_under(PREFIXES, trial.route) for trial in trials]
+            yield from (each for each in chain(moved, switched) if knobs_under(PREFIXES, each) not in built)
 
     def amended(self, route: Route, trials: Sequence[Tried]) -> Route:
         """Under a sampler's own plan, which is seldom near the best, a build would say little of its other knobs."""
-        return {**route, **next((_own_knobs(trial.route) for trial in ranked(trials)), {})}
+        return {**route, **best_under(PREFIXES, trials)}
 
     def _up_to_the_threshold(
         self, planner: Planner, choices: Choices, trials: Sequence[Tried], best: Tried | None, aim: float
@@ -147,10 +148,6 @@ class PrecisionGuide:
         return {
             part: tuple(map(str, space[PREFIX + part].values)) for part in self.layer_types if PREFIX + part in space
         }
-
-
-def _own_knobs(route: Route) -> Route:
-    return {name: value for name, value in route.items() if name.startswith(PREFIXES)}
 
 
 def _kinds(space: Space) -> list[str]:
