@@ -11,7 +11,7 @@ _VALUES_AT_ONCE = 2**20
 
 
 def moved_probability(actual: np.ndarray, expected: np.ndarray, masked: np.ndarray) -> Difference:
-    """The share of the probability that the softmax gives to other classes, as a mean over the last axis's vectors."""
+    """The mean total variation distance between the softmaxes along the last axis, divided by the allowance."""
     rows = expected.size // expected.shape[-1]
     pieces = (
         np.array_split(tensor.reshape(rows, -1), min(rows, 1 + expected.size // _VALUES_AT_ONCE))

@@ -82,7 +82,10 @@ METRICS = {
     "cos": Metric(_cos, 1e-4),
 }
 MEANINGS = {
-    "part-l2": "The worst relative error of any part of the output. For logits, also half of the moved probability.",
+    "part-l2": (
+        "The worst relative error of any part of the output. "
+        "Logits have [a further check](accuracy.md#a-rule-for-each-sample)."
+    ),
     "row-l2": "The worst relative L2 error of a batch item, or a fifth of that of a vector along the last axis.",
     "relative-l2": "`norm(a-r) / norm(r)`",
     "pooled-cos": "1 minus the cosine of the mean over the tokens that the input `mask` keeps, in the worst row.",

@@ -47,7 +47,7 @@ class RouteSampler(BaseSampler):
         return next(self.proposals(history), None)
 
     def proposals(self, history: History) -> Iterator[Key]:
-        """Every such route, the most wanted first."""
+        """The allowed routes that are neither tried nor pending, the most wanted first."""
         return filter(history.is_new, self._in_order(history))
 
     def rank(self, history: History) -> list[int]:

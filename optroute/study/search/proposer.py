@@ -19,7 +19,8 @@ from optroute.study.trial import Trial
 
 _SAMPLERS_TURN = 4
 """The sampler gets one proposal in so many, however much a guide has to try."""
-_NEXT_BEST = 2000
+_MOST_ALTERNATIVES = 2000
+"""So many further proposals are looked at, for one that is still new once the guide has amended it."""
 
 
 class Proposer:
@@ -80,18 +81,19 @@ class Proposer:
         if key is None or self._guide is None or not self._sampler.fills_space:  # A sweep's routes are fixed.
             return key
         routes = (
-            self._guide.amended(space.decode(each), self._store.trials) for each in self._with_others(key, history)
+            self._guide.amended(space.decode(each), self._store.trials)
+            for each in self._with_alternatives(key, history)
         )
         return next(filter(history.is_new, map(space.encode, routes)), key)
 
-    def _with_others(self, key: Key, history: History) -> Iterator[Key]:
-        """A proposal and then the next best, for when it changes only the guide's knobs.
+    def _with_alternatives(self, key: Key, history: History) -> Iterator[Key]:
+        """Give a proposal and then the next best, since amending may turn it into a route that was tried.
 
-        Those take no account of the study's end, where a sampler would only undo changes of the best route.
+        The alternatives take no account of the study's end, where a sampler would only undo changes of the best route.
         """
         yield key
         endless = replace(history, pending=(*history.pending, key), trials_left=None, seconds_left=None)
-        yield from islice(self._sampler.proposals(endless), _NEXT_BEST)
+        yield from islice(self._sampler.proposals(endless), _MOST_ALTERNATIVES)
 
     def _guided(self, history: History) -> Iterator[Key]:
         routes = self._guide.further(history.space, self._store.trials) if self._guide else ()

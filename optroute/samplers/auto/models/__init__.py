@@ -21,7 +21,7 @@ LEAST_TIMED = 4
 _MOST_SWEEPS = 4
 _SETTLING_SWEEPS = 8
 _OLDER_SWEEPS = 32
-"""An older study is fitted once, and every later proposal rests on that fit."""
+"""Later trials never refine the fit of an older study, so it gets more sweeps."""
 
 
 class Models:
